@@ -1,0 +1,77 @@
+"""Writes src/cosmology/camb_transfer.txt: a fit to CAMB's matter transfer function.
+
+Needs numpy, scipy and camb, and about two minutes. The error on cosmologies left out of the fit
+goes to stderr.
+"""
+
+import sys
+from pathlib import Path
+
+import camb
+import numpy as np
+from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
+from scipy.stats import qmc
+
+Array = NDArray[np.float64]
+
+DEGREE = 4
+FITTED, HELD_OUT = 112, 16
+# Omega_m, Omega_b and h: a little beyond Quijote's Latin hypercube and Sobol suites.
+LOWER, UPPER = [0.095, 0.018, 0.48], [0.52, 0.082, 0.92]
+# Wavenumber times the sound horizon, in which the baryon wiggles of all cosmologies line up.
+NODES = np.concatenate([np.geomspace(0.005, 3, 36)[:-1], np.arange(3, 50, 0.5), np.geomspace(50, 1200, 16)])
+
+
+def sound_horizon(wm: float, wb: float) -> float:
+    """In Mpc: Eisenstein and Hu (1998), Eq. 26."""
+    return float(44.5 * np.log(9.83 / wm) / np.sqrt(1 + 10 * wb**0.75))
+
+
+def smooth_transfer(k: Array, wm: float, wb: float) -> Array:
+    """The transfer function without wiggles, for k in 1/Mpc: their Eqs. 28 to 31."""
+    fraction = wb / wm
+    alpha = 1 - 0.328 * np.log(431 * wm) * fraction + 0.38 * np.log(22.3 * wm) * fraction**2
+    shape = wm * (alpha + (1 - alpha) / (1 + (0.43 * k * sound_horizon(wm, wb)) ** 4))
+    q = k * (2.7255 / 2.7) ** 2 / shape
+    log = np.log(2 * np.e + 1.8 * q)
+    return np.asarray(log / (log + (14.2 + 731 / (1 + 62.5 * q)) * q**2))
+
+
+def camb_over_smooth(omega_m: float, omega_b: float, h: float) -> Array:
+    wm, wb = omega_m * h**2, omega_b * h**2
+    k = NODES / sound_horizon(wm, wb)
+    settings = camb.set_params(
+        H0=100 * h, ombh2=wb, omch2=wm - wb, mnu=0, YHe=0.245, WantCls=False, WantTransfer=True, kmax=k[-1]
+    )
+    transfers = camb.get_transfer_functions(settings).get_matter_transfer_data()
+    values = transfers.transfer_z("delta_tot", 0)
+    ratio = values / values[0] / smooth_transfer(transfers.q, wm, wb)
+    return np.asarray(CubicSpline(np.log(transfers.q), ratio)(np.log(np.maximum(k, transfers.q[0]))))
+
+
+def monomials(omega_m: float, omega_b: float, h: float) -> list[float]:
+    u, v = np.log(omega_m * h**2 / 0.14), omega_b / omega_m - 0.16
+    return [u**i * v**j for i in range(DEGREE + 1) for j in range(DEGREE + 1 - i)]
+
+
+def main() -> None:
+    # The arcsine map puts more cosmologies near the edges, where a polynomial would stray.
+    unit = np.sin(qmc.Sobol(3, seed=1).random(FITTED + HELD_OUT) * np.pi / 2) ** 2
+    cosmologies = qmc.scale(unit, LOWER, UPPER)
+    terms = np.array([monomials(*row) for row in cosmologies])
+    targets = np.array([camb_over_smooth(*row) for row in cosmologies])
+    coefficients = np.linalg.lstsq(terms[:FITTED], targets[:FITTED], rcond=None)[0]
+
+    worst = abs((terms[FITTED:] @ coefficients) ** 2 - targets[FITTED:] ** 2).max(axis=1)
+    print(f"largest error in P/P_smooth: median {np.median(worst):.4f}, worst {worst.max():.4f}", file=sys.stderr)
+    header = (
+        f"Made by scripts/fit_transfer.py from CAMB {camb.__version__} (Lewis, Challinor and Lasenby 2000).\n"
+        "Columns: k s, then the coefficients of T/T_smooth; see transfer.rs."
+    )
+    path = Path(__file__).parent.parent / "src/cosmology/camb_transfer.txt"
+    np.savetxt(path, np.column_stack([NODES, coefficients.T]), fmt="%.6g", header=header)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::eval::score_table;
+use super::options::{DeviceArgs, SamplingArgs};
+use crate::config;
+use crate::cosmology::Cosmology;
+use crate::jobs::{eval, simulate::SimulationSet, train};
+use crate::progress::Progress;
+use crate::report::Report;
+use crate::sim::Resolution;
+use crate::stats::Metric;
+
+/// Not `simulate`'s default, so that pairs made to try the model on are not its training set.
+const SEED: u64 = 127_000;
+
+/// Simulate universes, train a small model on them, and reconstruct ones that it has not seen
+#[derive(clap::Args)]
+pub struct Args {
+    /// The run folder
+    #[arg(long, default_value = "runs/demo")]
+    out: PathBuf,
+    /// Cells along a side
+    #[arg(long, default_value = "32", value_parser = ["32"])]
+    grid: String,
+    /// Universes to simulate
+    #[arg(long, default_value_t = 48, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(3..=10_000))]
+    count: usize,
+    /// Change one setting, as in --set train.epochs=5
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+impl Args {
+    pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        let (mut config, _) = config::load(Path::new(&format!("configs/demo{}", self.grid)), &self.set)?;
+        config.data.path = std::path::absolute(self.out.join("data"))?;
+        let compute = self.device.open(progress)?;
+
+        let resolution = Resolution::new(config.data.grid, None, Resolution::DEFAULT_STEPS, config.data.box_size)?;
+        let universes = SimulationSet {
+            cosmologies: vec![Cosmology::FIDUCIAL; self.count],
+            spectrum: None,
+            resolution,
+            seed: SEED,
+        };
+        universes.write(&config.data.path, false, progress)?;
+        let (run, _) = train::train(config, &self.out, &compute, progress)?;
+
+        let (posterior, samples) =
+            (SamplingArgs::default().posterior(&run, None, &compute), self.out.join("samples.h5"));
+        posterior.write_samples(&run.splits.test[0].observation, None, &samples, progress)?;
+        let evaluation = eval::evaluate_model(&posterior, None, progress)?;
+        Report::of_evaluation(&evaluation, Some(&run))?.write(&run.report_path())?;
+        let table = score_table(&evaluation, &Metric::ALL);
+        Ok(format!(
+            "{table}\n\nsamples: {}\nOpen {} to see the reconstruction.",
+            samples.display(),
+            run.report_path().display()
+        ))
+    }
+}

@@ -1,0 +1,61 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::options::{box_size, check_free, one_of};
+use crate::data::grid_snapshot;
+use crate::field::{BoxSize, MAX_GRID};
+use crate::io::Attribute;
+use crate::io::fields::{Entry, Role, write_fields};
+use crate::io::snapshot::Snapshot;
+use crate::mesh::Scheme;
+use crate::progress::Progress;
+
+/// Turn a snapshot's dark matter into a density field
+#[derive(clap::Args)]
+pub struct Args {
+    /// Any piece of an HDF5 snapshot, or their base name, such as snapdir_004/snap_004
+    snapshot: PathBuf,
+    /// Cells along a side
+    #[arg(long, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(2..=MAX_GRID as u64))]
+    grid: usize,
+    /// The mass-assignment scheme [default: cic for a starting snapshot, pcs for an evolved one]
+    #[arg(long, ignore_case = true, value_parser = one_of::<Scheme>(&["ngp", "cic", "tsc", "pcs"]))]
+    mas: Option<Scheme>,
+    /// In Mpc/h, for a snapshot whose lengths are not in kpc/h
+    #[arg(long, value_parser = box_size)]
+    box_size: Option<BoxSize>,
+    /// The HDF5 file to write
+    #[arg(long)]
+    out: PathBuf,
+    /// Replace that file if it exists
+    #[arg(long)]
+    overwrite: bool,
+}
+
+impl Args {
+    pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        let (snapshot, name) = (Snapshot::open(&self.snapshot)?, self.snapshot.display());
+        check_free(&self.out, self.overwrite)?;
+        let header = &snapshot.header;
+        let box_size =
+            self.box_size.map_or_else(|| header.box_size(), Ok).with_context(|| format!("{name}: pass --box-size"))?;
+        let (redshift, scheme) = (header.redshift, self.mas.unwrap_or(Scheme::for_redshift(header.redshift)));
+        if header.has_other_types {
+            progress.note("the snapshot has other particle types too; only dark matter (type 1) is gridded");
+        }
+        progress.begin("gridding", 0, header.particles);
+        let field = grid_snapshot(&snapshot, self.grid, scheme, box_size, progress)?;
+        let settings = [
+            ("origin", Attribute::text(format!("N-body snapshots such as {name}"))),
+            ("particle_count", Attribute::Count(header.particles as u64)),
+        ];
+        write_fields(&self.out, &[Entry { name: Role::Any.dataset(), field: &field, redshift, scheme }], &settings)?;
+        Ok(format!(
+            "{}: δ at z = {redshift:.2} on {}³ cells by {}, in a box of {box_size}",
+            self.out.display(),
+            self.grid,
+            scheme.name()
+        ))
+    }
+}

@@ -1,0 +1,109 @@
+//! Options that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+use crate::compute::{Compute, DeviceChoice, Precision};
+use crate::config::{self, Config};
+use crate::field::BoxSize;
+use crate::flow::SamplingConfig;
+use crate::io::fields::FieldAddress;
+use crate::jobs::sample::Posterior;
+use crate::ode::Solver;
+use crate::progress::Progress;
+use crate::run::Run;
+
+#[derive(clap::Args)]
+pub struct DeviceArgs {
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
+    /// The type of the network's activations [default: f32 on the CPU, bf16 on a GPU]
+    #[arg(long, ignore_case = true, value_parser = one_of::<Precision>(&["f32", "bf16"]))]
+    precision: Option<Precision>,
+}
+
+impl DeviceArgs {
+    pub fn open(&self, progress: &dyn Progress) -> Result<Compute> {
+        Compute::open(self.device, self.precision, progress)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    /// A TOML file, or a preset such as lh128.toml or paper/lh128.toml
+    #[arg(long)]
+    config: PathBuf,
+    /// Change one setting, as in --set train.epochs=5
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl ConfigArgs {
+    /// The config and the name of its run.
+    pub fn load(&self) -> Result<(Config, String)> {
+        config::load(&self.config, &self.set)
+    }
+}
+
+#[derive(clap::Args, Default)]
+pub struct SamplingArgs {
+    /// Solver steps [default: the model's sample.steps]
+    #[arg(long, value_parser = count_up_to(100_000))]
+    steps: Option<usize>,
+    /// [default: the model's sample.solver]
+    #[arg(long, ignore_case = true, value_parser = one_of::<Solver>(&["euler", "heun", "rk4"]))]
+    solver: Option<Solver>,
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+impl SamplingArgs {
+    pub fn posterior<'a>(&self, run: &'a Run, samples: Option<usize>, compute: &'a Compute) -> Posterior<'a> {
+        let defaults = run.config.sample;
+        let sampling = SamplingConfig {
+            solver: self.solver.unwrap_or(defaults.solver),
+            steps: self.steps.unwrap_or(defaults.steps),
+            samples: samples.unwrap_or(defaults.samples),
+        };
+        Posterior { run, sampling, seed: self.seed, compute }
+    }
+}
+
+/// Says which run was chosen, and what it was trained on.
+pub fn announce(run: Run, progress: &dyn Progress) -> Run {
+    progress.note(&format!("model: {}, trained on {}", run.folder.display(), run.data.origin));
+    run
+}
+
+pub fn check_free(path: &Path, overwrite: bool) -> Result<()> {
+    ensure!(
+        overwrite || !path.exists(),
+        "{}: this file exists; choose another name, or pass --overwrite",
+        path.display()
+    );
+    Ok(())
+}
+
+pub fn count_up_to(limit: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=limit as u64)
+}
+
+pub fn box_size(text: &str) -> Result<BoxSize> {
+    BoxSize::new(text.parse()?)
+}
+
+pub fn field_address(text: &str) -> Result<FieldAddress> {
+    Ok(FieldAddress::parse(text))
+}
+
+/// An enum by the names that configs use for it, so that the lower layers need not know clap.
+pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: &'static [&'static str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names)
+        .try_map(|name| -> Result<T, value::Error> { T::deserialize(name.to_lowercase().into_deserializer()) })
+}

@@ -1,0 +1,40 @@
+use anyhow::Result;
+
+use super::options::{box_size, field_address};
+use crate::field::BoxSize;
+use crate::io::fields::{BoxRule, FieldAddress, Role, read_field};
+use crate::mesh::Scheme;
+use crate::progress::Progress;
+use crate::stats::power_spectrum;
+
+/// Print a field's power spectrum, in Pylians' bins
+#[derive(clap::Args)]
+pub struct Args {
+    /// A .npy or HDF5 file, or file.h5:dataset
+    #[arg(value_parser = field_address)]
+    field: FieldAddress,
+    /// The window to divide out [default: the scheme that the file records, or none]
+    #[arg(long, ignore_case = true, value_parser = ["none", "ngp", "cic", "tsc", "pcs"])]
+    mas: Option<String>,
+    /// In Mpc/h, for a file that does not record it
+    #[arg(long, value_parser = box_size)]
+    box_size: Option<BoxSize>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        let (field, provenance) =
+            read_field(&self.field, Role::Any, BoxRule { stated: self.box_size, fallback: None })?;
+        let scheme = self.mas.map_or(provenance.scheme, |name| Scheme::from_name(&name));
+        progress.note(&format!("box: {}; window removed: {}", field.box_size(), scheme.map_or("none", Scheme::name)));
+        let spectrum = power_spectrum(&field, scheme);
+        if self.json {
+            return Ok(serde_json::to_string(&spectrum)?);
+        }
+        let row = |bin: usize| format!("\n{:.8e} {:.8e} {}", spectrum.k[bin], spectrum.power[bin], spectrum.modes[bin]);
+        Ok("# k [h/Mpc]  P [(Mpc/h)^3]  modes".to_owned() + &(0..spectrum.k.len()).map(row).collect::<String>())
+    }
+}

@@ -1,0 +1,64 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::options::{DeviceArgs, SamplingArgs, announce, box_size, check_free, count_up_to, field_address};
+use crate::field::BoxSize;
+use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
+use crate::progress::Progress;
+use crate::run::Run;
+
+/// Draw initial conditions that could have led to an observed field
+#[derive(clap::Args)]
+pub struct Args {
+    /// The overdensity today: a .npy or HDF5 file, or file.h5:dataset
+    #[arg(long, value_name = "FIELD", value_parser = field_address)]
+    obs: FieldAddress,
+    /// A run folder [default: the newest in runs/ that fits the observation's grid]
+    #[arg(long, value_name = "RUN")]
+    model: Option<PathBuf>,
+    /// How many to draw [default: the model's sample.samples]
+    #[arg(long, value_parser = count_up_to(100_000))]
+    samples: Option<usize>,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    /// In Mpc/h, for a file that does not record it [default: the model's]
+    #[arg(long, value_parser = box_size)]
+    box_size: Option<BoxSize>,
+    /// [default: samples.h5, or samples-2.h5 and so on if that is taken]
+    #[arg(long)]
+    out: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+impl Args {
+    pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        let run = match &self.model {
+            Some(folder) => Run::open(folder)?,
+            None => {
+                let grid =
+                    FieldStack::open(&self.obs, Role::Observation.dataset(), BoxRule::or(BoxSize::QUIJOTE))?.grid;
+                Run::newest(Some(grid)).with_context(|| self.obs.to_string())?
+            }
+        };
+        let mut names =
+            std::iter::once("samples.h5".to_owned()).chain((2..).map(|n| format!("samples-{n}.h5"))).map(PathBuf::from);
+        let out = self.out.or_else(|| names.find(|path| self.overwrite || !path.exists())).expect("some name is free");
+        check_free(&out, self.overwrite)?;
+        let (run, compute) = (announce(run, progress), self.device.open(progress)?);
+        let posterior = self.sampling.posterior(&run, self.samples, &compute);
+        posterior.write_samples(&self.obs, self.box_size, &out, progress)?;
+        let sampling = posterior.sampling;
+        Ok(format!(
+            "{}: {} samples, by {} {} steps",
+            out.display(),
+            sampling.samples,
+            sampling.steps,
+            sampling.solver.name()
+        ))
+    }
+}

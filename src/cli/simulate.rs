@@ -1,0 +1,82 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::options::{box_size, count_up_to, one_of};
+use crate::field::BoxSize;
+use crate::io::tables::{read_cosmologies, read_spectrum};
+use crate::jobs::simulate::SimulationSet;
+use crate::progress::Progress;
+use crate::random::Stream;
+use crate::sim::{Resolution, Suite};
+
+/// Make Quijote-like pairs of fields, at z = 127 and z = 0, with a particle-mesh simulator
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for 0.h5, 1.h5 and so on
+    #[arg(long)]
+    out: PathBuf,
+    /// Pairs to make; with --params, the table's first rows [default: all of them]
+    #[arg(long, required_unless_present = "params", value_parser = count_up_to(Suite::MAX_COUNT))]
+    count: Option<usize>,
+    /// Cells along a side
+    #[arg(long)]
+    grid: usize,
+    #[arg(long, default_value = "fiducial", ignore_case = true, value_parser = one_of::<Suite>(&["fiducial", "lh", "bsq", "fnl"]))]
+    suite: Suite,
+    /// A table of cosmologies, one a row, in place of the suite's
+    #[arg(long, value_name = "TABLE")]
+    params: Option<PathBuf>,
+    /// A linear spectrum at z = 0, as columns k and P, in place of the built-in one
+    #[arg(long, value_name = "TABLE")]
+    spectrum: Option<PathBuf>,
+    /// Particles along a side, a multiple of the grid [default: enough for the grid]
+    #[arg(long)]
+    particles: Option<usize>,
+    /// Time steps
+    #[arg(long, default_value_t = Resolution::DEFAULT_STEPS)]
+    steps: usize,
+    /// In Mpc/h
+    #[arg(long, default_value = "1000", value_parser = box_size)]
+    box_size: BoxSize,
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Replace pairs that are already there
+    #[arg(long)]
+    overwrite: bool,
+}
+
+impl Args {
+    pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        let resolution = Resolution::new(self.grid, self.particles, self.steps, self.box_size)?;
+        let cosmologies = match &self.params {
+            Some(path) => {
+                let rows = read_cosmologies(path)?;
+                let count = self.count.unwrap_or(rows.len());
+                ensure!(
+                    count <= rows.len(),
+                    "{}: --count is {count}, but the table has {} rows",
+                    path.display(),
+                    rows.len()
+                );
+                rows[..count].to_vec()
+            }
+            None => self.suite.cosmologies(self.count.unwrap_or_default(), Stream::new(self.seed).named("suite")),
+        };
+        let spectrum = self.spectrum.as_deref().map(read_spectrum).transpose()?;
+        let shape = |cosmology: &crate::cosmology::Cosmology| cosmology.values()[..4].to_vec();
+        ensure!(
+            spectrum.is_none() || cosmologies.iter().all(|cosmology| shape(cosmology) == shape(&cosmologies[0])),
+            "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave it out, or simulate them one at a time"
+        );
+        let set = SimulationSet { cosmologies, spectrum, resolution, seed: self.seed };
+        set.write(&self.out, self.overwrite, progress)?;
+        Ok(format!(
+            "{}: {} pairs at {}³, from {}³ particles",
+            self.out.display(),
+            set.cosmologies.len(),
+            self.grid,
+            resolution.particles
+        ))
+    }
+}

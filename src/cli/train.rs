@@ -1,0 +1,29 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::options::{ConfigArgs, DeviceArgs};
+use crate::jobs::train::train;
+use crate::progress::Progress;
+use crate::run::RUNS;
+
+/// Train a model, or resume one with the same command
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+    /// The run folder [default: runs/<config name>]
+    #[arg(long)]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+impl Args {
+    pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        let (config, name) = self.config.load()?;
+        let folder = self.out.unwrap_or_else(|| Path::new(RUNS).join(name));
+        let (_, best) = train(config, &folder, &self.device.open(progress)?, progress)?;
+        Ok(format!("{}: best validation loss {:.5}, at epoch {}", folder.display(), best.validation_loss, best.epoch))
+    }
+}

@@ -1,0 +1,211 @@
+//! Merges the defaults, a config with those that it extends, and `--set`, in that order.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use include_dir::{Dir, include_dir};
+use toml::{Table, Value};
+
+use super::Config;
+
+static PRESETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs");
+const DEFAULTS: [&str; 2] = ["paper/common.toml", "common.toml"];
+const KEYS_WITHOUT_DEFAULT: [&str; 7] =
+    ["data.grid", "data.path", "data.observation", "data.target", "data.cache", "model.multipliers", "train.max_steps"];
+const PATH_KEYS: [&str; 2] = ["data.path", "data.cache"];
+const MAX_DEPTH: usize = 16;
+
+/// Values by dotted key.
+type Settings = BTreeMap<String, Value>;
+
+/// The config, with its paths made absolute, and the name of its run.
+pub fn load(given: &Path, overrides: &[String]) -> Result<(Config, String)> {
+    let mut settings = Settings::new();
+    for name in DEFAULTS {
+        settings.extend(flatten(Source::Preset(name.into()).read()?));
+    }
+    let source = Source::find(given, None)?;
+    source.apply(&mut settings, 0)?;
+    for text in overrides {
+        let set = |settings: &mut Settings| {
+            let (key, value) = text.split_once('=').context("expected key=value")?;
+            let (key, value) = (key.trim(), value.trim());
+            let parsed = value.parse().ok().filter(|parsed: &Value| parsed.is_str() || !PATH_KEYS.contains(&key));
+            merge(settings, [(key.to_owned(), parsed.unwrap_or_else(|| value.into()))].into(), Path::new(""))
+        };
+        set(&mut settings).with_context(|| format!("--set {text}"))?;
+    }
+
+    let stem = source.path().file_stem().unwrap_or_default().to_string_lossy();
+    let finish = || {
+        ensure!(settings.contains_key("data.grid"), "data.grid is not set");
+        let mut config = resolve(&settings, &Path::new("data").join(&*stem))?;
+        config.validate()?;
+        config.data.path = std::path::absolute(&config.data.path)?;
+        config.data.cache = std::path::absolute(&config.data.cache)?;
+        Ok(config)
+    };
+    let is_paper = source.path().parent().is_some_and(|folder| folder.ends_with("paper"));
+    Ok((
+        finish().with_context(|| source.to_string())?,
+        if is_paper { format!("paper-{stem}") } else { stem.to_string() },
+    ))
+}
+
+enum Source {
+    File(PathBuf),
+    Preset(PathBuf),
+}
+
+impl Source {
+    /// A name is looked for beside the config that gives it, or in the working folder, and then
+    /// among the presets.
+    fn find(name: &Path, parent: Option<&Self>) -> Result<Self> {
+        let beside = parent.and_then(|parent| parent.path().parent()).unwrap_or(Path::new("")).join(name);
+        if !matches!(parent, Some(Self::Preset(_))) && beside.is_file() {
+            return Ok(Self::File(beside));
+        }
+        let bare = name.strip_prefix("configs").unwrap_or(name);
+        let first = if matches!(parent, Some(Self::Preset(_))) { &beside } else { bare };
+        let preset = [first.to_owned(), bare.with_added_extension("toml")]
+            .into_iter()
+            .find(|path| PRESETS.get_file(path).is_some());
+        preset.map(Self::Preset).with_context(|| {
+            let names: Vec<_> = PRESETS
+                .files()
+                .map(|file| file.path().display().to_string())
+                .filter(|name| name != "common.toml")
+                .collect();
+            format!(
+                "{}: no such file or preset; the presets are {}, and paper/<name>",
+                beside.display(),
+                names.join(", ")
+            )
+        })
+    }
+
+    fn path(&self) -> &Path {
+        let (Self::File(path) | Self::Preset(path)) = self;
+        path
+    }
+
+    fn read(&self) -> Result<Table> {
+        let text = match self {
+            Self::File(path) => std::fs::read_to_string(path).context("cannot read it as UTF-8 text")?,
+            Self::Preset(path) => {
+                PRESETS.get_file(path).and_then(|file| file.contents_utf8()).context("no such preset")?.to_owned()
+            }
+        };
+        Ok(text.parse()?)
+    }
+
+    fn apply(&self, settings: &mut Settings, depth: usize) -> Result<()> {
+        let in_this = || self.to_string();
+        ensure!(depth < MAX_DEPTH, "{self}: `extends` goes round in a circle");
+        let mut table = self.read().with_context(in_this)?;
+        let parents = match table.remove("extends") {
+            Some(Value::Array(names)) => names,
+            other => other.into_iter().collect(),
+        };
+        for name in parents {
+            let name = name.as_str().context("`extends` takes a file name, or a list of them");
+            name.and_then(|name| Self::find(Path::new(name), Some(self)))
+                .with_context(in_this)?
+                .apply(settings, depth + 1)?;
+        }
+        let folder = match self {
+            Self::File(path) => path.parent().unwrap_or(Path::new("")),
+            Self::Preset(_) => Path::new(""),
+        };
+        let layer = flatten(table);
+        // Patterns with no data.path start from this file's folder, like any other path in it.
+        if layer.contains_key("data.observation") && !settings.contains_key("data.path") {
+            merge(settings, [("data.path".to_owned(), ".".into())].into(), folder)?;
+        }
+        merge(settings, layer, folder).with_context(in_this)
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path().display().fmt(f)
+    }
+}
+
+fn flatten(table: Table) -> Settings {
+    let entries = |(section, value): (String, Value)| match value {
+        Value::Table(keys) => keys.into_iter().map(|(key, value)| (format!("{section}.{key}"), value)).collect(),
+        value => vec![(section, value)],
+    };
+    table.into_iter().flat_map(entries).collect()
+}
+
+/// Checks each key and type as it arrives, so that an error names the layer at fault.
+fn merge(settings: &mut Settings, layer: Settings, folder: &Path) -> Result<()> {
+    for (key, mut value) in layer {
+        if !settings.contains_key(&key) && !KEYS_WITHOUT_DEFAULT.contains(&key.as_str()) {
+            let leaf = |key: &str| key.rsplit('.').next().unwrap_or_default().to_lowercase();
+            let closeness = |known: &&str| {
+                (1e3 * (2.0 * strsim::jaro(&leaf(known), &leaf(&key)) + strsim::jaro(known, &key))) as u32
+            };
+            let nearest = settings.keys().map(String::as_str).chain(KEYS_WITHOUT_DEFAULT).max_by_key(closeness);
+            bail!("unknown key `{key}`; the nearest valid one is `{}`", nearest.unwrap_or_default());
+        }
+        if let (true, Some(path)) = (PATH_KEYS.contains(&key.as_str()), value.as_str()) {
+            let at_home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+            value = Value::try_from(at_home.unwrap_or_else(|| folder.join(path)))?;
+        }
+        settings.insert(key.clone(), value);
+        resolve(settings, folder).with_context(|| format!("bad value for {key}"))?;
+    }
+    Ok(())
+}
+
+/// Fills in the keys whose defaults depend on others, and checks the types.
+fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
+    let grid = settings.get("data.grid").and_then(Value::as_integer).unwrap_or(32);
+    // Widths double down to a bottleneck of about 8³ wavelet blocks.
+    let levels = (1..=4).rfind(|levels| grid % (1 << levels) == 0 && grid >> levels >= 8).unwrap_or(1);
+    let derived = [
+        ("data.grid", grid.into()),
+        (
+            "data.path",
+            Value::try_from(if settings.contains_key("data.observation") { Path::new(".") } else { default_data })?,
+        ),
+        ("data.cache", "data/grids".into()),
+        ("model.multipliers", (0..levels).map(|level| 1_i64 << level).collect::<Vec<_>>().into()),
+    ];
+    let mut sections: BTreeMap<&str, Table> = BTreeMap::new();
+    for (key, value) in derived.into_iter().chain(settings.iter().map(|(key, value)| (key.as_str(), value.clone()))) {
+        let (section, key) = key.split_once('.').expect("known keys are dotted");
+        sections.entry(section).or_default().insert(key.to_owned(), value);
+    }
+    Table::try_from(sections)?.try_into().map_err(|error: toml::de::Error| anyhow::anyhow!("{}", error.message()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nn::Network;
+    use crate::ode::Solver;
+    use crate::random::Stream;
+
+    #[test]
+    fn the_presets_load_and_have_the_published_sizes() {
+        for (grid, millions) in [(32, 2.4), (64, 9.8), (128, 39.4)] {
+            let preset = |name: String| load(Path::new(&name), &[]).unwrap();
+            for suite in ["lh", "bsq", "fnl"] {
+                let ((ours, _), (paper, run)) =
+                    (preset(format!("{suite}{grid}.toml")), preset(format!("paper/{suite}{grid}")));
+                assert_eq!(
+                    (ours.data.grid, paper.sample.solver, run),
+                    (grid, Solver::Euler, format!("paper-{suite}{grid}"))
+                );
+                assert!(ours.data.path.ends_with(format!("data/{suite}{grid}")) && ours.data == paper.data);
+            }
+            let count = Network::new(&preset(format!("paper/lh{grid}")).0.model, Stream::new(0)).parameter_count();
+            assert!((count as f64 / 1e6 - millions).abs() < 0.06, "{count} parameters at {grid}³");
+        }
+    }
+}

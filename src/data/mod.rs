@@ -1,0 +1,42 @@
+//! Training pairs: finding them, splitting them, and turning them into batches.
+
+mod augment;
+mod catalogue;
+mod gridding;
+mod loader;
+mod snapshot_tree;
+mod summary;
+
+use std::path::PathBuf;
+
+pub use catalogue::{Pair, Splits};
+pub use gridding::grid_snapshot;
+pub use loader::Loader;
+use serde::{Deserialize, Serialize};
+pub use summary::{DataSummary, FieldRules};
+
+use crate::field::BoxSize;
+use crate::sim::Suite;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DataConfig {
+    pub grid: usize,
+    /// For files that do not record their own.
+    pub box_size: BoxSize,
+    /// Which snapshot of a tree is the observation.
+    pub redshift: f64,
+    /// What to suggest when there is no data.
+    pub suite: Suite,
+    /// A folder of pair files, a snapshot tree, or the folder that the patterns start from.
+    pub path: PathBuf,
+    pub observation: Option<String>,
+    pub target: Option<String>,
+    /// Where a snapshot tree's grids are kept.
+    pub cache: PathBuf,
+    /// Fractions of the simulations.
+    pub validation: f64,
+    pub test: f64,
+    /// Pairs beyond this much memory are read from disk each time.
+    pub memory_gb: f64,
+}

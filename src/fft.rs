@@ -1,0 +1,225 @@
+//! The 3D real Fourier transform of a periodic cube, and the walk over its modes.
+//!
+//! F(n) = Σⱼ f(j) exp(−2πi n·j/N), with no prefactor; the inverse divides by N³.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
+use rustfft::{Fft, FftPlanner};
+
+pub use rustfft::num_complex::Complex32;
+
+/// Plans for cubes of one size, which need not be a power of two.
+pub struct Fft3 {
+    grid: usize,
+    real_forward: Arc<dyn RealToComplex<f32>>,
+    real_inverse: Arc<dyn ComplexToReal<f32>>,
+    forward: Arc<dyn Fft<f32>>,
+    inverse: Arc<dyn Fft<f32>>,
+}
+
+impl Fft3 {
+    pub fn new(grid: usize) -> Self {
+        let (mut real, mut complex) = (RealFftPlanner::new(), FftPlanner::new());
+        Self {
+            grid,
+            real_forward: real.plan_fft_forward(grid),
+            real_inverse: real.plan_fft_inverse(grid),
+            forward: complex.plan_fft_forward(grid),
+            inverse: complex.plan_fft_inverse(grid),
+        }
+    }
+
+    pub fn forward(&self, values: &[f32]) -> Modes {
+        let (n, half) = (self.grid, self.grid / 2 + 1);
+        assert_eq!(values.len(), n * n * n);
+        let mut modes = Modes::zeros(n);
+        let planes = modes.values.par_chunks_mut(n * half);
+        planes.zip(values.par_chunks(n * n)).for_each(|(plane, real)| {
+            let mut line = vec![0.0; n];
+            let mut scratch = self.real_forward.make_scratch_vec();
+            let mut rows: Vec<_> = plane.chunks_mut(half).collect();
+            for (row, real) in rows.iter_mut().zip(real.chunks(n)) {
+                line.copy_from_slice(real);
+                self.real_forward
+                    .process_with_scratch(&mut line, row, &mut scratch)
+                    .expect("the buffers have the plan's lengths");
+            }
+            transform_columns(&*self.forward, &mut rows);
+        });
+        transform_along_x(&*self.forward, &mut modes);
+        modes
+    }
+
+    pub fn inverse(&self, mut modes: Modes) -> Vec<f32> {
+        let (n, half) = (self.grid, self.grid / 2 + 1);
+        assert_eq!(modes.grid, n);
+        transform_along_x(&*self.inverse, &mut modes);
+        let mut values = vec![0.0; n * n * n];
+        let scale = 1.0 / values.len() as f32;
+        let planes = modes.values.par_chunks_mut(n * half);
+        planes.zip(values.par_chunks_mut(n * n)).for_each(|(plane, real)| {
+            let mut scratch = self.real_inverse.make_scratch_vec();
+            let mut rows: Vec<_> = plane.chunks_mut(half).collect();
+            transform_columns(&*self.inverse, &mut rows);
+            for (row, real) in rows.iter_mut().zip(real.chunks_mut(n)) {
+                // A real line has no imaginary part here, and realfft refuses even a rounding error.
+                row[0].im = 0.0;
+                if n.is_multiple_of(2) {
+                    row[half - 1].im = 0.0;
+                }
+                self.real_inverse
+                    .process_with_scratch(row, real, &mut scratch)
+                    .expect("the buffers have the plan's lengths");
+                real.iter_mut().for_each(|value| *value *= scale);
+            }
+        });
+        values
+    }
+}
+
+fn transform_along_x(fft: &dyn Fft<f32>, modes: &mut Modes) {
+    let n = modes.grid;
+    let mut rows_by_y: Vec<Vec<_>> = (0..n).map(|_| Vec::with_capacity(n)).collect();
+    for (index, row) in modes.values.chunks_mut(n / 2 + 1).enumerate() {
+        rows_by_y[index % n].push(row);
+    }
+    rows_by_y.par_iter_mut().for_each(|rows| transform_columns(fft, rows));
+}
+
+/// Transforms down each column, a strip at a time so that the transposed strip stays in L1 cache.
+fn transform_columns(fft: &dyn Fft<f32>, rows: &mut [&mut [Complex32]]) {
+    const STRIP: usize = 8;
+    let (n, width) = (rows.len(), rows[0].len());
+    let mut strip = vec![Complex32::ZERO; STRIP * n];
+    let mut scratch = vec![Complex32::ZERO; fft.get_inplace_scratch_len()];
+    for start in (0..width).step_by(STRIP) {
+        let columns = start..width.min(start + STRIP);
+        let strip = &mut strip[..columns.len() * n];
+        for (i, row) in rows.iter().enumerate() {
+            for (j, value) in row[columns.clone()].iter().enumerate() {
+                strip[j * n + i] = *value;
+            }
+        }
+        fft.process_with_scratch(strip, &mut scratch);
+        for (i, row) in rows.iter_mut().enumerate() {
+            for (j, value) in row[columns.clone()].iter_mut().enumerate() {
+                *value = strip[j * n + i];
+            }
+        }
+    }
+}
+
+/// An integer wave vector n; the physical one is k = 2πn/L.
+pub type WaveVector = [i32; 3];
+
+pub fn norm_squared([x, y, z]: WaveVector) -> usize {
+    (x * x + y * y + z * z) as usize
+}
+
+/// The modes of a real cube with n_z ≥ 0, in C order. The Nyquist index counts as positive.
+#[derive(Clone)]
+pub struct Modes {
+    grid: usize,
+    values: Vec<Complex32>,
+}
+
+impl Modes {
+    fn zeros(grid: usize) -> Self {
+        let count = grid * grid * (grid / 2 + 1);
+        let values = rayon::iter::repeat_n(Complex32::ZERO, count).collect();
+        Self { grid, values }
+    }
+
+    /// Fills each mode from its wave vector and its index in [`Self::values`].
+    pub fn from_fn(grid: usize, mode: impl Fn(WaveVector, usize) -> Complex32 + Sync) -> Self {
+        let mut modes = Self::zeros(grid);
+        let half = grid / 2 + 1;
+        modes.values.par_chunks_mut(half).enumerate().for_each(|(row, values)| {
+            let (x, y) = (frequency(row / grid, grid), frequency(row % grid, grid));
+            for (z, value) in values.iter_mut().enumerate() {
+                *value = mode([x, y, z as i32], row * half + z);
+            }
+        });
+        modes
+    }
+
+    pub fn map(&self, filter: impl Fn(WaveVector, Complex32) -> Complex32 + Sync) -> Self {
+        Self::from_fn(self.grid, |n, index| filter(n, self.values[index]))
+    }
+
+    pub fn grid(&self) -> usize {
+        self.grid
+    }
+
+    pub fn values(&self) -> &[Complex32] {
+        &self.values
+    }
+}
+
+/// The signed frequency of an array index.
+pub fn frequency(index: usize, grid: usize) -> i32 {
+    if index > grid / 2 { index as i32 - grid as i32 } else { index as i32 }
+}
+
+/// Sums `term(n, index)` over the stored modes into shells, where `shell_of` maps |n|² to a shell.
+/// The order of the sum is fixed, so the result does not depend on the thread count.
+pub fn shell_sums<const TERMS: usize>(
+    grid: usize,
+    shells: usize,
+    shell_of: impl Fn(usize) -> Option<usize> + Sync,
+    term: impl Fn(WaveVector, usize) -> [f64; TERMS] + Sync,
+) -> Vec<[f64; TERMS]> {
+    let half = grid / 2 + 1;
+    let shell_table: Vec<_> = (0..=3 * (grid / 2).pow(2)).map(shell_of).collect();
+    let add = |sums: &mut [f64; TERMS], terms: [f64; TERMS]| {
+        sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+    };
+    let plane_sums = |x: usize| {
+        let mut sums = vec![[0.0; TERMS]; shells];
+        for y in 0..grid {
+            for z in 0..half {
+                let n = [frequency(x, grid), frequency(y, grid), z as i32];
+                if let Some(shell) = shell_table[norm_squared(n)] {
+                    add(&mut sums[shell], term(n, (x * grid + y) * half + z));
+                }
+            }
+        }
+        sums
+    };
+    let mut totals = vec![[0.0; TERMS]; shells];
+    for sums in (0..grid).into_par_iter().map(plane_sums).collect::<Vec<_>>() {
+        totals.iter_mut().zip(sums).for_each(|(total, sum)| add(total, sum));
+    }
+    totals
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::{Stream, normal_values};
+
+    #[test]
+    fn matches_the_defining_sum_and_inverts() {
+        for grid in [5, 6, 18] {
+            let values = normal_values(Stream::new(1), grid * grid * grid);
+            let fft = Fft3::new(grid);
+            let modes = fft.forward(&values);
+            let exact = Modes::from_fn(grid, |n, _| {
+                let wave = |(cell, value): (usize, &f32)| {
+                    let j = [cell / grid / grid, cell / grid % grid, cell % grid];
+                    let turns = (0..3).map(|a| n[a] * j[a] as i32).sum::<i32>() % grid as i32;
+                    Complex32::cis(-std::f32::consts::TAU * turns as f32 / grid as f32) * value
+                };
+                values.iter().enumerate().map(wave).sum()
+            });
+            for (found, exact) in modes.values().iter().zip(exact.values()) {
+                assert!((found - exact).norm() < 2e-3, "{found} against {exact}");
+            }
+            for (found, original) in fft.inverse(modes).iter().zip(&values) {
+                assert!((found - original).abs() < 1e-5);
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! A density field with its box.
+
+use std::f64::consts::TAU;
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+/// The largest side of a grid that any command takes.
+pub const MAX_GRID: usize = 1024;
+
+/// The side of a periodic box, in comoving Mpc/h.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "f64")]
+pub struct BoxSize(f64);
+
+impl BoxSize {
+    pub const QUIJOTE: Self = Self(1000.0);
+
+    pub fn new(mpc_per_h: f64) -> Result<Self> {
+        ensure!(
+            (0.1..=20_000.0).contains(&mpc_per_h),
+            "a box size must be from 0.1 to 20000 Mpc/h, not {mpc_per_h}; if that is in kpc/h, divide it by 1000"
+        );
+        Ok(Self(mpc_per_h))
+    }
+
+    pub fn mpc_per_h(self) -> f64 {
+        self.0
+    }
+
+    /// k_F = 2π/L, in h/Mpc.
+    pub fn k_fundamental(self) -> f64 {
+        TAU / self.0
+    }
+
+    pub fn matches(self, other: Self) -> bool {
+        (self.0 / other.0 - 1.0).abs() < 1e-4
+    }
+}
+
+impl TryFrom<f64> for BoxSize {
+    type Error = anyhow::Error;
+
+    fn try_from(mpc_per_h: f64) -> Result<Self> {
+        Self::new(mpc_per_h)
+    }
+}
+
+impl From<BoxSize> for f64 {
+    fn from(size: BoxSize) -> f64 {
+        size.0
+    }
+}
+
+impl std::fmt::Display for BoxSize {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} Mpc/h", self.0)
+    }
+}
+
+/// Finite values on a periodic cube, in C order `[x, y, z]`. Grid point i sits at i·L/N.
+#[derive(Clone, Debug)]
+pub struct Field {
+    values: Vec<f32>,
+    grid: usize,
+    box_size: BoxSize,
+}
+
+impl Field {
+    pub fn new(values: Vec<f32>, grid: usize, box_size: BoxSize) -> Result<Self> {
+        assert_eq!(values.len(), grid.pow(3));
+        // The fold vectorises; the search runs only to name a cell.
+        if values.iter().fold(false, |bad, value| bad | !value.is_finite()) {
+            let index = values.iter().position(|value| !value.is_finite()).unwrap_or_default();
+            let cell = [index / grid / grid, index / grid % grid, index % grid];
+            bail!("the field has a non-finite value ({}) at cell {cell:?}", values[index]);
+        }
+        Ok(Self { values, grid, box_size })
+    }
+
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    pub fn grid(&self) -> usize {
+        self.grid
+    }
+
+    pub fn box_size(&self) -> BoxSize {
+        self.box_size
+    }
+}
+
+/// The mean and the population variance.
+pub fn mean_and_variance(values: &[f32]) -> (f64, f64) {
+    let count = values.len() as f64;
+    let mean = values.iter().map(|&value| f64::from(value)).sum::<f64>() / count;
+    (mean, values.iter().map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / count)
+}

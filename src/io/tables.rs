@@ -1,0 +1,180 @@
+//! Text tables of numbers: cosmological parameters and linear spectra.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::in_file;
+use crate::cosmology::{Cosmology, SpectrumTable};
+
+/// Row i is simulation i. Columns are found by the header; those left out keep their fiducial value.
+pub fn read_cosmologies(path: &Path) -> Result<Vec<Cosmology>> {
+    in_file(path, || cosmologies(&read_text(path)?))
+}
+
+/// k in h/Mpc, then P.
+pub fn read_spectrum(path: &Path) -> Result<SpectrumTable> {
+    in_file(path, || {
+        let table = Table::parse(&read_text(path)?)?;
+        let columns = table.rows[0].1.len();
+        ensure!(columns == 2, "a spectrum has two columns, k and P, but this has {columns}");
+        let mut points: Vec<_> = table.rows.iter().map(|(_, row)| (row[0], row[1])).collect();
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        SpectrumTable::new(&points)
+    })
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).context("cannot read it as UTF-8 text")
+}
+
+fn cosmologies(text: &str) -> Result<Vec<Cosmology>> {
+    let table = Table::parse(text)?;
+    let known = |line: &&Line| line.cells.iter().filter(|name| parameter_index(name).is_some()).count();
+    let header = table
+        .preamble
+        .iter()
+        .filter(|line| known(line) > 0)
+        .max_by_key(|line| (line.cells.len() == table.rows[0].1.len(), known(line)));
+    let header = header
+        .with_context(|| format!("there is no header naming the columns, from: {}", Cosmology::NAMES.join(", ")))?;
+    // Taking a mistyped first row for a title would shift every simulation's number.
+    if let Some(stray) = table.preamble.iter().find(|line| line.number > header.number && !line.is_comment) {
+        bail!("line {} is not a row of numbers: {}", stray.number, stray.cells.join(" "));
+    }
+    let mut columns = Vec::new();
+    for name in &header.cells {
+        let column = parameter_index(name).with_context(|| {
+            format!("cannot simulate the column `{name}`; the parameters are {}", Cosmology::NAMES.join(", "))
+        })?;
+        ensure!(!columns.contains(&column), "the header names {} twice", Cosmology::NAMES[column]);
+        columns.push(column);
+    }
+    let cosmology = |(number, row): &(usize, Vec<f64>)| {
+        ensure!(
+            row.len() == columns.len(),
+            "line {number} has {} numbers, but the header names {} columns",
+            row.len(),
+            columns.len()
+        );
+        let mut values = Cosmology::FIDUCIAL.values();
+        columns.iter().zip(row).for_each(|(&column, &value)| values[column] = value);
+        Cosmology::from_values(values).with_context(|| format!("line {number}"))
+    };
+    table.rows.iter().map(cosmology).collect()
+}
+
+fn parameter_index(name: &str) -> Option<usize> {
+    let spellings: [&[&str]; 6] = [
+        &["omegam", "om", "omega0", "ωm"],
+        &["omegab", "ob", "ωb"],
+        &["h"],
+        &["ns"],
+        &["sigma8", "σ8"],
+        &["fnl", "fnllocal", "fnlloc"],
+    ];
+    // Lower-case ω means Ωh², which must not pass for Ω.
+    let letters: String = name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect();
+    spellings.iter().position(|spellings| spellings.contains(&letters.as_str()) && !name.contains('ω'))
+}
+
+struct Line {
+    number: usize,
+    is_comment: bool,
+    cells: Vec<String>,
+}
+
+struct Table {
+    /// Titles, comments and the header: the lines before the first row.
+    preamble: Vec<Line>,
+    /// At least one, all of one length, each with its line number.
+    rows: Vec<(usize, Vec<f64>)>,
+}
+
+impl Table {
+    fn parse(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let mut table = Self { preamble: Vec::new(), rows: Vec::new() };
+        for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+            let is_comment = line.trim_start().starts_with('#');
+            let cells = split_cells(if is_comment {
+                line.trim_start_matches(['#', ' ', '\t'])
+            } else {
+                line.split('#').next().unwrap_or(line)
+            });
+            match cells.iter().map(|cell| parse_number(cell).ok_or(cell)).collect::<Result<Vec<f64>, _>>() {
+                _ if cells.is_empty() || is_comment && !table.rows.is_empty() => {}
+                Ok(row) if !is_comment => {
+                    let expected = table.rows.first().map_or(row.len(), |(_, first)| first.len());
+                    ensure!(
+                        row.len() == expected,
+                        "line {number} has {} numbers, but the rows above have {expected}",
+                        row.len()
+                    );
+                    table.rows.push((number, row));
+                }
+                Err(cell) if !table.rows.is_empty() => bail!("line {number}: `{cell}` is not a number"),
+                _ => table.preamble.push(Line { number, is_comment, cells }),
+            }
+        }
+        ensure!(!table.rows.is_empty(), "there are no rows of numbers");
+        Ok(table)
+    }
+}
+
+/// A comma separates cells unless something else does, in which case it is a decimal mark.
+fn split_cells(line: &str) -> Vec<String> {
+    let split = |is_separator: &dyn Fn(char) -> bool| -> Vec<String> {
+        let cells = line.split(is_separator).map(|cell| cell.trim_matches(['"', '\'', ',']));
+        cells.filter(|cell| !cell.is_empty()).map(str::to_owned).collect()
+    };
+    let is_strong = |c: char| c.is_whitespace() || matches!(c, ';' | '|' | '"');
+    let cells = split(&is_strong);
+    let is_decimal_comma =
+        cells.len() > 1 && !line.contains('.') && cells.iter().all(|cell| parse_number(cell).is_some());
+    if is_decimal_comma { cells } else { split(&|c| is_strong(c) || c == ',') }
+}
+
+fn parse_number(cell: &str) -> Option<f64> {
+    // Fortran writes exponents with a D.
+    cell.replace(',', ".")
+        .replace('−', "-")
+        .replace(['d', 'D'], "e")
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_reads_the_same_however_it_was_saved() {
+        let expected =
+            [(0.25, 0.9), (0.4, 0.7)].map(|(omega_m, sigma_8)| Cosmology { omega_m, sigma_8, ..Cosmology::FIDUCIAL });
+        for text in [
+            "#Omega_m sigma_8\n0.25 0.9\n0.4 0.7\n",
+            "\u{feff}My runs, by h\r\n\r\nSIGMA8,omega_M\r\n9.0e-1,.25\r\n,\r\n0.7, 4D-1\r\n",
+            "Omega_m;sigma_8\r0,25;0,9\r0,4;0,7 # the second\r# done",
+            "\"Omega_m\",\"sigma_8\"\n\"0,25\",\"0,9\"\n\"0.4\",\"0.7\"\n",
+            "# Ωm\tσ8\n# drawn at random\n0,25\t0,9\n+0.4\t0.7\n",
+        ] {
+            assert_eq!(cosmologies(text).unwrap(), expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn an_ambiguous_table_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("0.3 0.05 0.7 0.96 0.8\n", "no header"),
+            ("#f_NL_equilateral Omega_m\n201 0.3\n", "f_NL_equilateral"),
+            ("Omega_m h\n0.3 O.7\n0.3 0.7\n", "line 2"),
+            ("Omega_m h\n0.3 0.7\n0.3\n", "line 3"),
+            ("Omega_m h\n0.3 67.11\n", "h is 67.11"),
+        ] {
+            let message = format!("{:#}", cosmologies(text).unwrap_err());
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Times a config's network on white noise.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use burn::tensor::Tensor;
+use serde::Serialize;
+
+use super::train::Learner;
+use crate::compute::{Compute, to_host};
+use crate::config::Config;
+use crate::flow::Batch;
+use crate::nn::haar::dwt;
+use crate::nn::{DropoutMasks, Network};
+use crate::prefetch::prefetch;
+use crate::random::Stream;
+
+#[derive(Serialize)]
+pub struct Timings {
+    pub device: String,
+    pub precision: &'static str,
+    pub parameters: usize,
+    /// One network pass at batch 1.
+    pub forward_s: f64,
+    /// Upload, transforms, both losses, gradients, clipping, AdamW and the moving average.
+    pub train_step_s: Option<f64>,
+    pub batch: usize,
+    /// The GPU's pool, or the process's resident memory, where the system reports it.
+    pub peak_bytes: Option<u64>,
+}
+
+pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<Timings> {
+    let (stream, grid) = (Stream::new(0), config.data.grid);
+    let network = Network::new(&config.model, stream);
+    let mut learner = Learner::new(&network, config, Learner::starting_state(&network.busy_weights(stream)?), compute);
+
+    let forward_s = {
+        let model = network.with_weights(learner.averaged_weights());
+        let bands = dwt(Tensor::from_data(Batch::synthetic(grid, 1, stream).fields, &compute.device));
+        let (state, observed) = (bands.clone().narrow(0, 0, 1), bands.narrow(0, 2, 1));
+        let t = Tensor::full([1], 0.5, &compute.device);
+        median_seconds(compute, || {
+            let condition = model.condition(observed.clone(), compute.precision.dtype());
+            model.forward(state.clone(), t.clone(), &condition, &mut DropoutMasks::none()).reshape([-1])
+        })?
+    };
+
+    let train_step_s = with_training.then(|| {
+        let batch = Batch::synthetic(grid, config.train.batch, stream);
+        let batches = std::iter::repeat_with(|| batch.clone().staged(compute)).enumerate();
+        prefetch(batches, |mut batches| {
+            median_seconds(compute, || {
+                let (index, batch) = batches.next().expect("the batches never end");
+                learner.step(index, batch, config.train.learning_rate)
+            })
+        })
+    });
+    Ok(Timings {
+        device: compute.name.clone(),
+        precision: compute.precision.name(),
+        parameters: network.parameter_count(),
+        forward_s,
+        train_step_s: train_step_s.transpose()?,
+        batch: config.train.batch,
+        peak_bytes: peak_bytes(compute),
+    })
+}
+
+/// The median over at least three rounds, after a warm-up. A GPU round queues several calls, as real
+/// work does, and then waits for the last.
+fn median_seconds(compute: &Compute, mut work: impl FnMut() -> Tensor<1>) -> Result<f64> {
+    let calls = if compute.is_gpu { 8 } else { 1 };
+    let mut round = || {
+        let start = Instant::now();
+        let last = std::iter::repeat_with(&mut work).take(calls).last().expect("there is a call");
+        to_host(last.narrow(0, 0, 1)).map(|_| start.elapsed().as_secs_f64() / calls as f64)
+    };
+    round()?;
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 3 || start.elapsed() < Duration::from_secs(1) {
+        times.push(round()?);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
+}
+
+fn peak_bytes(compute: &Compute) -> Option<u64> {
+    if compute.is_gpu {
+        return compute.device.memory_pool_usage().map(|usage| usage.bytes_reserved);
+    }
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    Some(1024 * kilobytes.parse::<u64>().ok()?)
+}

@@ -1,0 +1,8 @@
+//! The work behind each command.
+
+pub mod bench;
+pub mod check;
+pub mod eval;
+pub mod sample;
+pub mod simulate;
+pub mod train;

@@ -1,0 +1,75 @@
+//! Writes a set of simulated pairs.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use crate::cosmology::{Cosmology, LinearSpectrum, SpectrumTable};
+use crate::io::Attribute;
+use crate::io::fields::{Entry, Role, first_difference, write_fields};
+use crate::mesh::Scheme;
+use crate::progress::Progress;
+use crate::random::Stream;
+use crate::sim::{Resolution, START_REDSHIFT, simulate};
+
+const ORIGIN: &str = "a particle-mesh stand-in from cosmoflow simulate, not Quijote";
+
+pub struct SimulationSet {
+    pub cosmologies: Vec<Cosmology>,
+    pub spectrum: Option<SpectrumTable>,
+    pub resolution: Resolution,
+    pub seed: u64,
+}
+
+impl SimulationSet {
+    /// Writes `<id>.h5` for each cosmology. A pair that is already there with the same settings is
+    /// kept, so an interrupted set can be finished.
+    pub fn write(&self, folder: &Path, overwrite: bool, progress: &dyn Progress) -> Result<()> {
+        let mut missing = Vec::new();
+        for (id, &cosmology) in self.cosmologies.iter().enumerate() {
+            LinearSpectrum::check(cosmology, self.spectrum.as_ref()).with_context(|| format!("simulation {id}"))?;
+            let path = folder.join(format!("{id}.h5"));
+            if overwrite || !path.exists() {
+                missing.push((id, path));
+            } else if let Some(name) = first_difference(&path, &self.settings(id))? {
+                bail!(
+                    "{}: this pair was made with another {name}; choose another folder, or pass --overwrite",
+                    path.display()
+                );
+            }
+        }
+
+        progress.begin("simulating", self.cosmologies.len() - missing.len(), self.cosmologies.len());
+        for (id, path) in missing {
+            let phases = Stream::new(self.seed).named("phases").at(id as u64);
+            let [start, today] = simulate(self.cosmologies[id], self.spectrum.as_ref(), self.resolution, phases)?;
+            let entries = [(Role::Observation, &today, 0.0), (Role::Target, &start, START_REDSHIFT)].map(
+                |(role, field, redshift)| Entry {
+                    name: role.dataset(),
+                    field,
+                    redshift,
+                    scheme: Scheme::for_redshift(redshift),
+                },
+            );
+            write_fields(&path, &entries, &self.settings(id))?;
+            progress.advance(1);
+        }
+        Ok(())
+    }
+
+    fn settings(&self, id: usize) -> Vec<(&'static str, Attribute)> {
+        let Resolution { grid, particles, steps, box_size } = self.resolution;
+        let counts = [("id", id), ("grid", grid), ("particles", particles), ("steps", steps)];
+        let spectrum =
+            self.spectrum.as_ref().map_or("built-in".to_owned(), |table| format!("table {:08x}", table.checksum()));
+        let mut settings = vec![
+            ("origin", Attribute::text(ORIGIN)),
+            ("seed", Attribute::Count(self.seed)),
+            ("spectrum", Attribute::Text(spectrum)),
+            ("box_size", Attribute::Number(box_size.mpc_per_h())),
+        ];
+        settings.extend(counts.map(|(name, count)| (name, Attribute::Count(count as u64))));
+        settings.extend(Cosmology::NAMES.into_iter().zip(self.cosmologies[id].values().map(Attribute::Number)));
+        settings
+    }
+}

@@ -1,0 +1,54 @@
+// Resampling, and joining and splitting channels. A thread moves LANES channels of one voxel.
+
+struct ResampleArguments {
+    int batch, nx, ny, nz, channels;  // of the coarser volume
+    float scale;
+};
+
+// Visits the eight fine voxels under this thread's coarse one.
+template <class Visit> INLINE void for_each_corner(ResampleArguments a, Visit visit) {
+    unsigned columns = a.channels / LANES, voxel = (unsigned)thread_index() / columns;
+    unsigned z = voxel % a.nz, y = voxel / a.nz % a.ny, plane = voxel / a.nz / a.ny;
+#pragma unroll
+    for (int corner = 0; corner < 8; corner++) {
+        Index fine = (((Index)2 * plane + corner / 4) * 2 * a.ny + 2 * y + corner / 2 % 2) * 2 * a.nz + 2 * z + corner % 2;
+        visit(fine * a.channels + (unsigned)thread_index() % columns * LANES);
+    }
+}
+
+INLINE bool past_the_end(ResampleArguments a) { return thread_index() * LANES >= (Index)a.batch * a.nx * a.ny * a.nz * a.channels; }
+
+KERNEL(256) void sum_blocks(const T* __restrict__ fine, T* __restrict__ coarse, ResampleArguments a) {
+    if (past_the_end(a)) return;
+    float sums[LANES] = {};
+    for_each_corner(a, [&](Index at) {
+        float values[LANES];
+        load_lanes(fine + at, values);
+        for (int i = 0; i < LANES; i++) sums[i] += a.scale * values[i];
+    });
+    store_lanes(coarse + thread_index() * LANES, sums);
+}
+
+KERNEL(256) void repeat(const T* __restrict__ coarse, T* __restrict__ fine, ResampleArguments a) {
+    if (past_the_end(a)) return;
+    float values[LANES];
+    load_lanes(coarse + thread_index() * LANES, values);
+    for (int i = 0; i < LANES; i++) values[i] *= a.scale;
+    for_each_corner(a, [&](Index at) { store_lanes(fine + at, values); });
+}
+
+struct ChannelArguments {
+    int voxels, first_channels, second_channels, split;
+};
+
+KERNEL(256) void move_channels(T* first, T* second, T* joined, ChannelArguments a) {
+    unsigned columns = (a.first_channels + a.second_channels) / LANES;
+    unsigned voxel = (unsigned)thread_index() / columns, channel = (unsigned)thread_index() % columns * LANES;
+    if (voxel >= a.voxels) return;
+    T* part = channel < a.first_channels ? first + (Index)voxel * a.first_channels + channel
+                                         : second + (Index)voxel * a.second_channels + (channel - a.first_channels);
+    T* whole = joined + thread_index() * LANES;
+    float values[LANES];
+    load_lanes(a.split ? whole : part, values);
+    store_lanes(a.split ? part : whole, values);
+}

@@ -1,0 +1,138 @@
+//! The CUDA kernels, for compute capability 8.0 and later. Each `.cu` file says how its threads
+//! share the work; the Rust beside it chooses launch shapes.
+
+mod conv;
+mod launch;
+mod norm;
+mod probe;
+mod spectrum;
+
+use burn::backend::TensorMetadata;
+use burn::tensor::DType;
+use burn_cubecl::{CubeBackend, tensor::CubeTensor};
+
+use super::Kernels;
+use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample};
+use launch::{Program, Source, dense, dims, empty, ints};
+pub use probe::{Unusable, probe};
+
+impl Kernels for CubeBackend {
+    fn conv_forward(
+        x: CubeTensor,
+        weight: CubeTensor,
+        bias: CubeTensor,
+        addend: Option<CubeTensor>,
+        spec: ConvSpec,
+    ) -> CubeTensor {
+        conv::convolve(x, weight, Some(bias), addend, spec)
+    }
+
+    fn conv_input_gradient(gradient: CubeTensor, weight: CubeTensor, padding: Padding) -> CubeTensor {
+        conv::convolve(gradient, weight, None, None, ConvSpec { padding, scale: 1.0 })
+    }
+
+    fn conv_weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, padding: Padding) -> CubeTensor {
+        conv::weight_gradient(x, gradient, size, padding)
+    }
+
+    fn voxel_sums(x: CubeTensor) -> [CubeTensor; 2] {
+        norm::voxel_sums(x)
+    }
+
+    fn norm_silu_forward(x: CubeTensor, affine: CubeTensor, spec: NormSpec) -> [CubeTensor; 2] {
+        norm::forward(x, affine, spec)
+    }
+
+    fn norm_silu_gradients(
+        x: CubeTensor,
+        affine: CubeTensor,
+        statistics: CubeTensor,
+        gradient: CubeTensor,
+        spec: NormSpec,
+    ) -> [CubeTensor; 2] {
+        norm::backward(x, affine, statistics, gradient, spec)
+    }
+
+    fn resample_forward(x: CubeTensor, how: Resample) -> CubeTensor {
+        let x = dense(x);
+        let out = empty(&x, how.output_dims(dims(&x)), x.dtype);
+        let (entry, coarse, scale) = match how {
+            Resample::SumBlocks(scale) => ("sum_blocks", &out, scale),
+            Resample::Repeat(scale) => ("repeat", &x, scale),
+        };
+        let program = Program::new(Source::Layout, x.dtype, &[dims::<5>(&x)[4]]);
+        let arguments = [&ints(dims::<5>(coarse))[..], &[scale.to_bits()]].concat();
+        program.launch(entry, blocks_over(coarse, program), 256, &[&x, &out], &arguments);
+        out
+    }
+
+    fn join_channels(first: CubeTensor, second: CubeTensor) -> CubeTensor {
+        let [batch, nx, ny, nz, channels] = dims(&first);
+        let joined = empty(&first, [batch, nx, ny, nz, channels + dims::<5>(&second)[4]], first.dtype);
+        move_channels(&dense(first), &dense(second), &joined, false);
+        joined
+    }
+
+    fn split_channels(x: CubeTensor, first_channels: usize) -> [CubeTensor; 2] {
+        let [batch, nx, ny, nz, channels] = dims(&x);
+        let parts = [first_channels, channels - first_channels]
+            .map(|channels| empty(&x, [batch, nx, ny, nz, channels], x.dtype));
+        move_channels(&parts[0], &parts[1], &dense(x), true);
+        parts
+    }
+
+    fn shell_energy(x: CubeTensor) -> CubeTensor {
+        spectrum::shell_energy(x)
+    }
+
+    fn shell_filter(x: CubeTensor, gains: CubeTensor) -> CubeTensor {
+        spectrum::shell_filter(x, gains)
+    }
+
+    fn square_sum(x: CubeTensor) -> CubeTensor {
+        norm::square_sum(&dense(x))
+    }
+
+    fn adamw_update(state: CubeTensor, gradient: CubeTensor, step: AdamWStep) -> CubeTensor {
+        let (state, gradient) = (dense(state), dense(gradient));
+        let [length] = dims(&gradient);
+        let square_norm = norm::square_sum(&gradient);
+        let updated = empty(&state, state.shape(), DType::F32);
+        let ([beta_1, beta_2], [correction_1, correction_2]) = (AdamWStep::BETAS, step.bias_corrections());
+        let settings = [
+            step.learning_rate,
+            step.weight_decay,
+            step.max_norm,
+            step.ema_decay,
+            beta_1,
+            beta_2,
+            correction_1,
+            correction_2,
+            AdamWStep::EPSILON,
+        ];
+        let arguments = [&ints([length])[..], &settings.map(f32::to_bits)].concat();
+        let buffers = [&state, &gradient, &square_norm, &updated];
+        Program::new(Source::AdamW, DType::F32, &[]).launch(
+            "adamw",
+            [length.div_ceil(256), 1, 1],
+            256,
+            &buffers,
+            &arguments,
+        );
+        updated
+    }
+}
+
+fn move_channels(first: &CubeTensor, second: &CubeTensor, joined: &CubeTensor, split: bool) {
+    let [batch, nx, ny, nz, first_channels] = dims(first);
+    let [.., second_channels] = dims::<5>(second);
+    let program = Program::new(Source::Layout, joined.dtype, &[first_channels, second_channels]);
+    let arguments = ints([batch * nx * ny * nz, first_channels, second_channels, split.into()]);
+    program.launch("move_channels", blocks_over(joined, program), 256, &[first, second, joined], &arguments);
+}
+
+/// Blocks of 256 threads that cover a tensor. The layout kernels number their threads in 32 bits.
+fn blocks_over(tensor: &CubeTensor, program: Program) -> [usize; 3] {
+    let [threads] = ints([tensor.shape().num_elements() / program.lanes()]);
+    [(threads as usize).div_ceil(256), 1, 1]
+}

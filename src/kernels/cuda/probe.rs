@@ -1,0 +1,64 @@
+//! Finds out whether a GPU can be used, before CubeCL would panic over it.
+
+use anyhow::{Context, anyhow, ensure};
+use cudarc::driver::{result, sys};
+
+/// Why a GPU cannot be used.
+pub enum Unusable {
+    /// The machine has no GPU to offer, so the CPU is the natural choice.
+    Absent(anyhow::Error),
+    /// There is one, and the user will want to hear what keeps it idle.
+    Blocked(anyhow::Error),
+}
+
+/// The name of GPU `index`, if everything that it needs is in place.
+pub fn probe(index: usize) -> Result<String, Unusable> {
+    let device = find_device(index).map_err(Unusable::Absent)?;
+    check_requirements(device).map_err(Unusable::Blocked)
+}
+
+fn find_device(index: usize) -> anyhow::Result<sys::CUdevice> {
+    // SAFETY: this loads NVIDIA's library, as any use of the GPU must.
+    ensure!(
+        unsafe { sys::is_culib_present() },
+        "no NVIDIA driver was found (libcuda.so); run on a GPU node, or pass --device cpu"
+    );
+    result::init().map_err(|error| {
+        anyhow!("the NVIDIA driver found no usable GPU ({:?}); check nvidia-smi and CUDA_VISIBLE_DEVICES", error.0)
+    })?;
+    let count = result::device::get_count()? as usize;
+    ensure!(index < count, "there is no GPU {index}: the driver lists {count}, numbered from 0");
+    Ok(result::device::get(index as i32)?)
+}
+
+fn check_requirements(device: sys::CUdevice) -> anyhow::Result<String> {
+    let name = result::device::get_name(device)?;
+    let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    // SAFETY: the driver gave us `device`.
+    let major = unsafe { result::device::get_attribute(device, attribute) }?;
+    ensure!(major >= 8, "the {name} has compute capability {major}.x, and the kernels need 8.0 (A100) or later");
+    // SAFETY: as for the driver.
+    ensure!(
+        unsafe { cudarc::nvrtc::sys::is_culib_present() },
+        "NVRTC (libnvrtc.so) was not found; load your cluster's CUDA module, or add the toolkit's lib64 folder to LD_LIBRARY_PATH"
+    );
+    let (mut driver, mut compiler) = (0, [0; 2]);
+    // SAFETY: both libraries are present, and the calls only write these integers.
+    unsafe {
+        sys::cuDriverGetVersion(&mut driver).result()?;
+        cudarc::nvrtc::sys::nvrtcVersion(&mut compiler[0], &mut compiler[1]).result()?;
+    }
+    let driver = [driver / 1000, driver % 1000 / 10];
+    ensure!(
+        compiler <= driver,
+        "NVRTC is from CUDA {}.{}, but the driver loads code only up to CUDA {}.{}; load an older CUDA module",
+        compiler[0],
+        compiler[1],
+        driver[0],
+        driver[1]
+    );
+    cubecl::cuda::install::cuda_path().filter(|path| path.join("include/cuda_runtime.h").exists()).context(
+        "the CUDA headers were not found; set CUDA_PATH to the toolkit's folder, which holds include/cuda_runtime.h",
+    )?;
+    Ok(name)
+}

@@ -1,0 +1,83 @@
+//! The few operations where the time goes, as Burn extension ops with hand-written gradients.
+//!
+//! Volumes are channels last, `[batch, x, y, z, channel]`. [`Kernels`] is what a device supplies;
+//! `ops` joins its forward and backward kernels into differentiable tensor functions.
+
+#![allow(unsafe_code)]
+
+mod autodiff;
+mod cpu;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod ops;
+mod spec;
+#[cfg(test)]
+mod tests;
+
+pub use cpu::Isa;
+pub use ops::{adamw, concat, conv, downsample, mean_square, norm_silu, shell_power, upsample};
+pub use spec::{AdamWStep, ConvSpec, Dropout, NormSpec, Padding, SpectrumShells};
+
+use burn::backend::{Backend, tensor::FloatTensor};
+use spec::Resample;
+
+/// Volumes may be f32 or, on a GPU, bf16. Parameters and their gradients are always f32.
+trait Kernels: Backend {
+    /// See [`conv`].
+    fn conv_forward(
+        x: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        bias: FloatTensor<Self>,
+        addend: Option<FloatTensor<Self>>,
+        spec: ConvSpec,
+    ) -> FloatTensor<Self>;
+
+    /// The same convolution with the taps mirrored and the channels transposed.
+    fn conv_input_gradient(
+        gradient: FloatTensor<Self>,
+        weight: FloatTensor<Self>,
+        padding: Padding,
+    ) -> FloatTensor<Self>;
+
+    /// ∂W[tap, i, o] = Σᵥ x[v + tap, i] · gradient[v, o], for a kernel of `size`³ taps.
+    fn conv_weight_gradient(
+        x: FloatTensor<Self>,
+        gradient: FloatTensor<Self>,
+        size: usize,
+        padding: Padding,
+    ) -> FloatTensor<Self>;
+
+    /// Sums over voxels: `[batch, 1, 1, 1, channel]` in the type of `x`, and `[channel]` in f32.
+    fn voxel_sums(x: FloatTensor<Self>) -> [FloatTensor<Self>; 2];
+
+    /// The output of [`norm_silu`], and the statistics that its gradient needs.
+    fn norm_silu_forward(x: FloatTensor<Self>, affine: FloatTensor<Self>, spec: NormSpec) -> [FloatTensor<Self>; 2];
+
+    /// The gradients with respect to `x` and `affine`.
+    fn norm_silu_gradients(
+        x: FloatTensor<Self>,
+        affine: FloatTensor<Self>,
+        statistics: FloatTensor<Self>,
+        gradient: FloatTensor<Self>,
+        spec: NormSpec,
+    ) -> [FloatTensor<Self>; 2];
+
+    fn resample_forward(x: FloatTensor<Self>, how: Resample) -> FloatTensor<Self>;
+
+    fn join_channels(first: FloatTensor<Self>, second: FloatTensor<Self>) -> FloatTensor<Self>;
+
+    /// Undoes [`Self::join_channels`].
+    fn split_channels(x: FloatTensor<Self>, first_channels: usize) -> [FloatTensor<Self>; 2];
+
+    /// Σ |F|²/N³ over the modes of each shell: `[batch, N, N, N]` to `[batch, shell]`.
+    fn shell_energy(x: FloatTensor<Self>) -> FloatTensor<Self>;
+
+    /// Multiplies each Fourier mode by its shell's gain `[batch, shell]`, and modes in no shell by 0.
+    fn shell_filter(x: FloatTensor<Self>, gains: FloatTensor<Self>) -> FloatTensor<Self>;
+
+    /// Σx² of a flat f32 tensor whose length is a multiple of 8.
+    fn square_sum(x: FloatTensor<Self>) -> FloatTensor<Self>;
+
+    /// See [`adamw`].
+    fn adamw_update(state: FloatTensor<Self>, gradient: FloatTensor<Self>, step: AdamWStep) -> FloatTensor<Self>;
+}

@@ -1,0 +1,141 @@
+//! Settings of the operations, with the small formulas that every device must share.
+
+use serde::{Deserialize, Serialize};
+
+use crate::fft::{WaveVector, shell_sums};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Padding {
+    Zero,
+    Periodic,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ConvSpec {
+    pub padding: Padding,
+    /// Multiplies the result, bias and addend included.
+    pub scale: f32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct NormSpec {
+    /// At most [`Self::MAX_GROUPS`], and a divisor of the channel count.
+    pub groups: usize,
+    pub dropout: Dropout,
+}
+
+impl NormSpec {
+    pub const EPSILON: f32 = 1e-6;
+    pub const MAX_GROUPS: usize = 32;
+}
+
+/// A dropout mask that is a hash of the element's index, so the backward pass need not store it.
+#[derive(Clone, Copy, Debug)]
+pub struct Dropout {
+    pub(super) key: u32,
+    /// Elements whose hash is below this are dropped.
+    pub(super) threshold: u32,
+    pub(super) gain: f32,
+}
+
+impl Dropout {
+    pub const NONE: Self = Self { key: 0, threshold: 0, gain: 1.0 };
+
+    pub fn new(probability: f64, key: u32) -> Self {
+        let threshold = (probability * 2f64.powi(32)) as u32;
+        Self { key, threshold, gain: (1.0 / (1.0 - probability)) as f32 }
+    }
+
+    /// 0 for a dropped element and 1/(1 − p) for a kept one. The hash is MurmurHash3's finaliser.
+    #[inline(always)]
+    pub(super) fn factor(self, index: u32) -> f32 {
+        let mut hash = index.wrapping_mul(0x9e37_79b1).wrapping_add(self.key);
+        hash = (hash ^ (hash >> 16)).wrapping_mul(0x85eb_ca6b);
+        hash = (hash ^ (hash >> 13)).wrapping_mul(0xc2b2_ae35);
+        if hash >= self.threshold { self.gain } else { 0.0 }
+    }
+}
+
+/// A change of resolution by 2 along each axis, times a factor.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Resample {
+    SumBlocks(f32),
+    Repeat(f32),
+}
+
+impl Resample {
+    pub fn adjoint(self) -> Self {
+        match self {
+            Self::SumBlocks(scale) => Self::Repeat(scale),
+            Self::Repeat(scale) => Self::SumBlocks(scale),
+        }
+    }
+
+    pub fn output_dims(self, [batch, x, y, z, channels]: [usize; 5]) -> [usize; 5] {
+        match self {
+            Self::SumBlocks(_) => [batch, x / 2, y / 2, z / 2, channels],
+            Self::Repeat(_) => [batch, x * 2, y * 2, z * 2, channels],
+        }
+    }
+}
+
+/// Shells of equal width from the fundamental to the Nyquist frequency, for the spectrum loss.
+#[derive(Clone, Copy, Debug)]
+pub struct SpectrumShells {
+    grid: usize,
+}
+
+impl SpectrumShells {
+    pub fn new(grid: usize) -> Self {
+        assert!(grid >= 4 && grid.is_multiple_of(2));
+        Self { grid }
+    }
+
+    /// 15, or fewer where a shell would be thinner than the fundamental and could be empty.
+    pub fn count(self) -> usize {
+        15.min(self.grid / 2 - 1)
+    }
+
+    pub(super) fn shell_of(self, norm_squared: usize) -> Option<usize> {
+        let nyquist = self.grid / 2;
+        let position = ((norm_squared as f32).sqrt() - 1.0) * self.count() as f32 / (nyquist - 1) as f32;
+        (1..=nyquist * nyquist).contains(&norm_squared).then(|| (position as usize).min(self.count() - 1))
+    }
+
+    /// Sums a quantity that is even in n over the whole of each shell, from the stored half.
+    pub(super) fn sum(self, term: impl Fn(usize) -> f32 + Sync) -> Vec<f32> {
+        let nyquist = self.grid as i32 / 2;
+        let copies = |n: WaveVector| if n[2] % nyquist == 0 { 1.0 } else { 2.0 };
+        let weighted = |n, index| [copies(n) * f64::from(term(index))];
+        let sums = shell_sums(self.grid, self.count(), |n2| self.shell_of(n2), weighted);
+        sums.into_iter().map(|[sum]| sum as f32).collect()
+    }
+
+    pub fn mode_counts(self) -> Vec<f32> {
+        self.sum(|_| 1.0)
+    }
+}
+
+/// One update of AdamW (Loshchilov and Hutter) and of the moving average of the weights.
+#[derive(Clone, Copy, Debug)]
+pub struct AdamWStep {
+    /// Counts from 1.
+    pub number: u64,
+    pub learning_rate: f32,
+    pub weight_decay: f32,
+    /// The gradient is scaled down to this norm, taken over all parameters together.
+    pub max_norm: f32,
+    pub ema_decay: f32,
+}
+
+impl AdamWStep {
+    // PyTorch's defaults.
+    pub(super) const BETAS: [f32; 2] = [0.9, 0.999];
+    pub(super) const EPSILON: f32 = 1e-8;
+
+    /// 1/(1 − βⁿ), which removes the moments' bias towards their zero start.
+    pub(super) fn bias_corrections(self) -> [f32; 2] {
+        Self::BETAS.map(|beta| (1.0 / (1.0 - f64::from(beta).powf(self.number as f64))) as f32)
+    }
+}

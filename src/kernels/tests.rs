@@ -1,0 +1,261 @@
+//! Every operation against stock Burn and against finite differences: on each instruction set that
+//! this processor has, and on the GPU where the build and the machine have one.
+
+use burn::optim::{AdamWConfig, Optimizer};
+use burn::tensor::activation::silu;
+use burn::tensor::module::conv3d;
+use burn::tensor::ops::ConvOptions;
+use burn::tensor::{Device, FloatDType, Tensor, TensorData};
+
+use super::cpu::simd::FORCED;
+use super::*;
+use crate::compute::{Compute, DeviceChoice, to_host};
+use crate::progress::Silent;
+use crate::random::{Stream, normal_values};
+
+/// Flat f32 inputs and the type for volumes, to a result of any shape.
+type Operation<'a> = &'a dyn Fn(&[Tensor<1>], FloatDType) -> Tensor<1>;
+
+struct Target {
+    device: Device,
+    dtype: FloatDType,
+    tolerance: f32,
+    name: String,
+}
+
+fn for_each_target(test: impl Fn(&Target)) {
+    for isa in Isa::available() {
+        FORCED.set(Some(isa));
+        test(&Target { device: Device::flex(), dtype: FloatDType::F32, tolerance: 2e-5, name: isa.name().into() });
+    }
+    let Compute { device, is_gpu, .. } = Compute::open(DeviceChoice::Auto, None, &Silent).unwrap();
+    for (dtype, tolerance) in [(FloatDType::F32, 1e-3), (FloatDType::BF16, 2e-2)].into_iter().filter(|_| is_gpu) {
+        test(&Target { device: device.clone(), dtype, tolerance, name: format!("GPU {dtype:?}") });
+    }
+}
+
+fn upload(values: &[f32], device: &Device) -> Tensor<1> {
+    Tensor::from_data(TensorData::new(values.to_vec(), [values.len()]), device)
+}
+
+fn random(seed: usize, length: usize) -> Vec<f32> {
+    normal_values(Stream::new(seed as u64), length)
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| f64::from(*a) * f64::from(*b)).sum()
+}
+
+fn assert_close(found: &[f32], exact: &[f32], tolerance: f32, what: &str) {
+    let difference: Vec<f32> = found.iter().zip(exact).map(|(a, b)| a - b).collect();
+    let error = (dot(&difference, &difference) / dot(exact, exact)).sqrt();
+    assert!(found.len() == exact.len() && error < tolerance.into(), "{what}: relative error {error:e}");
+}
+
+/// The output, then each input's gradient of the output's product with fixed noise.
+fn evaluate(operation: Operation, inputs: &[Vec<f32>], device: &Device, dtype: FloatDType) -> Vec<Vec<f32>> {
+    let inputs: Vec<_> = inputs.iter().map(|values| upload(values, device).autodiff().require_grad()).collect();
+    let output = operation(&inputs, dtype).cast(FloatDType::F32);
+    let gradients = (output.clone() * upload(&random(99, output.dims()[0]), device)).sum().backward();
+    let of_inputs = inputs.iter().map(|input| input.grad(&gradients).unwrap());
+    std::iter::once(output.inner()).chain(of_inputs).map(|tensor| to_host(tensor).unwrap()).collect()
+}
+
+/// `oracle` runs on the CPU. Its gradients are themselves checked against finite differences of `ours`.
+fn check(what: &str, lengths: &[usize], ours: Operation, oracle: Operation) {
+    let cpu = Device::flex();
+    let inputs: Vec<_> = lengths.iter().enumerate().map(|(seed, &length)| random(seed, length)).collect();
+    let exact = evaluate(oracle, &inputs, &cpu, FloatDType::F32);
+    for_each_target(|target| {
+        for (part, (found, exact)) in
+            evaluate(ours, &inputs, &target.device, target.dtype).iter().zip(&exact).enumerate()
+        {
+            assert_close(found, exact, target.tolerance, &format!("{what} on {}, part {part}", target.name));
+        }
+    });
+
+    let weights = random(99, exact[0].len());
+    for (index, gradient) in exact[1..].iter().enumerate() {
+        let direction = random(50 + index, gradient.len());
+        let at = |step: f32| {
+            let mut inputs: Vec<_> = inputs.iter().map(|values| upload(values, &cpu)).collect();
+            inputs[index] = inputs[index].clone() + upload(&direction, &cpu) * step;
+            dot(&to_host(ours(&inputs, FloatDType::F32)).unwrap(), &weights)
+        };
+        let (numerical, analytic) = ((at(0.01) - at(-0.01)) / 0.02, dot(gradient, &direction));
+        assert!(
+            (numerical - analytic).abs() < 3e-3 * dot(gradient, gradient).sqrt(),
+            "{what}, input {index}: {numerical} against {analytic}"
+        );
+    }
+}
+
+fn stock_conv(x: Tensor<5>, weight: Tensor<5>, bias: Tensor<1>, padding: Padding) -> Tensor<5> {
+    let mut x = x.permute([0, 4, 1, 2, 3]);
+    for axis in (2..5).filter(|_| weight.dims()[0] == 3) {
+        let gain = if padding == Padding::Periodic { 1.0 } else { 0.0 };
+        let [before, after] = [x.dims()[axis] - 1, 0].map(|start| x.clone().narrow(axis, start, 1) * gain);
+        x = Tensor::cat(vec![before, x, after], axis);
+    }
+    conv3d(x, weight.permute([4, 3, 0, 1, 2]), Some(bias), ConvOptions::new([1; 3], [0; 3], [1; 3], 1))
+        .permute([0, 2, 3, 4, 1])
+}
+
+#[test]
+fn convolution_on_awkward_shapes() {
+    let cases = [
+        ([2, 5, 9, 11, 3], 5, 3, Padding::Zero),
+        ([1, 6, 3, 10, 19], 37, 3, Padding::Periodic),
+        ([3, 1, 2, 1, 8], 8, 3, Padding::Periodic),
+        ([2, 8, 8, 8, 48], 40, 3, Padding::Zero),
+        ([5, 17, 12, 18, 16], 64, 3, Padding::Periodic),
+        ([5, 17, 12, 18, 88], 64, 1, Padding::Zero),
+        ([2, 3, 10, 9, 21], 2, 1, Padding::Periodic),
+        ([7, 1, 1, 1, 128], 32, 1, Padding::Zero),
+    ];
+    for (case, (dims @ [batch, nx, ny, nz, inputs], outputs, size, padding)) in cases.into_iter().enumerate() {
+        let weight = [size, size, size, inputs, outputs];
+        let addend = [None, Some([batch, 1, 1, 1, outputs]), Some([batch, nx, ny, nz, outputs])][case % 3];
+        let mut lengths = vec![dims.iter().product(), weight.iter().product(), outputs];
+        lengths.extend(addend.map(|dims| dims.iter().product::<usize>()));
+        let addend = |inputs: &[Tensor<1>]| addend.map(|dims| inputs[3].clone().reshape(dims));
+        let ours = |inputs: &[Tensor<1>], dtype| {
+            let (x, addend) =
+                (inputs[0].clone().reshape(dims).cast(dtype), addend(inputs).map(|addend| addend.cast(dtype)));
+            conv(x, inputs[1].clone().reshape(weight), inputs[2].clone(), addend, ConvSpec { padding, scale: 0.75 })
+                .reshape([-1])
+        };
+        let stock = |inputs: &[Tensor<1>], _| {
+            let y = stock_conv(
+                inputs[0].clone().reshape(dims),
+                inputs[1].clone().reshape(weight),
+                inputs[2].clone(),
+                padding,
+            );
+            (addend(inputs).into_iter().fold(y, |y, addend| y + addend) * 0.75).reshape([-1])
+        };
+        check(&format!("convolution {case}"), &lengths, &ours, &stock);
+    }
+}
+
+#[test]
+fn group_norm_silu_and_dropout_on_awkward_shapes() {
+    for (dims, groups, probability) in [
+        ([2, 3, 5, 7, 6], 3, 0.0),
+        ([3, 9, 8, 11, 96], 24, 0.25),
+        ([1, 2, 2, 2, 520], 26, 0.0),
+        ([9, 4, 1, 3, 5], 1, 0.5),
+    ] {
+        let (length, [batch, .., channels]) = (dims.iter().product(), dims);
+        let spec = NormSpec { groups, dropout: Dropout::new(probability, 7) };
+        let ours = |inputs: &[Tensor<1>], dtype| {
+            let x = (inputs[0].clone() * 2.0 + 1.0).reshape(dims).cast(dtype);
+            norm_silu(x, inputs[1].clone().reshape([2, channels]), spec).reshape([-1])
+        };
+        let mask: Vec<f32> = (0..length as u32).map(|index| spec.dropout.factor(index)).collect();
+        let stock = |inputs: &[Tensor<1>], _| {
+            let x =
+                (inputs[0].clone() * 2.0 + 1.0).reshape([batch, length / batch / channels, groups, channels / groups]);
+            let centred = x.clone() - x.mean_dims(&[1, 3]);
+            let x_hat = centred.clone() / (centred.square().mean_dims(&[1, 3]) + NormSpec::EPSILON).sqrt();
+            let [gain, offset] =
+                [0, channels].map(|start| inputs[1].clone().narrow(0, start, channels).reshape([1, channels]));
+            silu(x_hat.reshape([length / channels, channels]) * gain + offset).reshape([-1])
+                * upload(&mask, &Device::flex())
+        };
+        check(&format!("norm of {dims:?}"), &[length, 2 * channels], &ours, &stock);
+    }
+}
+
+#[test]
+fn dropout_keeps_the_mean_and_masks_are_independent() {
+    let mask =
+        |key| (0..100_000).map(|index| Dropout::new(0.1, Stream::new(key).key()).factor(index)).collect::<Vec<_>>();
+    let (a, b) = (mask(0), mask(1));
+    for product in [dot(&a, &vec![1.0; a.len()]), dot(&a, &b), dot(&a, &a[1..])] {
+        assert!((product / 1e5 - 1.0).abs() < 0.006, "{product}");
+    }
+    assert!((a.iter().filter(|&&factor| factor == 0.0).count() as f64 / 1e5 - 0.1).abs() < 0.004);
+}
+
+#[test]
+fn resampling_and_concatenation() {
+    for (first, second) in [(3, 2), (8, 24)] {
+        let ours = |inputs: &[Tensor<1>], dtype| {
+            let fine = inputs[0].clone().reshape([2, 6, 2, 10, first]).cast(dtype);
+            upsample(concat(downsample(fine), inputs[1].clone().reshape([2, 3, 1, 5, second]).cast(dtype)))
+                .reshape([-1])
+        };
+        let stock = |inputs: &[Tensor<1>], _| {
+            let pooled = inputs[0].clone().reshape([6, 2, 1, 2, 5, 2, first]).mean_dims(&[1, 3, 5]);
+            let joined = Tensor::cat(vec![pooled, inputs[1].clone().reshape([6, 1, 1, 1, 5, 1, second])], 6);
+            joined.expand([6, 2, 1, 2, 5, 2, first + second]).reshape([-1])
+        };
+        check("layout", &[240 * first, 30 * second], &ours, &stock);
+    }
+}
+
+#[test]
+fn shell_power_matches_a_dense_fourier_matrix() {
+    for grid in [6, 10, 12] {
+        let (cells, shells) = (grid * grid * grid, SpectrumShells::new(grid));
+        let wave = |cell: usize| {
+            [cell / grid / grid, cell / grid % grid, cell % grid].map(|index| crate::fft::frequency(index, grid))
+        };
+        let phase = |entry: usize| {
+            let turns: i32 = wave(entry / cells).iter().zip(wave(entry % cells)).map(|(j, n)| j * n).sum();
+            std::f32::consts::TAU * (turns % grid as i32) as f32 / grid as f32
+        };
+        // Re F ∓ Im F, whose squares sum to |F|² over a shell, which holds both n and −n.
+        let hartley: Vec<f32> = (0..cells * cells).map(|entry| phase(entry).cos() + phase(entry).sin()).collect();
+        let in_shell = |entry: usize| {
+            shells.shell_of(crate::fft::norm_squared(wave(entry / shells.count()))) == Some(entry % shells.count())
+        };
+        let members: Vec<f32> =
+            (0..cells * shells.count()).map(|entry| f32::from(in_shell(entry)) / cells as f32).collect();
+        let ours =
+            |inputs: &[Tensor<1>], _| shell_power(inputs[0].clone().reshape([2, grid, grid, grid])).reshape([-1]);
+        let stock = |inputs: &[Tensor<1>], _| {
+            let matrix = |values: &[f32]| upload(values, &Device::flex()).reshape([cells, values.len() / cells]);
+            inputs[0]
+                .clone()
+                .reshape([2, cells])
+                .matmul(matrix(&hartley))
+                .square()
+                .matmul(matrix(&members))
+                .reshape([-1])
+        };
+        check(&format!("shells of {grid}³"), &[2 * cells], &ours, &stock);
+    }
+}
+
+#[test]
+fn mean_square_matches_stock_burn() {
+    check("mean square", &[8 * 37], &|inputs, _| mean_square(inputs[0].clone()), &|inputs, _| {
+        inputs[0].clone().square().mean()
+    });
+}
+
+#[test]
+fn adamw_matches_burns_with_global_clipping_and_averaging() {
+    let (cpu, start) = (Device::flex(), random(0, 384));
+    // Only the last two are long enough to be clipped.
+    let gradients =
+        [0.01, 1.0, 30.0].map(|scale| random(scale as usize + 1, 384).iter().map(|g| g * scale).collect::<Vec<_>>());
+    let stock = AdamWConfig::new().with_epsilon(1e-8).with_weight_decay(0.1).build();
+    let (mut weights, mut average, mut moments) = (upload(&start, &cpu), upload(&start, &cpu), None);
+    for gradient in &gradients {
+        let clipped = upload(gradient, &cpu) * (2.0 / dot(gradient, gradient).sqrt()).min(1.0);
+        (weights, moments) = stock.step(0.05, weights, clipped, moments);
+        average = average * 0.8 + weights.clone() * 0.2;
+    }
+    let exact = to_host(Tensor::cat(vec![weights, average], 0)).unwrap();
+    for_each_target(|target| {
+        let mut state = upload(&[start.repeat(2), vec![0.0; 768]].concat(), &target.device);
+        for (number, gradient) in (1..).zip(&gradients) {
+            let step = AdamWStep { number, learning_rate: 0.05, weight_decay: 0.1, max_norm: 2.0, ema_decay: 0.8 };
+            state = adamw(state, upload(gradient, &target.device), step);
+        }
+        assert_close(&to_host(state).unwrap()[..768], &exact, 1e-5, &target.name);
+    });
+}

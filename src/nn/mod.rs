@@ -1,0 +1,10 @@
+//! The velocity network and the wavelet transform, as Burn modules and tensor functions.
+
+pub mod haar;
+mod layers;
+mod parameters;
+mod unet;
+
+pub use layers::DropoutMasks;
+pub use parameters::{Network, Slot};
+pub use unet::{Condition, ModelConfig, UNet};

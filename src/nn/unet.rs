@@ -1,0 +1,153 @@
+//! The wavelet U-Net: the Cosmo3DFlow paper's Algorithm 3.
+
+use burn::module::Module;
+use burn::tensor::{FloatDType, Tensor};
+use serde::{Deserialize, Serialize};
+
+use super::layers::{Block, Builder, Conv, DropoutMasks, NEAR_ZERO, NormSilu, Resize, TimeEmbedding};
+use crate::kernels::{self, Dropout, Padding};
+use crate::random::Stream;
+
+const BANDS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelConfig {
+    pub width: usize,
+    /// Each level's channels over `width`, finest first.
+    pub multipliers: Vec<usize>,
+    /// Blocks in each level of the encoder. The decoder has one more.
+    pub blocks: usize,
+    pub padding: Padding,
+    pub scale_conditioning: bool,
+    pub cross_scale_skips: bool,
+}
+
+#[derive(Module, Debug)]
+pub struct UNet {
+    time: TimeEmbedding,
+    input: Conv,
+    encoder: Vec<EncoderLevel>,
+    middle: Block,
+    /// Coarsest first.
+    decoder: Vec<DecoderLevel>,
+    output_norm: NormSilu,
+    output: Conv,
+}
+
+#[derive(Module, Debug)]
+struct EncoderLevel {
+    condition: Option<Conv>,
+    blocks: Vec<Block>,
+    down: Option<Block>,
+}
+
+#[derive(Module, Debug)]
+struct DecoderLevel {
+    blocks: Vec<Block>,
+    cross_scale: Option<Conv>,
+    up: Option<Block>,
+}
+
+/// What the network derives from the observation alone, and so computes once for all steps.
+pub struct Condition {
+    bands: Tensor<5>,
+    by_level: Vec<Option<Tensor<5>>>,
+    dtype: FloatDType,
+}
+
+impl UNet {
+    pub(super) fn new(config: &ModelConfig, stream: Stream) -> Self {
+        let mut build = Builder::new(stream, config.padding);
+        let (width, time_features) = (config.width, 4 * config.width);
+        let widths: Vec<usize> = config.multipliers.iter().map(|multiplier| multiplier * width).collect();
+        let (time, input) = (build.time_embedding(width), build.conv(3, 2 * BANDS, width, 1.0));
+
+        let (mut channels, mut skips, mut encoder) = (width, vec![width], Vec::new());
+        for (level, &width) in widths.iter().enumerate() {
+            let mut block = |resize| {
+                skips.push(width);
+                build.block(std::mem::replace(&mut channels, width), width, time_features, resize)
+            };
+            encoder.push(EncoderLevel {
+                blocks: (0..config.blocks).map(|_| block(Resize::Keep)).collect(),
+                down: (level + 1 < widths.len()).then(|| block(Resize::Down)),
+                condition: config.scale_conditioning.then(|| build.conv(1, BANDS, width, 1.0)),
+            });
+        }
+        let middle = build.block(channels, channels, time_features, Resize::Keep);
+
+        let mut decoder = Vec::new();
+        for (level, &width) in widths.iter().enumerate().rev() {
+            let level_skips = skips.drain(skips.len() - config.blocks - 1..).rev();
+            let block = |skip: usize| {
+                build.block(std::mem::replace(&mut channels, width) + skip, width, time_features, Resize::Keep)
+            };
+            decoder.push(DecoderLevel {
+                blocks: level_skips.map(block).collect(),
+                cross_scale: config.cross_scale_skips.then(|| build.conv(1, width, width, 1.0)),
+                up: (level > 0).then(|| build.block(width, width, time_features, Resize::Up)),
+            });
+        }
+        let (output_norm, output) = (build.norm(channels), build.conv(3, channels, BANDS, NEAR_ZERO));
+        Self { time, input, encoder, middle, decoder, output_norm, output }
+    }
+
+    /// Scale conditioning (Eq. 16) from the observation's bands. Activations will have type `dtype`.
+    pub fn condition(&self, bands: Tensor<5>, dtype: FloatDType) -> Condition {
+        let bands = bands.cast(dtype);
+        // Pooling commutes with a 1³ convolution, so it goes first, on 8 channels.
+        let (mut pooled, mut by_level) = (bands.clone(), Vec::new());
+        for level in &self.encoder {
+            by_level.push(level.condition.as_ref().map(|conv| conv.forward(pooled.clone())));
+            if level.down.is_some() {
+                pooled = kernels::downsample(pooled);
+            }
+        }
+        Condition { bands, by_level, dtype }
+    }
+
+    /// The velocity of the bands `state` at times `t`, one for each sample.
+    pub fn forward(
+        &self,
+        state: Tensor<5>,
+        t: Tensor<1>,
+        condition: &Condition,
+        masks: &mut DropoutMasks,
+    ) -> Tensor<5> {
+        let time = self.time.forward(t, condition.dtype);
+        let mut h = self.input.forward(kernels::concat(state.cast(condition.dtype), condition.bands.clone()));
+        let (mut skips, mut level_features) = (vec![h.clone()], Vec::new());
+        for (level, scale_features) in self.encoder.iter().zip(&condition.by_level) {
+            for block in &level.blocks {
+                h = block.forward(h, &time, masks);
+                if let Some(scale_features) = scale_features {
+                    h = h + scale_features.clone();
+                }
+                skips.push(h.clone());
+            }
+            // Kept before downsampling; after it, as printed, only the coarsest level would match.
+            level_features.push(h.clone());
+            if let Some(down) = &level.down {
+                h = down.forward(h, &time, masks);
+                skips.push(h.clone());
+            }
+        }
+
+        h = self.middle.forward(h, &time, masks);
+
+        let mut skips = skips.into_iter().rev();
+        for (level, features) in self.decoder.iter().zip(level_features.into_iter().rev()) {
+            for (block, skip) in level.blocks.iter().zip(&mut skips) {
+                h = block.forward(kernels::concat(h, skip), &time, masks);
+            }
+            if let Some(cross_scale) = &level.cross_scale {
+                h = cross_scale.add_to(features, h, 1.0);
+            }
+            if let Some(up) = &level.up {
+                h = up.forward(h, &time, masks);
+            }
+        }
+        self.output.forward(self.output_norm.forward(h, Dropout::NONE)).cast(FloatDType::F32)
+    }
+}

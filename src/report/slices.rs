@@ -1,0 +1,100 @@
+//! Slices of observation, truth, sample and error, side by side.
+
+use anyhow::Result;
+use plotters::prelude::*;
+
+use super::Example;
+use super::figure::{Area, LABEL, TITLE, png, tick};
+use crate::field::{Field, mean_and_variance};
+use crate::flow::log_density;
+
+const PANEL_WIDTH: u32 = 460;
+
+struct Slice {
+    title: &'static str,
+    values: Vec<f32>,
+    /// Colours run from −limit to limit.
+    limit: f64,
+    colour: fn(f64) -> colorous::Color,
+}
+
+pub(super) fn draw(example: &Example) -> Result<Vec<u8>> {
+    let Example { observation, truth, sample } = example;
+    let middle =
+        |field: &Field| -> Vec<f32> { field.values().chunks(field.grid()).map(|line| line[line.len() / 2]).collect() };
+    let three_sigma = |values: &[f32]| (3.0 * mean_and_variance(values).1.sqrt()).max(1e-12);
+    let mut slices = Vec::new();
+    if let Some(observation) = observation.as_ref().filter(|field| field.grid() == truth.grid()) {
+        let values: Vec<f32> = middle(observation).into_iter().map(log_density).collect();
+        let colour = |level| colorous::INFERNO.eval_continuous(level);
+        slices.push(Slice { title: "Observation, log₁₀(1 + δ)", limit: three_sigma(&values), values, colour });
+    }
+    // One scale for all three, so that the error is seen at its true size.
+    let (limit, colour) = (three_sigma(truth.values()), |level: f64| colorous::RED_BLUE.eval_continuous(1.0 - level));
+    let error = middle(sample).iter().zip(middle(truth)).map(|(sample, truth)| sample - truth).collect();
+    for (title, values) in
+        [("True initial δ", middle(truth)), ("Sampled initial δ", middle(sample)), ("Sample − truth", error)]
+    {
+        slices.push(Slice { title, values, limit, colour });
+    }
+    png(PANEL_WIDTH * slices.len() as u32, 560, |figure| {
+        figure
+            .split_evenly((1, slices.len()))
+            .iter()
+            .zip(&slices)
+            .try_for_each(|(panel, slice)| slice.draw(panel, truth))
+    })
+}
+
+impl Slice {
+    fn draw(&self, panel: &Area, like: &Field) -> Result<()> {
+        let fill = |value: f64| {
+            let (r, g, b) = (self.colour)((0.5 + value / (2.0 * self.limit)).clamp(0.0, 1.0)).as_tuple();
+            RGBColor(r, g, b).filled()
+        };
+        let (map, bar) = panel.split_vertically(485);
+        let (length, grid) = (like.box_size().mpc_per_h(), like.grid());
+        let mut chart = ChartBuilder::on(&map)
+            .caption(self.title, TITLE)
+            .margin(12)
+            .margin_right(28)
+            .x_label_area_size(55)
+            .y_label_area_size(55)
+            .build_cartesian_2d(0.0..length, 0.0..length)?;
+        chart
+            .configure_mesh()
+            .disable_mesh()
+            .label_style(LABEL)
+            .x_labels(3)
+            .y_labels(3)
+            .x_label_formatter(&tick)
+            .y_label_formatter(&tick)
+            .x_desc("x and y, Mpc/h")
+            .draw()?;
+        let corner = |x: usize, y: usize| (length * x as f64 / grid as f64, length * y as f64 / grid as f64);
+        let cell = |(index, &value): (usize, &f32)| {
+            let (x, y) = (index / grid, index % grid);
+            Rectangle::new([corner(x, y), corner(x + 1, y + 1)], fill(value.into()))
+        };
+        chart.draw_series(self.values.iter().enumerate().map(cell))?;
+
+        let mut bar = ChartBuilder::on(&bar)
+            .margin(10)
+            .margin_left(67)
+            .margin_right(28)
+            .x_label_area_size(32)
+            .build_cartesian_2d(-self.limit..self.limit, 0.0..1.0)?;
+        bar.configure_mesh()
+            .disable_mesh()
+            .disable_y_axis()
+            .label_style(LABEL)
+            .x_labels(4)
+            .x_label_formatter(&tick)
+            .draw()?;
+        let level = |step: i32| self.limit * f64::from(step) / 64.0;
+        bar.draw_series(
+            (-64..64).map(|step| Rectangle::new([(level(step), 0.0), (level(step + 1), 1.0)], fill(level(step)))),
+        )?;
+        Ok(())
+    }
+}

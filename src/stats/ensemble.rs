@@ -1,0 +1,36 @@
+//! The running mean and variance of samples, cell by cell, by Welford's update.
+
+#[derive(Clone)]
+pub struct Ensemble {
+    count: usize,
+    mean: Vec<f32>,
+    square_deviations: Vec<f32>,
+}
+
+impl Ensemble {
+    pub fn new(cells: usize) -> Self {
+        Self { count: 0, mean: vec![0.0; cells], square_deviations: vec![0.0; cells] }
+    }
+
+    pub fn add(&mut self, sample: &[f32]) {
+        self.count += 1;
+        for ((value, mean), squares) in sample.iter().zip(&mut self.mean).zip(&mut self.square_deviations) {
+            let deviation = value - *mean;
+            *mean += deviation / self.count as f32;
+            *squares += deviation * (value - *mean);
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn mean(&self) -> &[f32] {
+        &self.mean
+    }
+
+    /// The unbiased variance. A single sample has none, and gives NaN.
+    pub fn variance(&self) -> impl Iterator<Item = f32> {
+        self.square_deviations.iter().map(|squares| squares / (self.count as f32 - 1.0))
+    }
+}
