@@ -55,9 +55,17 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 dump = Path(folder) / "trial.safetensors"
                 command = [binary, "check", "--device=cpu", f"--config=paper/lh{grid}", f"--dump={dump}"]
-                subprocess.run(command + [f"--set={s}" for s in ["train.dropout=0", *settings]], check=True, capture_output=True)
+                subprocess.run(
+                    command + [f"--set={s}" for s in ["train.dropout=0", *settings]], check=True, capture_output=True
+                )
                 errors = compare(dump)
-            print(f"{grid}³", *settings, "|", ", ".join(f"{name} {error:.1e}" for name, error in errors.items()), flush=True)
+            print(
+                f"{grid}³",
+                *settings,
+                "|",
+                ", ".join(f"{name} {error:.1e}" for name, error in errors.items()),
+                flush=True,
+            )
             if not all(error < LIMIT for error in errors.values()):
                 sys.exit(f"cosmoflow differs from PyTorch by more than {LIMIT}")
 

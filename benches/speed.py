@@ -83,7 +83,9 @@ def time_pytorch(grid: int, precision: str, layout: torch.memory_format, args: a
 
 def time_cosmoflow(grid: int, precision: str, args: argparse.Namespace) -> dict[str, float]:
     command = [args.binary, "bench", "--json", f"--config=paper/lh{grid}", f"--precision={precision}"]
-    command += [f"--device={args.device}", f"--threads={torch.get_num_threads()}"] + ["--forward-only"] * args.forward_only
+    command += [f"--device={args.device}", f"--threads={torch.get_num_threads()}"] + [
+        "--forward-only"
+    ] * args.forward_only
     times: dict[str, float] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return times
 
@@ -108,11 +110,17 @@ def main() -> None:
     for grid in args.grids:
         for precision in args.precisions:
             ours = time_cosmoflow(grid, precision, args)
-            peers = [time_pytorch(grid, precision, layout, args) for layout in (torch.channels_last_3d, torch.contiguous_format)]
+            peers = [
+                time_pytorch(grid, precision, layout, args)
+                for layout in (torch.channels_last_3d, torch.contiguous_format)
+            ]
             for key in peers[0]:
                 work = f"pass, {grid}³" if key == "forward_s" else f"training step, {grid}³ × {PRESETS[grid][1]}"
                 peer = min(times[key] for times in peers)
-                print(f"| {work} | {precision} | {1e3 * ours[key]:.1f} | {1e3 * peer:.1f} | {peer / ours[key]:.2f} |", flush=True)
+                print(
+                    f"| {work} | {precision} | {1e3 * ours[key]:.1f} | {1e3 * peer:.1f} | {peer / ours[key]:.2f} |",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ class TimeEmbedding(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, arch: Architecture, resize: Literal["keep", "down", "up"] = "keep") -> None:
+    def __init__(
+        self, inputs: int, outputs: int, arch: Architecture, resize: Literal["keep", "down", "up"] = "keep"
+    ) -> None:
         super().__init__()
         self.resize = resize
         self.norm1, self.conv1 = group_norm(inputs), conv3(inputs, outputs, arch)
@@ -116,7 +118,9 @@ class EncoderLevel(nn.Module):
 class DecoderLevel(nn.Module):
     def __init__(self, inputs: int, width: int, skip_widths: list[int], arch: Architecture, is_last: bool) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block((width if i else inputs) + skip, width, arch) for i, skip in enumerate(skip_widths))
+        self.blocks = nn.ModuleList(
+            Block((width if i else inputs) + skip, width, arch) for i, skip in enumerate(skip_widths)
+        )
         self.cross_scale = nn.Conv3d(width, width, 1)
         self.up = None if is_last else Block(width, width, arch, "up")
 
@@ -137,7 +141,8 @@ class UNet(nn.Module):
         self.encoder = nn.ModuleList(EncoderLevel(finer[i], widths[i], arch, i == levels[-1]) for i in levels)
         self.middle = Block(widths[-1], widths[-1], arch)
         self.decoder = nn.ModuleList(
-            DecoderLevel(coarser[i], widths[i], [widths[i]] * arch.blocks + [finer[i]], arch, i == 0) for i in reversed(levels)
+            DecoderLevel(coarser[i], widths[i], [widths[i]] * arch.blocks + [finer[i]], arch, i == 0)
+            for i in reversed(levels)
         )
         self.output_norm, self.output = group_norm(widths[0]), conv3(widths[0], 8, arch)
 

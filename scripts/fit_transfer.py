@@ -1,6 +1,6 @@
 """Writes src/cosmology/camb_transfer.txt: a fit to CAMB's matter transfer function.
 
-Needs numpy, scipy and camb, and about two minutes. The error on cosmologies left out of the fit
+Needs numpy, scipy and camb, and about four minutes. The error on cosmologies left out of the fit
 goes to stderr.
 """
 
@@ -15,8 +15,8 @@ from scipy.stats import qmc
 
 Array = NDArray[np.float64]
 
-DEGREE = 4
-FITTED, HELD_OUT = 112, 16
+DEGREE = 7
+FITTED, HELD_OUT = 224, 32
 # Omega_m, Omega_b and h: a little beyond Quijote's Latin hypercube and Sobol suites.
 LOWER, UPPER = [0.095, 0.018, 0.48], [0.52, 0.082, 0.92]
 # Wavenumber times the sound horizon, in which the baryon wiggles of all cosmologies line up.
@@ -61,16 +61,21 @@ def main() -> None:
     cosmologies = qmc.scale(unit, LOWER, UPPER)
     terms = np.array([monomials(*row) for row in cosmologies])
     targets = np.array([camb_over_smooth(*row) for row in cosmologies])
-    coefficients = np.linalg.lstsq(terms[:FITTED], targets[:FITTED], rcond=None)[0]
+    # Universes that are mostly baryons are the hardest to fit, and must not spoil the others.
+    baryon_fractions = cosmologies[:, 1] / cosmologies[:, 0]
+    weights = (1 + (baryon_fractions[:, None] / 0.3) ** 2) ** -2
+    coefficients = np.linalg.lstsq((weights * terms)[:FITTED], (weights * targets)[:FITTED], rcond=None)[0]
 
-    worst = abs((terms[FITTED:] @ coefficients) ** 2 - targets[FITTED:] ** 2).max(axis=1)
-    print(f"largest error in P/P_smooth: median {np.median(worst):.4f}, worst {worst.max():.4f}", file=sys.stderr)
+    errors = (abs((terms @ coefficients) ** 2 - targets**2) / np.maximum(targets**2, 1))[FITTED:].max(axis=1)
+    usual = baryon_fractions[FITTED:] < 0.3
+    print(f"largest error in P at any k: median {np.median(errors):.2%}", file=sys.stderr)
+    print(f"worst: {errors[usual].max():.2%} for Ob/Om < 0.3, {errors[~usual].max():.2%} above", file=sys.stderr)
     header = (
         f"Made by scripts/fit_transfer.py from CAMB {camb.__version__} (Lewis, Challinor and Lasenby 2000).\n"
         "Columns: k s, then the coefficients of T/T_smooth; see transfer.rs."
     )
     path = Path(__file__).parent.parent / "src/cosmology/camb_transfer.txt"
-    np.savetxt(path, np.column_stack([NODES, coefficients.T]), fmt="%.6g", header=header)
+    np.savetxt(path, np.column_stack([NODES, coefficients.T]), fmt="%.5g", header=header)
 
 
 if __name__ == "__main__":

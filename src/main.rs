@@ -1,10 +1,12 @@
 use std::process::ExitCode;
 
-/// It reuses freed tensors' pages, where the system's allocator would fault them in afresh.
+use cosmoflow::kernels::{Allocator, keep_freed_memory};
+
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
+    keep_freed_memory();
     match cosmoflow::cli::run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 
 use super::{Cosmology, interpolate};
 
-const DEGREE: i32 = 4;
+const DEGREE: i32 = 7;
 /// Of Ω_m, Ω_b and h.
 const FITTED_RANGES: [RangeInclusive<f64>; 3] = [0.095..=0.52, 0.018..=0.082, 0.48..=0.92];
 

@@ -15,6 +15,7 @@ mod spec;
 mod tests;
 
 pub use cpu::Isa;
+pub use cpu::allocator::{Allocator, keep_freed_memory};
 pub use ops::{adamw, concat, conv, downsample, mean_square, norm_silu, shell_power, upsample};
 pub use spec::{AdamWStep, ConvSpec, Dropout, NormSpec, Padding, SpectrumShells};
 

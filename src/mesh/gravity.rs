@@ -49,9 +49,10 @@ impl ForceMesh {
     /// Positions are in cells, from 0 to `grid`.
     pub fn new(fft: &Fft3, grid: usize, positions: &[[f32; 3]]) -> Self {
         let delta = fft.forward(&overdensity(positions, grid as f64, grid, Scheme::Cic));
-        let power: f32 = std::env::var("WP").map_or(1.0, |v| v.parse().unwrap());
-        let window = Scheme::Cic.window(grid);
-        let potential = fft.inverse(delta.map(|n, mode| mode * (inverse_laplacian(n, grid) / window(n).powf(power))));
+        // Assignment and interpolation each smooth by the CIC window, sinc². Undoing sinc³ matches
+        // Quijote's spectra best: all of sinc⁴ would amplify aliases, and sinc² leaves gravity weak.
+        let window = Scheme::Tsc.window(grid);
+        let potential = fft.inverse(delta.map(|n, mode| mode * (inverse_laplacian(n, grid) / window(n))));
         Self { cells: negative_gradient(&potential, grid), grid, spline: Spline::new(grid, grid as f64) }
     }
 
@@ -99,13 +100,13 @@ mod tests {
         let grid = 32;
         for axis in 0..3 {
             let lattice = |i: usize| [i / grid / grid, i / grid % grid, i % grid].map(|q| q as f32 + 0.5);
-            let shift = |i: usize| 0.2 * (TAU * lattice(i)[axis] / grid as f32).sin();
+            let shift = |i: usize| 0.02 * (TAU * lattice(i)[axis] / grid as f32).sin();
             let displaced = |i| std::array::from_fn(|a| lattice(i)[a] + if a == axis { shift(i) } else { 0.0 });
             let positions: Vec<[f32; 3]> = (0..grid.pow(3)).map(displaced).collect();
             let mesh = ForceMesh::new(&Fft3::new(grid), grid, &positions);
             for (i, position) in positions.iter().enumerate() {
                 let force = mesh.at(*position);
-                assert!((force[axis] - shift(i)).abs() < 2e-3 && force[(axis + 1) % 3].abs() < 1e-4);
+                assert!((force[axis] - shift(i)).abs() < 2e-4 && force[(axis + 1) % 3].abs() < 1e-5);
             }
         }
     }

@@ -159,17 +159,16 @@ unsafe fn accumulate<V: Vector, const RUN: usize, const WIDTH: usize, const SIZE
                     let inputs = inputs.as_ptr().add(halo_index(SIZE, x + column / SIZE, y + column % SIZE, z) * DEPTH);
                     for input in 0..depth {
                         let weights = weights.as_ptr().add((column * DEPTH + input) * SIZE * WIDTH * V::LANES);
-                        let mut taps = [[V::splat(0.0); WIDTH]; SIZE];
+                        // Taps outermost, so that consecutive multiplies never wait on the same sum.
                         for dz in 0..SIZE {
+                            let mut tap = [V::splat(0.0); WIDTH];
                             for part in 0..WIDTH {
-                                taps[dz][part] = V::load(weights.add((dz * WIDTH + part) * V::LANES));
+                                tap[part] = V::load(weights.add((dz * WIDTH + part) * V::LANES));
                             }
-                        }
-                        for voxel in 0..RUN {
-                            for dz in 0..SIZE {
+                            for voxel in 0..RUN {
                                 let value = V::splat(*inputs.add((voxel + dz) * DEPTH + input));
                                 for part in 0..WIDTH {
-                                    run[voxel][part] = value.mul_add(taps[dz][part], run[voxel][part]);
+                                    run[voxel][part] = value.mul_add(tap[part], run[voxel][part]);
                                 }
                             }
                         }

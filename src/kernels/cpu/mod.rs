@@ -1,6 +1,7 @@
 //! The CPU kernels, on Burn's Flex backend. This file turns tensors into slices and back.
 
 mod adamw;
+pub(super) mod allocator;
 mod conv;
 mod conv_weight;
 mod layout;

@@ -39,19 +39,21 @@ struct LineArguments {
     int lines, stride, inverse;
 };
 
-// read(line, j) and write(line, j, value) move the data. ALONG_Z says that a line is contiguous.
+// ALONG_Z says that a line is contiguous in global memory; otherwise neighbouring lines are.
+template <bool ALONG_Z, class Visit> INLINE void for_each_cell(LineArguments a, Visit visit) {
+    for (unsigned i = threadIdx.x; i < N * LINES; i += 256) {
+        unsigned slot = ALONG_Z ? i / N : i % LINES, j = ALONG_Z ? i % N : i / LINES;
+        if (blockIdx.x * LINES + slot < a.lines) visit(blockIdx.x * LINES + slot, j, j * PITCH + slot);
+    }
+}
+
+// read(line, j) and write(line, j, value) move the data.
 template <bool ALONG_Z, class Read, class Write> INLINE void transform_lines(LineArguments a, Read read, Write write) {
     __shared__ float2 buffers[2][N * PITCH], roots[N];
     for (int j = threadIdx.x; j < N; j += 256) sincospif((a.inverse ? 2.0f : -2.0f) * j / N, &roots[j].y, &roots[j].x);
-    auto for_each = [&](auto visit) {
-        for (unsigned i = threadIdx.x; i < N * LINES; i += 256) {
-            unsigned slot = ALONG_Z ? i / N : i % LINES, j = ALONG_Z ? i % N : i / LINES;
-            if (blockIdx.x * LINES + slot < a.lines) visit(blockIdx.x * LINES + slot, j, j * PITCH + slot);
-        }
-    };
-    for_each([&](unsigned line, int j, int cell) { buffers[0][cell] = read(line, j); });
+    for_each_cell<ALONG_Z>(a, [&](unsigned line, int j, int cell) { buffers[0][cell] = read(line, j); });
     const float2* result = run_stages<1>(buffers[0], buffers[1], roots);
-    for_each([&](unsigned line, int j, int cell) { write(line, j, result[cell]); });
+    for_each_cell<ALONG_Z>(a, [&](unsigned line, int j, int cell) { write(line, j, result[cell]); });
 }
 
 KERNEL(256) void real_to_modes(const float* values, float2* modes, LineArguments a) {

@@ -1,0 +1,216 @@
+"""Checks cosmoflow against files that other programs wrote: Pylians, PySCo, CAMB and Quijote.
+
+FOLDER holds pairs/, pylians/, quijote-like/, gadget/ and quijote-tables/; docs/validation.md
+describes them. The default checks take about a minute.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+# Quijote's σ of log10(1 + δ) at z = 0 and of δ at z = 127, as the Cosmo3DFlow authors publish them.
+QUIJOTE_SIGMAS = {
+    ("fiducial", 32): (0.0895, 0.0029),
+    ("fiducial", 64): (0.1683, 0.0055),
+    ("fiducial", 128): (0.2674, 0.0091),
+    ("lh", 32): (0.0955, 0.0033),
+    ("lh", 64): (0.1681, 0.0057),
+}
+
+
+class Checker:
+    def __init__(self, binary: str, data: Path, scratch: Path) -> None:
+        self.binary, self.data, self.scratch = binary, data, scratch
+        self.outcomes: list[bool] = []
+
+    def run(self, *arguments: object) -> str:
+        result = subprocess.run([self.binary, *map(str, arguments)], capture_output=True, text=True, check=False)
+        if result.returncode != 0:
+            sys.exit(f"{result.args} failed:\n{result.stderr}")
+        return result.stdout
+
+    def run_json(self, *arguments: object) -> dict[str, Any]:
+        answer: dict[str, Any] = json.loads(self.run(*arguments, "--json"))
+        return answer
+
+    def record(self, passed: bool, text: str) -> None:
+        self.outcomes.append(passed)
+        print("ok  " if passed else "FAIL", text, flush=True)
+
+    def at_most(self, what: str, value: float, limit: float) -> None:
+        self.record(value <= limit, f"{what}: {value:.3g} (limit {limit})")
+
+    def grids(self) -> None:
+        run = self.data / "quijote-like/0"
+        cases = [(run / "snapdir_004/snap_004", f"quijote-like_z0_{mas}", mas) for mas in ("ngp", "cic", "tsc", "pcs")]
+        cases += [(run / "ICs/ics.1.hdf5", "quijote-like_z127_cic", "cic")]
+        cases += [(self.data / "gadget/snapshot_004.hdf5", "gadget4_z0_type1_cic", "cic")]
+        for snapshot, name, mas in cases:
+            self.run("grid", snapshot, "--grid=32", "--mas", mas, "--out", self.scratch / f"{name}.h5")
+            found, exact = read(self.scratch / f"{name}.h5", "delta"), np.load(self.data / f"pylians/{name}_32.npy")
+            self.at_most(f"{name} against Pylians", float((abs(found - exact) / np.maximum(1, exact)).max()), 1e-4)
+
+    def spectra(self) -> None:
+        k, modes, z0, _, _, deconvolved, z127, _ = np.loadtxt(self.data / "pylians/101_spectra_32.txt").T
+        for name, mas, power in [("z0", "none", z0), ("z0", "pcs", deconvolved), ("z127", "none", z127)]:
+            found = self.run_json("power", self.data / f"pairs/101_{name}_32.npy", "--mas", mas, "--box-size=1000")
+            ratios = np.array([found["k"], found["modes"], found["power"]]) / [k, modes, power]
+            self.at_most(f"P(k) at {name}, window {mas}, against Pylians", float(abs(ratios - 1).max()), 1e-4)
+
+    def scores(self, model: Path, observation: Path, truth: Path, samples: int) -> dict[str, Any]:
+        out = self.scratch / "samples.h5"
+        self.run("sample", "--obs", observation, "--model", model, "--samples", samples, "--out", out, "--overwrite")
+        return self.run_json("eval", "--samples", out, "--truth", truth)
+
+    def snapshot_to_scores(self) -> None:
+        """The demo, cut to a minute, already recovers another code's large scales."""
+        model = self.scratch / "demo"
+        self.run(
+            "demo",
+            "--out",
+            model,
+            "--count=6",
+            "--set=model.width=16",
+            "--set=train.epochs=200",
+            "--set=sample.samples=2",
+        )
+        scores = self.scores(
+            model, self.scratch / "quijote-like_z0_pcs.h5", self.scratch / "quijote-like_z127_cic.h5", 2
+        )
+        self.record(scores["ck"] > 0.7, f"quijote-like through grid, sample and eval: mean C {scores['ck']:.3f}")
+
+    def tables(self) -> None:
+        folder = self.data / "quijote-tables"
+        five = ["Omega_m", "Omega_b", "h", "n_s", "sigma_8"]
+        for name, columns in [("LH_params", five), ("BSQ_params_first1000", five), ("LC_params", ["f_NL"])]:
+            self.run(
+                "simulate",
+                "--params",
+                folder / f"{name}.txt",
+                "--count=3",
+                "--grid=8",
+                "--particles=8",
+                "--out",
+                self.scratch / name,
+            )
+            with h5py.File(self.scratch / name / "2.h5") as file:
+                found = [file.attrs[column] for column in columns]
+            self.record(found == list(np.loadtxt(folder / f"{name}.txt", ndmin=2)[2]), f"row 2 of {name}")
+
+    def linear_spectrum(self) -> None:
+        """One seed gives the same phases, so the ratio has no cosmic variance."""
+        powers = []
+        for name, extra in [
+            ("fit", []),
+            ("camb", ["--spectrum", self.data / "quijote-tables/fiducial_linear_pk_z0.txt"]),
+        ]:
+            self.run(
+                "simulate",
+                "--count=1",
+                "--grid=128",
+                "--particles=128",
+                "--steps=1",
+                "--out",
+                self.scratch / name,
+                *extra,
+            )
+            powers.append(self.power(self.scratch / name / "0.h5", "z127")[:64])
+        self.at_most(
+            "built-in linear spectrum against Quijote's, to k = 0.4", float(abs(powers[0] / powers[1] - 1).max()), 0.01
+        )
+
+    def power(self, path: Path, dataset: str) -> Array:
+        return np.array(self.run_json("power", f"{path}:{dataset}")["power"])
+
+    def model(self, model: Path) -> None:
+        for observation in sorted(self.data.glob("pairs/*_z0_32.npy")):
+            scores = self.scores(model, observation, observation.with_name(observation.name.replace("z0", "z127")), 16)
+            text = ", ".join(f"{name} {scores[name]:.3f}" for name in ("vrmse", "spread_skill", "ck", "tk"))
+            self.record(
+                scores["vrmse"] <= 0.34 and scores["ck"] >= 0.96 and scores["tk"] >= 0.95, f"{observation.name}: {text}"
+            )
+
+    def simulator(self) -> None:
+        table = self.data / "quijote-tables/LH_params.txt"
+        for (suite, grid), expected in QUIJOTE_SIGMAS.items():
+            out, count = (
+                self.scratch / f"{suite}{grid}",
+                {"fiducial": {32: 32, 64: 4, 128: 24}, "lh": {32: 200, 64: 32}}[suite][grid],
+            )
+            source = ["--params", table] if (suite, grid) == ("lh", 32) else ["--suite", suite]
+            self.run("simulate", *source, "--grid", grid, "--count", count, "--out", out)
+            today, start = (np.array([read(out / f"{i}.h5", name) for i in range(count)]) for name in ("z0", "z127"))
+            for name, sigma, quijote in zip(
+                ("z0", "z127"), (np.log10(1 + today).std(), start.std()), expected, strict=True
+            ):
+                text = f"σ of {suite} {grid}³ at {name}, {count} boxes: {sigma:.5f} against {quijote} ({sigma / quijote - 1:+.1%})"
+                # The published values are rounded to four decimals.
+                self.record(abs(sigma - quijote) <= 0.02 * quijote + 0.00005, text)
+        self.mean_power(sorted((self.scratch / "fiducial128").glob("*.h5")))
+
+    def mean_power(self, paths: list[Path]) -> None:
+        k, quijote, _ = np.loadtxt(self.data / "quijote-tables/fiducial_measured_pk_z0.txt").T
+        linear = np.loadtxt(self.data / "quijote-tables/fiducial_linear_pk_z0.txt")
+        bins = int((k <= 0.15).sum())
+        today, start = (np.mean([self.power(path, name)[:bins] for path in paths], axis=0) for name in ("z0", "z127"))
+        # Dividing by the same boxes' starting power cancels most of their cosmic variance.
+        growth = 1 / 128 / 0.78894
+        n = np.fft.fftfreq(64, 1 / 64)
+        radius = np.sqrt(n[:, None, None] ** 2 + n[:, None] ** 2 + n**2)
+        by_mode = np.interp(2 * np.pi / 1000 * radius, linear[:, 0], linear[:, 1])
+        expected = growth**2 * np.array([by_mode[radius.astype(int) == b + 1].mean() for b in range(bins)])
+        plain, cancelled = today / quijote[:bins] - 1, today * expected / start / quijote[:bins] - 1
+        print("     k, then % off Quijote: plain mean, variance cancelled")
+        for row in zip(k, 100 * plain, 100 * cancelled, strict=False):
+            print("     {:.3f} {:+5.1f} {:+5.1f}".format(*row))
+        self.at_most(
+            f"mean P(k) of {len(paths)} boxes against Quijote's, to k = 0.15", float(abs(cancelled).max()), 0.03
+        )
+
+
+def read(path: Path, dataset: str) -> Array:
+    with h5py.File(path) as file:
+        return np.array(file[dataset], dtype=np.float64)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary")
+    parser.add_argument("folder", type=Path)
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--model", type=Path, help="instead, score this 32³ run on the N-body pairs")
+    instead.add_argument(
+        "--simulator", action="store_true", help="instead, compare simulations with Quijote (12 minutes)"
+    )
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        checker = Checker(args.binary, args.folder, Path(scratch))
+        if args.model:
+            checker.model(args.model)
+        elif args.simulator:
+            checker.simulator()
+        else:
+            for check in (
+                checker.grids,
+                checker.spectra,
+                checker.tables,
+                checker.linear_spectrum,
+                checker.snapshot_to_scores,
+            ):
+                check()
+    print(f"{sum(checker.outcomes)} passed, {checker.outcomes.count(False)} failed")
+    sys.exit(not all(checker.outcomes))
+
+
+if __name__ == "__main__":
+    main()

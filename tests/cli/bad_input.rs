@@ -1,0 +1,104 @@
+use ndarray::{Array2, Array3};
+
+use crate::scratch::{Scratch, TINY};
+
+#[test]
+fn a_bad_field_is_named_with_its_cause_by_every_command() {
+    let scratch = Scratch::with_model();
+    scratch.ok("sample --obs data/tiny/3.h5");
+    let good = scratch.cube("data/tiny/3.h5", "z0");
+    scratch.npy("good.npy", &good);
+    scratch.write("cut.npy", &scratch.read("good.npy")[..9000]);
+    scratch.write("cut.h5", &scratch.read("data/tiny/3.h5")[..9000]);
+    scratch.write("empty.npy", "");
+    scratch.npy("slab.npy", &Array3::<f32>::zeros((16, 16, 8)));
+    scratch.npy("plane.npy", &Array2::<f32>::zeros((16, 16)));
+    scratch.npy("integers.npy", &good.mapv(|value| value as i32));
+    let mut holed = good.clone();
+    holed[[1, 2, 3]] = f32::NAN;
+    scratch.npy("nan.npy", &holed);
+    scratch.npy("huge.npy", &good.mapv(|value| f64::from(value) * 1e300));
+    let cases = [
+        ("absent.npy", "No such file"),
+        ("cut.npy", "truncated"),
+        ("cut.h5", "truncated"),
+        ("empty.npy", "empty"),
+        ("slab.npy", "not cubic"),
+        ("plane.npy", "three axes"),
+        ("integers.npy", "float32"),
+        ("nan.npy", "(NaN) at cell [1, 2, 3]"),
+        ("huge.npy", "non-finite"),
+    ];
+    for (name, cause) in cases {
+        for command in ["sample --out new/s.h5 --obs", "power --box-size 1000", "eval --samples samples.h5 --truth"] {
+            scratch.refuses(&format!("{command} {name}"), &[name, cause]);
+        }
+    }
+    scratch.refuses("power good.npy", &["good.npy", "--box-size"]);
+    scratch.refuses("power good.npy --box-size 1000000", &["kpc/h"]);
+    scratch.refuses("power data/tiny/0.h5", &["0.h5", "z0 [16, 16, 16]", "z127"]);
+    scratch.refuses("power data/tiny/0.h5:z1", &["0.h5", "no dataset `z1`"]);
+}
+
+#[test]
+fn a_field_that_the_model_was_not_trained_for_is_refused() {
+    let scratch = Scratch::with_model();
+    scratch.ok("simulate --out coarse --count 1 --grid 8 --particles 16");
+    scratch.ok("simulate --out small --count 1 --grid 16 --particles 16 --box-size 500");
+    scratch.npy("density.npy", &(scratch.cube("data/tiny/3.h5", "z0") + 1.0));
+    scratch.npy("early.npy", &scratch.cube("data/tiny/3.h5", "z127"));
+    scratch.npy("flat.npy", &Array3::<f32>::zeros((16, 16, 16)));
+    for (name, cause) in [
+        ("coarse/0.h5", "8³, but 16³"),
+        ("small/0.h5", "500 Mpc/h"),
+        ("data/tiny/3.h5:z127", "redshift 127"),
+        ("density.npy", "not an overdensity"),
+        ("early.npy", "redshift"),
+        ("flat.npy", "constant"),
+    ] {
+        scratch.refuses(&format!("sample --model runs/tiny --obs {name}"), &[name, cause]);
+    }
+    scratch.refuses("sample --obs coarse/0.h5", &["coarse/0.h5", "no trained run for a 8³ grid"]);
+
+    scratch.write("data/tiny/4.h5", scratch.read("coarse/0.h5"));
+    scratch.refuses("train --config tiny.toml --out new", &["4.h5", "8³, but 16³"]);
+    scratch.write("runs/tiny/weights.safetensors", &scratch.read("runs/tiny/weights.safetensors")[..50_000]);
+    scratch.refuses("sample --obs data/tiny/3.h5", &["weights.safetensors", "truncated"]);
+}
+
+#[test]
+fn a_bad_config_is_named_with_its_cause() {
+    let scratch = Scratch::new();
+    for (text, cause) in [
+        (TINY.replace("epochs", "epocs"), "`train.epocs`; the nearest valid one is `train.epochs`"),
+        (TINY.replace("[model]", "[modle]"), "the nearest valid one is `model.blocks`"),
+        (TINY.replace("batch = 2", "batch = 0"), "train.batch is 0"),
+        (TINY.replace("batch = 2", "batch = \"two\""), "train.batch"),
+        (TINY.replace("grid = 16", "grid = 18"), "multiple of 4"),
+        (TINY.replace("grid = 16", ""), "data.grid is not set"),
+        (TINY.replace("= 16", "16"), "line 2"),
+        (format!("extends = \"bad.toml\"\n{TINY}"), "circle"),
+    ] {
+        scratch.write("bad.toml", text);
+        scratch.refuses("train --config bad.toml", &["bad.toml", cause]);
+    }
+    scratch.refuses("train --config lh32.toml --set learning_rate=1", &["train.learning_rate"]);
+    scratch.refuses("train --config lh33.toml", &["lh33.toml", "lh32.toml"]);
+    scratch
+        .refuses("train --config lh128.toml", &["data/lh128", "Quijote", "cosmoflow simulate --suite lh --grid 128"]);
+}
+
+#[test]
+fn an_impossible_request_says_what_to_do() {
+    let scratch = Scratch::new();
+    scratch.refuses(
+        "bench --config tiny.toml --device cuda",
+        &[if cfg!(feature = "cuda") { "NVIDIA driver" } else { "--features cuda" }],
+    );
+    scratch.refuses("bench --config tiny.toml --precision bf16", &["bf16 needs a GPU"]);
+    scratch.refuses("eval", &["no trained run", "cosmoflow demo"]);
+    scratch.refuses("simulate --out set --count 1 --grid 32 --particles 100", &["multiple of the grid"]);
+    scratch.write("table.txt", "Omega_m\n0.3\n0.9\n");
+    scratch.refuses("simulate --out set --grid 8 --params table.txt", &["simulation 1", "--spectrum"]);
+    scratch.refuses("simulate --out set --grid 8 --params table.txt --count 3", &["table.txt", "2 rows"]);
+}

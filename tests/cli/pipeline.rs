@@ -1,0 +1,83 @@
+use ndarray::Axis;
+
+use crate::scratch::{Scratch, largest_difference};
+
+#[test]
+fn a_model_learns_to_reconstruct_universes_that_it_has_not_seen() {
+    let scratch = Scratch::with_pairs(12);
+    let settings =
+        "--set train.epochs=80 --set train.learning_rate=5e-3 --set train.schedule=cosine --set model.width=16";
+    scratch.ok(&format!("train --config tiny.toml {settings}"));
+    let scores = scratch.json("eval --steps 8 --draws 4");
+    let score = |name: &str| scores[name].as_f64().unwrap();
+    // Unrelated fields would score a VRMSE of √2 and a correlation of 0.
+    assert!(score("vrmse") < 0.8 && score("ck") > 0.7, "{scores}");
+    assert!((0.6..1.4).contains(&score("spread_skill")), "{scores}");
+    assert!(scores["data"].as_str().unwrap().contains("not Quijote"));
+
+    let report = String::from_utf8(scratch.read("runs/tiny/report.html")).unwrap();
+    assert_eq!(report.matches("data:image/png;base64,iVBORw0KGgo").count(), 3);
+    let table = scratch.ok("eval --metrics vrmse,ck").0;
+    assert!(table.contains("\nspread_skill ") && !table.contains("\ntk "), "{table}");
+}
+
+#[test]
+fn the_demo_goes_from_nothing_to_a_report() {
+    let scratch = Scratch::new();
+    let settings = "--count 3 --set train.epochs=1 --set model.width=8 --set sample.steps=1";
+    assert!(scratch.ok(&format!("demo {settings}")).0.contains("runs/demo/report.html"));
+    assert_eq!(scratch.dataset("runs/demo/samples.h5", "samples").shape(), [8, 32, 32, 32]);
+}
+
+#[test]
+fn samples_follow_from_the_seed_alone_and_carry_their_statistics() {
+    let scratch = Scratch::with_model();
+    let log = scratch.ok("sample --obs data/tiny/3.h5 --samples 3").1;
+    assert!(log.contains("runs/tiny") && log.contains("device: CPU"), "{log}");
+    let samples = scratch.dataset("samples.h5", "samples");
+    assert!(largest_difference(&scratch.dataset("samples.h5", "mean"), &samples.mean_axis(Axis(0)).unwrap()) < 1e-8);
+    assert!(largest_difference(&scratch.dataset("samples.h5", "std"), &samples.std_axis(Axis(0), 1.0)) < 1e-8);
+
+    // The default name moves on, and leaves the first result alone.
+    scratch.ok("sample --obs data/tiny/3.h5:z0 --samples 1 --threads 1");
+    assert_eq!(scratch.dataset("samples-2.h5", "samples").index_axis(Axis(0), 0), samples.index_axis(Axis(0), 0));
+    scratch.ok("sample --obs data/tiny/3.h5 --samples 3 --seed 1 --solver rk4 --out other.h5");
+    assert!(largest_difference(&scratch.dataset("other.h5", "samples"), &samples) > 1e-3);
+    scratch.refuses("sample --obs data/tiny/3.h5 --out other.h5", &["other.h5", "--overwrite"]);
+}
+
+#[test]
+fn eval_scores_a_scaled_truth_exactly_and_escapes_its_name() {
+    let scratch = Scratch::with_pairs(1);
+    let truth = scratch.cube("data/tiny/0.h5", "z127");
+    scratch.npy("<b>x.npy", &ndarray::stack![Axis(0), &truth * 1.1, &truth * 1.3]);
+    let scores = scratch.json("eval --samples <b>x.npy --truth data/tiny/0.h5 --report out.html");
+    for (name, exact) in [("vrmse", 0.2), ("ck", 1.0), ("tk", 0.8), ("spread_skill", (1.5_f64 * 0.02 / 0.04).sqrt())] {
+        assert!((scores[name].as_f64().unwrap() - exact).abs() < 1e-4, "{name} in {scores}");
+    }
+    let report = String::from_utf8(scratch.read("out.html")).unwrap();
+    assert!(report.contains("&lt;b&gt;x.npy") && !report.contains("<b>"));
+}
+
+#[test]
+fn simulate_records_its_cosmology_and_finishes_an_interrupted_set() {
+    let scratch = Scratch::new();
+    scratch.write("table.csv", "sigma_8,f_NL\n0.6,0\n0.9,-50\n");
+    let command = "simulate --out set --params table.csv --grid 8 --particles 16";
+    scratch.ok(command);
+    let recorded = |name| scratch.h5("set/1.h5", |file| file.attr(name).unwrap().read_scalar::<f64>().unwrap());
+    assert_eq!(["sigma_8", "f_NL", "Omega_m", "box_size"].map(recorded), [0.9, -50.0, 0.3175, 1000.0]);
+
+    let first = scratch.dataset("set/1.h5", "z0");
+    std::fs::remove_file(scratch.path("set/1.h5")).unwrap();
+    scratch.ok(&format!("{command} --threads 1"));
+    assert_eq!(scratch.dataset("set/1.h5", "z0"), first);
+    scratch.refuses(&format!("{command} --seed 5"), &["0.h5", "seed", "--overwrite"]);
+}
+
+#[test]
+fn bench_needs_no_data() {
+    let timings = Scratch::new().json("bench --config tiny.toml");
+    assert!(timings["forward_s"].as_f64().unwrap() > 0.0 && timings["train_step_s"].as_f64().unwrap() > 0.0);
+    assert_eq!(timings["batch"], 2);
+}
