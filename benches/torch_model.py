@@ -128,7 +128,9 @@ class DecoderLevel(nn.Module):
         for block in self.blocks:
             h = block(torch.cat([h, skips.pop()], 1), embedding)
         h = h + self.cross_scale(features)
-        return h if self.up is None else self.up(h, embedding)
+        if self.up is not None:
+            h = self.up(h, embedding)
+        return h
 
 
 class UNet(nn.Module):

@@ -153,7 +153,7 @@ class Checker:
             for name, sigma, quijote in zip(
                 ("z0", "z127"), (np.log10(1 + today).std(), start.std()), expected, strict=True
             ):
-                text = f"σ of {suite} {grid}³ at {name}, {count} boxes: {sigma:.5f} against {quijote} ({sigma / quijote - 1:+.1%})"
+                text = f"σ of {count} {suite} boxes, {grid}³, {name}: {sigma:.5f} against {quijote}"
                 # The published values are rounded to four decimals.
                 self.record(abs(sigma - quijote) <= 0.02 * quijote + 0.00005, text)
         self.mean_power(sorted((self.scratch / "fiducial128").glob("*.h5")))

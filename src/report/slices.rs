@@ -87,6 +87,7 @@ impl Slice {
         bar.configure_mesh()
             .disable_mesh()
             .disable_y_axis()
+            .set_all_tick_mark_size(5)
             .label_style(LABEL)
             .x_labels(4)
             .x_label_formatter(&tick)
