@@ -128,9 +128,8 @@ class DecoderLevel(nn.Module):
         for block in self.blocks:
             h = block(torch.cat([h, skips.pop()], 1), embedding)
         h = h + self.cross_scale(features)
-        if self.up is not None:
-            h = self.up(h, embedding)
-        return h
+        output: Tensor = h if self.up is None else self.up(h, embedding)
+        return output
 
 
 class UNet(nn.Module):
