@@ -56,6 +56,17 @@ impl Run {
         folder.join(STATE).exists() || folder.join(WEIGHTS).exists()
     }
 
+    /// Training writes a config.toml, which must not replace one of the user's own.
+    pub fn check_usable(folder: &Path) -> Result<()> {
+        let is_foreign = folder.join(CONFIG).exists() && !folder.join(RECORD).exists();
+        ensure!(
+            !is_foreign,
+            "{}: this is not a run folder, and training would replace its {CONFIG}; choose another --out",
+            folder.display()
+        );
+        Ok(())
+    }
+
     /// Holds the folder for this process until the file is dropped.
     pub fn lock(folder: &Path) -> Result<File> {
         in_file(folder, || {
@@ -113,8 +124,8 @@ impl Run {
             data: self.data.clone(),
             splits: self.splits.clone(),
         };
-        atomic::write(&self.folder.join(CONFIG), toml::to_string(&self.config)?)?;
-        atomic::write(&self.folder.join(RECORD), serde_json::to_string_pretty(&record)?)
+        atomic::write(&self.folder.join(RECORD), serde_json::to_string_pretty(&record)?)?;
+        atomic::write(&self.folder.join(CONFIG), toml::to_string(&self.config)?)
     }
 
     pub fn report_path(&self) -> PathBuf {

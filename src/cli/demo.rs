@@ -9,7 +9,7 @@ use crate::cosmology::Cosmology;
 use crate::jobs::{eval, simulate::SimulationSet, train};
 use crate::progress::Progress;
 use crate::report::Report;
-use crate::sim::Resolution;
+use crate::sim::{Resolution, Suite};
 use crate::stats::Metric;
 
 /// Not `simulate`'s default, so that pairs made to try the model on are not its training set.
@@ -45,6 +45,7 @@ impl Args {
             cosmologies: vec![Cosmology::FIDUCIAL; self.count],
             spectrum: None,
             resolution,
+            suite: Suite::Fiducial.name(),
             seed: SEED,
         };
         universes.write(&config.data.path, false, progress)?;

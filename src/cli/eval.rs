@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::options::{DeviceArgs, SamplingArgs, announce, box_size, count_up_to, field_address};
+use crate::data::DataConfig;
 use crate::field::BoxSize;
 use crate::io::fields::FieldAddress;
 use crate::jobs::eval::{evaluate_model, evaluate_samples};
@@ -24,7 +25,7 @@ pub struct Args {
     model: Option<PathBuf>,
     /// A file from `cosmoflow sample`, or any stack of cubes
     #[arg(long, value_name = "FILE", value_parser = field_address, requires = "truth",
-          conflicts_with_all = ["model", "pairs", "draws", "steps", "solver"])]
+          conflicts_with_all = ["model", "data", "pairs", "draws", "steps", "solver"])]
     samples: Option<FieldAddress>,
     /// The true initial conditions
     #[arg(long, value_name = "FIELD", value_parser = field_address, requires = "samples")]
@@ -32,6 +33,9 @@ pub struct Args {
     /// In Mpc/h, if neither file records it
     #[arg(long, value_parser = box_size, requires = "samples")]
     box_size: Option<BoxSize>,
+    /// Where the run's data.path is now, if it has moved
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
     /// Score only the first test pairs
     #[arg(long, value_parser = count_up_to(1_000_000))]
     pairs: Option<usize>,
@@ -52,12 +56,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        if let Some(path) = &self.report {
+            ensure!(
+                path.extension().is_some_and(|extension| extension == "html"),
+                "{}: the report's name must end in .html",
+                path.display()
+            );
+        }
         let (evaluation, run, default_report) = match self.samples.as_ref().zip(self.truth.as_ref()) {
             Some((samples, truth)) => {
                 (evaluate_samples(samples, truth, self.box_size)?, None, samples.path.with_extension("report.html"))
             }
             None => {
-                let run = announce(self.model.as_deref().map_or_else(|| Run::newest(None), Run::open)?, progress);
+                let mut run = announce(self.model.as_deref().map_or_else(|| Run::newest(None), Run::open)?, progress);
+                if let Some(path) = self.data {
+                    run.splits.relocate_test(&DataConfig { path, ..run.config.data.clone() }, progress)?;
+                }
                 let compute = self.device.open(progress)?;
                 let evaluation =
                     evaluate_model(&self.sampling.posterior(&run, self.draws, &compute), self.pairs, progress)?;

@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::options::{box_size, check_free, one_of};
-use crate::data::grid_snapshot;
+use crate::data::{check_lattice, grid_snapshot};
 use crate::field::{BoxSize, MAX_GRID};
 use crate::io::Attribute;
 use crate::io::fields::{Entry, Role, write_fields};
@@ -41,13 +41,19 @@ impl Args {
         let box_size =
             self.box_size.map_or_else(|| header.box_size(), Ok).with_context(|| format!("{name}: pass --box-size"))?;
         let (redshift, scheme) = (header.redshift, self.mas.unwrap_or(Scheme::for_redshift(header.redshift)));
+        match (check_lattice(header, self.grid), self.mas) {
+            (Err(beats), None) => bail!("{name}: {beats}, or name a scheme with --mas to grid it all the same"),
+            (Err(beats), Some(_)) => progress.note(&format!("warning: {beats}")),
+            (Ok(()), _) => {}
+        }
         if header.has_other_types {
             progress.note("the snapshot has other particle types too; only dark matter (type 1) is gridded");
         }
         progress.begin("gridding", 0, header.particles);
         let field = grid_snapshot(&snapshot, self.grid, scheme, box_size, progress)?;
         let settings = [
-            ("origin", Attribute::text(format!("N-body snapshots such as {name}"))),
+            ("origin", Attribute::text("N-body snapshots")),
+            ("snapshot", Attribute::text(&name)),
             ("particle_count", Attribute::Count(header.particles as u64)),
         ];
         write_fields(&self.out, &[Entry { name: Role::Any.dataset(), field: &field, redshift, scheme }], &settings)?;

@@ -1,7 +1,8 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::options::{box_size, field_address};
-use crate::field::BoxSize;
+use crate::data::check_mean;
+use crate::field::{BoxSize, mean_and_variance};
 use crate::io::fields::{BoxRule, FieldAddress, Role, read_field};
 use crate::mesh::Scheme;
 use crate::progress::Progress;
@@ -28,6 +29,7 @@ impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         let (field, provenance) =
             read_field(&self.field, Role::Any, BoxRule { stated: self.box_size, fallback: None })?;
+        check_mean(mean_and_variance(field.values()).0, 0.5).with_context(|| self.field.to_string())?;
         let scheme = self.mas.map_or(provenance.scheme, |name| Scheme::from_name(&name));
         progress.note(&format!("box: {}; window removed: {}", field.box_size(), scheme.map_or("none", Scheme::name)));
         let spectrum = power_spectrum(&field, scheme);

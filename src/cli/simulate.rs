@@ -39,6 +39,7 @@ pub struct Args {
     /// In Mpc/h
     #[arg(long, default_value = "1000", value_parser = box_size)]
     box_size: BoxSize,
+    /// The same seed gives the same universes, so a separate test set needs another
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Replace pairs that are already there
@@ -69,7 +70,8 @@ impl Args {
             spectrum.is_none() || cosmologies.iter().all(|cosmology| shape(cosmology) == shape(&cosmologies[0])),
             "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave it out, or simulate them one at a time"
         );
-        let set = SimulationSet { cosmologies, spectrum, resolution, seed: self.seed };
+        let suite = if self.params.is_some() { "table" } else { self.suite.name() };
+        let set = SimulationSet { cosmologies, spectrum, resolution, suite, seed: self.seed };
         set.write(&self.out, self.overwrite, progress)?;
         Ok(format!(
             "{}: {} pairs at {}³, from {}³ particles",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{DataConfig, snapshot_tree};
@@ -45,6 +45,22 @@ impl Splits {
         let test = train.split_off(total - test);
         let validation = train.split_off(train.len() - validation);
         Ok(Self { train, validation, test })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Pair> {
+        [&self.train, &self.validation, &self.test].into_iter().flatten()
+    }
+
+    /// Points the test split at the same simulations in the place that `config` now names.
+    pub fn relocate_test(&mut self, config: &DataConfig, progress: &dyn Progress) -> Result<()> {
+        let found = find_pairs(config, progress)?;
+        for pair in &mut self.test {
+            let moved = found.iter().find(|other| other.id == pair.id);
+            *pair = moved
+                .with_context(|| format!("{}: test simulation {} is not here", config.path.display(), pair.id))?
+                .clone();
+        }
+        Ok(())
     }
 }
 

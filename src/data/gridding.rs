@@ -1,10 +1,10 @@
 //! A snapshot's particles to a density field.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::field::{BoxSize, Field};
-use crate::io::snapshot::Snapshot;
-use crate::mesh::{Assignment, Scheme};
+use crate::io::snapshot::{Header, Snapshot};
+use crate::mesh::{Assignment, Scheme, is_start};
 use crate::prefetch::prefetch;
 use crate::progress::Progress;
 
@@ -26,4 +26,17 @@ pub fn grid_snapshot(
         })
     })?;
     Field::new(assignment.into_overdensity(), grid, box_size)
+}
+
+/// A starting snapshot's particles are still on their lattice, and a grid that does not divide it
+/// shows a pattern of beats as strong as δ itself, or far stronger.
+pub fn check_lattice(header: &Header, grid: usize) -> Result<()> {
+    let side = (header.particles as f64).cbrt().round() as usize;
+    let beats =
+        is_start(header.redshift) && side.checked_pow(3) == Some(header.particles) && !side.is_multiple_of(grid);
+    ensure!(
+        !beats,
+        "a grid of {grid} beats against this start's lattice of {side}³ particles; use a grid that divides {side}"
+    );
+    Ok(())
 }

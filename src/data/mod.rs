@@ -4,16 +4,18 @@ mod augment;
 mod catalogue;
 mod gridding;
 mod loader;
+mod rules;
 mod snapshot_tree;
 mod summary;
 
 use std::path::PathBuf;
 
 pub use catalogue::{Pair, Splits};
-pub use gridding::grid_snapshot;
+pub use gridding::{check_lattice, grid_snapshot};
 pub use loader::Loader;
+pub use rules::{FieldRules, check_mean};
 use serde::{Deserialize, Serialize};
-pub use summary::{DataSummary, FieldRules};
+pub use summary::DataSummary;
 
 use crate::field::BoxSize;
 use crate::sim::Suite;
@@ -24,7 +26,7 @@ pub struct DataConfig {
     pub grid: usize,
     /// For files that do not record their own.
     pub box_size: BoxSize,
-    /// Which snapshot of a tree is the observation.
+    /// Of the observation. It picks a snapshot from a tree.
     pub redshift: f64,
     /// What to suggest when there is no data.
     pub suite: Suite,

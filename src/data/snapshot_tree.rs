@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{DataConfig, grid_snapshot};
+use super::{DataConfig, check_lattice, grid_snapshot};
+use crate::field::BoxSize;
 use crate::io::fields::{Entry, Role, first_difference, write_fields};
 use crate::io::snapshot::{Header, Snapshot, piece_number};
 use crate::io::{Attribute, in_file};
@@ -25,7 +26,7 @@ pub(super) fn cached_pairs(
     let name = tree.file_name().unwrap_or_default().to_string_lossy();
     let cache = config.cache.join(format!("{name}-{hash:08x}-z{}-{}", config.redshift, config.grid));
 
-    let (mut pairs, mut missing) = (BTreeMap::new(), Vec::new());
+    let (mut pairs, mut missing, mut purged) = (BTreeMap::new(), Vec::new(), 0);
     for (&id, folder) in folders {
         let (files, path) = (hdf5_files(folder)?, cache.join(format!("{id}.h5")));
         let settings = [
@@ -33,19 +34,34 @@ pub(super) fn cached_pairs(
             ("fingerprint", Attribute::Count(fingerprint(&files)?)),
         ];
         if !path.exists() || first_difference(&path, &settings)?.is_some() {
-            missing.push((find_snapshots(folder, &files, config.redshift)?, path.clone(), settings));
+            match find_snapshots(folder, &files, config.redshift) {
+                Ok(snapshots) => {
+                    in_file(folder, || check_lattice(&snapshots[0].header, config.grid))?;
+                    missing.push((snapshots, path.clone(), settings));
+                }
+                // Snapshots are often deleted once they are gridded.
+                Err(_) if path.exists() => purged += 1,
+                Err(error) => return Err(error),
+            }
         }
         pairs.insert(id, path);
     }
 
     progress.note(&format!("grids of these snapshots are kept in {}", cache.display()));
+    if purged > 0 {
+        progress.note(&format!("{purged} simulations no longer have whole snapshots, so their earlier grids are used"));
+    }
     if !missing.is_empty() {
         progress.begin("gridding snapshots", pairs.len() - missing.len(), pairs.len());
     }
     for (snapshots, path, settings) in missing {
         let mut fields = Vec::new();
         for (snapshot, role) in snapshots.iter().zip([Role::Target, Role::Observation]) {
-            let (redshift, box_size) = (snapshot.header.redshift, snapshot.header.box_size()?);
+            let Header { redshift, box_length, .. } = snapshot.header;
+            let in_mpc = BoxSize::new(box_length).ok().filter(|size| size.matches(config.box_size));
+            let box_size = in_mpc
+                .map_or_else(|| snapshot.header.box_size(), Ok)
+                .with_context(|| format!("{}: if its lengths are in Mpc/h, set data.box_size", tree.display()))?;
             let scheme = Scheme::for_redshift(redshift);
             fields.push((
                 role.dataset(),

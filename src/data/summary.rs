@@ -1,76 +1,18 @@
-//! What a model must remember of its training data, and the checks that other fields match it.
+//! What a model must remember of its training data.
 
-use anyhow::{Context, Result, ensure};
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{DataConfig, Pair, Splits};
+use super::{DataConfig, FieldRules, Pair, Splits};
 use crate::field::{BoxSize, Field, mean_and_variance};
 use crate::flow::{Normalisation, Standardiser, log_density};
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
 use crate::progress::Progress;
+use crate::random::Stream;
 use crate::stats::{Spectrum, power_spectrum};
-
-/// What every field that a model meets must have in common.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FieldRules {
-    pub grid: usize,
-    pub box_size: BoxSize,
-    pub observation: Provenance,
-    pub target: Provenance,
-}
-
-impl FieldRules {
-    /// `role` is the observation or the target.
-    pub fn read(&self, address: &FieldAddress, role: Role, stated_box: Option<BoxSize>) -> Result<Field> {
-        let (field, provenance) =
-            read_field(address, role, BoxRule { stated: stated_box, fallback: Some(self.box_size) })?;
-        self.check(&field, &provenance, role).with_context(|| address.to_string())?;
-        Ok(field)
-    }
-
-    /// The observation and the target.
-    pub fn read_pair(&self, pair: &Pair) -> Result<[Field; 2]> {
-        Ok([self.read(&pair.observation, Role::Observation, None)?, self.read(&pair.target, Role::Target, None)?])
-    }
-
-    pub fn check(&self, field: &Field, provenance: &Provenance, role: Role) -> Result<()> {
-        ensure!(field.grid() == self.grid, "the field's grid is {}³, but {}³ is needed", field.grid(), self.grid);
-        ensure!(
-            field.box_size().matches(self.box_size),
-            "the field's box is {}, but {} is needed",
-            field.box_size(),
-            self.box_size
-        );
-        let expected = if role == Role::Observation { &self.observation } else { &self.target };
-        if let (Some(found), Some(expected)) = (provenance.redshift, expected.redshift) {
-            ensure!(
-                ((1.0 + found) / (1.0 + expected) - 1.0).abs() < 0.01,
-                "the field is at redshift {found:.2}, but {expected:.2} is needed"
-            );
-        }
-        if let (Some(found), Some(expected)) = (provenance.scheme, expected.scheme) {
-            ensure!(
-                found == expected,
-                "the field was gridded with {}; grid it again with --mas {}",
-                found.name(),
-                expected.name()
-            );
-        }
-        let (mean, variance) = mean_and_variance(field.values());
-        let lowest = field.values().iter().copied().fold(f32::INFINITY, f32::min);
-        ensure!(variance > 0.0, "the field is constant");
-        ensure!(
-            mean.abs() < 0.05,
-            "the field's mean is {mean:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, whose mean is 0"
-        );
-        ensure!(
-            lowest > -1.001,
-            "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go below −1"
-        );
-        Ok(())
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataSummary {
@@ -78,8 +20,12 @@ pub struct DataSummary {
     pub origin: String,
     pub rules: FieldRules,
     pub normalisation: Normalisation,
+    /// The largest [`Texture::roughness`] in training, if there were enough pairs to show the range.
+    pub max_roughness: Option<f64>,
     /// The mean spectrum of the training targets as gridded, with window and aliases left in.
     pub prior: Spectrum,
+    /// Of each pair's values, by simulation number, so that files may move but not change.
+    pub checksums: BTreeMap<u64, u32>,
 }
 
 impl DataSummary {
@@ -89,40 +35,122 @@ impl DataSummary {
         let first = &splits.train[0];
         let (field, observation) = read_field(&first.observation, Role::Observation, BoxRule::or(config.box_size))?;
         let (_, target) = read_field(&first.target, Role::Target, BoxRule::or(config.box_size))?;
-        let origin = observation.origin.clone().unwrap_or_else(|| format!("grids such as {}", first.observation));
+        if let Some(recorded) = observation.redshift {
+            let (address, wanted) = (&first.observation, config.redshift);
+            ensure!(
+                (recorded - wanted).abs() < 0.01,
+                "{address}: the observation is at redshift {recorded:.2}, but data.redshift is {wanted}"
+            );
+        }
+        let observation = Provenance { redshift: Some(config.redshift), ..observation };
         let rules = FieldRules { grid: config.grid, box_size: field.box_size(), observation, target };
 
-        let pairs: Vec<&Pair> = [&splits.train, &splits.validation, &splits.test].into_iter().flatten().collect();
+        let pairs: Vec<&Pair> = splits.all().collect();
         progress.begin("checking pairs", 0, pairs.len());
-        let measure = |pair: &&Pair| {
-            let [observation, target] = rules.read_pair(pair)?;
-            let logarithm: Vec<f32> = observation.values().iter().map(|&delta| log_density(delta)).collect();
-            progress.advance(1);
-            Ok((mean_and_variance(&logarithm), mean_and_variance(target.values()), power_spectrum(&target, None)))
-        };
         let mut measured = Vec::new();
         // In small groups, because a thread that waits on an FFT takes up another pair meanwhile.
         for group in pairs.chunks(16) {
-            measured.extend(group.par_iter().map(measure).collect::<Result<Vec<_>>>()?);
+            measured.extend(group.par_iter().map(|pair| Measured::of(pair, &rules)).collect::<Result<Vec<_>>>()?);
+            progress.advance(group.len());
         }
-        let (observations, targets, spectra): (Vec<_>, Vec<_>, Vec<Spectrum>) =
-            measured.into_iter().take(splits.train.len()).collect();
+        let unlabelled = format!("grids in {}", config.path.display());
+        let origins: BTreeSet<&str> =
+            measured.iter().map(|pair| pair.origin.as_deref().unwrap_or(&unlabelled)).collect();
 
-        let mean_power = |bin| spectra.iter().map(|spectrum| spectrum.power[bin]).sum::<f64>() / spectra.len() as f64;
-        let prior = Spectrum { power: (0..spectra[0].k.len()).map(mean_power).collect(), ..spectra[0].clone() };
-        let normalisation =
-            Normalisation { observation: Standardiser::pooled(&observations), target: Standardiser::pooled(&targets) };
-        Ok(Self { origin, rules, normalisation, prior })
+        let training = &measured[..splits.train.len()];
+        let pooled = |moments: fn(&Measured) -> (f64, f64)| {
+            Standardiser::pooled(&training.iter().map(moments).collect::<Vec<_>>())
+        };
+        let mean_power =
+            |bin| training.iter().map(|pair| pair.spectrum.power[bin]).sum::<f64>() / training.len() as f64;
+        let bins = training[0].spectrum.clone();
+        Ok(Self {
+            origin: Vec::from_iter(origins).join(", mixed with "),
+            rules,
+            normalisation: Normalisation {
+                observation: pooled(|pair| pair.texture.moments),
+                target: pooled(|pair| pair.target),
+            },
+            max_roughness: (training.len() >= 20)
+                .then(|| training.iter().map(|pair| pair.texture.roughness).fold(0.0, f64::max)),
+            prior: Spectrum { power: (0..bins.k.len()).map(mean_power).collect(), ..bins },
+            checksums: pairs.iter().zip(&measured).map(|(pair, measured)| (pair.id, measured.checksum)).collect(),
+        })
+    }
+
+    /// The observation and the target of a pair that was measured.
+    pub fn read_pair(&self, pair: &Pair) -> Result<[Field; 2]> {
+        let (observation, _) = self.rules.read(&pair.observation, Role::Observation, None)?;
+        let (target, _) = self.rules.read(&pair.target, Role::Target, None)?;
+        let is_same = self.checksums.get(&pair.id) == Some(&checksum(&observation, &target));
+        ensure!(is_same, "{}: this pair has changed since the model was trained", pair.observation);
+        Ok([observation, target])
     }
 
     /// Reads an observation, and refuses one that the model could only answer wrongly.
     pub fn read_observation(&self, address: &FieldAddress, stated_box: Option<BoxSize>) -> Result<Field> {
-        let field = self.rules.read(address, Role::Observation, stated_box)?;
-        let spread = mean_and_variance(&self.normalisation.encode_observation(&field)).1.sqrt();
+        let (field, provenance) = self.rules.read(address, Role::Observation, stated_box)?;
+        let texture = Texture::of(&field);
+        let spread = texture.moments.1.sqrt() / self.normalisation.observation.sigma;
         ensure!(
             (0.2..5.0).contains(&spread),
             "{address}: log(1 + δ) varies {spread:.3} times as much as in training; is this the field at the model's redshift?"
         );
+        // At 32³, CIC in place of PCS makes a field about 1.4 times as rough.
+        let excess = self.max_roughness.map_or(0.0, |most| texture.roughness / most);
+        ensure!(
+            excess < 1.25 || provenance.scheme.is_some() && provenance.scheme == self.rules.observation.scheme,
+            "{address}: from cell to cell it is {excess:.1} times as rough as any training field; was it gridded with {}?",
+            self.rules.observation.scheme.map_or("the same scheme", |scheme| scheme.name())
+        );
         Ok(field)
     }
+}
+
+/// Of an observation's [`log_density`].
+struct Texture {
+    /// The mean and the variance.
+    moments: (f64, f64),
+    /// The mean square step between neighbouring cells, over the variance.
+    roughness: f64,
+}
+
+impl Texture {
+    fn of(observation: &Field) -> Self {
+        let logarithm: Vec<f32> = observation.values().iter().map(|&delta| log_density(delta)).collect();
+        let moments = mean_and_variance(&logarithm);
+        let next_plane = &logarithm[observation.grid().pow(2)..];
+        let steps: f64 = logarithm.iter().zip(next_plane).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+        Self { moments, roughness: steps / next_plane.len() as f64 / moments.1 }
+    }
+}
+
+struct Measured {
+    origin: Option<String>,
+    texture: Texture,
+    /// The target's mean and variance.
+    target: (f64, f64),
+    spectrum: Spectrum,
+    checksum: u32,
+}
+
+impl Measured {
+    fn of(pair: &Pair, rules: &FieldRules) -> Result<Self> {
+        let (observation, Provenance { origin, .. }) = rules.read(&pair.observation, Role::Observation, None)?;
+        let (target, _) = rules.read(&pair.target, Role::Target, None)?;
+        let moments = mean_and_variance(target.values());
+        ensure!(
+            moments.1 < mean_and_variance(observation.values()).1,
+            "{}: these initial conditions vary no less than their observation, {}; check data.observation and data.target",
+            pair.target,
+            pair.observation
+        );
+        let (texture, spectrum) = (Texture::of(&observation), power_spectrum(&target, None));
+        Ok(Self { origin, texture, target: moments, spectrum, checksum: checksum(&observation, &target) })
+    }
+}
+
+fn checksum(observation: &Field, target: &Field) -> u32 {
+    let add = |stream: Stream, (a, b): (&f32, &f32)| stream.at(u64::from(a.to_bits()) << 32 | u64::from(b.to_bits()));
+    observation.values().iter().zip(target.values()).fold(Stream::new(0), add).key()
 }

@@ -24,7 +24,8 @@ pub struct Header {
     pub box_length: f64,
     pub particles: usize,
     pub has_other_types: bool,
-    mpc_per_unit: f64,
+    /// If the file names its unit.
+    mpc_per_unit: Option<f64>,
     pieces: usize,
     particles_here: usize,
 }
@@ -49,7 +50,6 @@ impl Header {
             let dark = |counts: &[f64]| counts.get(1).copied().unwrap_or_default();
             let totals = required("NumPart_Total")?;
             let high_word = h5::numbers(&header, "NumPart_Total_HighWord").map_or(0.0, |words| dark(&words));
-            // Gadget's unit is the kpc/h unless the run's parameters name another.
             let unit_in_cm = ["Parameters", "Header"]
                 .iter()
                 .find_map(|group| h5::number(&*file.group(group).ok()?, "UnitLength_in_cm"));
@@ -62,8 +62,7 @@ impl Header {
                 box_length: required("BoxSize")?[0],
                 particles: (dark(&totals) + high_word * 2f64.powi(32)) as usize,
                 has_other_types: totals.iter().sum::<f64>() > dark(&totals),
-                mpc_per_unit: unit_in_cm
-                    .map_or(1e-3, |cm| 10f64.powf(((cm / 3.085678e24).log10() * 1e3).round() / 1e3)),
+                mpc_per_unit: unit_in_cm.map(|cm| 10f64.powf(((cm / 3.085678e24).log10() * 1e3).round() / 1e3)),
                 pieces: (required("NumFilesPerSnapshot")?[0] as usize).max(1),
                 particles_here: dark(&required("NumPart_ThisFile")?) as usize,
             };
@@ -77,8 +76,14 @@ impl Header {
         })
     }
 
+    /// Gadget's unit is the kpc/h unless the file names another.
     pub fn box_size(&self) -> Result<BoxSize> {
-        BoxSize::new(self.box_length * self.mpc_per_unit)
+        let length = self.box_length;
+        ensure!(
+            self.mpc_per_unit.is_some() || length >= 10_000.0,
+            "the header's BoxSize of {length} has no unit, and is too small to be taken for kpc/h"
+        );
+        BoxSize::new(length * self.mpc_per_unit.unwrap_or(1e-3))
     }
 }
 

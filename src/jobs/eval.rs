@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::sample::Posterior;
 use crate::data::FieldRules;
-use crate::field::{BoxSize, Field};
+use crate::field::BoxSize;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES};
 use crate::progress::Progress;
@@ -19,7 +19,8 @@ pub fn evaluate_model(posterior: &Posterior, pairs: Option<usize>, progress: &dy
     let (mut scorer, mut example) = (Scorer::default(), None);
     progress.begin("sampling the test split", 0, test.len() * sampling.passes());
     for pair in test {
-        let [observation, truth] = run.data.rules.read_pair(pair)?;
+        let [observation, truth] =
+            run.data.read_pair(pair).context("cannot read the test split; if the data has moved, pass --data")?;
         scorer.add_pair(&truth, |score| {
             sampler.draw(&observation, sampling, posterior.stream().at(pair.id), progress, |sample| {
                 score(&sample);
@@ -54,7 +55,7 @@ pub fn evaluate_samples(
         target: stack.provenance.clone(),
     };
     ensure!(stack.grid >= 4, "{samples}: a grid of {}³ is too small to score", stack.grid);
-    let true_field: Field =
+    let (true_field, _) =
         rules.read(truth, Role::Target, stated_box).with_context(|| format!("the truth does not suit {samples}"))?;
 
     let mut scorer = Scorer::default();

@@ -18,6 +18,8 @@ pub struct SimulationSet {
     pub cosmologies: Vec<Cosmology>,
     pub spectrum: Option<SpectrumTable>,
     pub resolution: Resolution,
+    /// The suite's name, or "table". With the seed it picks the phases, so suites share no universe.
+    pub suite: &'static str,
     pub seed: u64,
 }
 
@@ -39,9 +41,20 @@ impl SimulationSet {
             }
         }
 
+        // Training would take a leftover of another set for this set's test split.
+        let (count, next) = (self.cosmologies.len(), folder.join(format!("{}.h5", self.cosmologies.len())));
+        if next.exists()
+            && let Some(name) = first_difference(&next, &self.shared_settings())?
+        {
+            bail!(
+                "{}: this pair was made with another {name}, and a set of {count} would leave it in place; remove it, or choose another folder",
+                next.display()
+            );
+        }
+
         progress.begin("simulating", self.cosmologies.len() - missing.len(), self.cosmologies.len());
         for (id, path) in missing {
-            let phases = Stream::new(self.seed).named("phases").at(id as u64);
+            let phases = Stream::new(self.seed).named(self.suite).at(id as u64);
             let [start, today] = simulate(self.cosmologies[id], self.spectrum.as_ref(), self.resolution, phases)?;
             let entries = [(Role::Observation, &today, 0.0), (Role::Target, &start, START_REDSHIFT)].map(
                 |(role, field, redshift)| Entry {
@@ -58,18 +71,23 @@ impl SimulationSet {
     }
 
     fn settings(&self, id: usize) -> Vec<(&'static str, Attribute)> {
+        let cosmology = Cosmology::NAMES.into_iter().zip(self.cosmologies[id].values().map(Attribute::Number));
+        self.shared_settings().into_iter().chain([("id", Attribute::Count(id as u64))]).chain(cosmology).collect()
+    }
+
+    fn shared_settings(&self) -> Vec<(&'static str, Attribute)> {
         let Resolution { grid, particles, steps, box_size } = self.resolution;
-        let counts = [("id", id), ("grid", grid), ("particles", particles), ("steps", steps)];
+        let counts = [("grid", grid), ("particles", particles), ("steps", steps)];
         let spectrum =
             self.spectrum.as_ref().map_or("built-in".to_owned(), |table| format!("table {:08x}", table.checksum()));
         let mut settings = vec![
             ("origin", Attribute::text(ORIGIN)),
+            ("suite", Attribute::text(self.suite)),
             ("seed", Attribute::Count(self.seed)),
             ("spectrum", Attribute::Text(spectrum)),
             ("box_size", Attribute::Number(box_size.mpc_per_h())),
         ];
         settings.extend(counts.map(|(name, count)| (name, Attribute::Count(count as u64))));
-        settings.extend(Cosmology::NAMES.into_iter().zip(self.cosmologies[id].values().map(Attribute::Number)));
         settings
     }
 }

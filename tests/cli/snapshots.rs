@@ -88,5 +88,9 @@ fn a_snapshot_tree_is_gridded_once_by_redshift_and_again_when_it_changes() {
     assert!(!matches_snapshot());
     scratch.ok(&format!("{train} --out third"));
     assert!(matches_snapshot());
+    std::fs::remove_dir_all(scratch.path("quijote/1/ICs")).unwrap();
+    assert!(scratch.ok(&format!("{train} --out fourth")).1.contains("earlier grids are used"));
+    scratch.refuses(&format!("{train} --set data.grid=20"), &["quijote/0", "divides 48"]);
+    scratch.refuses("grid quijote/0/ICs/ics --grid 20 --out beats.h5", &["ics", "divides 48"]);
     scratch.refuses(&format!("{train} --set data.redshift=1"), &["quijote/0", "at z = 1"]);
 }

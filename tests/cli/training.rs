@@ -30,10 +30,11 @@ fn the_weights_kept_are_those_of_the_best_validation() {
     let metrics = String::from_utf8(scratch.read("runs/tiny/metrics.jsonl")).unwrap();
     let loss =
         |line: &str| serde_json::from_str::<serde_json::Value>(line).unwrap()["validation_loss"].as_f64().unwrap();
-    let (best, _) = (1..).zip(metrics.lines().map(loss)).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap();
-    assert!(best < 6, "{metrics}");
+    let losses: Vec<f64> = metrics.lines().map(loss).collect();
+    let best = 1 + losses.windows(2).position(|pair| pair[1] > pair[0]).expect("the loss rises at some epoch");
     scratch.ok(&format!("{train} --set train.epochs={best} --out short"));
-    assert!(arrays(&scratch, "runs/tiny/weights.safetensors") == arrays(&scratch, "short/weights.safetensors"));
+    scratch.ok(&format!("{train} --set train.epochs={} --out long", best + 1));
+    assert!(arrays(&scratch, "long/weights.safetensors") == arrays(&scratch, "short/weights.safetensors"));
 }
 
 #[test]
@@ -77,4 +78,28 @@ fn a_config_extends_presets_and_overrides_come_last() {
     // A run's own config repeats it.
     scratch.ok("train --config runs/a/config.toml --out b");
     assert!(arrays(&scratch, "b/state.safetensors") == arrays(&scratch, "runs/a/state.safetensors"));
+}
+
+#[test]
+fn data_may_move_but_not_change() {
+    let scratch = Scratch::with_model();
+    let scores = scratch.json("eval");
+    std::fs::rename(scratch.path("data/tiny"), scratch.path("moved")).unwrap();
+    scratch.refuses("eval", &["3.h5", "--data"]);
+    assert_eq!(scratch.json("eval --data moved"), scores);
+    assert!(scratch.ok("train --config tiny.toml --set data.path=moved --set train.epochs=2").1.contains("resuming"));
+    scratch.write("moved/3.h5", scratch.read("moved/0.h5"));
+    scratch.refuses("eval", &["3.h5", "has changed"]);
+}
+
+#[test]
+fn fields_in_the_wrong_roles_are_refused() {
+    let scratch = Scratch::with_pairs(3);
+    let train = |observation, target| {
+        format!(
+            "train --config tiny.toml --set data.path=data/tiny --set data.observation={{id}}.h5:{observation} --set data.target={{id}}.h5:{target}"
+        )
+    };
+    scratch.refuses(&train("z0", "z0"), &["0.h5:z0", "vary no less"]);
+    scratch.refuses(&train("z127", "z0"), &["0.h5:z127", "data.redshift"]);
 }

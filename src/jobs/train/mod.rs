@@ -30,9 +30,16 @@ const READ_INTERVAL: Duration = Duration::from_millis(500);
 const MIN_VALIDATION_DRAWS: usize = 8;
 
 /// Trains in `folder`, or carries on from its checkpoint. Returns the run and its best epoch.
-pub fn train(config: Config, folder: &Path, compute: &Compute, progress: &dyn Progress) -> Result<(Run, EpochMetrics)> {
+pub fn train(
+    mut config: Config,
+    folder: &Path,
+    compute: &Compute,
+    progress: &dyn Progress,
+) -> Result<(Run, EpochMetrics)> {
+    Run::check_usable(folder)?;
     let splits = Splits::find(&config.data, progress)?;
     let data = DataSummary::measure(&config.data, &splits, progress)?;
+    config.data.box_size = data.rules.box_size;
     let run = Run { folder: folder.to_owned(), config, data, splits };
     let _lock = Run::lock(folder)?;
     let network = run.network();
@@ -65,22 +72,21 @@ pub fn train(config: Config, folder: &Path, compute: &Compute, progress: &dyn Pr
     Ok((run, best))
 }
 
-/// Only the length of training, the memory budget and the sampling defaults may change on a restart.
+/// Only the length of training, where the data lies, the memory budget and the sampling defaults may change on a restart.
 fn check_resumable(run: &Run) -> Result<()> {
     let (mut stored, folder) = (Run::open(&run.folder)?, run.folder.display());
     let Config { data, train, sample, .. } = &run.config;
     (stored.config.train.epochs, stored.config.train.max_steps) = (train.epochs, train.max_steps);
     (stored.config.data.memory_gb, stored.config.sample) = (data.memory_gb, *sample);
+    (stored.config.data.path, stored.config.data.cache) = (data.path.clone(), data.cache.clone());
     let (before, now) = (toml::to_string(&stored.config)?, toml::to_string(&run.config)?);
     let (was, is) = before.lines().zip(now.lines()).find(|(was, is)| was != is).unwrap_or_default();
     ensure!(
         stored.config == run.config,
         "{folder}: this run was trained with `{was}`, not `{is}`; train into another folder with --out"
     );
-    let sigmas = |run: &Run| [run.data.normalisation.observation.sigma, run.data.normalisation.target.sigma];
-    let same_values = sigmas(&stored).iter().zip(sigmas(run)).all(|(was, is)| (was / is - 1.0).abs() < 1e-7);
     ensure!(
-        stored.splits == run.splits && same_values,
+        stored.data.checksums == run.data.checksums,
         "{folder}: the data has changed since this run began; train into another folder with --out"
     );
     Ok(())
@@ -144,7 +150,8 @@ impl Session<'_> {
                         self.position.plateau.observe(loss, config.patience);
                     }
                 }
-                if is_last || last_save.elapsed() > CHECKPOINT_INTERVAL {
+                let is_first_epoch = self.position.step == steps_per_epoch;
+                if is_last || is_first_epoch || last_save.elapsed() > CHECKPOINT_INTERVAL {
                     self.save()?;
                     last_save = Instant::now();
                 }
@@ -170,7 +177,7 @@ impl Session<'_> {
     fn finite(&self, loss: f64) -> Result<f64> {
         ensure!(
             loss.is_finite(),
-            "the loss became {loss} by step {}; the last checkpoint is kept. Lower train.learning_rate",
+            "the loss became {loss} by step {}; the last checkpoint is kept. Try a lower train.learning_rate, with a new --out",
             self.position.step
         );
         Ok(loss)

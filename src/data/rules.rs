@@ -1,0 +1,69 @@
+//! The checks that a field is of the kind that a model was trained on.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::field::{BoxSize, Field, mean_and_variance};
+use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
+
+/// What every field that a model meets must have in common.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldRules {
+    pub grid: usize,
+    pub box_size: BoxSize,
+    pub observation: Provenance,
+    pub target: Provenance,
+}
+
+impl FieldRules {
+    /// `role` is the observation or the target.
+    pub fn read(&self, address: &FieldAddress, role: Role, stated_box: Option<BoxSize>) -> Result<(Field, Provenance)> {
+        let (field, provenance) =
+            read_field(address, role, BoxRule { stated: stated_box, fallback: Some(self.box_size) })?;
+        self.check(&field, &provenance, role).with_context(|| address.to_string())?;
+        Ok((field, provenance))
+    }
+
+    fn check(&self, field: &Field, provenance: &Provenance, role: Role) -> Result<()> {
+        ensure!(field.grid() == self.grid, "the field's grid is {}³, but {}³ is needed", field.grid(), self.grid);
+        ensure!(
+            field.box_size().matches(self.box_size),
+            "the field's box is {}, but {} is needed",
+            field.box_size(),
+            self.box_size
+        );
+        let expected = if role == Role::Observation { &self.observation } else { &self.target };
+        if let (Some(found), Some(expected)) = (provenance.redshift, expected.redshift) {
+            ensure!(
+                ((1.0 + found) / (1.0 + expected) - 1.0).abs() < 0.01,
+                "the field is at redshift {found:.2}, but {expected:.2} is needed"
+            );
+        }
+        if let (Some(found), Some(expected)) = (provenance.scheme, expected.scheme) {
+            ensure!(
+                found == expected,
+                "the field was gridded with {}; grid it again with --mas {}",
+                found.name(),
+                expected.name()
+            );
+        }
+        let (mean, variance) = mean_and_variance(field.values());
+        let lowest = field.values().iter().copied().fold(f32::INFINITY, f32::min);
+        ensure!(variance > 0.0, "the field is constant");
+        check_mean(mean, 0.05)?;
+        ensure!(
+            lowest > -1.001,
+            "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go below −1"
+        );
+        Ok(())
+    }
+}
+
+/// Density and particle counts are the usual things to be mistaken for δ.
+pub fn check_mean(mean: f64, tolerance: f64) -> Result<()> {
+    ensure!(
+        mean.abs() < tolerance,
+        "the field's mean is {mean:.3}, so it is not an overdensity; if it is a density or counts, divide by the mean and subtract 1"
+    );
+    Ok(())
+}
