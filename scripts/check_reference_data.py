@@ -80,7 +80,6 @@ class Checker:
             "--out",
             model,
             "--count=6",
-            "--set=model.width=16",
             "--set=train.epochs=200",
             "--set=sample.samples=2",
         )
