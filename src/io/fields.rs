@@ -114,13 +114,15 @@ impl FieldStack {
     pub fn open(address: &FieldAddress, preferred: &str, box_rule: BoxRule) -> Result<Self> {
         let (path, address) = (&address.path, address.clone());
         in_file(path, || {
-            if h5::signature(path)? == npy::SIGNATURE {
+            let signature = h5::signature(path)?;
+            if signature == npy::SIGNATURE {
                 let array = Npy::inspect(path)?;
                 let ((count, grid), box_size) = (cubes_in(&array.shape)?, box_rule.apply(None)?);
                 let store = Store::Memory(array.read(path)?);
                 return Ok(Self { address, store, count, grid, box_size, provenance: Provenance::default() });
             }
-            let file = h5::open(path).context("it is not a .npy file")?;
+            ensure!(signature == h5::SIGNATURE, "a field must be a .npy or an HDF5 file, and this is neither");
+            let file = h5::open(path)?;
             let dataset = choose_dataset(&file, address.dataset.as_deref(), preferred)?;
             let (count, grid) = cubes_in(&dataset.shape())?;
             let number = |name| h5::number(&dataset, name).or_else(|| h5::number(&file, name));

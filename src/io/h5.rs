@@ -10,6 +10,8 @@ use hdf5::{Dataset, File, Location};
 use super::{FORMAT_VERSION, PROGRAM, check_format_version};
 use crate::field::BoxSize;
 
+pub(super) const SIGNATURE: [u8; 4] = *b"\x89HDF";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Attribute {
     Text(String),

@@ -12,13 +12,15 @@ pub fn read_cosmologies(path: &Path) -> Result<Vec<Cosmology>> {
     in_file(path, || cosmologies(&read_text(path)?))
 }
 
-/// k in h/Mpc, then P.
+/// k in h/Mpc, then P, unless a header puts them the other way round.
 pub fn read_spectrum(path: &Path) -> Result<SpectrumTable> {
     in_file(path, || {
         let table = Table::parse(&read_text(path)?)?;
         let columns = table.rows[0].1.len();
         ensure!(columns == 2, "a spectrum has two columns, k and P, but this has {columns}");
-        let mut points: Vec<_> = table.rows.iter().map(|(_, row)| (row[0], row[1])).collect();
+        let names_k_second = |line: &Line| matches!(&line.cells[..], [_, second] if second.eq_ignore_ascii_case("k"));
+        let k = usize::from(table.preamble.last().is_some_and(names_k_second));
+        let mut points: Vec<_> = table.rows.iter().map(|(_, row)| (row[k], row[1 - k])).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         SpectrumTable::new(&points)
     })
@@ -96,12 +98,13 @@ impl Table {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let mut table = Self { preamble: Vec::new(), rows: Vec::new() };
         for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+            // Taking a spreadsheet's error for a comment would drop its row.
+            let is_error = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+                .iter()
+                .any(|error| line.contains(error));
+            ensure!(!is_error, "line {number} holds a spreadsheet error: {line}");
             let is_comment = line.trim_start().starts_with('#');
-            let cells = split_cells(if is_comment {
-                line.trim_start_matches(['#', ' ', '\t'])
-            } else {
-                line.split('#').next().unwrap_or(line)
-            });
+            let cells = split_cells(line.trim_start_matches(['#', ' ', '\t']).split('#').next().unwrap_or_default());
             match cells.iter().map(|cell| parse_number(cell).ok_or(cell)).collect::<Result<Vec<f64>, _>>() {
                 _ if cells.is_empty() || is_comment && !table.rows.is_empty() => {}
                 Ok(row) if !is_comment => {
@@ -117,7 +120,16 @@ impl Table {
                 _ => table.preamble.push(Line { number, is_comment, cells }),
             }
         }
-        ensure!(!table.rows.is_empty(), "there are no rows of numbers");
+        if table.rows.is_empty() {
+            let last = table
+                .preamble
+                .last()
+                .and_then(|line| Some((line.number, line.cells.iter().find(|cell| parse_number(cell).is_none())?)));
+            bail!(
+                "no row holds only numbers{}",
+                last.map_or(String::new(), |(number, cell)| format!(": line {number} has `{cell}`"))
+            );
+        }
         Ok(table)
     }
 }
@@ -165,12 +177,26 @@ mod tests {
     }
 
     #[test]
+    fn a_spectrum_is_read_by_its_header_in_any_row_order() {
+        let points: Vec<(f64, f64)> = (0..12).map(|i| (0.001 * 2f64.powi(i), 100.0 - f64::from(i))).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &file,
+            points.iter().rev().fold("P;k\n".to_owned(), |text, (k, power)| text + &format!("{power};{k}\n")),
+        )
+        .unwrap();
+        assert_eq!(read_spectrum(file.path()).unwrap().checksum(), SpectrumTable::new(&points).unwrap().checksum());
+    }
+
+    #[test]
     fn an_ambiguous_table_is_refused_with_its_cause() {
         for (text, cause) in [
             ("0.3 0.05 0.7 0.96 0.8\n", "no header"),
             ("#f_NL_equilateral Omega_m\n201 0.3\n", "f_NL_equilateral"),
             ("Omega_m h\n0.3 O.7\n0.3 0.7\n", "line 2"),
             ("Omega_m h\n0.3 0.7\n0.3\n", "line 3"),
+            ("Omega_m,h\n0.3,0.7\n#DIV/0!,0.7\n", "line 3"),
+            ("Omega_m,name\n0.3,first\n", "`first`"),
             ("Omega_m h\n0.3 67.11\n", "h is 67.11"),
         ] {
             let message = format!("{:#}", cosmologies(text).unwrap_err());

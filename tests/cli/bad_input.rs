@@ -23,6 +23,7 @@ fn a_bad_field_is_named_with_its_cause_by_every_command() {
         ("cut.npy", "truncated"),
         ("cut.h5", "truncated"),
         ("empty.npy", "empty"),
+        ("tiny.toml", "neither"),
         ("slab.npy", "not cubic"),
         ("plane.npy", "three axes"),
         ("integers.npy", "float32"),

@@ -5,4 +5,5 @@ mod fields;
 mod pipeline;
 mod scratch;
 mod snapshots;
+mod stored;
 mod training;
