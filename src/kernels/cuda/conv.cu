@@ -12,10 +12,10 @@ struct PackArguments {
     int inputs, outputs, adjoint;
 };
 
-// What one lane holds of a slice's weights for half of an output block; `slot` is 32 * half + lane.
-// Outputs are permuted within a block so that a lane ends with the sums of 8 consecutive channels.
-INLINE uint4 lane_weights(const float* weight, PackArguments a, int output_block, int slice, int tap, int slot) {
-    int half = slot / 32, lane = slot % 32;
+// Arranges weights as each lane will hold them: [output block][slice][tap][half][lane]. Outputs are
+// permuted within a block so that a lane ends with the sums of 8 consecutive channels.
+KERNEL(64) void pack_weights(const float* weight, uint4* packed, PackArguments a) {
+    int tap = blockIdx.x, slice = blockIdx.y, half = threadIdx.x / 32, lane = threadIdx.x % 32;
     auto value = [&](int input, int output) {
         if (input >= a.inputs || output >= a.outputs) return 0.0f;
         return a.adjoint ? weight[((Index)(TAPS - 1 - tap) * a.outputs + output) * a.inputs + input]
@@ -24,7 +24,7 @@ INLINE uint4 lane_weights(const float* weight, PackArguments a, int output_block
     unsigned words[4];
     for (int word = 0; word < 4; word++) {
         int column = lane / 4, matrix = 2 * half + word / 2;
-        int output = 32 * output_block + 8 * (column / 2) + 2 * matrix + column % 2;
+        int output = 32 * blockIdx.z + 8 * (column / 2) + 2 * matrix + column % 2;
         int input = slice * SLICE + word % 2 * PIECE + lane % 4 * (PIECE / 4);
 #if BF16
         words[word] = narrow_pair(value(input, output), value(input + 1, output));
@@ -32,20 +32,15 @@ INLINE uint4 lane_weights(const float* weight, PackArguments a, int output_block
         words[word] = round_operand(__float_as_uint(value(input, output)));
 #endif
     }
-    return make_uint4(words[0], words[1], words[2], words[3]);
-}
-
-// Gives [output block][slice][tap][slot]. A 1^3 kernel has too few weights to be worth this launch.
-KERNEL(64) void pack_weights(const float* weight, uint4* packed, PackArguments a) {
-    packed[((Index)(blockIdx.z * gridDim.y + blockIdx.y) * TAPS + blockIdx.x) * 64 + threadIdx.x] =
-        lane_weights(weight, a, blockIdx.z, blockIdx.y, blockIdx.x, threadIdx.x);
+    packed[((Index)(blockIdx.z * gridDim.y + slice) * TAPS + tap) * 64 + threadIdx.x] =
+        make_uint4(words[0], words[1], words[2], words[3]);
 }
 
 enum Addend { NONE, PER_SAMPLE, PER_VOXEL };
 
 struct ConvArguments {
     Geometry geometry;
-    int inputs, outputs, adjoint, addend;
+    int inputs, outputs, has_bias, addend;
     float scale;
 };
 
@@ -58,7 +53,7 @@ constexpr int PITCH = (VOXELS + 7) / 8 * 8 + 8 / PIECES;
 constexpr int COPIES = (VOXELS * PIECES + 127) / 128;
 
 extern "C" __global__ __launch_bounds__(128, 4) void conv(
-    const T* x, const void* weight, const float* bias, const T* addend, T* out, ConvArguments a) {
+    const T* x, const uint4* packed, const float* bias, const T* addend, T* out, ConvArguments a) {
     __shared__ uint4 tile[PIECES * PITCH];
     __shared__ uint4 weights[SLICES * TAPS * 64];
 
@@ -93,12 +88,8 @@ extern "C" __global__ __launch_bounds__(128, 4) void conv(
                 stage_piece(tile + piece * PITCH + cell, x + first_voxel * a.inputs, sources[copy],
                             first * SLICE + piece * PIECE, a.inputs);
         }
-        for (int i = threadIdx.x; i < staged * TAPS * 64; i += 128) {
-            if constexpr (SIZE == 1)
-                weights[i] = lane_weights((const float*)weight, {a.inputs, a.outputs, a.adjoint}, output_block, first + i / 64, 0, i % 64);
-            else
-                copy_async(weights + i, (const uint4*)weight + (Index)(output_block * slices + first) * TAPS * 64 + i, 16);
-        }
+        const uint4* slice_weights = packed + (Index)(output_block * slices + first) * TAPS * 64;
+        for (int i = threadIdx.x; i < staged * TAPS * 64; i += 128) copy_async(weights + i, slice_weights + i, 16);
         wait_for_copies();
 
         for (int slice = 0; slice < staged; slice++) {
@@ -135,7 +126,7 @@ extern "C" __global__ __launch_bounds__(128, 4) void conv(
 #pragma unroll
     for (int i = 0; i < 8; i++) {
         int output = min(first_output + i, a.outputs - 1);
-        offsets[i] = a.adjoint ? 0.0f : bias[output];
+        offsets[i] = a.has_bias ? bias[output] : 0.0f;
         if (a.addend == PER_SAMPLE) offsets[i] += widen(addend[sample * a.outputs + output]);
     }
 #pragma unroll

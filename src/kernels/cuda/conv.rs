@@ -22,14 +22,9 @@ pub(super) fn convolve(
     let (taps, slices, output_blocks) = (size.pow(3), (inputs * x.dtype.size()).div_ceil(32), outputs.div_ceil(32));
     let program = |planes| Program::new(Source::Conv { size, planes }, x.dtype, &[inputs, outputs]);
 
-    let weight = if size == 1 {
-        weight
-    } else {
-        let packed = empty(&x, [output_blocks * slices * taps * 256], DType::F32);
-        let arguments = ints([inputs, outputs, adjoint.into()]);
-        program(1).launch("pack_weights", [taps, slices, output_blocks], 64, &[&weight, &packed], &arguments);
-        packed
-    };
+    let packed = empty(&x, [output_blocks * slices * taps * 256], DType::F32);
+    let arguments = ints([inputs, outputs, adjoint.into()]);
+    program(1).launch("pack_weights", [taps, slices, output_blocks], 64, &[&weight, &packed], &arguments);
 
     // Thick tiles reuse more of what they load, but a small volume needs thin ones to fill the GPU.
     let blocks = |planes: usize| batch * nx.div_ceil(planes) * ny.div_ceil(8) * nz.div_ceil(8) * output_blocks;
@@ -37,9 +32,9 @@ pub(super) fn convolve(
     let out = empty(&x, [batch, nx, ny, nz, outputs], x.dtype);
     let addend_kind = addend.as_ref().map_or(0, |addend| if dims::<5>(addend) == dims(&out) { 2 } else { 1 });
     let periodic = spec.padding == Padding::Periodic;
-    let arguments = ints([nx, ny, nz, periodic.into(), inputs, outputs, adjoint.into(), addend_kind]);
+    let arguments = ints([nx, ny, nz, periodic.into(), inputs, outputs, (!adjoint).into(), addend_kind]);
     // A buffer that the kernel will not read still needs a binding.
-    let buffers = [&x, &weight, bias.as_ref().unwrap_or(&weight), addend.as_ref().unwrap_or(&weight), &out];
+    let buffers = [&x, &packed, bias.as_ref().unwrap_or(&packed), addend.as_ref().unwrap_or(&packed), &out];
     program(planes).launch(
         "conv",
         [blocks(planes), 1, 1],
@@ -57,7 +52,7 @@ pub(super) fn weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, 
     let program = Program::new(Source::ConvWeight { size }, x.dtype, &[inputs, outputs]);
 
     // As many blocks as the GPU holds at once, each looping over its share of the tiles.
-    let (warps, blocks_per_multiprocessor, shares_per_block) = if size == 1 { (4, 8, 4) } else { (6, 2, 1) };
+    let (warps, blocks_per_multiprocessor, shares_per_block) = if size == 1 { (4, 8, 4) } else { (9, 2, 1) };
     let (input_blocks, output_blocks) = (inputs.div_ceil(16), outputs.div_ceil(32));
     let tiles = batch * nx.div_ceil(4) * ny.div_ceil(4) * nz.div_ceil(8);
     let splits = (blocks_per_multiprocessor * multiprocessors(&x) / (input_blocks * output_blocks)).clamp(1, tiles);
