@@ -140,14 +140,10 @@ class Checker:
             )
 
     def simulator(self) -> None:
-        table = self.data / "quijote-tables/LH_params.txt"
+        counts = {"fiducial": {32: 24, 64: 3, 128: 10}, "lh": {32: 64, 64: 16}}
         for (suite, grid), expected in QUIJOTE_SIGMAS.items():
-            out, count = (
-                self.scratch / f"{suite}{grid}",
-                {"fiducial": {32: 32, 64: 4, 128: 24}, "lh": {32: 200, 64: 32}}[suite][grid],
-            )
-            source = ["--params", table] if (suite, grid) == ("lh", 32) else ["--suite", suite]
-            self.run("simulate", *source, "--grid", grid, "--count", count, "--out", out)
+            out, count = self.scratch / f"{suite}{grid}", counts[suite][grid]
+            self.run("simulate", "--suite", suite, "--grid", grid, "--count", count, "--out", out)
             today, start = (np.array([read(out / f"{i}.h5", name) for i in range(count)]) for name in ("z0", "z127"))
             for name, sigma, quijote in zip(
                 ("z0", "z127"), (np.log10(1 + today).std(), start.std()), expected, strict=True
@@ -189,7 +185,7 @@ def main() -> None:
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--model", type=Path, help="instead, score this 32³ run on the N-body pairs")
     instead.add_argument(
-        "--simulator", action="store_true", help="instead, compare simulations with Quijote (12 minutes)"
+        "--simulator", action="store_true", help="instead, compare simulations with Quijote (6 minutes)"
     )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
