@@ -31,6 +31,10 @@ impl Fft3 {
         }
     }
 
+    pub fn grid(&self) -> usize {
+        self.grid
+    }
+
     pub fn forward(&self, values: &[f32]) -> Modes {
         let (n, half) = (self.grid, self.grid / 2 + 1);
         assert_eq!(values.len(), n * n * n);
@@ -126,7 +130,7 @@ pub struct Modes {
 }
 
 impl Modes {
-    fn zeros(grid: usize) -> Self {
+    pub fn zeros(grid: usize) -> Self {
         let count = grid * grid * (grid / 2 + 1);
         let values = rayon::iter::repeat_n(Complex32::ZERO, count).collect();
         Self { grid, values }
@@ -156,6 +160,25 @@ impl Modes {
     pub fn values(&self) -> &[Complex32] {
         &self.values
     }
+
+    pub fn values_mut(&mut self) -> &mut [Complex32] {
+        &mut self.values
+    }
+
+    /// The mode at any wave vector, of which the grid holds an alias or its conjugate.
+    pub fn at(&self, n: WaveVector) -> Complex32 {
+        let [x, y, z] = n.map(|n| n.rem_euclid(self.grid as i32) as usize);
+        if z > self.grid / 2 {
+            return self.at(n.map(|n| -n)).conj();
+        }
+        self.values[(x * self.grid + y) * (self.grid / 2 + 1) + z]
+    }
+}
+
+/// Πₐ `along_axis`(|nₐ|), from a table.
+pub fn separable<F: Fn(usize) -> f32>(grid: usize, along_axis: F) -> impl Fn(WaveVector) -> f32 + Sync + use<F> {
+    let table: Vec<f32> = (0..=grid / 2).map(along_axis).collect();
+    move |n| n.iter().map(|n| table[n.unsigned_abs() as usize]).product()
 }
 
 /// The signed frequency of an array index.

@@ -14,6 +14,7 @@ pub mod run;
 // Methods.
 pub mod data;
 pub mod flow;
+pub mod posterior;
 pub mod sim;
 
 // Parts.

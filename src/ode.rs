@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "lowercase")]
 pub enum Solver {
     Euler,
+    /// The midpoint rule, reaching each midpoint along the last step's slope: second order in one evaluation.
+    Lagged,
     Heun,
     Rk4,
 }
@@ -16,15 +18,16 @@ impl Solver {
     pub fn name(self) -> &'static str {
         match self {
             Self::Euler => "euler",
+            Self::Lagged => "lagged",
             Self::Heun => "heun",
             Self::Rk4 => "rk4",
         }
     }
 
-    /// Evaluations of v in a step, which for these three is also the order of accuracy.
+    /// Evaluations of v in a step.
     pub fn evaluations(self) -> usize {
         match self {
-            Self::Euler => 1,
+            Self::Euler | Self::Lagged => 1,
             Self::Heun => 2,
             Self::Rk4 => 4,
         }
@@ -35,18 +38,28 @@ impl Solver {
         X: Clone + Add<Output = X> + Mul<f64, Output = X>,
     {
         let dt = (span.end - span.start) / steps as f64;
+        let mut last_slope = None;
         for step in 0..steps {
             let t = span.start + step as f64 * dt;
-            let k1 = v(x.clone(), t);
-            let mut probe =
-                |slope: &X, fraction: f64| v(x.clone() + slope.clone() * (fraction * dt), t + fraction * dt);
+            let mut probe = |slope: Option<&X>, fraction: f64| {
+                let ahead = slope.map_or_else(|| x.clone(), |slope| x.clone() + slope.clone() * (fraction * dt));
+                v(ahead, t + fraction * dt)
+            };
             let change = match self {
-                Self::Euler => k1 * dt,
-                Self::Heun => (probe(&k1, 1.0) + k1) * (dt / 2.0),
+                Self::Euler => probe(None, 0.0) * dt,
+                Self::Lagged => {
+                    let slope = probe(last_slope.as_ref(), 0.5);
+                    last_slope.insert(slope).clone() * dt
+                }
+                Self::Heun => {
+                    let k1 = probe(None, 0.0);
+                    (probe(Some(&k1), 1.0) + k1) * (dt / 2.0)
+                }
                 Self::Rk4 => {
-                    let k2 = probe(&k1, 0.5);
-                    let k3 = probe(&k2, 0.5);
-                    let k4 = probe(&k3, 1.0);
+                    let k1 = probe(None, 0.0);
+                    let k2 = probe(Some(&k1), 0.5);
+                    let k3 = probe(Some(&k2), 0.5);
+                    let k4 = probe(Some(&k3), 1.0);
                     (k1 + (k2 + k3) * 2.0 + k4) * (dt / 6.0)
                 }
             };
@@ -63,11 +76,11 @@ mod tests {
     /// dx/dt = x cos t has the solution exp(sin t).
     #[test]
     fn each_solver_has_its_stated_order() {
-        for solver in [Solver::Euler, Solver::Heun, Solver::Rk4] {
+        for (solver, stated) in [(Solver::Euler, 1.0), (Solver::Lagged, 2.0), (Solver::Heun, 2.0), (Solver::Rk4, 4.0)] {
             let error =
                 |steps| (solver.integrate(1.0, 0.0..1.0, steps, |x: f64, t| x * t.cos()) - 1f64.sin().exp()).abs();
             let order = (error(64) / error(128)).log2();
-            assert!((order - solver.evaluations() as f64).abs() < 0.1, "{solver:?}: {order}");
+            assert!((order - stated).abs() < 0.1, "{solver:?}: {order}");
         }
     }
 }

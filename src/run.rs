@@ -10,17 +10,18 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::data::{DataSummary, Splits};
-use crate::flow::Sampler;
+use crate::flow::{Encoding, Recipe, Sampler, SamplingConfig};
 use crate::io::tensors::{self, NamedArray};
 use crate::io::{FORMAT_VERSION, PROGRAM, atomic, check_format_version, in_file};
-use crate::nn::Network;
-use crate::random::Stream;
+use crate::nn::{Network, UNet};
+use crate::posterior::Physics;
 
 /// Where runs go, and are looked for, by default.
 pub const RUNS: &str = "runs";
 const RECORD: &str = "run.json";
 const CONFIG: &str = "config.toml";
 const WEIGHTS: &str = "weights.safetensors";
+const PHYSICS: &str = "physics.safetensors";
 const STATE: &str = "state.safetensors";
 /// The runs of the optimiser's state, in order.
 const STATE_PREFIXES: [&str; 4] = ["weights/", "average/", "moment1/", "moment2/"];
@@ -49,11 +50,21 @@ pub struct EpochMetrics {
     pub learning_rate: f64,
     /// Spent training so far, over all restarts.
     pub seconds: f64,
+    /// Of samples for the validation pairs, at the few epochs where they were drawn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vrmse: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread_skill: Option<f64>,
 }
 
 impl Run {
     pub fn exists(folder: &Path) -> bool {
-        folder.join(STATE).exists() || folder.join(WEIGHTS).exists()
+        [STATE, WEIGHTS, PHYSICS].iter().any(|name| folder.join(name).exists())
+    }
+
+    /// Whether the network's training has begun.
+    pub fn has_network(&self) -> bool {
+        [STATE, WEIGHTS].iter().any(|name| self.folder.join(name).exists())
     }
 
     /// Training writes a config.toml, which must not replace one of the user's own.
@@ -90,8 +101,7 @@ impl Run {
             Ok(Record::deserialize(record)?)
         })?;
         let config = in_file(&config_path, || {
-            let config: Config = toml::from_str(&fs::read_to_string(&config_path)?)?;
-            config.validate()?;
+            let config = Config::from_stored(&fs::read_to_string(&config_path)?)?;
             ensure!(config.data.grid == data.rules.grid, "data.grid is not the one that was trained");
             Ok(config)
         })?;
@@ -101,9 +111,10 @@ impl Run {
     /// The run under `runs/` with the latest weights, among those for `grid` if given.
     pub fn newest(grid: Option<usize>) -> Result<Self> {
         let folders = fs::read_dir(RUNS).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut dated: Vec<_> = folders
-            .filter_map(|folder| Some((folder.join(WEIGHTS).metadata().ok()?.modified().ok()?, folder)))
-            .collect();
+        let fitted = |folder: &Path| {
+            [WEIGHTS, PHYSICS].iter().find_map(|name| folder.join(name).metadata().ok()?.modified().ok())
+        };
+        let mut dated: Vec<_> = folders.filter_map(|folder| Some((fitted(&folder)?, folder))).collect();
         dated.sort();
         for (_, folder) in dated.iter().rev() {
             let run = Self::open(folder)?;
@@ -132,25 +143,48 @@ impl Run {
         self.folder.join("report.html")
     }
 
-    pub fn network(&self) -> Network {
-        Network::new(&self.config.model, Stream::new(self.config.train.seed).named("weights"))
+    pub fn encoding(&self) -> Result<Encoding> {
+        if self.config.method.recipe != Recipe::Physics {
+            return Ok(Encoding::Standardised(self.data.normalisation));
+        }
+        let physics = tensors::read(&self.folder.join(PHYSICS), |physics: &mut Physics, copy| {
+            physics.tables_mut().try_for_each(|(name, table)| {
+                table.values = vec![0.0; table.shape.iter().product()];
+                copy(&name, &table.shape, &mut table.values)
+            })
+        })?;
+        Ok(Encoding::Whitened(physics.into()))
     }
 
-    pub fn sampler(&self, compute: &Compute) -> Result<Sampler> {
+    pub fn save_physics(&self, physics: &Physics) -> Result<()> {
+        let arrays =
+            physics.tables().map(|(name, table)| NamedArray { name, shape: &table.shape, values: &table.values });
+        tensors::write(&self.folder.join(PHYSICS), &arrays.collect::<Vec<_>>(), physics)
+    }
+
+    /// A run that trains no network takes no steps, whatever `sampling` asks.
+    pub fn sampler(&self, sampling: SamplingConfig, compute: &Compute) -> Result<Sampler> {
+        let (method, folder) = (self.config.method, self.folder.display());
+        let has_no_network = self.config.train.epochs == 0 && !self.has_network();
+        let config = SamplingConfig { steps: if has_no_network { 0 } else { sampling.steps }, ..sampling };
+        ensure!(
+            config.steps > 0 || method.recipe == Recipe::Physics,
+            "{folder}: --steps 0 asks for the Gaussian posterior, which only method.recipe = \"physics\" has"
+        );
+        let network = (config.steps > 0).then(|| self.trained_network(compute)).transpose()?;
+        Ok(Sampler { method, encoding: self.encoding()?, network, config, compute: compute.clone() })
+    }
+
+    fn trained_network(&self, compute: &Compute) -> Result<UNet> {
         let path = self.folder.join(WEIGHTS);
         ensure!(
             path.exists(),
             "{}: there are no weights yet; they appear after the first epoch",
             self.folder.display()
         );
-        let network = self.network();
+        let network = self.config.network();
         let (weights, _): (_, EpochMetrics) = read_flat(&path, &network, &[""])?;
-        let weights = Tensor::from_data(TensorData::new(weights, [network.flat_length()]), &compute.device);
-        Ok(Sampler {
-            network: network.with_weights(weights),
-            normalisation: self.data.normalisation,
-            compute: compute.clone(),
-        })
+        Ok(network.with_weights(Tensor::from_data(TensorData::new(weights, [network.flat_length()]), &compute.device)))
     }
 
     pub fn save_weights(&self, network: &Network, weights: &[f32], metrics: &EpochMetrics) -> Result<()> {
@@ -202,7 +236,7 @@ fn write_flat(path: &Path, network: &Network, prefixes: &[&str], values: &[f32],
 
 fn read_flat<Note: DeserializeOwned>(path: &Path, network: &Network, prefixes: &[&str]) -> Result<(Vec<f32>, Note)> {
     let mut values = vec![0.0; prefixes.len() * network.flat_length()];
-    let note = tensors::read(path, |copy| {
+    let note = tensors::read(path, |_, copy| {
         for (prefix, flat) in prefixes.iter().zip(values.chunks_mut(network.flat_length())) {
             for slot in network.slots() {
                 copy(&format!("{prefix}{}", slot.name), &slot.shape, &mut flat[slot.range.clone()])?;

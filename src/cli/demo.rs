@@ -6,7 +6,8 @@ use super::eval::score_table;
 use super::options::{DeviceArgs, SamplingArgs};
 use crate::config;
 use crate::cosmology::Cosmology;
-use crate::jobs::{eval, simulate::SimulationSet, train};
+use crate::jobs::eval::{Scope, Split, evaluate_model};
+use crate::jobs::{simulate::SimulationSet, train};
 use crate::progress::Progress;
 use crate::report::Report;
 use crate::sim::{Resolution, Suite};
@@ -22,11 +23,11 @@ pub struct Args {
     #[arg(long, default_value = "runs/demo")]
     out: PathBuf,
     /// Cells along a side
-    #[arg(long, default_value = "32", value_parser = ["32"])]
+    #[arg(long, default_value = "32", value_parser = ["32", "64"])]
     grid: String,
-    /// Universes to simulate
-    #[arg(long, default_value_t = 48, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(3..=10_000))]
-    count: usize,
+    /// Universes to simulate [default: 48 at 32³, and 24 at 64³]
+    #[arg(long, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(3..=10_000))]
+    count: Option<usize>,
     /// Change one setting, as in --set train.epochs=5
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -42,19 +43,20 @@ impl Args {
 
         let resolution = Resolution::new(config.data.grid, None, Resolution::DEFAULT_STEPS, config.data.box_size)?;
         let universes = SimulationSet {
-            cosmologies: vec![Cosmology::FIDUCIAL; self.count],
+            cosmologies: vec![Cosmology::FIDUCIAL; self.count.unwrap_or(if self.grid == "32" { 48 } else { 24 })],
             spectrum: None,
             resolution,
+            effects: config.data.effects(),
             suite: Suite::Fiducial.name(),
             seed: SEED,
         };
         universes.write(&config.data.path, false, progress)?;
-        let (run, _) = train::train(config, &self.out, &compute, progress)?;
+        let run = train::train(config, &self.out, &compute, progress)?.run;
 
         let (posterior, samples) =
             (SamplingArgs::default().posterior(&run, None, &compute), self.out.join("samples.h5"));
-        posterior.write_samples(&run.splits.test[0].observation, None, &samples, progress)?;
-        let evaluation = eval::evaluate_model(&posterior, None, progress)?;
+        posterior.write_samples(&run.splits.test[0].observation, None, None, &samples, progress)?;
+        let evaluation = evaluate_model(&posterior, Scope { split: Split::Test, pairs: None, evolved: 1 }, progress)?;
         Report::of_evaluation(&evaluation, Some(&run))?.write(&run.report_path())?;
         let table = score_table(&evaluation, &Metric::ALL);
         Ok(format!(

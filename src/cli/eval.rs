@@ -3,43 +3,57 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::options::{DeviceArgs, SamplingArgs, announce, box_size, count_up_to, field_address};
+use super::options::{DeviceArgs, SamplingArgs, announce, box_size, count_up_to, field_address, one_of};
+use crate::cosmology::Cosmology;
 use crate::data::DataConfig;
 use crate::field::BoxSize;
 use crate::io::fields::FieldAddress;
-use crate::jobs::eval::{evaluate_model, evaluate_samples};
+use crate::io::tables::parse_cosmology;
+use crate::jobs::eval::{SampleFiles, Scope, Split, evaluate_model};
 use crate::progress::Progress;
-use crate::report::{Evaluation, Report};
+use crate::report::{Evaluation, Prediction, Report};
 use crate::run::Run;
-use crate::stats::Metric;
+use crate::stats::{Metric, Scores};
 
-/// Score a model on its test split, or a file of samples against the truth
+/// Score a model on its test split, or a file of samples against the truth or the observation
 #[derive(clap::Args)]
 pub struct Args {
-    /// Scores to print; spread_skill always goes with vrmse, and pk adds a table of the spectra
-    #[arg(long, value_delimiter = ',', ignore_case = true, default_value = "vrmse,spread_skill,ck,tk,r2",
-          value_parser = ["vrmse", "spread_skill", "ck", "tk", "r2", "pk"])]
+    /// Scores to print; spread_skill always goes with vrmse, and pk adds a table of the spectra [default: all but pk]
+    #[arg(long, value_delimiter = ',', ignore_case = true,
+          value_parser = clap::builder::PossibleValuesParser::new(Metric::ALL.map(Metric::name).into_iter().chain(["pk"])))]
     metrics: Vec<String>,
     /// A run folder [default: the newest in runs/]
     #[arg(long, value_name = "RUN")]
     model: Option<PathBuf>,
     /// A file from `cosmoflow sample`, or any stack of cubes
-    #[arg(long, value_name = "FILE", value_parser = field_address, requires = "truth",
-          conflicts_with_all = ["model", "data", "pairs", "draws", "steps", "solver"])]
+    #[arg(long, value_name = "FILE", value_parser = field_address,
+          conflicts_with_all = ["model", "data", "split", "pairs", "draws", "steps", "solver"])]
     samples: Option<FieldAddress>,
     /// The true initial conditions
     #[arg(long, value_name = "FIELD", value_parser = field_address, requires = "samples")]
     truth: Option<FieldAddress>,
-    /// In Mpc/h, if neither file records it
+    /// The observation, for the predictive check [default: the one in the samples' file]
+    #[arg(long, value_name = "FIELD", value_parser = field_address, requires = "samples")]
+    obs: Option<FieldAddress>,
+    /// Evolve this many samples forward and compare them with the observation [default: 2 if there is no truth]
+    #[arg(long, value_name = "COUNT", num_args = 0..=1, default_missing_value = "2", value_parser = count_up_to(1000))]
+    predictive: Option<usize>,
+    /// To evolve them in, written as for `sample` [default: the recorded one, or else Quijote's fiducial]
+    #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology, requires = "samples")]
+    cosmology: Option<Cosmology>,
+    /// In Mpc/h, if no file records it
     #[arg(long, value_parser = box_size, requires = "samples")]
     box_size: Option<BoxSize>,
     /// Where the run's data.path is now, if it has moved
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
-    /// Score only the first test pairs
+    /// Choose settings on the validation split, and keep the test split for the result
+    #[arg(long, default_value = "test", ignore_case = true, value_parser = one_of::<Split>(&["validation", "test"]))]
+    split: Split,
+    /// Score only the first pairs
     #[arg(long, value_parser = count_up_to(1_000_000))]
     pairs: Option<usize>,
-    /// Samples for each test pair [default: the model's sample.samples]
+    /// Samples for each pair [default: the model's sample.samples]
     #[arg(long, value_parser = count_up_to(100_000))]
     draws: Option<usize>,
     #[command(flatten)]
@@ -63,18 +77,22 @@ impl Args {
                 path.display()
             );
         }
-        let (evaluation, run, default_report) = match self.samples.as_ref().zip(self.truth.as_ref()) {
-            Some((samples, truth)) => {
-                (evaluate_samples(samples, truth, self.box_size)?, None, samples.path.with_extension("report.html"))
+        let (evaluation, run, default_report) = match &self.samples {
+            Some(samples) => {
+                let (truth, observation) = (self.truth.as_ref(), self.obs.as_ref());
+                let files =
+                    SampleFiles { samples, truth, observation, stated_box: self.box_size, cosmology: self.cosmology };
+                let evolved = self.predictive.unwrap_or(if truth.is_none() || observation.is_some() { 2 } else { 0 });
+                (files.evaluate(evolved, progress)?, None, samples.path.with_extension("report.html"))
             }
             None => {
                 let mut run = announce(self.model.as_deref().map_or_else(|| Run::newest(None), Run::open)?, progress);
                 if let Some(path) = self.data {
-                    run.splits.relocate_test(&DataConfig { path, ..run.config.data.clone() }, progress)?;
+                    run.splits.relocate_held_out(&DataConfig { path, ..run.config.data.clone() }, progress)?;
                 }
                 let compute = self.device.open(progress)?;
-                let evaluation =
-                    evaluate_model(&self.sampling.posterior(&run, self.draws, &compute), self.pairs, progress)?;
+                let scope = Scope { split: self.split, pairs: self.pairs, evolved: self.predictive.unwrap_or(0) };
+                let evaluation = evaluate_model(&self.sampling.posterior(&run, self.draws, &compute), scope, progress)?;
                 let report = run.report_path();
                 (evaluation, Some(run), report)
             }
@@ -87,9 +105,9 @@ impl Args {
         }
 
         let asked = |name: &str| self.metrics.iter().any(|metric| metric.eq_ignore_ascii_case(name));
-        // VRMSE rewards a collapsed sampler, so it never stands alone.
-        let shown =
-            |metric: &Metric| asked(metric.name()) || *metric == Metric::SpreadSkill && asked(Metric::Vrmse.name());
+        let is_companion =
+            |metric| Metric::ALL.iter().any(|other| asked(other.name()) && other.companion() == Some(metric));
+        let shown = |metric: &Metric| self.metrics.is_empty() || asked(metric.name()) || is_companion(*metric);
         let metrics: Vec<Metric> = Metric::ALL.into_iter().filter(shown).collect();
         Ok(match (self.json, asked("pk")) {
             (true, _) => to_json(&evaluation, &metrics),
@@ -100,16 +118,28 @@ impl Args {
 }
 
 pub(super) fn score_table(evaluation: &Evaluation, metrics: &[Metric]) -> String {
-    let Evaluation { scores, subject, origin, .. } = evaluation;
-    let heading =
-        format!("Scores of {subject}\ndata: {origin}\npairs: {}, samples of each: {}\n", scores.pairs, scores.samples);
-    let row =
-        |&metric: &Metric| format!("\n{:<13} {:>7}   {}", metric.name(), scores.formatted(metric), metric.meaning());
-    heading + &metrics.iter().map(row).collect::<String>()
+    let rows = |scores: &Scores, metrics: &[Metric]| -> String {
+        let row = |&metric: &Metric| {
+            format!("\n{:<14} {:>7}   {}", metric.name(), scores.formatted(metric), metric.meaning())
+        };
+        metrics.iter().map(row).collect()
+    };
+    let mut text = format!("Scores of {}\ndata: {}", evaluation.subject, evaluation.origin);
+    if let Some(scores) = &evaluation.scores {
+        text += &format!("\npairs: {}, samples of each: {}\n{}", scores.pairs, scores.samples, rows(scores, metrics));
+    }
+    if let Some(Prediction { scores, conditions }) = &evaluation.prediction {
+        let (count, rows) = (scores.samples, rows(scores, &Prediction::METRICS));
+        text +=
+            &format!("\n\nPredictive check against the observation\nsamples: {count}, evolved {conditions}\n{rows}");
+    }
+    text
 }
 
+/// Against the truth, or without one, the predictive check's.
 fn curve_table(evaluation: &Evaluation) -> String {
-    let curves = &evaluation.scores.curves;
+    let scores = evaluation.scores.as_ref().or(evaluation.prediction.as_ref().map(|prediction| &prediction.scores));
+    let curves = &scores.expect("something was scored").curves;
     let columns = [
         &curves.k,
         &curves.power_truth.mean,
@@ -123,10 +153,16 @@ fn curve_table(evaluation: &Evaluation) -> String {
 }
 
 fn to_json(evaluation: &Evaluation, metrics: &[Metric]) -> String {
-    let Evaluation { scores, subject, origin, .. } = evaluation;
-    let mut object = json!({"subject": subject, "data": origin, "pairs": scores.pairs, "samples": scores.samples, "curves": scores.curves});
-    for &metric in metrics {
-        object[metric.name()] = json!(scores.get(metric));
+    let of = |scores: &Scores, metrics: &[Metric]| {
+        let mut object = json!({"pairs": scores.pairs, "samples": scores.samples, "curves": scores.curves});
+        metrics.iter().for_each(|&metric| object[metric.name()] = json!(scores.get(metric)));
+        object
+    };
+    let mut object = evaluation.scores.as_ref().map_or(json!({}), |scores| of(scores, metrics));
+    (object["subject"], object["data"]) = (json!(evaluation.subject), json!(evaluation.origin));
+    if let Some(Prediction { scores, conditions }) = &evaluation.prediction {
+        object["predictive"] = of(scores, &Prediction::METRICS);
+        object["predictive"]["conditions"] = json!(conditions);
     }
     object.to_string()
 }

@@ -1,15 +1,16 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::options::{box_size, check_free, one_of};
+use super::options::{EffectArgs, box_size, check_free, one_of};
 use crate::data::{check_lattice, grid_snapshot};
 use crate::field::{BoxSize, MAX_GRID};
-use crate::io::Attribute;
 use crate::io::fields::{Entry, Role, write_fields};
 use crate::io::snapshot::Snapshot;
-use crate::mesh::Scheme;
+use crate::io::{Attribute, effect_attributes};
+use crate::mesh::{Effects, Scheme, View, is_start};
 use crate::progress::Progress;
+use crate::random::Stream;
 
 /// Turn a snapshot's dark matter into a density field
 #[derive(clap::Args)]
@@ -25,6 +26,11 @@ pub struct Args {
     /// In Mpc/h, for a snapshot whose lengths are not in kpc/h
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
+    #[command(flatten)]
+    effects: EffectArgs,
+    /// For the noise and the choice of tracers [default: a new one, which the file records]
+    #[arg(long)]
+    seed: Option<u64>,
     /// The HDF5 file to write
     #[arg(long)]
     out: PathBuf,
@@ -38,9 +44,16 @@ impl Args {
         let (snapshot, name) = (Snapshot::open(&self.snapshot)?, self.snapshot.display());
         check_free(&self.out, self.overwrite)?;
         let header = &snapshot.header;
-        let box_size =
-            self.box_size.map_or_else(|| header.box_size(), Ok).with_context(|| format!("{name}: pass --box-size"))?;
+        let box_size = self
+            .box_size
+            .map_or_else(|| header.box_size(None), Ok)
+            .with_context(|| format!("{name}: pass --box-size"))?;
         let (redshift, scheme) = (header.redshift, self.mas.unwrap_or(Scheme::for_redshift(header.redshift)));
+        let view @ View { effects, .. } = View { redshift, scheme, effects: self.effects.effects()? };
+        ensure!(
+            effects == Effects::default() || !is_start(redshift),
+            "{name}: this is a start, at z = {redshift:.0}; noise, tracers and redshift space are for observations"
+        );
         match (check_lattice(header, self.grid), self.mas) {
             (Err(beats), None) => bail!("{name}: {beats}, or name a scheme with --mas to grid it all the same"),
             (Err(beats), Some(_)) => progress.note(&format!("warning: {beats}")),
@@ -50,13 +63,19 @@ impl Args {
             progress.note("the snapshot has other particle types too; only dark matter (type 1) is gridded");
         }
         progress.begin("gridding", 0, header.particles);
-        let field = grid_snapshot(&snapshot, self.grid, scheme, box_size, progress)?;
-        let settings = [
+        // One seed for every snapshot would give a whole suite the same noise, which a network could learn.
+        let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
+        let field = grid_snapshot(&snapshot, self.grid, view, box_size, Stream::new(seed), progress)
+            .with_context(|| name.to_string())?;
+        let mut settings = vec![
             ("origin", Attribute::text("N-body snapshots")),
             ("snapshot", Attribute::text(&name)),
             ("particle_count", Attribute::Count(header.particles as u64)),
         ];
-        write_fields(&self.out, &[Entry { name: Role::Any.dataset(), field: &field, redshift, scheme }], &settings)?;
+        settings.extend(effect_attributes(effects));
+        settings
+            .extend((effects.noise > 0.0 || effects.tracer_density > 0.0).then_some(("seed", Attribute::Count(seed))));
+        write_fields(&self.out, &[Entry { name: Role::Any.dataset(), field: &field, view }], &settings)?;
         Ok(format!(
             "{}: δ at z = {redshift:.2} on {}³ cells by {}, in a box of {box_size}",
             self.out.display(),

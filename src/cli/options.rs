@@ -12,6 +12,7 @@ use crate::field::BoxSize;
 use crate::flow::SamplingConfig;
 use crate::io::fields::FieldAddress;
 use crate::jobs::sample::Posterior;
+use crate::mesh::Effects;
 use crate::ode::Solver;
 use crate::progress::Progress;
 use crate::run::Run;
@@ -51,11 +52,11 @@ impl ConfigArgs {
 
 #[derive(clap::Args, Default)]
 pub struct SamplingArgs {
-    /// Solver steps [default: the model's sample.steps]
-    #[arg(long, value_parser = count_up_to(100_000))]
+    /// Solver steps; 0 gives the Gaussian posterior alone [default: the model's sample.steps]
+    #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(0..=100_000))]
     steps: Option<usize>,
-    /// [default: the model's sample.solver]
-    #[arg(long, ignore_case = true, value_parser = one_of::<Solver>(&["euler", "heun", "rk4"]))]
+    /// euler is the paper's, whose error bars are too small at few steps [default: the model's sample.solver]
+    #[arg(long, ignore_case = true, value_parser = one_of::<Solver>(&["euler", "lagged", "heun", "rk4"]))]
     solver: Option<Solver>,
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -70,6 +71,25 @@ impl SamplingArgs {
             samples: samples.unwrap_or(defaults.samples),
         };
         Posterior { run, sampling, seed: self.seed, compute }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct EffectArgs {
+    /// σ of Gaussian noise to add to the observed δ in each cell
+    #[arg(long, value_name = "SIGMA", default_value_t = 0.0, hide_default_value = true, allow_negative_numbers = true)]
+    noise: f64,
+    /// Observe a random subset of the particles with this density, in (h/Mpc)³
+    #[arg(long, value_name = "DENSITY", default_value_t = 0.0, hide_default_value = true)]
+    tracer_density: f64,
+    /// Observe in redshift space, with the line of sight along z
+    #[arg(long)]
+    redshift_space: bool,
+}
+
+impl EffectArgs {
+    pub fn effects(&self) -> Result<Effects> {
+        Effects { noise: self.noise, tracer_density: self.tracer_density, redshift_space: self.redshift_space }.check()
     }
 }
 

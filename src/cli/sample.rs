@@ -3,8 +3,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::options::{DeviceArgs, SamplingArgs, announce, box_size, check_free, count_up_to, field_address};
+use crate::cosmology::Cosmology;
 use crate::field::BoxSize;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
+use crate::io::tables::parse_cosmology;
 use crate::progress::Progress;
 use crate::run::Run;
 
@@ -25,6 +27,10 @@ pub struct Args {
     /// In Mpc/h, for a file that does not record it [default: the model's]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
+    /// As Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834, for a model that is given it
+    /// [default: the one that the observation's file records]
+    #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
+    cosmology: Option<Cosmology>,
     /// [default: samples.h5, or samples-2.h5 and so on if that is taken]
     #[arg(long)]
     out: Option<PathBuf>,
@@ -51,14 +57,7 @@ impl Args {
         check_free(&out, self.overwrite)?;
         let (run, compute) = (announce(run, progress), self.device.open(progress)?);
         let posterior = self.sampling.posterior(&run, self.samples, &compute);
-        posterior.write_samples(&self.obs, self.box_size, &out, progress)?;
-        let sampling = posterior.sampling;
-        Ok(format!(
-            "{}: {} samples, by {} {} steps",
-            out.display(),
-            sampling.samples,
-            sampling.steps,
-            sampling.solver.name()
-        ))
+        let sampling = posterior.write_samples(&self.obs, self.box_size, self.cosmology, &out, progress)?;
+        Ok(format!("{}: {} samples, by {}", out.display(), sampling.samples, sampling.describe()))
     }
 }

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::options::{box_size, count_up_to, one_of};
+use super::options::{EffectArgs, box_size, count_up_to, one_of};
 use crate::field::BoxSize;
 use crate::io::tables::{read_cosmologies, read_spectrum};
 use crate::jobs::simulate::SimulationSet;
@@ -39,6 +39,8 @@ pub struct Args {
     /// In Mpc/h
     #[arg(long, default_value = "1000", value_parser = box_size)]
     box_size: BoxSize,
+    #[command(flatten)]
+    effects: EffectArgs,
     /// The same seed gives the same universes, so a separate test set needs another
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -71,7 +73,14 @@ impl Args {
             "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave it out, or simulate them one at a time"
         );
         let suite = if self.params.is_some() { "table" } else { self.suite.name() };
-        let set = SimulationSet { cosmologies, spectrum, resolution, suite, seed: self.seed };
+        let set = SimulationSet {
+            cosmologies,
+            spectrum,
+            resolution,
+            effects: self.effects.effects()?,
+            suite,
+            seed: self.seed,
+        };
         set.write(&self.out, self.overwrite, progress)?;
         Ok(format!(
             "{}: {} pairs at {}³, from {}³ particles",

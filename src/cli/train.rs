@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::options::{ConfigArgs, DeviceArgs};
-use crate::jobs::train::train;
+use crate::jobs::train::{Trained, train};
 use crate::progress::Progress;
 use crate::run::RUNS;
 
@@ -23,7 +23,10 @@ impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         let (config, name) = self.config.load()?;
         let folder = self.out.unwrap_or_else(|| Path::new(RUNS).join(name));
-        let (_, best) = train(config, &folder, &self.device.open(progress)?, progress)?;
-        Ok(format!("{}: best validation loss {:.5}, at epoch {}", folder.display(), best.validation_loss, best.epoch))
+        let Trained { best, validation, .. } = train(config, &folder, &self.device.open(progress)?, progress)?;
+        let outcome = best.map_or("fitted, with no network".into(), |best| {
+            format!("best validation loss {:.5}, at epoch {}", best.validation_loss, best.epoch)
+        });
+        Ok(format!("{}: {outcome}\non {}: {}", folder.display(), validation.subject, validation.summary()))
     }
 }

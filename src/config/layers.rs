@@ -11,9 +11,17 @@ use super::Config;
 
 static PRESETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs");
 const DEFAULTS: [&str; 2] = ["paper/common.toml", "common.toml"];
-const KEYS_WITHOUT_DEFAULT: [&str; 7] =
-    ["data.grid", "data.path", "data.observation", "data.target", "data.cache", "model.multipliers", "train.max_steps"];
-const PATH_KEYS: [&str; 2] = ["data.path", "data.cache"];
+const KEYS_WITHOUT_DEFAULT: [&str; 8] = [
+    "data.grid",
+    "data.params",
+    "data.path",
+    "data.observation",
+    "data.target",
+    "data.cache",
+    "model.multipliers",
+    "train.max_steps",
+];
+const PATH_KEYS: [&str; 3] = ["data.path", "data.cache", "data.params"];
 const MAX_DEPTH: usize = 16;
 
 /// Values by dotted key.
@@ -44,6 +52,7 @@ pub fn load(given: &Path, overrides: &[String]) -> Result<(Config, String)> {
         config.validate()?;
         config.data.path = std::path::absolute(&config.data.path)?;
         config.data.cache = std::path::absolute(&config.data.cache)?;
+        config.data.params = config.data.params.map(std::path::absolute).transpose()?;
         Ok(config)
     };
     let is_paper = source.path().parent().is_some_and(|folder| folder.ends_with("paper"));
@@ -97,7 +106,8 @@ impl Source {
                 PRESETS.get_file(path).and_then(|file| file.contents_utf8()).context("no such preset")?.to_owned()
             }
         };
-        Ok(text.parse()?)
+        let is_stored = self.path().ends_with("config.toml") && self.path().with_file_name("run.json").exists();
+        Ok(if is_stored { super::upgrade::upgrade(text.parse()?) } else { text.parse()? })
     }
 
     fn apply(&self, settings: &mut Settings, depth: usize) -> Result<()> {
@@ -165,8 +175,12 @@ fn merge(settings: &mut Settings, layer: Settings, folder: &Path) -> Result<()> 
 /// Fills in the keys whose defaults depend on others, and checks the types.
 fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
     let grid = settings.get("data.grid").and_then(Value::as_integer).unwrap_or(32);
-    // Widths double down to a bottleneck of about 8³ wavelet blocks.
+    // The paper's widths double down to a bottleneck of about 8³, which takes voxels one more level.
     let levels = (1..=4).rfind(|levels| grid % (1 << levels) == 0 && grid >> levels >= 8).unwrap_or(1);
+    let is_physics = settings.get("method.recipe").and_then(Value::as_str) == Some("physics");
+    let in_voxels = settings.get("method.wavelets").and_then(Value::as_bool) == Some(false);
+    let doubling = (0..if is_physics { 1 } else { levels }).map(|level| 1_i64 << level);
+    let multipliers: Vec<i64> = in_voxels.then_some(1).into_iter().chain(doubling).collect();
     let derived = [
         ("data.grid", grid.into()),
         (
@@ -174,7 +188,7 @@ fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
             Value::try_from(if settings.contains_key("data.observation") { Path::new(".") } else { default_data })?,
         ),
         ("data.cache", "data/grids".into()),
-        ("model.multipliers", (0..levels).map(|level| 1_i64 << level).collect::<Vec<_>>().into()),
+        ("model.multipliers", multipliers.into()),
     ];
     let mut sections: BTreeMap<&str, Table> = BTreeMap::new();
     for (key, value) in derived.into_iter().chain(settings.iter().map(|(key, value)| (key.as_str(), value.clone()))) {
@@ -187,9 +201,7 @@ fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::nn::Network;
     use crate::ode::Solver;
-    use crate::random::Stream;
 
     #[test]
     fn the_presets_load_and_have_the_published_sizes() {
@@ -200,11 +212,11 @@ mod tests {
                     (preset(format!("{suite}{grid}.toml")), preset(format!("paper/{suite}{grid}")));
                 assert_eq!(
                     (ours.data.grid, paper.sample.solver, run),
-                    (grid, Solver::Euler, format!("paper-{suite}{grid}"))
+                    (grid, Solver::Heun, format!("paper-{suite}{grid}"))
                 );
                 assert!(ours.data.path.ends_with(format!("data/{suite}{grid}")) && ours.data == paper.data);
             }
-            let count = Network::new(&preset(format!("paper/lh{grid}")).0.model, Stream::new(0)).parameter_count();
+            let count = preset(format!("paper/lh{grid}")).0.network().parameter_count();
             assert!((count as f64 / 1e6 - millions).abs() < 0.06, "{count} parameters at {grid}³");
         }
     }

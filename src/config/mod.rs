@@ -1,6 +1,7 @@
 //! A run's settings. `layers` builds them from presets, files and `--set`.
 
 mod layers;
+mod upgrade;
 
 use std::ops::RangeBounds;
 
@@ -8,14 +9,19 @@ use anyhow::{Result, ensure};
 pub use layers::load;
 use serde::{Deserialize, Serialize};
 
+use crate::compute::Compute;
 use crate::data::DataConfig;
-use crate::flow::SamplingConfig;
-use crate::nn::ModelConfig;
+use crate::flow::{MethodConfig, Objective, Recipe, SamplingConfig};
+use crate::nn::{Channels, ModelConfig, Network};
+use crate::posterior::{Knowledge, PhysicsConfig};
+use crate::random::Stream;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub data: DataConfig,
+    pub method: MethodConfig,
+    pub physics: PhysicsConfig,
     pub model: ModelConfig,
     pub train: TrainConfig,
     pub sample: SamplingConfig,
@@ -24,9 +30,14 @@ pub struct Config {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TrainConfig {
+    /// With none, a run is its Gaussian posterior alone.
     pub epochs: usize,
     pub max_steps: Option<usize>,
     pub batch: usize,
+    /// The side of the cubes that are cut from a box to train on. Zero takes it whole.
+    pub crop: usize,
+    /// Cells at each face of a crop that the loss leaves out.
+    pub margin: usize,
     pub learning_rate: f64,
     pub schedule: Schedule,
     /// Epochs without a better validation loss that the plateau schedule puts up with.
@@ -49,8 +60,40 @@ pub enum Schedule {
 }
 
 impl Config {
+    /// From the text of a run's `config.toml`, of any format version.
+    pub fn from_stored(text: &str) -> Result<Self> {
+        let config: Self = upgrade::upgrade(text.parse()?).try_into()?;
+        config.validate()?;
+        Ok(config)
+    }
+
+    pub fn network(&self) -> Network {
+        let state = self.method.space().channels();
+        let inputs = Channels { state, context: state * self.method.context_fields() };
+        Network::new(&self.model, inputs, Stream::new(self.train.seed).named("weights"))
+    }
+
+    pub fn objective(&self, compute: &Compute) -> Objective {
+        let (side, margin) = self.example_shape();
+        Objective::new(self.method, side, margin, self.train.spectrum_weight, compute)
+    }
+
+    /// The side of a training example, and its margin. A whole box has none.
+    pub fn example_shape(&self) -> (usize, usize) {
+        let TrainConfig { crop, margin, .. } = self.train;
+        if (1..self.data.grid).contains(&crop) { (crop, margin) } else { (self.data.grid, 0) }
+    }
+
     pub fn validate(&self) -> Result<()> {
-        let Self { data, model, train, sample } = self;
+        let Self { data, method, physics, model, train, sample } = self;
+        let is_physics = method.recipe == Recipe::Physics;
+        data.effects().check()?;
+        within("physics.refinements", physics.refinements, 0..=8)?;
+        within("physics.force_steps", physics.force_steps, 1..=32)?;
+        ensure!(
+            is_physics || physics.cosmology == Knowledge::Unknown,
+            "physics.cosmology is given, but only method.recipe = \"physics\" can use it"
+        );
         within("data.grid", data.grid, 8..=256)?;
         within("data.redshift", data.redshift, 0.0..9.0)?;
         within("data.validation", data.validation, 0.0..1.0)?;
@@ -75,14 +118,23 @@ impl Config {
         for multiplier in &model.multipliers {
             within("model.width × model.multipliers", model.width.saturating_mul(*multiplier), 8..=1024)?;
         }
-        let (levels, divisor) = (model.multipliers.len(), 1 << model.multipliers.len());
+        let (levels, (side, margin)) = (model.multipliers.len(), self.example_shape());
+        let divisor = (1 << (levels - usize::from(!method.wavelets))).max(2);
+        for (key, cells) in [("data.grid", data.grid), ("train.crop", side)] {
+            ensure!(
+                cells.is_multiple_of(divisor),
+                "{key} is {cells}, but a network of {levels} levels needs a multiple of {divisor}"
+            );
+        }
+        within("train.crop", side, 8..)?;
+        ensure!(margin.is_multiple_of(2), "train.margin is {margin}, but must be even");
+        within("train.margin", margin, 0..=side / 2 - 2)?;
         ensure!(
-            data.grid.is_multiple_of(divisor),
-            "data.grid is {}, but a network of {levels} levels needs a multiple of {divisor}",
-            data.grid
+            side == data.grid || !model.group_norm,
+            "train.crop needs model.group_norm = false, since a crop's statistics are not the whole box's"
         );
 
-        within("train.epochs", train.epochs, 1..=10_000_000)?;
+        within("train.epochs", train.epochs, usize::from(!is_physics)..=10_000_000)?;
         within("train.max_steps", train.max_steps.unwrap_or(1), 1..)?;
         within("train.batch", train.batch, 1..=4096)?;
         within("train.learning_rate", train.learning_rate, 1e-12..=1.0)?;
@@ -91,7 +143,7 @@ impl Config {
         within("train.ema", train.ema, 0.0..1.0)?;
         within("train.dropout", train.dropout, 0.0..1.0)?;
         within("train.spectrum_weight", train.spectrum_weight, 0.0..=1e3)?;
-        within("sample.steps", sample.steps, 1..=100_000)?;
+        within("sample.steps", sample.steps, usize::from(!is_physics)..=100_000)?;
         within("sample.samples", sample.samples, 1..=100_000)
     }
 }

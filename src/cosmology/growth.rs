@@ -19,6 +19,8 @@ pub struct Growth {
     pub e: f64,
     /// dE/dD.
     pub e_prime: f64,
+    /// f = d ln D/d ln a.
+    pub rate: f64,
 }
 
 pub struct GrowthHistory {
@@ -38,7 +40,12 @@ impl GrowthHistory {
 
     pub fn at_scale_factor(&self, a: f64) -> Growth {
         let state = integrate(self.omega_m, a);
-        Growth { d: state[0] / self.today, e: state[2] / self.today.powi(2), e_prime: state[3] / state[1] / self.today }
+        Growth {
+            d: state[0] / self.today,
+            e: state[2] / self.today.powi(2),
+            e_prime: state[3] / state[1] / self.today,
+            rate: state[1] / state[0],
+        }
     }
 
     /// The moment when the growth factor is `d`, by Newton's method in ln a.

@@ -6,9 +6,10 @@ mod transfer;
 
 use anyhow::{Result, ensure};
 pub use growth::{Growth, GrowthHistory};
+use serde::{Deserialize, Serialize};
 pub use spectrum::{LinearSpectrum, SpectrumTable};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cosmology {
     pub omega_m: f64,
     pub omega_b: f64,
@@ -39,6 +40,13 @@ impl Cosmology {
         let [omega_m, omega_b, h, n_s, sigma_8, f_nl] = values;
         ensure!(omega_b < omega_m, "Omega_b ({omega_b}) must be below Omega_m ({omega_m})");
         Ok(Self { omega_m, omega_b, h, n_s, sigma_8, f_nl })
+    }
+}
+
+impl std::fmt::Display for Cosmology {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let pairs = Self::NAMES.iter().zip(self.values()).map(|(name, value)| format!("{name}={}", value as f32));
+        f.write_str(&pairs.collect::<Vec<_>>().join(","))
     }
 }
 

@@ -10,14 +10,29 @@ use crate::random::Stream;
 pub(super) struct Symmetry([Vec<usize>; 3]);
 
 impl Symmetry {
-    pub fn random(grid: usize, stream: Stream) -> Self {
+    /// With `keep_z`, only the 16 orientations that leave the line of sight along z.
+    pub fn random(grid: usize, keep_z: bool, stream: Stream) -> Self {
         let mut rng = stream.rng();
         let mut strides = [grid * grid, grid, 1];
-        strides.shuffle(&mut rng);
+        strides[..if keep_z { 2 } else { 3 }].shuffle(&mut rng);
         Self(strides.map(|stride| {
             let (shift, mirrored) = (rng.random_range(0..grid), rng.random::<bool>());
             (0..grid).map(|i| (shift + if mirrored { grid - i } else { i }) % grid * stride).collect()
         }))
+    }
+
+    /// A shift alone, and without a `stream` not even that.
+    pub fn shift(grid: usize, stream: Option<Stream>) -> Self {
+        Self([grid * grid, grid, 1].map(|stride| {
+            let shift = stream.map_or(0, |stream| stream.at(stride as u64).rng().random_range(0..grid));
+            (0..grid).map(|i| (shift + i) % grid * stride).collect()
+        }))
+    }
+
+    /// The corner of the result with this side.
+    pub fn cropped(mut self, side: usize) -> Self {
+        self.0.iter_mut().for_each(|offsets| offsets.truncate(side));
+        self
     }
 
     pub fn apply(&self, source: &[f32], output: &mut [f32]) {
@@ -54,7 +69,7 @@ mod tests {
         let mut orientations = HashSet::new();
         for seed in 0..500 {
             let mut output = vec![-1.0; source.len()];
-            Symmetry::random(grid, Stream::new(seed)).apply(&source, &mut output);
+            Symmetry::random(grid, false, Stream::new(seed)).apply(&source, &mut output);
             let offset =
                 |cell: usize| [0, 1, 2].map(|a| (grid + position(output[cell])[a] - position(output[0])[a]) % grid);
             let axes = [grid * grid, grid, 1].map(offset);
@@ -68,5 +83,7 @@ mod tests {
             orientations.insert(axes);
         }
         assert_eq!(orientations.len(), 48);
+        let step_along_z = |seed| Symmetry::random(grid, true, Stream::new(seed)).0[2].iter().max().copied();
+        assert!((0..50).all(|seed| step_along_z(seed) == Some(grid - 1)));
     }
 }

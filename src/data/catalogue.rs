@@ -51,15 +51,16 @@ impl Splits {
         [&self.train, &self.validation, &self.test].into_iter().flatten()
     }
 
-    /// Points the test split at the same simulations in the place that `config` now names.
-    pub fn relocate_test(&mut self, config: &DataConfig, progress: &dyn Progress) -> Result<()> {
+    /// Points the held-out pairs at the same simulations in the place that `config` now names.
+    pub fn relocate_held_out(&mut self, config: &DataConfig, progress: &dyn Progress) -> Result<()> {
         let found = find_pairs(config, progress)?;
+        let moved = |pair: &Pair| found.iter().find(|other| other.id == pair.id).cloned();
         for pair in &mut self.test {
-            let moved = found.iter().find(|other| other.id == pair.id);
-            *pair = moved
-                .with_context(|| format!("{}: test simulation {} is not here", config.path.display(), pair.id))?
-                .clone();
+            *pair = moved(pair)
+                .with_context(|| format!("{}: test simulation {} is not here", config.path.display(), pair.id))?;
         }
+        // The test split alone may have been copied.
+        self.validation = self.validation.iter().map(|pair| moved(pair).unwrap_or(pair.clone())).collect();
         Ok(())
     }
 }

@@ -4,28 +4,38 @@ use anyhow::{Result, ensure};
 
 use crate::field::{BoxSize, Field};
 use crate::io::snapshot::{Header, Snapshot};
-use crate::mesh::{Assignment, Scheme, is_start};
+use crate::mesh::{Assignment, View, is_start, keep_tracers};
 use crate::prefetch::prefetch;
 use crate::progress::Progress;
+use crate::random::Stream;
 
 /// Decompression overlaps assignment, and only a few chunks are ever in memory. Progress is in particles.
 pub fn grid_snapshot(
     snapshot: &Snapshot,
     grid: usize,
-    scheme: Scheme,
+    View { scheme, effects, .. }: View,
     box_size: BoxSize,
+    stream: Stream,
     progress: &dyn Progress,
 ) -> Result<Field> {
-    let mut assignment = Assignment::new(grid, scheme, snapshot.header.box_length, snapshot.header.particles);
-    prefetch(snapshot.chunks(), |mut chunks| {
-        chunks.try_for_each(|chunk| {
-            chunk.map(|positions| {
-                assignment.add(&positions);
-                progress.advance(positions.len());
-            })
-        })
+    let header = &snapshot.header;
+    let share = effects.tracer_share(header.particles, box_size)?;
+    let shift = effects.redshift_space.then(|| header.shift_per_velocity(box_size)).transpose()?;
+    let (mut assignment, mut read) = (Assignment::new(grid, scheme, header.box_length, header.particles), 0);
+    prefetch(snapshot.chunks(shift), |chunks| {
+        for chunk in chunks {
+            let mut positions = chunk?;
+            let count = positions.len();
+            keep_tracers(&mut positions, read, share, stream);
+            assignment.add(&positions);
+            read += count;
+            progress.advance(count);
+        }
+        anyhow::Ok(())
     })?;
-    Field::new(assignment.into_overdensity(), grid, box_size)
+    let mut delta = assignment.into_overdensity();
+    effects.add_noise(&mut delta, stream);
+    Field::new(delta, grid, box_size)
 }
 
 /// A starting snapshot's particles are still on their lattice, and a grid that does not divide it

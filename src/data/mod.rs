@@ -12,12 +12,13 @@ use std::path::PathBuf;
 
 pub use catalogue::{Pair, Splits};
 pub use gridding::{check_lattice, grid_snapshot};
-pub use loader::Loader;
+pub use loader::{Cut, Loader};
 pub use rules::{FieldRules, check_mean};
 use serde::{Deserialize, Serialize};
 pub use summary::DataSummary;
 
 use crate::field::BoxSize;
+use crate::mesh::Effects;
 use crate::sim::Suite;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,17 +29,30 @@ pub struct DataConfig {
     pub box_size: BoxSize,
     /// Of the observation. It picks a snapshot from a tree.
     pub redshift: f64,
+    /// With the next two, the observation's [`Effects`]: made for a snapshot tree, and declared for
+    /// files that do not record them.
+    pub noise: f64,
+    pub tracer_density: f64,
+    pub redshift_space: bool,
+    /// A table of cosmologies, whose row i is simulation i.
+    pub params: Option<PathBuf>,
     /// What to suggest when there is no data.
     pub suite: Suite,
     /// A folder of pair files, a snapshot tree, or the folder that the patterns start from.
     pub path: PathBuf,
     pub observation: Option<String>,
     pub target: Option<String>,
-    /// Where a snapshot tree's grids are kept.
+    /// Where a snapshot tree's grids are kept, and costly examples that do not fit in memory.
     pub cache: PathBuf,
     /// Fractions of the simulations.
     pub validation: f64,
     pub test: f64,
     /// Pairs beyond this much memory are read from disk each time.
     pub memory_gb: f64,
+}
+
+impl DataConfig {
+    pub fn effects(&self) -> Effects {
+        Effects { noise: self.noise, tracer_density: self.tracer_density, redshift_space: self.redshift_space }
+    }
 }

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::field::{BoxSize, Field, mean_and_variance};
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
+use crate::mesh::{Effects, View};
+use crate::posterior::Setting;
+use crate::sim::START_REDSHIFT;
 
 /// What every field that a model meets must have in common.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +25,16 @@ impl FieldRules {
             read_field(address, role, BoxRule { stated: stated_box, fallback: Some(self.box_size) })?;
         self.check(&field, &provenance, role).with_context(|| address.to_string())?;
         Ok((field, provenance))
+    }
+
+    pub fn effects(&self) -> Effects {
+        self.observation.effects.unwrap_or_default()
+    }
+
+    pub fn setting(&self) -> Setting {
+        let (View { redshift, scheme, effects }, target) =
+            (self.observation.view(0.0), self.target.view(START_REDSHIFT));
+        Setting { redshift, scheme, effects, target_scheme: target.scheme }
     }
 
     fn check(&self, field: &Field, provenance: &Provenance, role: Role) -> Result<()> {
@@ -47,13 +60,17 @@ impl FieldRules {
                 expected.name()
             );
         }
+        if let (Role::Observation, Some(found)) = (role, provenance.effects) {
+            ensure!(found == self.effects(), "the field shows {found}, but the model is for {}", self.effects());
+        }
+        let noise = if role == Role::Observation { self.effects().noise } else { 0.0 };
         let (mean, variance) = mean_and_variance(field.values());
         let lowest = field.values().iter().copied().fold(f32::INFINITY, f32::min);
         ensure!(variance > 0.0, "the field is constant");
-        check_mean(mean, 0.05)?;
+        check_mean(mean, 0.05 + 5.0 * noise / (field.values().len() as f64).sqrt())?;
         ensure!(
-            lowest > -1.001,
-            "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go below −1"
+            f64::from(lowest) > -1.001 - 7.0 * noise,
+            "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go below −1 unless the model was trained with data.noise"
         );
         Ok(())
     }

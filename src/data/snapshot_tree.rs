@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{DataConfig, check_lattice, grid_snapshot};
-use crate::field::BoxSize;
 use crate::io::fields::{Entry, Role, first_difference, write_fields};
 use crate::io::snapshot::{Header, Snapshot, piece_number};
-use crate::io::{Attribute, in_file};
-use crate::mesh::{Scheme, is_start};
+use crate::io::{Attribute, effect_attributes, in_file};
+use crate::mesh::{Effects, View, is_start};
 use crate::progress::{Progress, Silent};
 use crate::random::Stream;
 
@@ -21,8 +20,10 @@ pub(super) fn cached_pairs(
     progress: &dyn Progress,
 ) -> Result<BTreeMap<u64, PathBuf>> {
     let tree = config.path.canonicalize()?;
-    // The hash keeps apart trees whose folders share a name.
-    let hash = Stream::new(0).named(&tree.to_string_lossy()).key();
+    // The hash keeps apart trees whose folders share a name, and one tree's different effects.
+    let effects = config.effects();
+    let seen_as = if effects == Effects::default() { String::new() } else { effects.to_string() };
+    let hash = Stream::new(0).named(&tree.to_string_lossy()).named(&seen_as).key();
     let name = tree.file_name().unwrap_or_default().to_string_lossy();
     let cache = config.cache.join(format!("{name}-{hash:08x}-z{}-{}", config.redshift, config.grid));
 
@@ -33,11 +34,12 @@ pub(super) fn cached_pairs(
             ("origin", Attribute::text(format!("N-body snapshots in {}", tree.display()))),
             ("fingerprint", Attribute::Count(fingerprint(&files)?)),
         ];
+        let settings = [&settings[..], &effect_attributes(effects)].concat();
         if !path.exists() || first_difference(&path, &settings)?.is_some() {
             match find_snapshots(folder, &files, config.redshift) {
                 Ok(snapshots) => {
                     in_file(folder, || check_lattice(&snapshots[0].header, config.grid))?;
-                    missing.push((snapshots, path.clone(), settings));
+                    missing.push((id, snapshots, path.clone(), settings));
                 }
                 // Snapshots are often deleted once they are gridded.
                 Err(_) if path.exists() => purged += 1,
@@ -54,24 +56,16 @@ pub(super) fn cached_pairs(
     if !missing.is_empty() {
         progress.begin("gridding snapshots", pairs.len() - missing.len(), pairs.len());
     }
-    for (snapshots, path, settings) in missing {
+    for (id, snapshots, path, settings) in missing {
         let mut fields = Vec::new();
         for (snapshot, role) in snapshots.iter().zip([Role::Target, Role::Observation]) {
-            let Header { redshift, box_length, .. } = snapshot.header;
-            let in_mpc = BoxSize::new(box_length).ok().filter(|size| size.matches(config.box_size));
-            let box_size = in_mpc
-                .map_or_else(|| snapshot.header.box_size(), Ok)
+            let box_size = (snapshot.header.box_size(Some(config.box_size)))
                 .with_context(|| format!("{}: if its lengths are in Mpc/h, set data.box_size", tree.display()))?;
-            let scheme = Scheme::for_redshift(redshift);
-            fields.push((
-                role.dataset(),
-                grid_snapshot(snapshot, config.grid, scheme, box_size, &Silent)?,
-                redshift,
-                scheme,
-            ));
+            let effects = if role == Role::Observation { effects } else { Effects::default() };
+            let (view, stream) = (View { effects, ..View::usual(snapshot.header.redshift) }, Stream::new(id));
+            fields.push((role.dataset(), grid_snapshot(snapshot, config.grid, view, box_size, stream, &Silent)?, view));
         }
-        let entries: Vec<_> =
-            fields.iter().map(|&(name, ref field, redshift, scheme)| Entry { name, field, redshift, scheme }).collect();
+        let entries: Vec<_> = fields.iter().map(|&(name, ref field, view)| Entry { name, field, view }).collect();
         write_fields(&path, &entries, &settings)?;
         progress.advance(1);
     }

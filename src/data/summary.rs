@@ -1,15 +1,20 @@
 //! What a model must remember of its training data.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{DataConfig, FieldRules, Pair, Splits};
+use crate::cosmology::Cosmology;
 use crate::field::{BoxSize, Field, mean_and_variance};
 use crate::flow::{Normalisation, Standardiser, log_density};
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
+use crate::io::tables::read_cosmologies;
+use crate::mesh::Effects;
+use crate::posterior::Observation;
 use crate::progress::Progress;
 use crate::random::Stream;
 use crate::stats::{Spectrum, power_spectrum};
@@ -26,6 +31,9 @@ pub struct DataSummary {
     pub prior: Spectrum,
     /// Of each pair's values, by simulation number, so that files may move but not change.
     pub checksums: BTreeMap<u64, u32>,
+    /// By simulation number, where a table or the file gives one.
+    #[serde(default)]
+    pub cosmologies: BTreeMap<u64, Cosmology>,
 }
 
 impl DataSummary {
@@ -42,10 +50,14 @@ impl DataSummary {
                 "{address}: the observation is at redshift {recorded:.2}, but data.redshift is {wanted}"
             );
         }
-        let observation = Provenance { redshift: Some(config.redshift), ..observation };
+        let declared = Some(config.effects()).filter(|effects| *effects != Effects::default());
+        let effects = Some(declared.or(observation.effects).unwrap_or_default());
+        let observation = Provenance { redshift: Some(config.redshift), effects, ..observation };
+        let target = Provenance { effects: None, ..target };
         let rules = FieldRules { grid: config.grid, box_size: field.box_size(), observation, target };
 
         let pairs: Vec<&Pair> = splits.all().collect();
+        let tabulated = config.params.as_deref().map(|path| tabulated(path, &pairs)).transpose()?;
         progress.begin("checking pairs", 0, pairs.len());
         let mut measured = Vec::new();
         // In small groups, because a thread that waits on an FFT takes up another pair meanwhile.
@@ -75,20 +87,44 @@ impl DataSummary {
                 .then(|| training.iter().map(|pair| pair.texture.roughness).fold(0.0, f64::max)),
             prior: Spectrum { power: (0..bins.k.len()).map(mean_power).collect(), ..bins },
             checksums: pairs.iter().zip(&measured).map(|(pair, measured)| (pair.id, measured.checksum)).collect(),
+            cosmologies: tabulated.unwrap_or_else(|| {
+                pairs
+                    .iter()
+                    .zip(&measured)
+                    .filter_map(|(pair, measured)| Some((pair.id, measured.cosmology?)))
+                    .collect()
+            }),
         })
     }
 
     /// The observation and the target of a pair that was measured.
-    pub fn read_pair(&self, pair: &Pair) -> Result<[Field; 2]> {
-        let (observation, _) = self.rules.read(&pair.observation, Role::Observation, None)?;
+    pub fn read_pair(&self, pair: &Pair) -> Result<(Observation, Field)> {
+        let (observation, provenance) = self.rules.read(&pair.observation, Role::Observation, None)?;
         let (target, _) = self.rules.read(&pair.target, Role::Target, None)?;
         let is_same = self.checksums.get(&pair.id) == Some(&checksum(&observation, &target));
         ensure!(is_same, "{}: this pair has changed since the model was trained", pair.observation);
-        Ok([observation, target])
+        Ok((
+            Observation {
+                field: observation,
+                cosmology: self.cosmologies.get(&pair.id).copied().or(provenance.cosmology),
+            },
+            target,
+        ))
+    }
+
+    /// [`Self::read_pair`] without its checks, for training, which has just made them.
+    pub fn reread_pair(&self, pair: &Pair) -> Result<(Observation, Field)> {
+        let read = |address, role| {
+            let (field, _) = read_field(address, role, BoxRule::or(self.rules.box_size))?;
+            ensure!(field.grid() == self.rules.grid, "{address}: the file has changed since training began");
+            Ok(field)
+        };
+        let (field, cosmology) = (read(&pair.observation, Role::Observation)?, self.cosmologies.get(&pair.id).copied());
+        Ok((Observation { field, cosmology }, read(&pair.target, Role::Target)?))
     }
 
     /// Reads an observation, and refuses one that the model could only answer wrongly.
-    pub fn read_observation(&self, address: &FieldAddress, stated_box: Option<BoxSize>) -> Result<Field> {
+    pub fn read_observation(&self, address: &FieldAddress, stated_box: Option<BoxSize>) -> Result<Observation> {
         let (field, provenance) = self.rules.read(address, Role::Observation, stated_box)?;
         let texture = Texture::of(&field);
         let spread = texture.moments.1.sqrt() / self.normalisation.observation.sigma;
@@ -103,8 +139,17 @@ impl DataSummary {
             "{address}: from cell to cell it is {excess:.1} times as rough as any training field; was it gridded with {}?",
             self.rules.observation.scheme.map_or("the same scheme", |scheme| scheme.name())
         );
-        Ok(field)
+        Ok(Observation { field, cosmology: provenance.cosmology })
     }
+}
+
+fn tabulated(path: &Path, pairs: &[&Pair]) -> Result<BTreeMap<u64, Cosmology>> {
+    let rows = read_cosmologies(path)?;
+    let row = |pair: &&Pair| {
+        let lacking = || format!("{}: its {} rows do not reach simulation {}", path.display(), rows.len(), pair.id);
+        Ok((pair.id, *rows.get(pair.id as usize).with_context(lacking)?))
+    };
+    pairs.iter().map(row).collect()
 }
 
 /// Of an observation's [`log_density`].
@@ -127,6 +172,7 @@ impl Texture {
 
 struct Measured {
     origin: Option<String>,
+    cosmology: Option<Cosmology>,
     texture: Texture,
     /// The target's mean and variance.
     target: (f64, f64),
@@ -136,7 +182,8 @@ struct Measured {
 
 impl Measured {
     fn of(pair: &Pair, rules: &FieldRules) -> Result<Self> {
-        let (observation, Provenance { origin, .. }) = rules.read(&pair.observation, Role::Observation, None)?;
+        let (observation, Provenance { origin, cosmology, .. }) =
+            rules.read(&pair.observation, Role::Observation, None)?;
         let (target, _) = rules.read(&pair.target, Role::Target, None)?;
         let moments = mean_and_variance(target.values());
         ensure!(
@@ -146,7 +193,7 @@ impl Measured {
             pair.observation
         );
         let (texture, spectrum) = (Texture::of(&observation), power_spectrum(&target, None));
-        Ok(Self { origin, texture, target: moments, spectrum, checksum: checksum(&observation, &target) })
+        Ok(Self { origin, cosmology, texture, target: moments, spectrum, checksum: checksum(&observation, &target) })
     }
 }
 

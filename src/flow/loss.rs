@@ -1,15 +1,16 @@
-//! The training objective: the paper's Eq. 11.
+//! The training objective: the paper's Eq. 11, along any [`Path`](super::Path).
 
 use burn::tensor::{FloatDType, Tensor, TensorData};
 use rayon::prelude::*;
 
+use super::MethodConfig;
+use super::path::Mixture;
 use crate::compute::Compute;
 use crate::kernels::{SpectrumShells, mean_square, shell_power};
-use crate::nn::haar::{dwt, idwt};
 use crate::nn::{DropoutMasks, UNet};
 use crate::random::{Stream, fill_normal};
 
-/// Examples on the host: `[noise, target, observation]`, each `[batch, N, N, N]`, and their times.
+/// Examples on the host: noise, target and each context field, all `[batch, N, N, N]`, and their times.
 #[derive(Clone)]
 pub struct Batch {
     pub fields: TensorData,
@@ -17,24 +18,23 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// `fill(index, target, observation)` supplies an example's standardised fields.
+    /// `fill(index, fields)` supplies an example's target and its `context_fields`.
     pub fn assemble<E: Send>(
-        grid: usize,
+        side: usize,
+        context_fields: usize,
         times: Vec<f32>,
         noise: Stream,
-        fill: impl Fn(usize, &mut [f32], &mut [f32]) -> Result<(), E> + Sync,
+        fill: impl Fn(usize, &mut [&mut [f32]]) -> Result<(), E> + Sync,
     ) -> Result<Self, E> {
-        let (count, cells) = (times.len(), grid.pow(3));
-        let mut values: Vec<f32> = rayon::iter::repeat_n(0.0, 3 * count * cells).collect();
-        let (noises, pairs) = values.split_at_mut(count * cells);
-        let (targets, observations) = pairs.split_at_mut(count * cells);
-        let examples =
-            (noises.par_chunks_mut(cells), targets.par_chunks_mut(cells), observations.par_chunks_mut(cells));
-        examples.into_par_iter().enumerate().try_for_each(|(index, (x0, x1, y))| {
-            fill_normal(noise.at(index as u64), x0);
-            fill(index, x1, y)
+        let (count, cells, fields) = (times.len(), side.pow(3), 2 + context_fields);
+        let mut values: Vec<f32> = rayon::iter::repeat_n(0.0, fields * count * cells).collect();
+        let mut examples: Vec<Vec<&mut [f32]>> = (0..count).map(|_| Vec::new()).collect();
+        values.chunks_mut(cells).enumerate().for_each(|(index, field)| examples[index % count].push(field));
+        examples.into_par_iter().enumerate().try_for_each(|(index, mut fields)| {
+            fill_normal(noise.at(index as u64), fields[0]);
+            fill(index, &mut fields[1..])
         })?;
-        Ok(Self { fields: TensorData::new(values, [3 * count, grid, grid, grid]), times })
+        Ok(Self { fields: TensorData::new(values, [fields * count, side, side, side]), times })
     }
 
     /// Moves the fields to memory that a GPU can read without the host's help.
@@ -44,19 +44,23 @@ impl Batch {
     }
 
     /// White noise in place of data, for timings and checks.
-    pub fn synthetic(grid: usize, count: usize, stream: Stream) -> Self {
+    pub fn synthetic(side: usize, context_fields: usize, count: usize, stream: Stream) -> Self {
         let times = (0..count).map(|index| (index as f32 + 0.4) / count as f32).collect();
-        let fill = |index: usize, x1: &mut [f32], y: &mut [f32]| {
-            fill_normal(stream.named("target").at(index as u64), x1);
-            fill_normal(stream.named("observation").at(index as u64), y);
+        let fill = |index: usize, fields: &mut [&mut [f32]]| {
+            for (number, field) in fields.iter_mut().enumerate() {
+                fill_normal(stream.named("fields").at(index as u64).at(number as u64), field);
+            }
             Ok::<(), std::convert::Infallible>(())
         };
-        let Ok(batch) = Self::assemble(grid, times, stream, fill);
+        let Ok(batch) = Self::assemble(side, context_fields, times, stream, fill);
         batch
     }
 }
 
 pub struct Objective {
+    method: MethodConfig,
+    /// Cells at each face of an example that the loss leaves out.
+    margin: usize,
     spectrum_weight: f32,
     /// Modes in each shell, `[1, shell]`, on the device.
     mode_counts: Tensor<2>,
@@ -64,11 +68,12 @@ pub struct Objective {
 }
 
 impl Objective {
-    pub fn new(grid: usize, spectrum_weight: f64, compute: &Compute) -> Self {
-        let shells = SpectrumShells::new(grid);
+    /// For examples of `side`³ cells.
+    pub fn new(method: MethodConfig, side: usize, margin: usize, spectrum_weight: f64, compute: &Compute) -> Self {
+        let shells = SpectrumShells::new(side);
         let mode_counts =
             Tensor::from_data(TensorData::new(shells.mode_counts(), [1, shells.count()]), &compute.device);
-        Self { spectrum_weight: spectrum_weight as f32, mode_counts, dtype: compute.precision.dtype() }
+        Self { method, margin, spectrum_weight: spectrum_weight as f32, mode_counts, dtype: compute.precision.dtype() }
     }
 
     pub fn loss(&self, network: &UNet, batch: Batch, masks: &mut DropoutMasks) -> Tensor<1> {
@@ -78,21 +83,39 @@ impl Objective {
     /// The loss, and the predicted velocity's bands.
     pub fn loss_and_velocity(&self, network: &UNet, batch: Batch, masks: &mut DropoutMasks) -> (Tensor<1>, Tensor<5>) {
         let (count, device) = (batch.times.len(), self.mode_counts.device());
-        let t = Tensor::<1>::from_data(TensorData::new(batch.times, [count]), &device);
-        let fields = Tensor::<4>::from_data(batch.fields, &device);
-        let bands = dwt(fields.clone());
-        let [w0, w1, observed] = [0, 1, 2].map(|part| bands.clone().narrow(0, part * count, count));
-        let target = w1 - w0.clone();
-        let state = w0 + target.clone() * t.clone().reshape([count, 1, 1, 1, 1]);
+        let (path, space) = (self.method.path(), self.method.space());
+        let row = |&t: &f32| {
+            let Mixture { state, gain, target } = path.at(t);
+            [path.clock(t), gain, state[0], state[1], target[0], target[1]]
+        };
+        let rows: Vec<_> = batch.times.iter().map(row).collect();
+        let columns = (0..6).flat_map(|column| rows.iter().map(move |row| row[column])).collect::<Vec<_>>();
+        let columns = Tensor::<4>::from_data(TensorData::new(columns, [6 * count, 1, 1, 1]), &device);
+        let column = |index: usize| columns.clone().narrow(0, index * count, count);
 
-        let velocity = network.forward(state, t, &network.condition(observed, self.dtype), masks);
-        let mut loss = mean_square(velocity.clone() - target);
+        let fields = Tensor::<4>::from_data(batch.fields, &device);
+        let [x0, x1] = [0, 1].map(|part| fields.clone().narrow(0, part * count, count));
+        let [state, target] = [2, 4].map(|first| x1.clone() * column(first) + x0.clone() * column(first + 1));
+        let context = space.stacked(fields.narrow(0, 2 * count, self.method.context_fields() * count), count);
+
+        let condition = network.condition(context, self.dtype);
+        let mut velocity = network.forward(space.encode(state), column(0).reshape([count]), &condition, masks);
+        if rows.iter().any(|row| row[1] != 1.0) {
+            velocity = velocity * column(1).unsqueeze_dim(4);
+        }
+        let mut loss = mean_square(self.interior(velocity.clone() - space.encode(target.clone())));
         if self.spectrum_weight > 0.0 {
-            let [x0, x1] = [0, 1].map(|part| fields.clone().narrow(0, part * count, count));
-            let mismatch = self.log_power(idwt(velocity.clone())) - self.log_power(x1 - x0);
+            let mismatch = self.log_power(space.decode(velocity.clone())) - self.log_power(target);
             loss = loss + mismatch.square().mean() * self.spectrum_weight;
         }
         (loss, velocity)
+    }
+
+    /// Near a crop's faces the network sees padding where the real neighbours should be.
+    fn interior(&self, bands: Tensor<5>) -> Tensor<5> {
+        let (side, margin) = (bands.dims()[1], if self.method.wavelets { self.margin / 2 } else { self.margin });
+        let ([count, .., channels], kept) = (bands.dims(), margin..side - margin);
+        if margin == 0 { bands } else { bands.slice([0..count, kept.clone(), kept.clone(), kept, 0..channels]) }
     }
 
     /// ln(P + 10⁻⁸) by shell, where unit white noise has P = 1 (Eqs. 9 and 10).

@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::npy::{self, Npy};
+pub use super::provenance::Provenance;
 use super::{Attribute, atomic, h5, in_file};
 use crate::field::{BoxSize, Field, MAX_GRID};
-use crate::mesh::Scheme;
+use crate::mesh::View;
 
 /// `file`, or `file.h5:dataset`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,15 +58,6 @@ impl Role {
             Self::Any => "delta",
         }
     }
-}
-
-/// How a field was made, as far as its file says.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Provenance {
-    pub redshift: Option<f64>,
-    pub scheme: Option<Scheme>,
-    /// What kind of simulation it comes from.
-    pub origin: Option<String>,
 }
 
 /// Where a field's box size comes from.
@@ -125,11 +117,9 @@ impl FieldStack {
             let file = h5::open(path)?;
             let dataset = choose_dataset(&file, address.dataset.as_deref(), preferred)?;
             let (count, grid) = cubes_in(&dataset.shape())?;
-            let number = |name| h5::number(&dataset, name).or_else(|| h5::number(&file, name));
-            let text = |name| h5::text(&dataset, name).or_else(|| h5::text(&file, name));
-            let scheme = text("mas").and_then(|name| Scheme::from_name(&name));
-            let provenance = Provenance { redshift: number("redshift"), scheme, origin: text("origin") };
-            let box_size = box_rule.apply(number("box_size"))?;
+            let provenance = Provenance::read(&file, &dataset)?;
+            let box_size =
+                box_rule.apply(h5::number(&dataset, "box_size").or_else(|| h5::number(&file, "box_size")))?;
             Ok(Self { address, store: Store::Hdf5(dataset), count, grid, box_size, provenance })
         })
     }
@@ -194,18 +184,21 @@ fn choose_dataset(file: &hdf5::File, named: Option<&str>, preferred: &str) -> Re
 pub struct Entry<'a> {
     pub name: &'a str,
     pub field: &'a Field,
-    pub redshift: f64,
-    pub scheme: Scheme,
+    pub view: View,
+}
+
+impl Entry<'_> {
+    pub(super) fn write(&self, file: &hdf5::File) -> Result<()> {
+        let dataset = h5::write_cube(file, self.name, self.field.grid(), self.field.values())?;
+        Attribute::Number(self.view.redshift).write(&dataset, "redshift")?;
+        Attribute::text(self.view.scheme.name()).write(&dataset, "mas")
+    }
 }
 
 pub fn write_fields(path: &Path, entries: &[Entry], settings: &[(&str, Attribute)]) -> Result<()> {
     atomic::write_with(path, |path| {
         let file = h5::create(path, entries[0].field.box_size(), settings)?;
-        for entry in entries {
-            let dataset = h5::write_cube(&file, entry.name, entry.field.grid(), entry.field.values())?;
-            Attribute::Number(entry.redshift).write(&dataset, "redshift")?;
-            Attribute::text(entry.scheme.name()).write(&dataset, "mas")?;
-        }
+        entries.iter().try_for_each(|entry| entry.write(&file))?;
         Ok(file.close()?)
     })
 }

@@ -35,13 +35,14 @@ impl Attribute {
         Ok(())
     }
 
+    /// A number that is absent counts as zero, as the effects do in format version 1.
     pub(super) fn is_recorded(&self, location: &Location, name: &str) -> bool {
         match self {
             Self::Text(expected) => text(location, name).as_ref() == Some(expected),
             Self::Count(expected) => {
-                location.attr(name).and_then(|attribute| attribute.read_scalar::<u64>()).ok() == Some(*expected)
+                location.attr(name).and_then(|attribute| attribute.read_scalar::<u64>()).unwrap_or(0) == *expected
             }
-            Self::Number(expected) => number(location, name) == Some(*expected),
+            Self::Number(expected) => number(location, name).unwrap_or(0.0) == *expected,
         }
     }
 }
@@ -58,10 +59,14 @@ pub(super) fn open(path: &Path) -> Result<File> {
     signature(path)?;
     let file = File::open(path)
         .map_err(|error| anyhow!("not a whole HDF5 file; if it is a truncated download, fetch it again ({error})"))?;
-    if text(&file, "program").is_some_and(|program| program.starts_with("cosmoflow")) {
+    if is_ours(&file) {
         check_format_version(number(&file, "format_version").unwrap_or_default() as u32)?;
     }
     Ok(file)
+}
+
+pub(super) fn is_ours(file: &File) -> bool {
+    text(file, "program").is_some_and(|program| program.starts_with("cosmoflow"))
 }
 
 /// A new file that says what made it.

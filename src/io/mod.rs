@@ -4,15 +4,17 @@ pub mod atomic;
 pub mod fields;
 mod h5;
 mod npy;
+mod provenance;
 pub mod samples;
 pub mod snapshot;
 pub mod tables;
 pub mod tensors;
 
 pub use h5::Attribute;
+pub use provenance::{cosmology_attributes, effect_attributes};
 
 /// The version of every format that we write. Readers refuse a later one.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 pub const PROGRAM: &str = concat!("cosmoflow ", env!("CARGO_PKG_VERSION"));
 
 pub fn check_format_version(version: u32) -> anyhow::Result<()> {

@@ -6,8 +6,10 @@ use anyhow::{Context, Result};
 use ndarray::ArrayView3;
 
 use super::atomic::Staged;
+use super::fields::Entry;
 use super::{Attribute, h5};
 use crate::field::Field;
+use crate::mesh::View;
 
 pub const SAMPLES: &str = "samples";
 pub const OBSERVATION: &str = "observation";
@@ -21,10 +23,15 @@ pub struct SamplesFile {
 }
 
 impl SamplesFile {
-    pub fn create(path: &Path, observation: &Field, count: usize, settings: &[(&str, Attribute)]) -> Result<Self> {
+    pub fn create(
+        path: &Path,
+        (observation, view): (&Field, View),
+        count: usize,
+        settings: &[(&str, Attribute)],
+    ) -> Result<Self> {
         let (staged, grid) = (Staged::new(path)?, observation.grid());
         let file = h5::create(staged.path(), observation.box_size(), settings)?;
-        h5::write_cube(&file, OBSERVATION, grid, observation.values())?;
+        Entry { name: OBSERVATION, field: observation, view }.write(&file)?;
         let samples = file.new_dataset::<f32>().shape([count, grid, grid, grid]).create(SAMPLES)?;
         Ok(Self { samples, file, staged, grid, written: 0 })
     }

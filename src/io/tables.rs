@@ -66,6 +66,24 @@ fn cosmologies(text: &str) -> Result<Vec<Cosmology>> {
     table.rows.iter().map(cosmology).collect()
 }
 
+/// From text such as `Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834`. Only f_NL may be left out.
+pub fn parse_cosmology(text: &str) -> Result<Cosmology> {
+    let mut values = [None; 6];
+    let text = text.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    for item in text.split([',', ';', ' ']).filter(|item| !item.is_empty()) {
+        let (name, value) = item.split_once('=').with_context(|| format!("expected name=value, but found `{item}`"))?;
+        let index =
+            parameter_index(name).with_context(|| format!("`{name}` is not one of {}", Cosmology::NAMES.join(", ")))?;
+        let value = parse_number(value).with_context(|| format!("{name} is `{value}`, which is not a number"))?;
+        ensure!(values[index].replace(value).is_none(), "{name} is given twice");
+    }
+    values[5].get_or_insert(0.0);
+    let missing: Vec<_> =
+        Cosmology::NAMES.iter().zip(values).filter(|(_, value)| value.is_none()).map(|(name, _)| *name).collect();
+    ensure!(missing.is_empty(), "it lacks {}", missing.join(", "));
+    Cosmology::from_values(values.map(Option::unwrap_or_default))
+}
+
 fn parameter_index(name: &str) -> Option<usize> {
     let spellings: [&[&str]; 6] = [
         &["omegam", "om", "omega0", "ωm"],

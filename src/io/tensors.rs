@@ -27,10 +27,13 @@ pub fn write(path: &Path, arrays: &[NamedArray], note: &impl serde::Serialize) -
     atomic::write(path, safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?)
 }
 
-/// Lets `read` copy arrays out by name and shape, and returns the note.
+/// Copies an array out by its name and shape.
+pub type Copier<'a> = &'a dyn Fn(&str, &[usize], &mut [f32]) -> Result<()>;
+
+/// Lets `read` take the arrays that it needs, and returns the note as `read` leaves it.
 pub fn read<Note: serde::de::DeserializeOwned>(
     path: &Path,
-    read: impl FnOnce(&dyn Fn(&str, &[usize], &mut [f32]) -> Result<()>) -> Result<()>,
+    read: impl FnOnce(&mut Note, Copier) -> Result<()>,
 ) -> Result<Note> {
     in_file(path, || {
         let bytes = std::fs::read(path)?;
@@ -40,7 +43,8 @@ pub fn read<Note: serde::de::DeserializeOwned>(
         };
         check_format_version(entry("format_version")?.parse()?)?;
         let arrays = SafeTensors::deserialize(&bytes)?;
-        read(&|name, shape, values| {
+        let mut note = serde_json::from_str(entry("note")?)?;
+        read(&mut note, &|name, shape, values| {
             let array = arrays.tensor(name)?;
             ensure!(
                 array.dtype() == Dtype::F32 && array.shape() == shape,
@@ -50,6 +54,6 @@ pub fn read<Note: serde::de::DeserializeOwned>(
             bytemuck::cast_slice_mut(values).copy_from_slice(array.data());
             Ok(())
         })?;
-        Ok(serde_json::from_str(entry("note")?)?)
+        Ok(note)
     })
 }

@@ -10,8 +10,7 @@ use super::train::Learner;
 use crate::compute::{Compute, to_host};
 use crate::config::Config;
 use crate::flow::Batch;
-use crate::nn::haar::dwt;
-use crate::nn::{DropoutMasks, Network};
+use crate::nn::DropoutMasks;
 use crate::prefetch::prefetch;
 use crate::random::Stream;
 
@@ -31,13 +30,14 @@ pub struct Timings {
 
 pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<Timings> {
     let (stream, grid) = (Stream::new(0), config.data.grid);
-    let network = Network::new(&config.model, stream);
+    let (network, space, context_fields) = (config.network(), config.method.space(), config.method.context_fields());
     let mut learner = Learner::new(&network, config, Learner::starting_state(&network.busy_weights(stream)?), compute);
 
     let forward_s = {
         let model = network.with_weights(learner.averaged_weights());
-        let bands = dwt(Tensor::from_data(Batch::synthetic(grid, 1, stream).fields, &compute.device));
-        let (state, observed) = (bands.clone().narrow(0, 0, 1), bands.narrow(0, 2, 1));
+        let fields = Tensor::from_data(Batch::synthetic(grid, context_fields, 1, stream).fields, &compute.device);
+        let (state, observed) =
+            (space.encode(fields.clone().narrow(0, 0, 1)), space.stacked(fields.narrow(0, 2, context_fields), 1));
         let t = Tensor::full([1], 0.5, &compute.device);
         median_seconds(compute, || {
             let condition = model.condition(observed.clone(), compute.precision.dtype());
@@ -46,7 +46,7 @@ pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<
     };
 
     let train_step_s = with_training.then(|| {
-        let batch = Batch::synthetic(grid, config.train.batch, stream);
+        let batch = Batch::synthetic(config.example_shape().0, context_fields, config.train.batch, stream);
         let batches = std::iter::repeat_with(|| batch.clone().staged(compute)).enumerate();
         prefetch(batches, |mut batches| {
             median_seconds(compute, || {

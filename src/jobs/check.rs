@@ -7,7 +7,7 @@ use burn::tensor::{Tensor, TensorData};
 
 use crate::compute::{Compute, to_host};
 use crate::config::Config;
-use crate::flow::{Batch, Objective};
+use crate::flow::Batch;
 use crate::io::tensors::{self, NamedArray};
 use crate::kernels::{AdamWStep, adamw};
 use crate::nn::{DropoutMasks, Network};
@@ -33,19 +33,19 @@ pub struct Outcome {
 impl<'a> Trial<'a> {
     pub fn new(config: &'a Config) -> Result<Self> {
         let stream = Stream::new(config.train.seed);
-        let network = Network::new(&config.model, stream);
+        let network = config.network();
         Ok(Self {
             config,
             weights: network.busy_weights(stream)?,
             network,
-            batch: Batch::synthetic(config.data.grid, 2, stream),
+            batch: Batch::synthetic(config.example_shape().0, config.method.context_fields(), 2, stream),
         })
     }
 
     pub fn run(&self, compute: &Compute) -> Result<Outcome> {
         let upload =
             |values: Vec<f32>| Tensor::<1>::from_data(TensorData::new(values.clone(), [values.len()]), &compute.device);
-        let objective = Objective::new(self.config.data.grid, self.config.train.spectrum_weight, compute);
+        let objective = self.config.objective(compute);
         let mut masks = DropoutMasks::new(self.config.train.dropout, Stream::new(0));
         let mut velocity = None;
         let (loss, gradient) = self.network.loss_and_gradient(upload(self.weights.clone()), |network| {
@@ -80,8 +80,10 @@ impl<'a> Trial<'a> {
 
     /// Everything that `benches/parity.py` needs to repeat the trial in PyTorch.
     pub fn dump(&self, outcome: &Outcome, path: &Path) -> Result<()> {
-        let (grid, count) = (self.config.data.grid, self.batch.times.len());
-        let (fields, bands) = ([3, count, grid, grid, grid], [count, grid / 2, grid / 2, grid / 2, 8]);
+        let (side, count, method) = (self.config.example_shape().0, self.batch.times.len(), self.config.method);
+        let (fields, blocks) =
+            ([2 + method.context_fields(), count, side, side, side], side >> u8::from(method.wavelets));
+        let bands = [count, blocks, blocks, blocks, method.space().channels()];
         let (times, loss) = ([count], [outcome.loss]);
         let mut arrays = named_arrays(&self.network, &["weights/"], &self.weights);
         arrays.extend(named_arrays(&self.network, &["gradient/"], &outcome.gradient));

@@ -1,75 +1,129 @@
-//! Scores a model on its test split, or a file of samples against a truth.
+//! Scores a model on held-out pairs, or a file of samples against a truth and its own observation.
 
 use anyhow::{Context, Result, ensure};
 
+use super::predictive::PredictiveCheck;
 use super::sample::Posterior;
-use crate::data::FieldRules;
+use crate::cosmology::Cosmology;
+use crate::data::{FieldRules, Pair};
 use crate::field::BoxSize;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES};
+use crate::posterior::Observation;
 use crate::progress::Progress;
 use crate::report::{Evaluation, Example};
 use crate::stats::Scorer;
 
-/// Scores the first `pairs` of the test split, or all of it.
-pub fn evaluate_model(posterior: &Posterior, pairs: Option<usize>, progress: &dyn Progress) -> Result<Evaluation> {
-    let Posterior { run, sampling, compute, .. } = *posterior;
-    let test = &run.splits.test[..run.splits.test.len().min(pairs.unwrap_or(usize::MAX))];
-    let sampler = run.sampler(compute)?;
-    let (mut scorer, mut example) = (Scorer::default(), None);
-    progress.begin("sampling the test split", 0, test.len() * sampling.passes());
-    for pair in test {
-        let [observation, truth] =
-            run.data.read_pair(pair).context("cannot read the test split; if the data has moved, pass --data")?;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    Validation,
+    Test,
+}
+
+/// Which pairs to score, and how many of the first one's samples to evolve forward.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    pub split: Split,
+    pub pairs: Option<usize>,
+    pub evolved: usize,
+}
+
+pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progress) -> Result<Evaluation> {
+    let (run, sampler) = (posterior.run, posterior.sampler()?);
+    let (name, pairs): (_, &[Pair]) = match scope.split {
+        Split::Validation => ("validation", &run.splits.validation),
+        Split::Test => ("test", &run.splits.test),
+    };
+    let pairs = &pairs[..pairs.len().min(scope.pairs.unwrap_or(usize::MAX))];
+    let (mut scorer, mut first) = (Scorer::default(), None);
+    progress.begin(&format!("sampling the {name} split"), 0, pairs.len() * sampler.config.passes());
+    for pair in pairs {
+        let (observation, truth) = (run.data.read_pair(pair))
+            .with_context(|| format!("cannot read the {name} split; if the data has moved, pass --data"))?;
+        let (mut kept, wanted) = (Vec::new(), if first.is_none() { scope.evolved.max(1) } else { 0 });
         scorer.add_pair(&truth, |score| {
-            sampler.draw(&observation, sampling, posterior.stream().at(pair.id), progress, |sample| {
+            sampler.draw(&observation, posterior.stream().at(pair.id), progress, |sample| {
                 score(&sample);
-                example.get_or_insert_with(|| Example {
-                    observation: Some(observation.clone()),
-                    truth: truth.clone(),
-                    sample,
-                });
+                kept.extend((kept.len() < wanted).then_some(sample));
                 Ok(())
             })
         })?;
+        first.get_or_insert((observation, truth, kept));
     }
-    let example = example.context("the run has no test pairs")?;
-    let subject =
-        format!("the test split of {}, with {} {} steps", run.folder.display(), sampling.steps, sampling.solver.name());
-    Ok(Evaluation { scores: scorer.finish(), subject, origin: run.data.origin.clone(), example })
+    let (observation, truth, mut kept) = first.with_context(|| format!("the run has no {name} pairs"))?;
+    let rules = &run.data.rules;
+    let check = PredictiveCheck { observation: &observation, provenances: [&rules.target, &rules.observation] };
+    Ok(Evaluation {
+        scores: Some(scorer.finish()),
+        prediction: check.run(scope.evolved.min(kept.len()), |index| Ok(kept[index].clone()), progress)?,
+        subject: format!("the {name} split of {}, with {}", run.folder.display(), sampler.config.describe()),
+        origin: run.data.origin.clone(),
+        example: Example { observation: Some(observation.field), truth: Some(truth), sample: kept.swap_remove(0) },
+    })
 }
 
-pub fn evaluate_samples(
-    samples: &FieldAddress,
-    truth: &FieldAddress,
-    stated_box: Option<BoxSize>,
-) -> Result<Evaluation> {
-    // Either file may be the one that knows the box.
-    let truths_box =
-        FieldStack::open(truth, Role::Target.dataset(), BoxRule::default()).ok().map(|truth| truth.box_size);
-    let stack = FieldStack::open(samples, SAMPLES, BoxRule { stated: stated_box, fallback: truths_box })?;
-    let rules = FieldRules {
-        grid: stack.grid,
-        box_size: stack.box_size,
-        observation: Provenance::default(),
-        target: stack.provenance.clone(),
-    };
-    ensure!(stack.grid >= 4, "{samples}: a grid of {}³ is too small to score", stack.grid);
-    let (true_field, _) =
-        rules.read(truth, Role::Target, stated_box).with_context(|| format!("the truth does not suit {samples}"))?;
+/// A stack of samples, and what to compare it with.
+pub struct SampleFiles<'a> {
+    pub samples: &'a FieldAddress,
+    pub truth: Option<&'a FieldAddress>,
+    /// In place of the one that `sample` stores beside its samples.
+    pub observation: Option<&'a FieldAddress>,
+    pub stated_box: Option<BoxSize>,
+    pub cosmology: Option<Cosmology>,
+}
 
-    let mut scorer = Scorer::default();
-    scorer.add_pair(&true_field, |score| {
-        (0..stack.count).try_for_each(|index| stack.read(index).map(|sample| score(&sample)))
-    })?;
+impl SampleFiles<'_> {
+    /// Evolves the first `evolved` samples forward.
+    pub fn evaluate(&self, evolved: usize, progress: &dyn Progress) -> Result<Evaluation> {
+        let Self { samples, truth, stated_box, .. } = *self;
+        // Any of the files may be the one that knows the box.
+        let others = [(truth, Role::Target), (self.observation, Role::Observation)];
+        let box_of =
+            |(address, role): (Option<_>, Role)| FieldStack::open(address?, role.dataset(), BoxRule::default()).ok();
+        let fallback = others.into_iter().find_map(box_of).map(|other| other.box_size);
+        let stack = FieldStack::open(samples, SAMPLES, BoxRule { stated: stated_box, fallback })?;
+        ensure!(stack.grid >= 4, "{samples}: a grid of {}³ is too small to score", stack.grid);
+        let (grid, box_size) = (stack.grid, stack.box_size);
+        let rules = FieldRules { grid, box_size, observation: Provenance::default(), target: stack.provenance.clone() };
 
-    // Only our own sample files hold the observation; the figure does without it otherwise.
-    let address = FieldAddress { path: samples.path.clone(), dataset: Some(OBSERVATION.into()) };
-    let observation = read_field(&address, Role::Observation, BoxRule::or(stack.box_size)).ok().map(|(field, _)| field);
-    Ok(Evaluation {
-        scores: scorer.finish(),
-        subject: format!("{samples} against {truth}"),
-        example: Example { observation, truth: true_field, sample: stack.read(0)? },
-        origin: stack.provenance.origin.unwrap_or_else(|| "not recorded".into()),
-    })
+        let score = |truth: &FieldAddress| {
+            let unsuited = || format!("the truth does not suit {samples}");
+            let (field, _) = rules.read(truth, Role::Target, stated_box).with_context(unsuited)?;
+            let mut scorer = Scorer::default();
+            scorer.add_pair(&field, |score| {
+                (0..stack.count).try_for_each(|index| stack.read(index).map(|sample| score(&sample)))
+            })?;
+            anyhow::Ok((field, scorer.finish()))
+        };
+        let (true_field, scores) = truth.map(score).transpose()?.unzip();
+
+        // The figure does without an observation, but the predictive check cannot.
+        let observed = match self.read_observation(&rules) {
+            Err(_) if evolved == 0 && self.observation.is_none() => None,
+            observed => Some(observed.context("the predictive check needs the observation, which --obs can name")?),
+        };
+        let mut prediction = None;
+        if let Some((observation, provenance)) = &observed {
+            let check = PredictiveCheck { observation, provenances: [&stack.provenance, provenance] };
+            prediction = check.run(evolved.min(stack.count), |index| stack.read(index), progress)?;
+        }
+        let observation = observed.map(|(observation, _)| observation.field);
+        Ok(Evaluation {
+            scores,
+            prediction,
+            subject: truth.map_or(samples.to_string(), |truth| format!("{samples} against {truth}")),
+            example: Example { observation, truth: true_field, sample: stack.read(0)? },
+            origin: stack.provenance.origin.unwrap_or_else(|| "not recorded".into()),
+        })
+    }
+
+    fn read_observation(&self, rules: &FieldRules) -> Result<(Observation, Provenance)> {
+        let stored = FieldAddress { path: self.samples.path.clone(), dataset: Some(OBSERVATION.into()) };
+        let address = self.observation.unwrap_or(&stored);
+        let (_, own) = read_field(address, Role::Observation, BoxRule::or(rules.box_size))?;
+        let rules = FieldRules { observation: own, ..rules.clone() };
+        let (field, provenance) = rules.read(address, Role::Observation, self.stated_box)?;
+        Ok((Observation { field, cosmology: self.cosmology.or(provenance.cosmology) }, provenance))
+    }
 }

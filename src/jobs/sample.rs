@@ -5,11 +5,13 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::compute::Compute;
+use crate::cosmology::Cosmology;
 use crate::field::{BoxSize, Field};
-use crate::flow::SamplingConfig;
-use crate::io::Attribute;
+use crate::flow::{Sampler, SamplingConfig};
 use crate::io::fields::FieldAddress;
 use crate::io::samples::SamplesFile;
+use crate::io::{Attribute, cosmology_attributes, effect_attributes};
+use crate::posterior::Knowledge;
 use crate::progress::Progress;
 use crate::random::Stream;
 use crate::run::Run;
@@ -28,19 +30,32 @@ impl Posterior<'_> {
         Stream::new(self.seed).named("samples")
     }
 
+    pub fn sampler(&self) -> Result<Sampler> {
+        self.run.sampler(self.sampling, self.compute)
+    }
+
+    /// `cosmology` replaces any that the file records. Returns how the samples were drawn.
     pub fn write_samples(
         &self,
         address: &FieldAddress,
         stated_box: Option<BoxSize>,
+        cosmology: Option<Cosmology>,
         out: &Path,
         progress: &dyn Progress,
-    ) -> Result<()> {
-        let observation = self.run.data.read_observation(address, stated_box)?;
-        let sampler = self.run.sampler(self.compute)?;
-        let mut file = SamplesFile::create(out, &observation, self.sampling.samples, &self.settings(address)?)?;
-        let mut ensemble = Ensemble::new(observation.values().len());
-        progress.begin("sampling", 0, self.sampling.passes());
-        sampler.draw(&observation, self.sampling, self.stream(), progress, |sample: Field| {
+    ) -> Result<SamplingConfig> {
+        let mut observation = self.run.data.read_observation(address, stated_box)?;
+        observation.cosmology = cosmology.or(observation.cosmology);
+        if cosmology.is_some() && self.run.config.physics.cosmology == Knowledge::Unknown {
+            progress.note("this model infers the cosmology itself, so --cosmology is only recorded, for `eval`");
+        }
+        let (sampler, view) = (self.sampler()?, self.run.data.rules.observation.view(self.run.config.data.redshift));
+        let mut settings = self.settings(address, sampler.config)?;
+        settings.extend(effect_attributes(view.effects));
+        settings.extend(observation.cosmology.into_iter().flat_map(cosmology_attributes));
+        let mut file = SamplesFile::create(out, (&observation.field, view), sampler.config.samples, &settings)?;
+        let mut ensemble = Ensemble::new(observation.field.values().len());
+        progress.begin("sampling", 0, sampler.config.passes());
+        sampler.draw(&observation, self.stream(), progress, |sample: Field| {
             ensemble.add(sample.values());
             file.push(&sample)
         })?;
@@ -49,17 +64,18 @@ impl Posterior<'_> {
         file.finish(
             &[("mean", ensemble.mean()), ("std", &std)],
             &[("prior_k", &prior.k), ("prior_power", &prior.power)],
-        )
+        )?;
+        Ok(sampler.config)
     }
 
-    fn settings(&self, address: &FieldAddress) -> Result<Vec<(&'static str, Attribute)>> {
+    fn settings(&self, address: &FieldAddress, sampling: SamplingConfig) -> Result<Vec<(&'static str, Attribute)>> {
         let mut settings = vec![
             ("origin", Attribute::text(format!("a model trained on {}", self.run.data.origin))),
             ("model", Attribute::text(std::path::absolute(&self.run.folder)?.display())),
             ("config", Attribute::Text(toml::to_string(&self.run.config)?)),
             ("observation", Attribute::text(address)),
-            ("solver", Attribute::text(self.sampling.solver.name())),
-            ("steps", Attribute::Count(self.sampling.steps as u64)),
+            ("solver", Attribute::text(sampling.solver.name())),
+            ("steps", Attribute::Count(sampling.steps as u64)),
             ("seed", Attribute::Count(self.seed)),
             ("precision", Attribute::text(self.compute.precision.name())),
         ];

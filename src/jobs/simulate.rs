@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use crate::cosmology::{Cosmology, LinearSpectrum, SpectrumTable};
-use crate::io::Attribute;
 use crate::io::fields::{Entry, Role, first_difference, write_fields};
-use crate::mesh::Scheme;
+use crate::io::{Attribute, cosmology_attributes, effect_attributes};
+use crate::mesh::{Effects, View};
 use crate::progress::Progress;
 use crate::random::Stream;
 use crate::sim::{Resolution, START_REDSHIFT, simulate};
@@ -18,6 +18,7 @@ pub struct SimulationSet {
     pub cosmologies: Vec<Cosmology>,
     pub spectrum: Option<SpectrumTable>,
     pub resolution: Resolution,
+    pub effects: Effects,
     /// The suite's name, or "table". With the seed it picks the phases, so suites share no universe.
     pub suite: &'static str,
     pub seed: u64,
@@ -27,6 +28,7 @@ impl SimulationSet {
     /// Writes `<id>.h5` for each cosmology. A pair that is already there with the same settings is
     /// kept, so an interrupted set can be finished.
     pub fn write(&self, folder: &Path, overwrite: bool, progress: &dyn Progress) -> Result<()> {
+        self.effects.check()?.tracer_share(self.resolution.particles.pow(3), self.resolution.box_size)?;
         let mut missing = Vec::new();
         for (id, &cosmology) in self.cosmologies.iter().enumerate() {
             LinearSpectrum::check(cosmology, self.spectrum.as_ref()).with_context(|| format!("simulation {id}"))?;
@@ -55,15 +57,10 @@ impl SimulationSet {
         progress.begin("simulating", self.cosmologies.len() - missing.len(), self.cosmologies.len());
         for (id, path) in missing {
             let phases = Stream::new(self.seed).named(self.suite).at(id as u64);
-            let [start, today] = simulate(self.cosmologies[id], self.spectrum.as_ref(), self.resolution, phases)?;
-            let entries = [(Role::Observation, &today, 0.0), (Role::Target, &start, START_REDSHIFT)].map(
-                |(role, field, redshift)| Entry {
-                    name: role.dataset(),
-                    field,
-                    redshift,
-                    scheme: Scheme::for_redshift(redshift),
-                },
-            );
+            let [start, today] =
+                simulate(self.cosmologies[id], self.spectrum.as_ref(), self.resolution, self.effects, phases)?;
+            let entries = [(Role::Observation, &today, 0.0), (Role::Target, &start, START_REDSHIFT)]
+                .map(|(role, field, redshift)| Entry { name: role.dataset(), field, view: View::usual(redshift) });
             write_fields(&path, &entries, &self.settings(id))?;
             progress.advance(1);
         }
@@ -71,7 +68,7 @@ impl SimulationSet {
     }
 
     fn settings(&self, id: usize) -> Vec<(&'static str, Attribute)> {
-        let cosmology = Cosmology::NAMES.into_iter().zip(self.cosmologies[id].values().map(Attribute::Number));
+        let cosmology = cosmology_attributes(self.cosmologies[id]);
         self.shared_settings().into_iter().chain([("id", Attribute::Count(id as u64))]).chain(cosmology).collect()
     }
 
@@ -88,6 +85,7 @@ impl SimulationSet {
             ("box_size", Attribute::Number(box_size.mpc_per_h())),
         ];
         settings.extend(counts.map(|(name, count)| (name, Attribute::Count(count as u64))));
+        settings.extend(effect_attributes(self.effects));
         settings
     }
 }

@@ -31,7 +31,7 @@ pub fn conv(x: Tensor<5>, weight: Tensor<5>, bias: Tensor<1>, addend: Option<Ten
 pub fn norm_silu(x: Tensor<5>, affine: Tensor<2>, spec: NormSpec) -> Tensor<5> {
     let channels = x.dims()[4];
     assert_eq!(affine.dims(), [2, channels]);
-    assert!(spec.groups <= NormSpec::MAX_GROUPS && channels.is_multiple_of(spec.groups));
+    assert!(spec.groups <= NormSpec::MAX_GROUPS && channels.is_multiple_of(spec.groups.max(1)));
     Tensor::from_dispatch(Dispatch::norm_silu(x.into_dispatch(), affine.into_dispatch(), spec))
 }
 

@@ -20,7 +20,7 @@ pub struct ConvSpec {
 
 #[derive(Clone, Copy, Debug)]
 pub struct NormSpec {
-    /// At most [`Self::MAX_GROUPS`], and a divisor of the channel count.
+    /// At most [`Self::MAX_GROUPS`], and a divisor of the channel count. With none, x̂ = x.
     pub groups: usize,
     pub dropout: Dropout,
 }

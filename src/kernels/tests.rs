@@ -145,6 +145,7 @@ fn group_norm_silu_and_dropout_on_awkward_shapes() {
         ([3, 9, 8, 11, 96], 24, 0.25),
         ([1, 2, 2, 2, 520], 26, 0.0),
         ([9, 4, 1, 3, 5], 1, 0.5),
+        ([2, 3, 4, 5, 24], 0, 0.1),
     ] {
         let (length, [batch, .., channels]) = (dims.iter().product(), dims);
         let spec = NormSpec { groups, dropout: Dropout::new(probability, 7) };
@@ -154,10 +155,11 @@ fn group_norm_silu_and_dropout_on_awkward_shapes() {
         };
         let mask: Vec<f32> = (0..length as u32).map(|index| spec.dropout.factor(index)).collect();
         let stock = |inputs: &[Tensor<1>], _| {
-            let x =
-                (inputs[0].clone() * 2.0 + 1.0).reshape([batch, length / batch / channels, groups, channels / groups]);
-            let centred = x.clone() - x.mean_dims(&[1, 3]);
+            let shape = [batch, length / batch / channels, groups.max(1), channels / groups.max(1)];
+            let x = (inputs[0].clone() * 2.0 + 1.0).reshape(shape);
+            let centred = x.clone() - x.clone().mean_dims(&[1, 3]);
             let x_hat = centred.clone() / (centred.square().mean_dims(&[1, 3]) + NormSpec::EPSILON).sqrt();
+            let x_hat = if groups == 0 { x } else { x_hat };
             let [gain, offset] =
                 [0, channels].map(|start| inputs[1].clone().narrow(0, start, channels).reshape([1, channels]));
             silu(x_hat.reshape([length / channels, channels]) * gain + offset).reshape([-1])

@@ -54,8 +54,8 @@ impl Assignment {
     fn add_with<const ORDER: usize>(&mut self, positions: &[[f32; 3]]) {
         let spline = Spline::<ORDER>::new(self.grid, self.box_length);
         match &mut self.counts {
-            Counts::Single(counts) => deposit(counts, self.grid, &spline, positions),
-            Counts::Double(counts) => deposit(counts, self.grid, &spline, positions),
+            Counts::Single(counts) => deposit(counts, self.grid, &spline, positions, |_| 1.0),
+            Counts::Double(counts) => deposit(counts, self.grid, &spline, positions, |_| 1.0),
         }
     }
 
@@ -80,8 +80,20 @@ pub fn overdensity(positions: &[[f32; 3]], box_length: f64, grid: usize, scheme:
     assignment.into_overdensity()
 }
 
-fn deposit<Count, const ORDER: usize>(counts: &mut [Count], grid: usize, spline: &Spline<ORDER>, positions: &[[f32; 3]])
-where
+/// The sums of the particles' `weights` by CIC. Positions are in cells.
+pub fn weighted_counts(positions: &[[f32; 3]], weights: &[f32], grid: usize) -> Vec<f32> {
+    let mut counts = vec![0.0; grid.pow(3)];
+    deposit(&mut counts, grid, &Spline::<2>::new(grid, grid as f64), positions, |particle| weights[particle]);
+    counts
+}
+
+fn deposit<Count, const ORDER: usize>(
+    counts: &mut [Count],
+    grid: usize,
+    spline: &Spline<ORDER>,
+    positions: &[[f32; 3]],
+    weight: impl Fn(usize) -> f32 + Sync,
+) where
     Count: From<f32> + AddAssign + Send,
 {
     let planes = grid.div_ceil(rayon::current_num_threads().min(u64::BITS as usize));
@@ -92,12 +104,12 @@ where
     let slabs_by_block: Vec<u64> = positions.par_chunks(BLOCK).map(block_slabs).collect();
 
     counts.par_chunks_mut(planes * grid * grid).enumerate().for_each(|(slab, counts)| {
-        let blocks = positions.chunks(BLOCK).zip(&slabs_by_block).filter(|(_, slabs)| *slabs >> slab & 1 == 1);
-        for (block, _) in blocks {
-            for position in block.iter().filter(|position| slabs_of(position) >> slab & 1 == 1) {
+        let blocks = positions.chunks(BLOCK).enumerate().filter(|(index, _)| slabs_by_block[*index] >> slab & 1 == 1);
+        for (index, block) in blocks {
+            for (particle, position) in (index * BLOCK..).zip(block).filter(|(_, x)| slabs_of(x) >> slab & 1 == 1) {
                 let ((xs, wx), (ys, wy), (zs, wz)) =
                     (spline.at(position[0]), spline.at(position[1]), spline.at(position[2]));
-                for (x, wx) in xs.into_iter().zip(wx) {
+                for (x, wx) in xs.into_iter().zip(wx.map(|wx| wx * weight(particle))) {
                     let plane = x.wrapping_sub(slab * planes);
                     if plane >= planes {
                         continue;

@@ -21,6 +21,11 @@ fn wavenumber(n: i32, grid: usize) -> f32 {
     if 2 * n == grid as i32 { 0.0 } else { n as f32 * (TAU / grid as f32) }
 }
 
+/// ∂ₐδ.
+pub fn derivative(fft: &Fft3, delta: &Modes, axis: usize) -> Vec<f32> {
+    fft.inverse(delta.map(|n, mode| mode * Complex32::new(0.0, wavenumber(n[axis], delta.grid()))))
+}
+
 /// One component of ψ = −∇∇⁻²δ, in cells.
 pub fn displacement(fft: &Fft3, delta: &Modes, axis: usize) -> Vec<f32> {
     let grid = delta.grid();
@@ -35,6 +40,13 @@ pub fn tidal_component(fft: &Fft3, delta: &Modes, i: usize, j: usize) -> Vec<f32
     fft.inverse(
         delta.map(|n, mode| mode * (-wavenumber(n[i], grid) * wavenumber(n[j], grid) * inverse_laplacian(n, grid))),
     )
+}
+
+/// x + v × `interval`, wrapped into a box of this `side`.
+#[inline(always)]
+pub fn drift(x: [f32; 3], v: [f32; 3], interval: f32, side: f32) -> [f32; 3] {
+    let wrap = |x: f32| if (0.0..side).contains(&x) { x } else { x.rem_euclid(side) };
+    [wrap(x[0] + v[0] * interval), wrap(x[1] + v[1] * interval), wrap(x[2] + v[2] * interval)]
 }
 
 /// A = −∇∇⁻²δ of a set of particles, ready to be read at any position.

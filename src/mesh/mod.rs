@@ -1,9 +1,13 @@
-//! Between particles and grids: mass assignment, and gravity on the mesh.
+//! Between particles and grids: mass assignment, interpolation, and gravity on the mesh.
 
 mod assign;
+mod effects;
 mod gravity;
+mod interpolate;
 mod scheme;
 
-pub use assign::{Assignment, overdensity};
-pub use gravity::{ForceMesh, displacement, tidal_component};
+pub use assign::{Assignment, overdensity, weighted_counts};
+pub use effects::{Effects, View, keep_tracers};
+pub use gravity::{ForceMesh, derivative, displacement, drift, tidal_component};
+pub use interpolate::CubicMesh;
 pub use scheme::{Scheme, is_start};

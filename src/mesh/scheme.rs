@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fft::WaveVector;
+use crate::fft::{WaveVector, separable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,10 +33,13 @@ impl Scheme {
 
     /// The window W(n) = Πₐ sinc(π nₐ/N)ᵖ by which assignment multiplies a mode.
     pub fn window(self, grid: usize) -> impl Fn(WaveVector) -> f32 + Sync {
-        let sinc = |x: f64| if x == 0.0 { 1.0 } else { x.sin() / x };
-        let along_axis: Vec<f32> =
-            (0..=grid / 2).map(|n| sinc(PI * n as f64 / grid as f64).powi(self as i32) as f32).collect();
-        move |n| n.iter().map(|n| along_axis[n.unsigned_abs() as usize]).product()
+        separable(grid, move |n| self.window_along_axis(n, grid))
+    }
+
+    /// One factor of the window, which also holds beyond the Nyquist frequency.
+    pub fn window_along_axis(self, n: usize, grid: usize) -> f32 {
+        let x = PI * n as f64 / grid as f64;
+        if n == 0 { 1.0 } else { (x.sin() / x).powi(self as i32) as f32 }
     }
 }
 

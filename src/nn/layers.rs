@@ -17,11 +17,12 @@ pub(super) const NEAR_ZERO: f32 = 1e-10;
 pub(super) struct Builder {
     stream: Stream,
     padding: Padding,
+    group_norm: bool,
 }
 
 impl Builder {
-    pub fn new(stream: Stream, padding: Padding) -> Self {
-        Self { stream, padding }
+    pub fn new(stream: Stream, padding: Padding, group_norm: bool) -> Self {
+        Self { stream, padding, group_norm }
     }
 
     fn next_stream(&mut self) -> Stream {
@@ -45,6 +46,7 @@ impl Builder {
     pub fn norm(&self, channels: usize) -> NormSilu {
         let most = (channels / 4).min(NormSpec::MAX_GROUPS);
         let groups = (1..=most).rfind(|&groups| channels.is_multiple_of(groups)).unwrap_or(1);
+        let groups = if self.group_norm { groups } else { 0 };
         NormSilu { affine: parameter([vec![1.0; channels], vec![0.0; channels]].concat(), [2, channels]), groups }
     }
 

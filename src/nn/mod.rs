@@ -7,4 +7,4 @@ mod unet;
 
 pub use layers::DropoutMasks;
 pub use parameters::{Network, Slot};
-pub use unet::{Condition, ModelConfig, UNet};
+pub use unet::{Channels, Condition, ModelConfig, UNet};

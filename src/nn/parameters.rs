@@ -4,7 +4,7 @@ use anyhow::Result;
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
 use burn::tensor::{Device, Gradients, Tensor};
 
-use super::unet::{ModelConfig, UNet};
+use super::unet::{Channels, ModelConfig, UNet};
 use crate::compute::to_host;
 use crate::random::{Stream, normal_values};
 
@@ -27,8 +27,8 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(config: &ModelConfig, stream: Stream) -> Self {
-        let template = UNet::new(config, stream);
+    pub fn new(config: &ModelConfig, inputs: Channels, stream: Stream) -> Self {
+        let template = UNet::new(config, inputs, stream);
         let mut lister = ListSlots { path: Vec::new(), slots: Vec::new() };
         template.visit(&mut lister);
         Self { template, slots: lister.slots }

@@ -8,7 +8,12 @@ use super::layers::{Block, Builder, Conv, DropoutMasks, NEAR_ZERO, NormSilu, Res
 use crate::kernels::{self, Dropout, Padding};
 use crate::random::Stream;
 
-const BANDS: usize = 8;
+/// Of the network's inputs. Its output has as many as the state.
+#[derive(Clone, Copy, Debug)]
+pub struct Channels {
+    pub state: usize,
+    pub context: usize,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +24,8 @@ pub struct ModelConfig {
     /// Blocks in each level of the encoder. The decoder has one more.
     pub blocks: usize,
     pub padding: Padding,
+    /// Without it, a cell's output depends only on the cells near it, whatever the size of the box.
+    pub group_norm: bool,
     pub scale_conditioning: bool,
     pub cross_scale_skips: bool,
 }
@@ -57,11 +64,11 @@ pub struct Condition {
 }
 
 impl UNet {
-    pub(super) fn new(config: &ModelConfig, stream: Stream) -> Self {
-        let mut build = Builder::new(stream, config.padding);
+    pub(super) fn new(config: &ModelConfig, inputs: Channels, stream: Stream) -> Self {
+        let mut build = Builder::new(stream, config.padding, config.group_norm);
         let (width, time_features) = (config.width, 4 * config.width);
         let widths: Vec<usize> = config.multipliers.iter().map(|multiplier| multiplier * width).collect();
-        let (time, input) = (build.time_embedding(width), build.conv(3, 2 * BANDS, width, 1.0));
+        let (time, input) = (build.time_embedding(width), build.conv(3, inputs.state + inputs.context, width, 1.0));
 
         let (mut channels, mut skips, mut encoder) = (width, vec![width], Vec::new());
         for (level, &width) in widths.iter().enumerate() {
@@ -72,7 +79,7 @@ impl UNet {
             encoder.push(EncoderLevel {
                 blocks: (0..config.blocks).map(|_| block(Resize::Keep)).collect(),
                 down: (level + 1 < widths.len()).then(|| block(Resize::Down)),
-                condition: config.scale_conditioning.then(|| build.conv(1, BANDS, width, 1.0)),
+                condition: config.scale_conditioning.then(|| build.conv(1, inputs.context, width, 1.0)),
             });
         }
         let middle = build.block(channels, channels, time_features, Resize::Keep);
@@ -89,14 +96,14 @@ impl UNet {
                 up: (level > 0).then(|| build.block(width, width, time_features, Resize::Up)),
             });
         }
-        let (output_norm, output) = (build.norm(channels), build.conv(3, channels, BANDS, NEAR_ZERO));
+        let (output_norm, output) = (build.norm(channels), build.conv(3, channels, inputs.state, NEAR_ZERO));
         Self { time, input, encoder, middle, decoder, output_norm, output }
     }
 
     /// Scale conditioning (Eq. 16) from the observation's bands. Activations will have type `dtype`.
     pub fn condition(&self, bands: Tensor<5>, dtype: FloatDType) -> Condition {
         let bands = bands.cast(dtype);
-        // Pooling commutes with a 1³ convolution, so it goes first, on 8 channels.
+        // Pooling commutes with a 1³ convolution, so it goes first, on fewer channels.
         let (mut pooled, mut by_level) = (bands.clone(), Vec::new());
         for level in &self.encoder {
             by_level.push(level.condition.as_ref().map(|conv| conv.forward(pooled.clone())));

@@ -1,4 +1,4 @@
-//! Line charts: the three spectra, and the loss.
+//! Line charts: the three spectra, the calibration and the loss.
 
 use std::ops::Range;
 
@@ -20,26 +20,43 @@ struct Series<'a> {
     colour: RGBColor,
 }
 
-pub(super) fn spectra(curves: &Curves) -> Result<Vec<u8>> {
-    let Curves { k, power_truth, power_sample, correlation, transfer } = curves;
+pub(super) fn spectra(curves: &Curves, [truth, samples]: [&'static str; 2]) -> Result<Vec<u8>> {
+    let Curves { k, power_truth, power_sample, correlation, transfer, .. } = curves;
     let one = Band::line(vec![1.0; k.len()]);
     let against = |label, reference, band| {
-        [Series { label, band: reference, colour: REFERENCE }, Series { label: "samples", band, colour: OURS }]
+        [Series { label, band: reference, colour: REFERENCE }, Series { label: samples, band, colour: OURS }]
     };
     png(1800, 540, |figure| {
         let panels = figure.split_evenly((1, 3));
         let x = || log_axis(k[0]..k[k.len() - 1]);
-        let power = against("truth", power_truth, power_sample);
+        let power = against(truth, power_truth, power_sample);
         draw(&panels[0], ["Power P(k), (Mpc/h)³", "k, h/Mpc"], x(), log_axis(log_extent(&power)), k, &power)?;
         for (panel, title, band) in
             [(&panels[1], "Cross-correlation C(k)", correlation), (&panels[2], "Transfer function T(k)", transfer)]
         {
             let series = against("perfect", &one, band);
-            let Range { start, end } = extent(&series, f64::MIN);
-            let margin = 0.08 * (end - start) + 0.005;
-            draw(panel, [title, "k, h/Mpc"], x(), start - margin..end + margin, k, &series)?;
+            draw(panel, [title, "k, h/Mpc"], x(), linear_extent(&series, 0.005), k, &series)?;
         }
         Ok(())
+    })
+}
+
+pub(super) fn calibration(curves: &Curves) -> Result<Vec<u8>> {
+    let (k, count) = (&curves.k, curves.rank_histogram.len());
+    let ranks: Vec<f64> = (0..count).map(|rank| rank as f64).collect();
+    let excess: Vec<f64> = curves.rank_histogram.iter().map(|share| share * count as f64).collect();
+    let bands = [curves.spread_skill.clone(), excess].map(|values| [vec![1.0; values.len()], values].map(Band::line));
+    let [by_k, by_rank] = bands.each_ref().map(|[one, found]| {
+        [
+            Series { label: "perfect", band: one, colour: REFERENCE },
+            Series { label: "samples", band: found, colour: OURS },
+        ]
+    });
+    png(1800, 540, |figure| {
+        let (left, right) = figure.split_horizontally(900);
+        draw(&left, ["Spread/skill", "k, h/Mpc"], log_axis(k[0]..k[k.len() - 1]), linear_extent(&by_k, 0.1), k, &by_k)?;
+        let titles = ["Rank histogram, over a flat one", "samples below the truth"];
+        draw(&right, titles, 0.0..ranks[count - 1], linear_extent(&by_rank, 0.1), &ranks, &by_rank)
     })
 }
 
@@ -60,6 +77,12 @@ fn extent(series: &[Series], floor: f64) -> Range<f64> {
     let values = series.iter().flat_map(|series| [&series.band.low, &series.band.mean, &series.band.high]).flatten();
     let shown = values.copied().filter(|value| value.is_finite() && *value > floor);
     shown.map(|value| value..value).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(1.0..1.0)
+}
+
+fn linear_extent(series: &[Series], least_margin: f64) -> Range<f64> {
+    let Range { start, end } = extent(series, f64::MIN);
+    let margin = 0.08 * (end - start) + least_margin;
+    start - margin..end + margin
 }
 
 fn log_extent(series: &[Series]) -> Range<f64> {

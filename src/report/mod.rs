@@ -16,7 +16,9 @@ use crate::run::Run;
 use crate::stats::{Metric, Scores};
 
 pub struct Evaluation {
-    pub scores: Scores,
+    /// Against the truth, if there is one.
+    pub scores: Option<Scores>,
+    pub prediction: Option<Prediction>,
     /// What was scored, in words.
     pub subject: String,
     /// Where the data came from, in words.
@@ -24,10 +26,30 @@ pub struct Evaluation {
     pub example: Example,
 }
 
+impl Evaluation {
+    /// Accuracy and calibration in a few words.
+    pub fn summary(&self) -> String {
+        let shown = [Metric::Vrmse, Metric::SpreadSkill, Metric::Coverage68, Metric::Coverage95, Metric::Tk];
+        let words = |scores: &Scores| shown.map(|metric| format!("{} {}", metric.name(), scores.formatted(metric)));
+        self.scores.iter().flat_map(words).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The posterior predictive check: samples evolved forward, scored against the observation.
+pub struct Prediction {
+    pub scores: Scores,
+    /// How they were evolved, in words.
+    pub conditions: String,
+}
+
+impl Prediction {
+    pub const METRICS: [Metric; 2] = [Metric::Ck, Metric::Tk];
+}
+
 /// The fields whose slices are drawn.
 pub struct Example {
     pub observation: Option<Field>,
-    pub truth: Field,
+    pub truth: Option<Field>,
     pub sample: Field,
 }
 
@@ -37,32 +59,45 @@ pub struct Report(Vec<String>);
 
 impl Report {
     pub fn of_evaluation(evaluation: &Evaluation, run: Option<&Run>) -> Result<Self> {
-        let Evaluation { scores, subject, origin, example } = evaluation;
+        let Evaluation { scores, prediction, subject, origin, example } = evaluation;
         let mut report = Self::default();
-        report
-            .paragraph(&format!("Scores of {subject}. Pairs: {}. Samples of each: {}.", scores.pairs, scores.samples));
+        let counts = |scores: &Scores| format!(" Pairs: {}. Samples of each: {}.", scores.pairs, scores.samples);
+        report.paragraph(&format!("Scores of {subject}.{}", scores.as_ref().map(counts).unwrap_or_default()));
         report.paragraph(&format!("Data: {origin}."));
-        let row = |metric: Metric| {
-            format!("<tr><th>{}<td>{}<td>{}", metric.name(), scores.formatted(metric), encode_safe(metric.meaning()))
-        };
-        report.0.push(format!("<table>{}</table>", Metric::ALL.map(row).concat()));
+        scores.iter().for_each(|scores| report.table(scores, &Metric::ALL));
         report.figure(
             "Slices",
             "The middle plane in z of the first pair and its first sample.",
             &slices::draw(example)?,
         );
-        let caption = "Lines are means. Bands hold the central 95% of samples, over all pairs. No window is removed.";
-        report.figure("Spectra", caption, &charts::spectra(&scores.curves)?);
+        if let Some(Scores { curves, samples, .. }) = scores {
+            let caption =
+                "Lines are means. Bands hold the central 95% of samples, over all pairs. No window is removed.";
+            report.figure("Spectra", caption, &charts::spectra(curves, ["truth", "samples"])?);
+            if *samples > 1 {
+                let caption = "Right error bars make both flat. Ones that are too small lower the first and make a U of the second.";
+                report.figure("Calibration", caption, &charts::calibration(curves)?);
+            }
+        }
+        if let Some(Prediction { scores, conditions }) = prediction {
+            let caption =
+                format!("Samples evolved {conditions}, against the observation. Samples: {}.", scores.samples);
+            report.figure(
+                "Predictive check",
+                &caption,
+                &charts::spectra(&scores.curves, ["observation", "evolved samples"])?,
+            );
+            report.table(scores, &Prediction::METRICS);
+        }
         run.map_or(Ok(()), |run| report.add_training(run))?;
         Ok(report)
     }
 
-    pub fn of_training(run: &Run) -> Result<Self> {
-        let mut report = Self::default();
-        report
-            .paragraph(&format!("Data: {}. Run “cosmoflow eval” to add scores, slices and spectra.", run.data.origin));
-        report.add_training(run)?;
-        Ok(report)
+    fn table(&mut self, scores: &Scores, metrics: &[Metric]) {
+        let row = |&metric: &Metric| {
+            format!("<tr><th>{}<td>{}<td>{}", metric.name(), scores.formatted(metric), encode_safe(metric.meaning()))
+        };
+        self.0.push(format!("<table>{}</table>", metrics.iter().map(row).collect::<String>()));
     }
 
     fn add_training(&mut self, run: &Run) -> Result<()> {

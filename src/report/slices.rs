@@ -24,25 +24,26 @@ pub(super) fn draw(example: &Example) -> Result<Vec<u8>> {
         |field: &Field| -> Vec<f32> { field.values().chunks(field.grid()).map(|line| line[line.len() / 2]).collect() };
     let three_sigma = |values: &[f32]| (3.0 * mean_and_variance(values).1.sqrt()).max(1e-12);
     let mut slices = Vec::new();
-    if let Some(observation) = observation.as_ref().filter(|field| field.grid() == truth.grid()) {
+    if let Some(observation) = observation.as_ref().filter(|field| field.grid() == sample.grid()) {
         let values: Vec<f32> = middle(observation).into_iter().map(log_density).collect();
         let colour = |level| colorous::INFERNO.eval_continuous(level);
         slices.push(Slice { title: "Observation, log₁₀(1 + δ)", limit: three_sigma(&values), values, colour });
     }
     // One scale for all three, so that the error is seen at its true size.
-    let (limit, colour) = (three_sigma(truth.values()), |level: f64| colorous::RED_BLUE.eval_continuous(1.0 - level));
-    let error = middle(sample).iter().zip(middle(truth)).map(|(sample, truth)| sample - truth).collect();
-    for (title, values) in
-        [("True initial δ", middle(truth)), ("Sampled initial δ", middle(sample)), ("Sample − truth", error)]
+    let limit = three_sigma(truth.as_ref().unwrap_or(sample).values());
+    let colour = |level: f64| colorous::RED_BLUE.eval_continuous(1.0 - level);
+    let (truth, drawn) = (truth.as_ref().map(middle), middle(sample));
+    let error = truth.as_ref().map(|truth| drawn.iter().zip(truth).map(|(sample, truth)| sample - truth).collect());
+    for (title, values) in [("True initial δ", truth), ("Sampled initial δ", Some(drawn)), ("Sample − truth", error)]
     {
-        slices.push(Slice { title, values, limit, colour });
+        slices.extend(values.map(|values| Slice { title, values, limit, colour }));
     }
     png(PANEL_WIDTH * slices.len() as u32, 560, |figure| {
         figure
             .split_evenly((1, slices.len()))
             .iter()
             .zip(&slices)
-            .try_for_each(|(panel, slice)| slice.draw(panel, truth))
+            .try_for_each(|(panel, slice)| slice.draw(panel, sample))
     })
 }
 

@@ -1,5 +1,6 @@
 //! A particle-mesh simulator that makes Quijote-like pairs of fields.
 
+mod constrained;
 mod linear;
 mod nbody;
 mod suite;
@@ -7,10 +8,10 @@ mod suite;
 use anyhow::{Result, ensure};
 pub use suite::Suite;
 
-use crate::cosmology::{Cosmology, GrowthHistory, LinearSpectrum, SpectrumTable};
-use crate::fft::Fft3;
+use crate::cosmology::{Cosmology, Growth, GrowthHistory, LinearSpectrum, SpectrumTable};
+use crate::fft::{Fft3, Modes};
 use crate::field::{BoxSize, Field};
-use crate::mesh::{Scheme, overdensity};
+use crate::mesh::{Effects, View, keep_tracers, overdensity};
 use crate::random::Stream;
 use nbody::Lagrangian;
 
@@ -52,28 +53,80 @@ impl Resolution {
     }
 }
 
-/// One universe: δ at z = 127 and at z = 0, each gridded with its [`Scheme::for_redshift`].
+/// One universe: δ at z = 127, and at z = 0 with `effects`, each in its [`View::usual`] scheme.
 pub fn simulate(
     cosmology: Cosmology,
     table: Option<&SpectrumTable>,
     resolution: Resolution,
+    effects: Effects,
     phases: Stream,
 ) -> Result<[Field; 2]> {
-    let Resolution { grid, particles, steps, box_size } = resolution;
-    let (fft, history) = (Fft3::new(particles), GrowthHistory::new(cosmology.omega_m));
-    let spectrum = LinearSpectrum::new(cosmology, table)?;
-    let lagrangian =
-        Lagrangian::new(&fft, linear::density(&fft, particles, box_size, &spectrum, cosmology.f_nl, phases));
-    let gridded = |positions: Vec<[f32; 3]>, redshift| {
-        Field::new(overdensity(&positions, particles as f64, grid, Scheme::for_redshift(redshift)), grid, box_size)
-    };
-    let start = gridded(lagrangian.positions(history.at_scale_factor(1.0 / (1.0 + START_REDSHIFT))), START_REDSHIFT)?;
-    Ok([start, gridded(lagrangian.evolve(&fft, &history, steps), 0.0)?])
+    let universe = Universe::new(cosmology, table, resolution, phases)?;
+    let lagrangian = Lagrangian::new(&universe.fft, universe.linear_density());
+    let start = universe.gridded(lagrangian.positions(universe.growth(START_REDSHIFT)), View::usual(START_REDSHIFT))?;
+    Ok([start, universe.observe(lagrangian, View { effects, ..View::usual(0.0) })?])
+}
+
+/// What would be seen later of gridded initial conditions. Modes that their grid does not fix, and
+/// any tracers and noise, are drawn from `phases`.
+pub fn evolve(start: &Field, [at_start, later]: [View; 2], cosmology: Cosmology, phases: Stream) -> Result<Field> {
+    let resolution = Resolution::new(start.grid(), None, Resolution::DEFAULT_STEPS, start.box_size())?;
+    let universe = Universe::new(cosmology, None, resolution, phases)?;
+    let growth = universe.growth(at_start.redshift).d as f32;
+    let wanted = Fft3::new(start.grid()).forward(start.values()).map(|_, mode| mode / growth);
+    let power = |n: f64| universe.spectrum.power(n * start.box_size().k_fundamental());
+    let density = constrained::constrain(universe.linear_density(), &wanted, at_start.scheme, power);
+    universe.observe(Lagrangian::new(&universe.fft, density), later)
+}
+
+struct Universe {
+    f_nl: f64,
+    spectrum: LinearSpectrum,
+    history: GrowthHistory,
+    resolution: Resolution,
+    fft: Fft3,
+    phases: Stream,
+}
+
+impl Universe {
+    fn new(
+        cosmology: Cosmology,
+        table: Option<&SpectrumTable>,
+        resolution: Resolution,
+        phases: Stream,
+    ) -> Result<Self> {
+        let (spectrum, history) = (LinearSpectrum::new(cosmology, table)?, GrowthHistory::new(cosmology.omega_m));
+        Ok(Self { f_nl: cosmology.f_nl, spectrum, history, resolution, fft: Fft3::new(resolution.particles), phases })
+    }
+
+    fn growth(&self, redshift: f64) -> Growth {
+        self.history.at_scale_factor(1.0 / (1.0 + redshift))
+    }
+
+    fn linear_density(&self) -> Modes {
+        let Resolution { particles, box_size, .. } = self.resolution;
+        linear::density(&self.fft, particles, box_size, &self.spectrum, self.f_nl, self.phases)
+    }
+
+    fn observe(&self, lagrangian: Lagrangian, view: View) -> Result<Field> {
+        let (steps, end) = (self.resolution.steps, self.growth(view.redshift));
+        self.gridded(lagrangian.evolve(&self.fft, &self.history, steps, end, view.effects.redshift_space), view)
+    }
+
+    fn gridded(&self, mut positions: Vec<[f32; 3]>, view: View) -> Result<Field> {
+        let Resolution { grid, particles, box_size, .. } = self.resolution;
+        let share = view.effects.tracer_share(positions.len(), box_size)?;
+        keep_tracers(&mut positions, 0, share, self.phases);
+        let mut delta = overdensity(&positions, particles as f64, grid, view.scheme);
+        view.effects.add_noise(&mut delta, self.phases);
+        Field::new(delta, grid, box_size)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mesh::Scheme;
     use crate::stats::power_spectrum;
 
     /// In a box this large and faint, every mode grows as D.
@@ -81,7 +134,7 @@ mod tests {
     fn large_scales_grow_linearly_from_the_right_amplitude() {
         let cosmology = Cosmology { sigma_8: 0.4, ..Cosmology::FIDUCIAL };
         let resolution = Resolution::new(32, Some(64), 4, BoxSize::new(4000.0).unwrap()).unwrap();
-        let [start, today] = simulate(cosmology, None, resolution, Stream::new(1)).unwrap();
+        let [start, today] = simulate(cosmology, None, resolution, Effects::default(), Stream::new(1)).unwrap();
         let (start, today) = (power_spectrum(&start, Some(Scheme::Cic)), power_spectrum(&today, Some(Scheme::Pcs)));
         let growth = GrowthHistory::new(cosmology.omega_m).at_scale_factor(1.0 / 128.0).d;
         for bin in 0..2 {
@@ -92,5 +145,29 @@ mod tests {
         let ratio =
             (4..10).map(|bin| start.power[bin] / (growth * growth * linear.power(start.k[bin]))).sum::<f64>() / 6.0;
         assert!((ratio - 1.0).abs() < 0.07, "the start has {ratio} of the linear power");
+    }
+
+    /// Kaiser's factor 1 + f μ², Poisson's 1/n̄, and white noise's own variance.
+    #[test]
+    fn each_effect_has_its_analytic_size() {
+        let cosmology = Cosmology { sigma_8: 0.2, ..Cosmology::FIDUCIAL };
+        let resolution = Resolution::new(16, Some(64), 4, BoxSize::new(4000.0).unwrap()).unwrap();
+        let seen = |effects| simulate(cosmology, None, resolution, effects, Stream::new(1)).unwrap()[1].clone();
+        let (clean, fft) = (seen(Effects::default()), Fft3::new(16));
+        let shifted = fft.forward(seen(Effects { redshift_space: true, ..Effects::default() }).values());
+        for (n, mu_squared) in [([2, 0, 0], 0.0), ([0, 1, 1], 0.5), ([0, 0, 2], 1.0)] {
+            let boost = (shifted.at(n) / fft.forward(clean.values()).at(n)).re;
+            assert!((boost - 1.0 - 0.3175_f32.powf(0.55) * mu_squared).abs() < 0.03, "{boost} at {n:?}");
+        }
+        let added = |effects| {
+            let difference = seen(effects).values().iter().zip(clean.values()).map(|(a, b)| a - b).collect();
+            Field::new(difference, 16, resolution.box_size).unwrap()
+        };
+        let noise = crate::field::mean_and_variance(added(Effects { noise: 0.1, ..Effects::default() }).values()).1;
+        assert!((noise / 0.01 - 1.0).abs() < 0.06, "{noise}");
+        let shot = power_spectrum(&added(Effects { tracer_density: 2e-7, ..Effects::default() }), Some(Scheme::Pcs));
+        let share = 2e-7 * (4000.0_f64 / 64.0).powi(3);
+        let ratio = shot.power[3..7].iter().sum::<f64>() / 4.0 * 2e-7 / (1.0 - share);
+        assert!((ratio - 1.0).abs() < 0.12, "{ratio}");
     }
 }

@@ -6,9 +6,9 @@ use rayon::prelude::*;
 
 use crate::cosmology::{Growth, GrowthHistory};
 use crate::fft::{Fft3, Modes};
-use crate::mesh::{ForceMesh, displacement, tidal_component};
+use crate::mesh::{ForceMesh, displacement, drift, tidal_component};
 
-/// Until here 2LPT is more accurate than a mesh force on a nearly undisturbed lattice.
+/// Until this share of the final growth, 2LPT is more accurate than a mesh force on a nearly undisturbed lattice.
 const FIRST_STEP_GROWTH: f64 = 0.2;
 
 /// x = q + D ψ₁ + E ψ₂.
@@ -51,15 +51,22 @@ impl Lagrangian {
         (0..self.side.pow(3)).into_par_iter().map(particle).collect()
     }
 
-    /// Positions today, after equal steps of BullFrog (Rampf, List and Hahn), whose drift, kick and
+    /// Positions at `end`, in real or redshift space, after equal steps of BullFrog (Rampf, List and Hahn), whose drift, kick and
     /// drift follow 2LPT exactly on large scales:
     ///
     /// ```text
     /// x½ = x + v ΔD/2        v ← α v + (1 − α) A(x½)/D½        x ← x½ + v ΔD/2
     /// ```
-    pub fn evolve(self, fft: &Fft3, history: &GrowthHistory, steps: usize) -> Vec<[f32; 3]> {
-        let mut now = history.at_growth(FIRST_STEP_GROWTH);
-        let step = (1.0 - now.d) / steps as f64;
+    pub fn evolve(
+        self,
+        fft: &Fft3,
+        history: &GrowthHistory,
+        steps: usize,
+        end: Growth,
+        redshift_space: bool,
+    ) -> Vec<[f32; 3]> {
+        let mut now = history.at_growth(FIRST_STEP_GROWTH * end.d);
+        let step = (end.d - now.d) / steps as f64;
         let mut velocities = self.combine(1.0, now.e_prime);
         let mut positions =
             self.positions(Growth { d: now.d + step / 2.0, e: now.e + now.e_prime * step / 2.0, ..now });
@@ -80,6 +87,13 @@ impl Lagrangian {
             });
             now = next;
         }
+        if redshift_space {
+            // The peculiar velocity over aH is f D v.
+            let shift = (end.rate * end.d) as f32;
+            (&mut positions, velocities)
+                .into_par_iter()
+                .for_each(|(x, v)| *x = drift(*x, [0.0, 0.0, v[2]], shift, side as f32));
+        }
         positions
     }
 }
@@ -91,12 +105,6 @@ fn bullfrog_alpha(now: Growth, next: Growth) -> f64 {
     (next.e_prime - f) / (now.e_prime - f)
 }
 
-#[inline(always)]
-fn drift(x: [f32; 3], v: [f32; 3], interval: f32, side: f32) -> [f32; 3] {
-    let wrap = |x: f32| if (0.0..side).contains(&x) { x } else { x.rem_euclid(side) };
-    [wrap(x[0] + v[0] * interval), wrap(x[1] + v[1] * interval), wrap(x[2] + v[2] * interval)]
-}
-
 #[cfg(test)]
 mod tests {
     use std::f32::consts::TAU;
@@ -105,7 +113,7 @@ mod tests {
 
     #[test]
     fn alpha_has_its_einstein_de_sitter_values() {
-        let at = |d: f64| Growth { d, e: -3.0 / 7.0 * d * d, e_prime: -6.0 / 7.0 * d };
+        let at = |d: f64| Growth { d, e: -3.0 / 7.0 * d * d, e_prime: -6.0 / 7.0 * d, rate: 1.0 };
         assert!((bullfrog_alpha(at(0.0), at(1.0)) + 5.0 / 7.0).abs() < 1e-12);
         assert!((bullfrog_alpha(at(1.0), at(2.0)) - 5.0 / 17.0).abs() < 1e-12);
     }

@@ -1,9 +1,12 @@
 //! Spectra, and the scores of samples against a truth.
 
+mod calibration;
 mod ensemble;
+mod metric;
 mod scores;
 mod spectrum;
 
 pub use ensemble::Ensemble;
-pub use scores::{Band, Curves, Metric, Scorer, Scores};
+pub use metric::Metric;
+pub use scores::{Band, Curves, Scorer, Scores};
 pub use spectrum::{Spectrum, cross_spectrum, power_spectrum};

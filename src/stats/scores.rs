@@ -6,57 +6,23 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{Ensemble, cross_spectrum};
+use super::calibration::{Tally, shape};
+use super::{Metric, cross_spectrum};
 use crate::fft::{Fft3, Modes};
 use crate::field::{Field, mean_and_variance};
 
 #[derive(Clone, Debug)]
 pub struct Scores {
-    /// The paper's Eq. 19, on fields divided by the truth's σ.
-    pub vrmse: f64,
-    /// The mean over bins of C(k) = P₁₂/√(P₁₁P₂₂).
-    pub ck: f64,
-    /// 1 − the mean over bins of |T(k) − 1|, with T = √(P_sample/P_true).
-    pub tk: f64,
-    /// R² of the sample's P(k), with the truth's as the reference.
-    pub r2: f64,
-    /// √((1 + 1/M) × ensemble variance ÷ squared error of the ensemble mean). It needs M ≥ 2.
-    pub spread_skill: Option<f64>,
+    /// By [`Metric`], and not finite where one is undefined.
+    values: [f64; Metric::ALL.len()],
     pub pairs: usize,
     pub samples: usize,
     pub curves: Curves,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Metric {
-    Vrmse,
-    SpreadSkill,
-    Ck,
-    Tk,
-    R2,
-}
-
-impl Metric {
-    pub const ALL: [Self; 5] = [Self::Vrmse, Self::SpreadSkill, Self::Ck, Self::Tk, Self::R2];
-
-    pub fn name(self) -> &'static str {
-        ["vrmse", "spread_skill", "ck", "tk", "r2"][self as usize]
-    }
-
-    pub fn meaning(self) -> &'static str {
-        match self {
-            Self::Vrmse => "a sample's error over the truth's σ; lower is better if spread_skill is near 1",
-            Self::SpreadSkill => "1 if the error bars are right, less if too small; needs two samples",
-            Self::Ck => "mean cross-correlation C(k); 1 is perfect",
-            Self::Tk => "1 − mean |T(k) − 1|; 1 is perfect",
-            Self::R2 => "R² of the power spectrum; 1 is perfect",
-        }
-    }
-}
-
 impl Scores {
     pub fn get(&self, metric: Metric) -> Option<f64> {
-        [Some(self.vrmse), self.spread_skill, Some(self.ck), Some(self.tk), Some(self.r2)][metric as usize]
+        Some(self.values[metric as usize]).filter(|value| value.is_finite())
     }
 
     pub fn formatted(&self, metric: Metric) -> String {
@@ -72,6 +38,10 @@ pub struct Curves {
     pub power_sample: Band,
     pub correlation: Band,
     pub transfer: Band,
+    /// In each bin of k.
+    pub spread_skill: Vec<f64>,
+    /// The share of cells with 0 to M samples below the truth.
+    pub rank_histogram: Vec<f64>,
 }
 
 /// For each bin: the mean of several curves, and the range of their central 95%.
@@ -113,11 +83,12 @@ pub struct Scorer {
     power_sample: Vec<Vec<f64>>,
     correlation: Vec<Vec<f64>>,
     transfer: Vec<Vec<f64>>,
-    vrmse: Vec<f64>,
-    r2: Vec<f64>,
-    /// Summed over pairs, each in units of its truth's variance.
-    spread: f64,
-    error_of_mean: f64,
+    /// The values, for each sample or each pair, of the metrics that are plain means.
+    terms: [Vec<f64>; Metric::ALL.len()],
+    ranks: Vec<Vec<f64>>,
+    /// For each pair, (1 + 1/M) × the ensemble's variance and the square error of its mean, over the
+    /// truth's variance: in all, and then in each bin.
+    spread_and_error: Vec<Vec<[f64; 2]>>,
 }
 
 impl Scorer {
@@ -134,37 +105,68 @@ impl Scorer {
         let relative_error =
             |values: &[f32]| mean(values.iter().zip(truth.values()).map(|(a, b)| f64::from(a - b).powi(2))) / variance;
 
-        let mut ensemble = Ensemble::new(truth.values().len());
+        let error_power = |modes: &Modes| {
+            let error = Modes::from_fn(truth.grid(), |_, i| modes.values()[i] - true_modes.values()[i]);
+            spectrum(&error, &error).power
+        };
+
+        let (mut tally, mut summed_error_power) = (Tally::new(truth.values()), vec![0.0; bins]);
         draw(&mut |sample| {
-            ensemble.add(sample.values());
+            tally.add(sample.values());
             let modes = fft.forward(sample.values());
             let (power, cross) = (spectrum(&modes, &modes).power, spectrum(&modes, &true_modes).power);
             let misfit =
                 |reference: &dyn Fn(usize) -> f64| mean((0..bins).map(|b| (true_power[b] - reference(b)).powi(2)));
-            self.vrmse.push((relative_error(sample.values()) / (1.0 + 1e-6)).sqrt());
-            self.r2.push(1.0 - misfit(&|b| power[b]) / misfit(&|_| mean_power));
+            // The paper's Eq. 19, on fields divided by the truth's σ.
+            self.record([Metric::Vrmse], [(relative_error(sample.values()) / (1.0 + 1e-6)).sqrt()]);
+            self.record([Metric::R2], [1.0 - misfit(&|b| power[b]) / misfit(&|_| mean_power)]);
+            self.record([Metric::Skewness, Metric::Kurtosis], shape(sample.values()));
+            summed_error_power.iter_mut().zip(error_power(&modes)).for_each(|(sum, power)| *sum += power);
             self.correlation.push((0..bins).map(|b| cross[b] / (power[b] * true_power[b]).sqrt()).collect());
             self.transfer.push((0..bins).map(|b| (power[b] / true_power[b]).sqrt()).collect());
             self.power_sample.push(power[..bins].to_vec());
         })?;
 
-        self.spread += (1.0 + 1.0 / ensemble.count() as f64) * mean(ensemble.variance().map(f64::from)) / variance;
-        self.error_of_mean += relative_error(ensemble.mean());
+        let (ensemble, count) = (&tally.ensemble, tally.ensemble.count() as f64);
+        let overall = [mean(ensemble.variance().map(f64::from)) / variance, relative_error(ensemble.mean())];
+        // Σ|eᵢ − ē|² = Σ|eᵢ|² − M|ē|², for the samples' errors e.
+        let in_bin = |(sum, of_mean): (&f64, f64)| {
+            [(sum - count * of_mean).max(0.0) / (count - 1.0) / variance, of_mean / variance]
+        };
+        let by_bin = summed_error_power.iter().zip(error_power(&fft.forward(ensemble.mean()))).map(in_bin);
+        let terms = std::iter::once(overall).chain(by_bin).map(|[spread, error]| [(1.0 + 1.0 / count) * spread, error]);
+        self.spread_and_error.push(terms.collect());
+        self.record([Metric::Crps], [tally.crps() / variance.sqrt()]);
+        self.record([Metric::Coverage68, Metric::Coverage95], tally.coverage());
+        self.record([Metric::SkewnessTruth, Metric::KurtosisTruth], shape(truth.values()));
+        self.ranks.push(tally.ranks());
         self.k = true_spectrum.k[..bins].to_vec();
         self.power_truth.push(true_power.to_vec());
         Ok(())
     }
 
+    fn record<const N: usize>(&mut self, metrics: [Metric; N], values: [f64; N]) {
+        metrics.into_iter().zip(values).for_each(|(metric, value)| self.terms[metric as usize].push(value));
+    }
+
     pub fn finish(self) -> Scores {
+        let spread_skill = |index: usize| {
+            let [spread, error] = [0, 1].map(|term| mean(self.spread_and_error.iter().map(|pair| pair[index][term])));
+            (spread / error).sqrt()
+        };
+        let value = |metric| match metric {
+            Metric::SpreadSkill => spread_skill(0),
+            Metric::Ck => mean(self.correlation.iter().flatten().copied()),
+            Metric::Tk => 1.0 - mean(self.transfer.iter().flatten().map(|transfer| (transfer - 1.0).abs())),
+            _ => mean(self.terms[metric as usize].iter().copied()),
+        };
         Scores {
-            vrmse: mean(self.vrmse.iter().copied()),
-            ck: mean(self.correlation.iter().flatten().copied()),
-            tk: 1.0 - mean(self.transfer.iter().flatten().map(|transfer| (transfer - 1.0).abs())),
-            r2: mean(self.r2.iter().copied()),
-            spread_skill: Some((self.spread / self.error_of_mean).sqrt()).filter(|ratio| ratio.is_finite()),
+            values: Metric::ALL.map(value),
             pairs: self.power_truth.len(),
-            samples: self.vrmse.len() / self.power_truth.len(),
+            samples: self.power_sample.len() / self.power_truth.len(),
             curves: Curves {
+                spread_skill: (1..=self.k.len()).map(spread_skill).collect(),
+                rank_histogram: Band::of(&self.ranks).mean,
                 k: self.k,
                 power_truth: Band::of(&self.power_truth),
                 power_sample: Band::of(&self.power_sample),
@@ -205,16 +207,30 @@ mod tests {
     #[test]
     fn an_exact_posterior_gets_its_analytic_scores() {
         let exact = scores(0.6, 4);
-        assert!((exact.vrmse - 0.6 * 2f64.sqrt()).abs() < 0.01, "{exact:?}");
-        assert!((exact.ck - 0.64).abs() < 0.03 && exact.tk > 0.96);
-        assert!((exact.spread_skill.unwrap() - 1.0).abs() < 0.01);
+        // For two draws of σ = 0.6, the root-mean-square distance is σ√2 and the CRPS is σ/√π.
+        for (metric, value, tolerance) in [
+            (Metric::Vrmse, 0.6 * 2f64.sqrt(), 0.01),
+            (Metric::Ck, 0.64, 0.03),
+            (Metric::Tk, 1.0, 0.04),
+            (Metric::SpreadSkill, 1.0, 0.01),
+            (Metric::Crps, 0.6 / std::f64::consts::PI.sqrt(), 0.005),
+            (Metric::Coverage68, 0.683, 0.01),
+            (Metric::Coverage95, 0.95, 0.005),
+            (Metric::Kurtosis, 0.0, 0.06),
+        ] {
+            assert!((exact.get(metric).unwrap() - value).abs() < tolerance, "{metric:?} in {exact:?}");
+        }
+        assert!(exact.curves.rank_histogram.iter().all(|share| (share - 0.2).abs() < 0.01));
+        assert!(exact.curves.spread_skill[6..].iter().all(|ratio| (ratio - 1.0).abs() < 0.08));
     }
 
     #[test]
     fn collapse_flatters_vrmse_but_shows_in_spread_and_transfer() {
         let collapsed = scores(0.0, 4);
-        assert!((collapsed.vrmse - 0.6).abs() < 0.01 && (collapsed.tk - 0.8).abs() < 0.03);
-        assert_eq!(collapsed.spread_skill, Some(0.0));
-        assert_eq!(scores(0.6, 1).spread_skill, None);
+        let [vrmse, tk] = [Metric::Vrmse, Metric::Tk].map(|metric| collapsed.get(metric).unwrap());
+        assert!((vrmse - 0.6).abs() < 0.01 && (tk - 0.8).abs() < 0.03);
+        assert_eq!([Metric::SpreadSkill, Metric::Coverage95].map(|metric| collapsed.get(metric)), [Some(0.0); 2]);
+        assert_eq!(collapsed.curves.rank_histogram[1..4], [0.0; 3]);
+        assert_eq!([Metric::SpreadSkill, Metric::Crps].map(|metric| scores(0.6, 1).get(metric)), [None; 2]);
     }
 }

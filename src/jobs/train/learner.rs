@@ -26,7 +26,7 @@ impl<'a> Learner<'a> {
 
     pub fn new(network: &'a Network, config: &'a Config, state: Vec<f32>, compute: &Compute) -> Self {
         let state = Tensor::from_data(TensorData::new(state, [4 * network.flat_length()]), &compute.device);
-        let objective = Objective::new(config.data.grid, config.train.spectrum_weight, compute);
+        let objective = config.objective(compute);
         Self { network, config: &config.train, objective, state }
     }
 

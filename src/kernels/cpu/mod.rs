@@ -74,7 +74,7 @@ impl Kernels for Flex {
         let (x, affine) = (Dense::new(x), Dense::new(affine));
         let dims = x.dims::<5>();
         let (output, statistics) = norm::forward(Isa::best(), x.volume(), affine.values(), spec);
-        [tensor(output, dims), tensor(statistics, [dims[0], spec.groups, 2])]
+        [tensor(output, dims), tensor(statistics, [dims[0], spec.groups.max(1), 2])]
     }
 
     fn norm_silu_gradients(

@@ -24,7 +24,11 @@ use crate::kernels::NormSpec;
 /// Returns the output, and μ and 1/σ as `[sample][group][2]`.
 pub(super) fn forward(isa: Isa, x: Volume, affine: &[f32], spec: NormSpec) -> (Vec<f32>, Vec<f32>) {
     let strips = Strips::new(isa, x);
-    let moments = strips.group_means(&strips.moments(), spec.groups, |_| 1.0);
+    let moments = match spec.groups {
+        // The moments that leave x as it is.
+        0 => vec![[0.0, 1.0 - f64::from(NormSpec::EPSILON)]; x.dims[0]],
+        groups => strips.group_means(&strips.moments(), groups, |_| 1.0),
+    };
     let statistics: Vec<f32> = moments
         .into_iter()
         .flat_map(|[mean, square]| {
@@ -32,7 +36,7 @@ pub(super) fn forward(isa: Isa, x: Volume, affine: &[f32], spec: NormSpec) -> (V
             [mean as f32, (variance + f64::from(NormSpec::EPSILON)).powf(-0.5) as f32]
         })
         .collect();
-    let norm = Coefficients::new(&strips, affine, &statistics, spec.groups);
+    let norm = Coefficients::new(&strips, affine, &statistics, spec.groups.max(1));
     let output = strips.map(
         #[inline(always)]
         |sample, range, output| {
@@ -58,7 +62,8 @@ pub(super) fn backward(
     spec: NormSpec,
 ) -> (Vec<f32>, Vec<f32>) {
     let (strips, channels) = (Strips::new(isa, x), x.channels());
-    let norm = Coefficients::new(&strips, affine, statistics, spec.groups);
+    let groups = spec.groups.max(1);
+    let norm = Coefficients::new(&strips, affine, statistics, groups);
     let sums = strips.channel_sums(
         #[inline(always)]
         |sample, range, [of_offset, of_gain]| {
@@ -76,9 +81,10 @@ pub(super) fn backward(
             }
         },
     );
-    let means = strips.group_means(&sums, spec.groups, |channel| affine[channel].into());
+    let means =
+        strips.group_means(&sums, groups, |channel| if spec.groups == 0 { 0.0 } else { affine[channel].into() });
     let group_mean = |term: usize| {
-        strips.repeat(|sample, channel| means[sample * spec.groups + channel * spec.groups / channels][term] as f32)
+        strips.repeat(|sample, channel| means[sample * groups + channel * groups / channels][term] as f32)
     };
     let (mean_du, mean_du_x_hat) = (group_mean(0), group_mean(1));
     let of_x = strips.map(

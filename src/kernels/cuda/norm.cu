@@ -58,6 +58,10 @@ struct Coefficients {
     INLINE Coefficients(NormArguments a, const float* moments, const float* affine, int first) {
         __shared__ float means[MAX_GROUPS][2];
         for (int i = 0; i < LANES; i++) gain[i] = affine[first + i], offset[i] = affine[a.channels + first + i];
+        if (a.groups == 0) {
+            for (int i = 0; i < LANES; i++) mean[i] = 0.0f, scale[i] = 1.0f;
+            return;
+        }
         group_means(a, moments, nullptr, means);
         for (int i = 0; i < LANES; i++) {
             const float* group = means[(first + i) / (a.channels / a.groups)];
@@ -158,11 +162,13 @@ KERNEL(THREADS) void input_gradient(const T* __restrict__ x, const float* affine
     __shared__ float means[MAX_GROUPS][2];
     Sweep sweep(a);
     Coefficients c(a, moments, affine, sweep.channel);
-    group_means(a, sums, affine, means);
-    float mean_du_x_hat[LANES], mean_du[LANES];
-    for (int i = 0; i < LANES; i++) {
-        const float* group = means[(sweep.channel + i) / (a.channels / a.groups)];
-        mean_du_x_hat[i] = group[0], mean_du[i] = group[1];
+    float mean_du_x_hat[LANES] = {}, mean_du[LANES] = {};
+    if (a.groups > 0) {
+        group_means(a, sums, affine, means);
+        for (int i = 0; i < LANES; i++) {
+            const float* group = means[(sweep.channel + i) / (a.channels / a.groups)];
+            mean_du_x_hat[i] = group[0], mean_du[i] = group[1];
+        }
     }
     sweep.for_each(a, [&](Index at) {
         float values[LANES], gradients[LANES];

@@ -13,7 +13,11 @@ const SUMS_ONLY: NormSpec = NormSpec { groups: 1, dropout: Dropout::NONE };
 pub(super) fn forward(x: CubeTensor, affine: CubeTensor, spec: NormSpec) -> [CubeTensor; 2] {
     let (x, affine) = (dense(x), dense(affine));
     let sweep = Sweep::over(&x, spec);
-    let moments = sweep.sum("moments", &[&x], [2, sweep.channels]).by_sample;
+    let moments = match spec.groups {
+        // The kernels take the buffer, but do not read it.
+        0 => empty(&x, [sweep.batch, 2 * sweep.channels], DType::F32),
+        _ => sweep.sum("moments", &[&x], [2, sweep.channels]).by_sample,
+    };
     let out = empty(&x, x.shape(), x.dtype);
     sweep.launch("normalise", &[&x, &affine, &moments, &out]);
     [out, moments]

@@ -1,0 +1,227 @@
+//! The network's training loop.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use burn::tensor::Tensor;
+use rand::RngExt;
+use rand::seq::SliceRandom;
+
+use super::Learner;
+use super::calibration::calibration;
+use super::position::Position;
+use crate::compute::{Compute, to_host};
+use crate::config::Config;
+use crate::data::{Cut, Loader};
+use crate::flow::Batch;
+use crate::nn::{DropoutMasks, Network};
+use crate::prefetch::prefetch;
+use crate::progress::{Progress, Silent};
+use crate::random::Stream;
+use crate::report::Evaluation;
+use crate::run::{EpochMetrics, Run};
+use crate::stats::Metric;
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(120);
+/// Reading a loss makes the host wait for the GPU, so losses are read in groups.
+const READ_INTERVAL: Duration = Duration::from_millis(500);
+const MIN_VALIDATION_DRAWS: usize = 8;
+/// Or longer, so that sampling takes at most a twentieth of the time.
+const CALIBRATION_INTERVAL: Duration = Duration::from_secs(600);
+
+pub(super) struct Session<'a> {
+    run: &'a Run,
+    network: &'a Network,
+    learner: Learner<'a>,
+    position: Position,
+    unsaved_best: Option<(Tensor<1>, EpochMetrics)>,
+    compute: &'a Compute,
+    progress: &'a dyn Progress,
+}
+
+impl<'a> Session<'a> {
+    /// From the run's checkpoint, if it has one.
+    pub fn open(run: &'a Run, network: &'a Network, compute: &'a Compute, progress: &'a dyn Progress) -> Result<Self> {
+        let (state, position) = if run.has_network() {
+            run.load_state(network)?
+        } else {
+            (Learner::starting_state(&network.starting_weights()?), Position::default())
+        };
+        let millions = network.parameter_count() as f64 / 1e6;
+        progress.note(&format!("model: {millions:.2} M parameters, in {}", run.folder.display()));
+        let learner = Learner::new(network, &run.config, state, compute);
+        Ok(Self { run, network, learner, position, unsaved_best: None, compute, progress })
+    }
+
+    pub fn run(&mut self) -> Result<()> {
+        let (run, compute) = (self.run, self.compute);
+        let Run { config: Config { train: config, data: data_config, .. }, data, splits, .. } = run;
+        let steps_per_epoch = examples_per_epoch(&run.config, splits.train.len()).div_ceil(config.batch);
+        let total = (config.epochs * steps_per_epoch).min(config.max_steps.unwrap_or(usize::MAX));
+        match self.position.step {
+            0 => {}
+            step if step < total => self.progress.note(&format!("resuming at step {step}")),
+            step if self.position.loss_count == 0 => {
+                self.progress.note(&format!(
+                    "this run has already taken its {step} steps; raise train.epochs or train.max_steps to go on"
+                ));
+                return Ok(());
+            }
+            step => anyhow::bail!(
+                "{}: this run is already at step {step}, past the {total} asked for",
+                self.run.folder.display()
+            ),
+        }
+
+        // The two splits share the memory budget in proportion to their sizes.
+        let (encoding, pairs) = (run.encoding()?, splits.train.len() + splits.validation.len());
+        self.progress.begin("preparing examples", 0, pairs);
+        let load = |own| {
+            let memory_gb = data_config.memory_gb * <[_]>::len(own) as f64 / pairs as f64;
+            Loader::new(own, data, &encoding, memory_gb, &data_config.cache, self.progress)
+        };
+        let (training, validation) = (load(&splits.train)?, load(&splits.validation)?);
+
+        self.progress.begin("training", self.position.step, total);
+        let batches = (self.position.step..total)
+            .map(|step| training_batch(&training, &run.config, step).map(|batch| batch.staged(compute)));
+        prefetch(batches, |batches| {
+            let (mut unread, mut last_read, mut last_save) = (Vec::new(), Instant::now(), Instant::now());
+            let mut next_calibration = Instant::now() + CALIBRATION_INTERVAL;
+            for batch in batches {
+                let learning_rate = self.position.learning_rate(config, total);
+                unread.push(self.learner.step(self.position.step, batch?, learning_rate));
+                self.position.step += 1;
+                self.progress.advance(1);
+
+                let (ends_epoch, is_last) =
+                    (self.position.step.is_multiple_of(steps_per_epoch), self.position.step == total);
+                if !(ends_epoch || is_last || last_read.elapsed() > READ_INTERVAL) {
+                    continue;
+                }
+                self.record_losses(std::mem::take(&mut unread))?;
+                self.position.seconds += std::mem::replace(&mut last_read, Instant::now()).elapsed().as_secs_f64();
+                if ends_epoch || is_last {
+                    let loss =
+                        self.validate(&validation, self.position.step.div_ceil(steps_per_epoch), learning_rate)?;
+                    if ends_epoch {
+                        self.position.plateau.observe(loss, config.patience);
+                    }
+                }
+                let is_first_epoch = self.position.step == steps_per_epoch;
+                if is_last || is_first_epoch || last_save.elapsed() > CHECKPOINT_INTERVAL {
+                    self.save()?;
+                    last_save = Instant::now();
+                    if !is_last && last_save > next_calibration && self.position.best().is_some() {
+                        let validation = calibration(run, compute, &Silent)?;
+                        let epoch = self.record_calibration(&validation)?.epoch;
+                        self.progress.note(&format!("epoch {epoch}: {}", validation.summary()));
+                        next_calibration = Instant::now() + CALIBRATION_INTERVAL.max(20 * last_save.elapsed());
+                        last_read = Instant::now();
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds the scores to the best epoch, whose weights they are of, and returns it.
+    pub fn record_calibration(&mut self, validation: &Evaluation) -> Result<EpochMetrics> {
+        let score = |metric| validation.scores.as_ref()?.get(metric);
+        let best = self.position.best().expect("weights are saved after a validation").step;
+        let epoch = self.position.history.iter_mut().find(|epoch| epoch.step == best).expect("it is in the history");
+        (epoch.vrmse, epoch.spread_skill) = (score(Metric::Vrmse), score(Metric::SpreadSkill));
+        let epoch = *epoch;
+        self.run.save_history(&self.position.history)?;
+        Ok(epoch)
+    }
+
+    fn record_losses(&mut self, losses: Vec<Tensor<1>>) -> Result<()> {
+        for loss in to_host(Tensor::cat(losses, 0))? {
+            self.position.loss_sum += self.finite(loss.into())?;
+            self.position.loss_count += 1;
+        }
+        let validation = self.position.history.last().map_or(String::new(), |last| {
+            format!(", validation {:.4} after epoch {}", last.validation_loss, last.epoch)
+        });
+        self.progress
+            .status(&format!("loss {:.4}{validation}", self.position.loss_sum / self.position.loss_count as f64));
+        Ok(())
+    }
+
+    fn finite(&self, loss: f64) -> Result<f64> {
+        ensure!(
+            loss.is_finite(),
+            "the loss became {loss} by step {}; the last checkpoint is kept. Try a lower train.learning_rate, with a new --out",
+            self.position.step
+        );
+        Ok(loss)
+    }
+
+    /// The averaged weights' loss, with the same noise and evenly spread times at every epoch.
+    fn validate(&mut self, loader: &Loader, epoch: usize, learning_rate: f64) -> Result<f64> {
+        let (config, cut) = (&self.run.config.train, Cut { side: self.run.config.example_shape().0, augment: false });
+        let draws: Vec<usize> = (0..MIN_VALIDATION_DRAWS.next_multiple_of(loader.pair_count())).collect();
+        let batches = draws.chunks(config.batch).map(|chunk| {
+            let pairs: Vec<usize> = chunk.iter().map(|draw| draw % loader.pair_count()).collect();
+            let times = chunk.iter().map(|&draw| (draw as f32 + 0.5) / draws.len() as f32).collect();
+            loader.batch(&pairs, times, cut, Stream::new(config.seed).named("validation").at(chunk[0] as u64))
+        });
+        let network = self.network.with_weights(self.learner.averaged_weights());
+        let weighted = |batch: Batch| {
+            let share = batch.times.len() as f64 / draws.len() as f64;
+            self.learner.objective.loss(&network, batch, &mut DropoutMasks::none()) * share
+        };
+        let losses = prefetch(batches, |batches| batches.map(|batch| batch.map(weighted)).collect::<Result<_>>())?;
+        let validation_loss = self.finite(to_host(Tensor::cat(losses, 0))?.into_iter().map(f64::from).sum())?;
+
+        let position = &mut self.position;
+        let train_loss = std::mem::take(&mut position.loss_sum) / std::mem::take(&mut position.loss_count) as f64;
+        let metrics = EpochMetrics {
+            epoch,
+            step: position.step,
+            train_loss,
+            validation_loss,
+            learning_rate,
+            seconds: position.seconds,
+            vrmse: None,
+            spread_skill: None,
+        };
+        if position.best().is_none_or(|best| validation_loss < best.validation_loss) {
+            // The product is a copy, where a view would keep the whole state alive.
+            self.unsaved_best = Some((self.learner.averaged_weights() * 1.0, metrics));
+        }
+        position.history.push(metrics);
+        Ok(validation_loss)
+    }
+
+    /// The state goes last, so that it never claims a best epoch whose weights were not written.
+    fn save(&mut self) -> Result<()> {
+        let state = to_host(self.learner.state.clone())?;
+        self.finite(state.iter().map(|&value| f64::from(value)).sum())?;
+        if let Some((weights, metrics)) = self.unsaved_best.take() {
+            self.run.save_weights(self.network, &to_host(weights)?, &metrics)?;
+        }
+        self.run.save_history(&self.position.history)?;
+        self.run.save_state(self.network, &state, &self.position)
+    }
+}
+
+/// An epoch covers each box about once, however it is cropped.
+fn examples_per_epoch(config: &Config, pairs: usize) -> usize {
+    let (side, margin) = config.example_shape();
+    pairs * (config.data.grid.pow(3) / (side - 2 * margin).pow(3))
+}
+
+fn training_batch(loader: &Loader, run_config: &Config, step: usize) -> Result<Batch> {
+    let (config, examples) = (&run_config.train, examples_per_epoch(run_config, loader.pair_count()));
+    let (seed, steps_per_epoch) = (Stream::new(config.seed), examples.div_ceil(config.batch));
+    let mut order: Vec<usize> = (0..loader.pair_count()).cycle().take(examples).collect();
+    order.shuffle(&mut seed.named("order").at((step / steps_per_epoch) as u64).rng());
+    let indices = order.chunks(config.batch).nth(step % steps_per_epoch).expect("an epoch has this many batches");
+    // Each time is uniform, and together they cover [0, 1) evenly, which steadies the gradient.
+    let stream = seed.named("step").at(step as u64);
+    let offset: f32 = stream.rng().random();
+    let times = (0..indices.len()).map(|slot| (offset + slot as f32 / indices.len() as f32).fract()).collect();
+    loader.batch(indices, times, Cut { side: run_config.example_shape().0, augment: config.augment }, stream)
+}
