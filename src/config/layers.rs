@@ -11,7 +11,7 @@ use super::Config;
 
 static PRESETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs");
 const DEFAULTS: [&str; 2] = ["paper/common.toml", "common.toml"];
-const KEYS_WITHOUT_DEFAULT: [&str; 8] = [
+const KEYS_WITHOUT_DEFAULT: [&str; 10] = [
     "data.grid",
     "data.params",
     "data.path",
@@ -20,6 +20,8 @@ const KEYS_WITHOUT_DEFAULT: [&str; 8] = [
     "data.cache",
     "model.multipliers",
     "train.max_steps",
+    "sample.solver",
+    "sample.steps",
 ];
 const PATH_KEYS: [&str; 3] = ["data.path", "data.cache", "data.params"];
 const MAX_DEPTH: usize = 16;
@@ -177,7 +179,14 @@ fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
     let grid = settings.get("data.grid").and_then(Value::as_integer).unwrap_or(32);
     // The paper's widths double down to a bottleneck of about 8³, which takes voxels one more level.
     let levels = (1..=4).rfind(|levels| grid % (1 << levels) == 0 && grid >> levels >= 8).unwrap_or(1);
-    let is_physics = settings.get("method.recipe").and_then(Value::as_str) == Some("physics");
+    let recipe = settings.get("method.recipe").and_then(Value::as_str);
+    let is_physics = recipe == Some("physics");
+    // The papers' step counts, but not their Euler steps, whose error bars are too small unless they are many.
+    let (solver, steps) = match recipe {
+        Some("physics") => ("lagged", 2),
+        Some("diffusion") => ("heun", 1000),
+        _ => ("heun", 100),
+    };
     let in_voxels = settings.get("method.wavelets").and_then(Value::as_bool) == Some(false);
     let doubling = (0..if is_physics { 1 } else { levels }).map(|level| 1_i64 << level);
     let multipliers: Vec<i64> = in_voxels.then_some(1).into_iter().chain(doubling).collect();
@@ -189,6 +198,8 @@ fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
         ),
         ("data.cache", "data/grids".into()),
         ("model.multipliers", multipliers.into()),
+        ("sample.solver", solver.into()),
+        ("sample.steps", steps.into()),
     ];
     let mut sections: BTreeMap<&str, Table> = BTreeMap::new();
     for (key, value) in derived.into_iter().chain(settings.iter().map(|(key, value)| (key.as_str(), value.clone()))) {

@@ -33,6 +33,8 @@ pub struct TrainConfig {
     /// With none, a run is its Gaussian posterior alone.
     pub epochs: usize,
     pub max_steps: Option<usize>,
+    /// The network trains on the first pairs of the split, up to this many. Zero takes them all.
+    pub max_pairs: usize,
     pub batch: usize,
     /// The side of the cubes that are cut from a box to train on. Zero takes it whole.
     pub crop: usize,
@@ -69,7 +71,8 @@ impl Config {
 
     pub fn network(&self) -> Network {
         let state = self.method.space().channels();
-        let inputs = Channels { state, context: state * self.method.context_fields() };
+        let (fields, is_physics) = (self.method.context_fields(), self.method.recipe == Recipe::Physics);
+        let inputs = Channels { state, context: state * fields, stem: is_physics.then_some(fields) };
         Network::new(&self.model, inputs, Stream::new(self.train.seed).named("weights"))
     }
 
@@ -115,6 +118,8 @@ impl Config {
         within("model.blocks", model.blocks, 1..=8)?;
         ensure!(model.width.is_multiple_of(8), "model.width is {}, but must be a multiple of 8", model.width);
         within("model.width", model.width, 8..=256)?;
+        within("model.stem_width", model.stem_width, 4..=256)?;
+        within("model.stem_blocks", model.stem_blocks, 0..=32)?;
         for multiplier in &model.multipliers {
             within("model.width × model.multipliers", model.width.saturating_mul(*multiplier), 8..=1024)?;
         }

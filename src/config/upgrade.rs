@@ -7,8 +7,8 @@ const IMPLIED: &str = r#"
 data = { noise = 0.0, tracer_density = 0.0, redshift_space = false }
 method = { recipe = "flow", wavelets = true }
 physics = { first_guess = "pullback", refinements = 2, force_steps = 2, cosmology = "unknown" }
-model = { group_norm = true }
-train = { crop = 0, margin = 0 }
+model = { group_norm = true, stem_width = 16, stem_blocks = 0 }
+train = { max_pairs = 0, crop = 0, margin = 0 }
 "#;
 
 /// Every later run's config has a `[method]`.

@@ -1,14 +1,17 @@
-//! The training objective: the paper's Eq. 11, along any [`Path`](super::Path).
+//! The training objective: the paper's Eq. 11 along any [`Path`](super::Path), plus the stem's regression.
 
 use burn::tensor::{FloatDType, Tensor, TensorData};
 use rayon::prelude::*;
 
-use super::MethodConfig;
 use super::path::Mixture;
+use super::{MethodConfig, Space};
 use crate::compute::Compute;
 use crate::kernels::{SpectrumShells, mean_square, shell_power};
-use crate::nn::{DropoutMasks, UNet};
+use crate::nn::{DropoutMasks, LocalMoments, UNet};
 use crate::random::{Stream, fill_normal};
+
+/// σ is far easier to learn than the mean, and would otherwise take over the layers that they share.
+const LIKELIHOOD_WEIGHT: f32 = 0.1;
 
 /// Examples on the host: noise, target and each context field, all `[batch, N, N, N]`, and their times.
 #[derive(Clone)]
@@ -59,6 +62,7 @@ impl Batch {
 
 pub struct Objective {
     method: MethodConfig,
+    side: usize,
     /// Cells at each face of an example that the loss leaves out.
     margin: usize,
     spectrum_weight: f32,
@@ -73,7 +77,14 @@ impl Objective {
         let shells = SpectrumShells::new(side);
         let mode_counts =
             Tensor::from_data(TensorData::new(shells.mode_counts(), [1, shells.count()]), &compute.device);
-        Self { method, margin, spectrum_weight: spectrum_weight as f32, mode_counts, dtype: compute.precision.dtype() }
+        Self {
+            method,
+            side,
+            margin,
+            spectrum_weight: spectrum_weight as f32,
+            mode_counts,
+            dtype: compute.precision.dtype(),
+        }
     }
 
     pub fn loss(&self, network: &UNet, batch: Batch, masks: &mut DropoutMasks) -> Tensor<1> {
@@ -94,11 +105,16 @@ impl Objective {
         let column = |index: usize| columns.clone().narrow(0, index * count, count);
 
         let fields = Tensor::<4>::from_data(batch.fields, &device);
-        let [x0, x1] = [0, 1].map(|part| fields.clone().narrow(0, part * count, count));
+        let [x0, mut x1] = [0, 1].map(|part| fields.clone().narrow(0, part * count, count));
+        let context = fields.narrow(0, 2 * count, self.method.context_fields() * count);
+        let mut stem_loss = None;
+        if let Some(moments) = network.local_moments(|| Space::Voxels.stacked(context.clone(), count), self.dtype) {
+            let (loss, standardised) = self.regress(moments, x1);
+            (stem_loss, x1) = (Some(loss), standardised);
+        }
         let [state, target] = [2, 4].map(|first| x1.clone() * column(first) + x0.clone() * column(first + 1));
-        let context = space.stacked(fields.narrow(0, 2 * count, self.method.context_fields() * count), count);
 
-        let condition = network.condition(context, self.dtype);
+        let condition = network.condition(space.stacked(context, count), self.dtype);
         let mut velocity = network.forward(space.encode(state), column(0).reshape([count]), &condition, masks);
         if rows.iter().any(|row| row[1] != 1.0) {
             velocity = velocity * column(1).unsqueeze_dim(4);
@@ -108,14 +124,26 @@ impl Objective {
             let mismatch = self.log_power(space.decode(velocity.clone())) - self.log_power(target);
             loss = loss + mismatch.square().mean() * self.spectrum_weight;
         }
-        (loss, velocity)
+        (stem_loss.into_iter().fold(loss, Tensor::add), velocity)
+    }
+
+    /// The stem's loss, and w = (x₁ − m)/σ for the flow: ⟨(x₁ − m)²⟩ fits m, and the Gaussian
+    /// likelihood ⟨w² + 2 ln σ⟩ fits σ. Neither may lower its loss through the other, nor the flow through either.
+    fn regress(&self, LocalMoments { mean, log_sigma }: LocalMoments, x1: Tensor<4>) -> (Tensor<1>, Tensor<4>) {
+        let interior = |cubes: &Tensor<4>| self.interior(cubes.clone().unsqueeze_dim(4));
+        let error = x1 - mean;
+        let standardised = error.clone().detach() * (-log_sigma.clone()).exp();
+        let likelihood = mean_square(interior(&standardised)) + interior(&log_sigma).mean() * 2.0;
+        let weight: f32 = std::env::var("SW").map_or(LIKELIHOOD_WEIGHT, |text| text.parse().unwrap());
+        (mean_square(interior(&error)) + likelihood * weight, standardised.detach())
     }
 
     /// Near a crop's faces the network sees padding where the real neighbours should be.
-    fn interior(&self, bands: Tensor<5>) -> Tensor<5> {
-        let (side, margin) = (bands.dims()[1], if self.method.wavelets { self.margin / 2 } else { self.margin });
-        let ([count, .., channels], kept) = (bands.dims(), margin..side - margin);
-        if margin == 0 { bands } else { bands.slice([0..count, kept.clone(), kept.clone(), kept, 0..channels]) }
+    fn interior(&self, volumes: Tensor<5>) -> Tensor<5> {
+        let [count, side, .., channels] = volumes.dims();
+        let margin = self.margin * side / self.side;
+        let kept = margin..side - margin;
+        if margin == 0 { volumes } else { volumes.slice([0..count, kept.clone(), kept.clone(), kept, 0..channels]) }
     }
 
     /// ln(P + 10⁻⁸) by shell, where unit white noise has P = 1 (Eqs. 9 and 10).

@@ -5,10 +5,10 @@ use burn::tensor::{Tensor, TensorData};
 use serde::{Deserialize, Serialize};
 
 use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
-use super::{Encoding, MethodConfig, Path};
+use super::{Encoding, MethodConfig, Path, Space};
 use crate::compute::{Compute, to_host};
 use crate::field::Field;
-use crate::nn::{DropoutMasks, UNet};
+use crate::nn::{DropoutMasks, LocalMoments, UNet};
 use crate::ode::Solver;
 use crate::posterior::Observation;
 use crate::progress::Progress;
@@ -62,7 +62,12 @@ impl Sampler {
             Tensor::from_data(TensorData::new(values, shape), device)
         };
         let (decoder, context) = self.encoding.condition(observation)?;
-        let network = self.network.as_ref().map(|network| (network, space.stacked(cubes(context), 1)));
+        let dtype = self.compute.precision.dtype();
+        let network = self.network.as_ref().map(|network| {
+            let context: Tensor<4> = cubes(context);
+            let moments = network.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype);
+            (network, space.stacked(context, 1), moments)
+        });
         // Enough cells at once to occupy the device; more would only cost memory.
         let batch = (if self.compute.is_gpu { 1 << 23 } else { 1 << 18 } / cells).clamp(1, 256);
 
@@ -73,8 +78,8 @@ impl Sampler {
                 streams.iter().map(|stream| normal_values(purpose(*stream), cells)).collect::<Vec<_>>().concat()
             };
             let mut values = noise(&|stream| stream);
-            if let Some((network, context)) = &network {
-                let condition = network.condition(context.clone().repeat_dim(0, count), self.compute.precision.dtype());
+            if let Some((network, context, moments)) = &network {
+                let condition = network.condition(context.clone().repeat_dim(0, count), dtype);
                 let output = |state, t: f64| {
                     let clock = Tensor::full([count], self.method.path().clock(t as f32), device);
                     progress.advance(count);
@@ -82,7 +87,10 @@ impl Sampler {
                 };
                 let kick = |step: usize| space.encode(cubes(noise(&|stream| stream.named("kick").at(step as u64))));
                 let end = follow(self.method.path(), self.config, space.encode(cubes(values)), output, kick);
-                values = to_host(space.decode(end))?;
+                values = to_host(match (space.decode(end), moments) {
+                    (w, Some(LocalMoments { mean, log_sigma })) => w * log_sigma.clone().exp() + mean.clone(),
+                    (x1, None) => x1,
+                })?;
             } else {
                 progress.advance(count);
             }

@@ -3,8 +3,10 @@
 pub mod haar;
 mod layers;
 mod parameters;
+mod stem;
 mod unet;
 
 pub use layers::DropoutMasks;
 pub use parameters::{Network, Slot};
+pub use stem::LocalMoments;
 pub use unet::{Channels, Condition, ModelConfig, UNet};

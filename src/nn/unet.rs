@@ -5,6 +5,7 @@ use burn::tensor::{FloatDType, Tensor};
 use serde::{Deserialize, Serialize};
 
 use super::layers::{Block, Builder, Conv, DropoutMasks, NEAR_ZERO, NormSilu, Resize, TimeEmbedding};
+use super::stem::{LocalMoments, Stem};
 use crate::kernels::{self, Dropout, Padding};
 use crate::random::Stream;
 
@@ -13,6 +14,8 @@ use crate::random::Stream;
 pub struct Channels {
     pub state: usize,
     pub context: usize,
+    /// The context's fields, for a recipe that can have a stem.
+    pub stem: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,6 +31,9 @@ pub struct ModelConfig {
     pub group_norm: bool,
     pub scale_conditioning: bool,
     pub cross_scale_skips: bool,
+    pub stem_width: usize,
+    /// With none, there is no stem.
+    pub stem_blocks: usize,
 }
 
 #[derive(Module, Debug)]
@@ -40,6 +46,7 @@ pub struct UNet {
     decoder: Vec<DecoderLevel>,
     output_norm: NormSilu,
     output: Conv,
+    stem: Option<Stem>,
 }
 
 #[derive(Module, Debug)]
@@ -97,7 +104,14 @@ impl UNet {
             });
         }
         let (output_norm, output) = (build.norm(channels), build.conv(3, channels, inputs.state, NEAR_ZERO));
-        Self { time, input, encoder, middle, decoder, output_norm, output }
+        let stem_fields = inputs.stem.filter(|_| config.stem_blocks > 0);
+        let stem = stem_fields.map(|fields| Stem::new(&mut build, fields, config.stem_width, config.stem_blocks));
+        Self { time, input, encoder, middle, decoder, output_norm, output, stem }
+    }
+
+    /// The stem's answer, if there is one. `context` makes the fields `[batch, N, N, N, field]`.
+    pub fn local_moments(&self, context: impl FnOnce() -> Tensor<5>, dtype: FloatDType) -> Option<LocalMoments> {
+        self.stem.as_ref().map(|stem| stem.forward(context().cast(dtype)))
     }
 
     /// Scale conditioning (Eq. 16) from the observation's bands. Activations will have type `dtype`.

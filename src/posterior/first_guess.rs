@@ -17,7 +17,7 @@ pub enum FirstGuess {
 }
 
 impl FirstGuess {
-    /// Returns the two fields for the network: the best view of the density, and the raw ℓ.
+    /// Returns the two fields for the network: the best view of the density, and δ as it is.
     pub(super) fn features(self, scene: &Scene, emit: &mut dyn FnMut(Modes)) -> [Vec<f32>; 2] {
         let view = match self {
             Self::Linear => {
@@ -31,7 +31,7 @@ impl FirstGuess {
             }
             Self::Pullback => pull_back(scene, emit),
         };
-        [view, scene.fft.inverse(scene.log.clone())]
+        [view, scene.field.values().to_vec()]
     }
 }
 

@@ -126,7 +126,7 @@ impl Physics {
             growth_inputs: self.growth_inputs(spectrum, &observation)?,
             log_growth: growth.ln(),
             energy: members.par_iter().map(energy).collect(),
-            context_variances: estimate.context(&scene.fft).map(|values| mean_and_variance(&values).1),
+            context_variances: estimate.context(&scene).map(|values| mean_and_variance(&values).1),
         })
     }
 }

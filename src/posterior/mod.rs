@@ -35,8 +35,9 @@ use crate::cosmology::Cosmology;
 use crate::fft::{Fft3, Modes};
 use crate::field::Field;
 
-/// What the network is told: μ, and the pulled-back log density and its mismatch with the forward model.
-pub const CONTEXT_FIELDS: usize = 3;
+/// What the network is told: μ, the pulled-back log density, its mismatch with the forward model, and
+/// the log density where it lies today.
+pub const CONTEXT_FIELDS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -101,7 +102,7 @@ impl Physics {
         let estimate = self.estimate(&scene, &pools, modulation).expect("a fit has a first stage");
 
         let mut context = Vec::with_capacity(CONTEXT_FIELDS * observation.field.values().len());
-        for (values, scale) in estimate.context(&scene.fft).iter().zip(self.context_scales) {
+        for (values, scale) in estimate.context(&scene).iter().zip(self.context_scales) {
             context.par_extend(values.par_iter().map(|value| value * scale));
         }
         let by_pool: Vec<f32> = self.log_sigma.row(0, modulation).into_iter().map(f32::exp).collect();
@@ -154,9 +155,9 @@ fn table_names(stages: usize) -> impl Iterator<Item = String> {
 }
 
 impl Estimate {
-    fn context(&self, fft: &Fft3) -> [Vec<f32>; CONTEXT_FIELDS] {
+    fn context(&self, scene: &Scene) -> [Vec<f32>; CONTEXT_FIELDS] {
         let [density, mismatch] = self.pulled_back.clone();
-        [fft.inverse(self.mean.clone()), density, mismatch]
+        [scene.fft.inverse(self.mean.clone()), density, mismatch, scene.fft.inverse(scene.log.clone())]
     }
 }
 

@@ -2,7 +2,9 @@
 
 mod bad_input;
 mod fields;
+mod observations;
 mod pipeline;
+mod recipes;
 mod scratch;
 mod snapshots;
 mod stored;

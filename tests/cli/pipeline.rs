@@ -3,11 +3,12 @@ use ndarray::Axis;
 use crate::scratch::{Scratch, largest_difference};
 
 #[test]
-fn a_model_learns_to_reconstruct_universes_that_it_has_not_seen() {
+fn the_published_flow_learns_to_reconstruct_universes_that_it_has_not_seen() {
     let scratch = Scratch::with_pairs(12);
     let settings =
         "--set train.epochs=80 --set train.learning_rate=5e-3 --set train.schedule=cosine --set model.width=16";
-    scratch.ok(&format!("train --config tiny.toml {settings}"));
+    scratch.write("flow.toml", "extends = [\"paper/lh32.toml\", \"tiny.toml\"]\n");
+    scratch.ok(&format!("train --config flow.toml --set data.path=data/tiny {settings}"));
     let scores = scratch.json("eval --steps 8 --draws 4");
     let score = |name: &str| scores[name].as_f64().unwrap();
     // Unrelated fields would score a VRMSE of √2 and a correlation of 0.
@@ -15,8 +16,8 @@ fn a_model_learns_to_reconstruct_universes_that_it_has_not_seen() {
     assert!((0.6..1.4).contains(&score("spread_skill")), "{scores}");
     assert!(scores["data"].as_str().unwrap().contains("not Quijote"));
 
-    let report = String::from_utf8(scratch.read("runs/tiny/report.html")).unwrap();
-    assert_eq!(report.matches("data:image/png;base64,iVBORw0KGgo").count(), 3);
+    let report = String::from_utf8(scratch.read("runs/flow/report.html")).unwrap();
+    assert_eq!(report.matches("data:image/png;base64,iVBORw0KGgo").count(), 4);
     let table = scratch.ok("eval --metrics vrmse,ck").0;
     assert!(table.contains("\nspread_skill ") && !table.contains("\ntk "), "{table}");
 }

@@ -7,6 +7,8 @@ use crate::scratch::{Scratch, largest_difference};
 
 const SIDE: usize = 48;
 const BOX: f32 = 1e6;
+/// Of a wave of motion along z, in km/s.
+const SPEED: f32 = 200.0;
 
 /// A lattice displaced by a wave along y, so that δ = `amplitude` cos(ky) to first order, written as
 /// Quijote is: in kpc/h, in uneven pieces, compressed by Blosc.
@@ -16,6 +18,9 @@ fn write_snapshot(scratch: &Scratch, base: &str, redshift: f64, amplitude: f32) 
         let q = ((particle / SIDE.pow(2 - axis as u32) % SIDE) as f32 + 0.5) / SIDE as f32;
         // Some programs leave positions outside the box.
         BOX * [q - 1.0, q - amplitude / TAU * (TAU * q).sin(), q][axis]
+    });
+    let velocities = Array2::from_shape_fn((total, 3), |(particle, axis)| {
+        [50.0, 0.0, -SPEED * (TAU * positions[[particle, 2]] / BOX).sin()][axis]
     });
     for (piece, rows) in [0..70_000, 70_000..70_000, 70_000..total].into_iter().enumerate() {
         scratch.write_h5(&format!("{base}.{piece}.hdf5"), |file| {
@@ -28,7 +33,11 @@ fn write_snapshot(scratch: &Scratch, base: &str, redshift: f64, amplitude: f32) 
             }
             if !rows.is_empty() {
                 let builder = file.new_dataset_builder().chunk((32_768, 3)).blosc(Blosc::ZStd, 5, BloscShuffle::Bit);
-                builder.with_data(positions.slice(s![rows, ..])).create("PartType1/Coordinates").unwrap();
+                builder.with_data(positions.slice(s![rows.clone(), ..])).create("PartType1/Coordinates").unwrap();
+                file.new_dataset_builder()
+                    .with_data(velocities.slice(s![rows, ..]))
+                    .create("PartType1/Velocities")
+                    .unwrap();
             }
         });
     }
@@ -45,6 +54,24 @@ fn a_wave_is_gridded_with_its_axis_phase_and_window() {
         assert!(largest_difference(&scratch.dataset("field.h5", "delta"), &exact.into_dyn()) < 1.3e-4);
         assert_eq!(scratch.h5("field.h5", |file| file.attr("box_size").unwrap().read_scalar::<f64>().unwrap()), 1000.0);
     }
+}
+
+/// Today, 200 km/s looks like 2 Mpc/h, and δ is minus the gradient of that shift.
+#[test]
+fn redshift_space_shifts_particles_along_z_and_noise_follows_its_seed() {
+    let scratch = Scratch::new();
+    write_snapshot(&scratch, "snap", 0.0, 0.0);
+    let grid = |options: &str| {
+        scratch.ok(&format!("grid snap --grid 8 --out field.h5 --overwrite {options}"));
+        scratch.dataset("field.h5", "delta")
+    };
+    let amplitude = SPEED / 100.0 * TAU / 1000.0 * ((PI / 8.0).sin() / (PI / 8.0)).powi(4);
+    let exact = Array3::from_shape_fn((8, 8, 8), |(_, _, z)| amplitude * (TAU * z as f32 / 8.0).cos());
+    assert!(largest_difference(&grid("--redshift-space"), &exact.into_dyn()) < 2e-4);
+
+    let noisy = "--noise 0.1 --tracer-density 1e-5";
+    assert_eq!(grid(&format!("{noisy} --seed 1")), grid(&format!("{noisy} --seed 1")));
+    assert_ne!(grid(noisy), grid(noisy));
 }
 
 #[test]

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use crate::scratch::{Scratch, largest_difference};
 
-#[test]
-fn a_version_1_run_samples_as_it_did_and_resumes() {
-    let (scratch, stored) = (Scratch::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/v1"));
+/// A copy of one version's files, whose run has been checked to give its stored samples again.
+fn resampled(version: &str) -> Scratch {
+    let (scratch, stored) = (Scratch::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(version));
     for path in glob::glob(&format!("{}/**/*.*", glob::Pattern::escape(stored.to_str().unwrap()))).unwrap().flatten() {
         scratch.write(path.strip_prefix(&stored).unwrap().to_str().unwrap(), std::fs::read(&path).unwrap());
     }
@@ -16,14 +16,21 @@ fn a_version_1_run_samples_as_it_did_and_resumes() {
     );
     assert!(scratch.json("eval --samples samples.h5 --truth pairs/2.h5")["ck"].as_f64().unwrap() > 0.3);
     assert_eq!(scratch.json("eval --model run")["pairs"], 1);
-    let log = scratch.ok("train --config run/config.toml --out run --set train.epochs=301").1;
-    assert!(log.contains("resuming at step 300"), "{log}");
+    scratch
+}
+
+#[test]
+fn every_versions_run_samples_as_it_did_and_resumes() {
+    for version in ["v1", "v2"] {
+        let log = resampled(version).ok("train --config run/config.toml --out run --set train.epochs=301").1;
+        assert!(log.contains("resuming at step 300"), "{version}: {log}");
+    }
 }
 
 #[test]
 fn a_later_format_is_refused() {
     let scratch = Scratch::with_model();
     let record = String::from_utf8(scratch.read("runs/tiny/run.json")).unwrap();
-    scratch.write("runs/tiny/run.json", record.replace("\"format_version\": 1", "\"format_version\": 99"));
+    scratch.write("runs/tiny/run.json", record.replace("\"format_version\": 2", "\"format_version\": 99"));
     scratch.refuses("eval", &["run.json", "version 99", "upgrade"]);
 }

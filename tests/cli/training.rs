@@ -11,7 +11,7 @@ fn arrays(scratch: &Scratch, name: &str) -> BTreeMap<String, Vec<u8>> {
 #[test]
 fn a_resumed_run_ends_as_an_unbroken_one_whatever_the_threads_and_memory() {
     let scratch = Scratch::with_pairs(7);
-    let train = "train --config tiny.toml --set train.epochs=3";
+    let train = "train --config tiny.toml --set train.epochs=3 --set train.dropout=0.1";
     scratch.ok(&format!("{train} --out whole --threads 1"));
     scratch.ok(&format!("{train} --out parts --set train.max_steps=4 --set data.memory_gb=0"));
     assert!(scratch.ok(&format!("{train} --out parts --threads 3")).1.contains("resuming at step 4"));
@@ -25,7 +25,7 @@ fn a_resumed_run_ends_as_an_unbroken_one_whatever_the_threads_and_memory() {
 fn the_weights_kept_are_those_of_the_best_validation() {
     let scratch = Scratch::with_pairs(4);
     // A rate this high makes the loss rise and fall.
-    let train = "train --config tiny.toml --set train.learning_rate=0.3 --set train.ema=0";
+    let train = "train --config tiny.toml --set train.learning_rate=0.3 --set train.ema=0 --set train.schedule=plateau";
     scratch.ok(&format!("{train} --set train.epochs=6"));
     let metrics = String::from_utf8(scratch.read("runs/tiny/metrics.jsonl")).unwrap();
     let loss =
@@ -73,7 +73,7 @@ fn a_config_extends_presets_and_overrides_come_last() {
     scratch.write("mine/a.toml", "extends = [\"paper/lh32.toml\", \"../tiny.toml\"]\ndata.path = \"../data/tiny\"\n");
     scratch.ok("train --config mine/a.toml --set train.seed=7");
     let config: toml::Table = String::from_utf8(scratch.read("runs/a/config.toml")).unwrap().parse().unwrap();
-    assert_eq!((config["sample"]["solver"].as_str(), config["data"]["grid"].as_integer()), (Some("euler"), Some(16)));
+    assert_eq!((config["sample"]["solver"].as_str(), config["data"]["grid"].as_integer()), (Some("heun"), Some(16)));
     assert_eq!(config["train"]["seed"].as_integer(), Some(7));
     // A run's own config repeats it.
     scratch.ok("train --config runs/a/config.toml --out b");

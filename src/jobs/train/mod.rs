@@ -87,7 +87,8 @@ fn check_resumable(run: &Run) -> Result<()> {
     let (was, is) = before.lines().zip(now.lines()).find(|(was, is)| was != is).unwrap_or_default();
     ensure!(
         stored.config == run.config,
-        "{folder}: this run was trained with `{was}`, not `{is}`; train into another folder with --out"
+        "{folder}: this run was trained with `{was}`, not `{is}`; resume it with `train --config {folder}/config.toml \
+         --out {folder}`, or train into another folder with --out"
     );
     ensure!(
         stored.data.checksums == run.data.checksums

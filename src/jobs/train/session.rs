@@ -26,6 +26,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(120);
 /// Reading a loss makes the host wait for the GPU, so losses are read in groups.
 const READ_INTERVAL: Duration = Duration::from_millis(500);
 const MIN_VALIDATION_DRAWS: usize = 8;
+const CROPS_PER_EPOCH: usize = 1024;
 /// Or longer, so that sampling takes at most a twentieth of the time.
 const CALIBRATION_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -56,7 +57,10 @@ impl<'a> Session<'a> {
     pub fn run(&mut self) -> Result<()> {
         let (run, compute) = (self.run, self.compute);
         let Run { config: Config { train: config, data: data_config, .. }, data, splits, .. } = run;
-        let steps_per_epoch = examples_per_epoch(&run.config, splits.train.len()).div_ceil(config.batch);
+        let limit = if config.max_pairs == 0 { usize::MAX } else { config.max_pairs };
+        let [training, validation] = [(&splits.train, limit), (&splits.validation, limit.div_ceil(8))]
+            .map(|(pairs, limit)| &pairs[..pairs.len().min(limit)]);
+        let steps_per_epoch = examples_per_epoch(&run.config, training.len()).div_ceil(config.batch);
         let total = (config.epochs * steps_per_epoch).min(config.max_steps.unwrap_or(usize::MAX));
         match self.position.step {
             0 => {}
@@ -74,13 +78,13 @@ impl<'a> Session<'a> {
         }
 
         // The two splits share the memory budget in proportion to their sizes.
-        let (encoding, pairs) = (run.encoding()?, splits.train.len() + splits.validation.len());
+        let (encoding, pairs) = (run.encoding()?, training.len() + validation.len());
         self.progress.begin("preparing examples", 0, pairs);
         let load = |own| {
             let memory_gb = data_config.memory_gb * <[_]>::len(own) as f64 / pairs as f64;
             Loader::new(own, data, &encoding, memory_gb, &data_config.cache, self.progress)
         };
-        let (training, validation) = (load(&splits.train)?, load(&splits.validation)?);
+        let (training, validation) = (load(training)?, load(validation)?);
 
         self.progress.begin("training", self.position.step, total);
         let batches = (self.position.step..total)
@@ -207,10 +211,10 @@ impl<'a> Session<'a> {
     }
 }
 
-/// An epoch covers each box about once, however it is cropped.
+/// An epoch covers each box about once with crops, unless that would take more than [`CROPS_PER_EPOCH`].
 fn examples_per_epoch(config: &Config, pairs: usize) -> usize {
     let (side, margin) = config.example_shape();
-    pairs * (config.data.grid.pow(3) / (side - 2 * margin).pow(3))
+    pairs * (config.data.grid.pow(3) / (side - 2 * margin).pow(3)).min(CROPS_PER_EPOCH.div_ceil(pairs))
 }
 
 fn training_batch(loader: &Loader, run_config: &Config, step: usize) -> Result<Batch> {
