@@ -5,6 +5,7 @@ The results go to OUT/tables.md and OUT/steps.png. The same command carries on a
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -14,8 +15,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-from matplotlib.figure import Figure
 
 Record = dict[str, Any]
 
@@ -103,7 +102,9 @@ class Study:
         if self.args.seconds and method.steps > 0:
             # Our recipe pays for its fit, and about half as much again to prepare its examples.
             seconds = self.args.seconds - (1.5 * self.train(GAUSSIAN)["seconds"] if method == OURS else 0)
-            steps = max(1, round(seconds / self.bench(method)["train_step_s"]))
+            steps = round(seconds / self.bench(method)["train_step_s"])
+            if steps < 1:
+                sys.exit(f"--seconds leaves no time to train {name} on {self.name}")
             length = ["--set=train.epochs=10000000", f"--set=train.max_steps={steps}"]
         return self.kept(name, lambda: self.run("train", *self.config(method), *length, "--out", self.folder / name))
 
@@ -115,7 +116,8 @@ class Study:
             pairs = min(pairs, max(1, int(self.args.sampling_seconds / passes / self.bench(method)["forward_s"])))
         options = [f"--solver={solver}", f"--steps={steps}", f"--pairs={pairs}", f"--draws={self.args.draws}", "--json"]
         scores = self.kept(f"{name}-{solver}{steps}", lambda: self.run("eval", "--model", self.folder / name, *options))
-        return scores | {"training_s": training["seconds"], "steps": steps}
+        scores |= {key: math.nan for key in SCORES.values() if scores[key] is None}
+        return scores | {"training_s": training["seconds"]}
 
     def row(self, method: Method, columns: Iterable[str]) -> list[str]:
         scores = self.score(method)
@@ -143,8 +145,11 @@ def table(title: str, studies: list[Study], methods: list[Method], columns: list
     return f"## {title}\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
-def steps_figure(studies: list[Study]) -> Figure:
+def draw_steps(studies: list[Study], path: Path) -> None:
     """VRMSE beside spread/skill, since a sampler with too little spread has a better VRMSE and is wrong."""
+    # Imported last, because a child's peak memory counts its parent's.
+    from matplotlib.figure import Figure
+
     curves = [
         (DIFFUSION, "euler", [10, 100, 1000]),
         (DIFFUSION, "heun", [5, 10]),
@@ -164,7 +169,7 @@ def steps_figure(studies: list[Study]) -> Figure:
         panels[0].set_ylim(0, min(panels[0].get_ylim()[1], 3 * study.score(OURS)["vrmse"]))
         panels[1].axhline(1, color="grey", linewidth=0.8)
         panels[1].legend()
-    return figure
+    figure.savefig(path, dpi=100)
 
 
 def main() -> None:
@@ -195,8 +200,11 @@ def main() -> None:
         table("Every method", studies, METHODS, ["Training, s", "Steps", "Pairs", *SCORES, "Sample, s"]),
     ]
     sources = "".join(f"- {study.name}: {study.score(OURS)['data']}\n" for study in studies)
-    (args.out / "tables.md").write_text("\n".join([f"# Results\n\n{sources}", *tables]))
-    steps_figure(studies).savefig(args.out / "steps.png", dpi=100)
+    notes = "Times are of whole commands, scoring included. A training that was resumed counts only its last part.\n"
+    if args.sampling_seconds:
+        notes += "Costly rows, and points in the figure, score fewer pairs, which matters if the cosmology varies.\n"
+    (args.out / "tables.md").write_text("\n".join([f"# Results\n\n{sources}", notes, *tables]))
+    draw_steps(studies, args.out / "steps.png")
     print((args.out / "tables.md").read_text())
 
 

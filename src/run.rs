@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::data::{DataSummary, Splits};
+use crate::data::{DataSummary, Pair, Splits};
 use crate::flow::{Encoding, Recipe, Sampler, SamplingConfig};
 use crate::io::tensors::{self, NamedArray};
 use crate::io::{FORMAT_VERSION, PROGRAM, atomic, check_format_version, in_file};
@@ -67,6 +67,12 @@ impl Run {
         [STATE, WEIGHTS].iter().any(|name| self.folder.join(name).exists())
     }
 
+    /// As many as `train.max_pairs` allows.
+    pub fn training_pairs(&self) -> &[Pair] {
+        let (pairs, limit) = (&self.splits.train, self.config.train.max_pairs);
+        pairs.get(..limit).filter(|_| limit > 0).unwrap_or(pairs)
+    }
+
     /// Training writes a config.toml, which must not replace one of the user's own.
     pub fn check_usable(folder: &Path) -> Result<()> {
         let is_foreign = folder.join(CONFIG).exists() && !folder.join(RECORD).exists();
@@ -118,7 +124,8 @@ impl Run {
         dated.sort();
         for (_, folder) in dated.iter().rev() {
             let run = Self::open(folder)?;
-            if grid.is_none_or(|grid| grid == run.config.data.grid) {
+            let is_ready = run.config.train.epochs == 0 || folder.join(WEIGHTS).exists();
+            if is_ready && grid.is_none_or(|grid| grid == run.config.data.grid) {
                 return Ok(run);
             }
         }
@@ -148,6 +155,7 @@ impl Run {
             return Ok(Encoding::Standardised(self.data.normalisation));
         }
         let physics = tensors::read(&self.folder.join(PHYSICS), |physics: &mut Physics, copy| {
+            physics.check(self.config.physics)?;
             physics.tables_mut().try_for_each(|(name, table)| {
                 table.values = vec![0.0; table.shape.iter().product()];
                 copy(&name, &table.shape, &mut table.values)

@@ -26,6 +26,7 @@ impl Args {
             return Ok(serde_json::to_string(&timings)?);
         }
         let mut lines = vec![format!("network pass, batch 1: {:.2} ms", 1e3 * timings.forward_s)];
+        lines.extend(timings.stem_s.map(|seconds| format!("stem, once for an observation: {:.2} ms", 1e3 * seconds)));
         lines.extend(
             timings
                 .train_step_s

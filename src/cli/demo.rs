@@ -19,13 +19,13 @@ const SEED: u64 = 127_000;
 /// Simulate universes, train a small model on them, and reconstruct ones that it has not seen
 #[derive(clap::Args)]
 pub struct Args {
-    /// The run folder
-    #[arg(long, default_value = "runs/demo")]
+    /// The run folder [default: runs/demo, or runs/demo64 at 64³]
+    #[arg(long, default_value = "runs/demo", default_value_if("grid", "64", "runs/demo64"), hide_default_value = true)]
     out: PathBuf,
     /// Cells along a side
     #[arg(long, default_value = "32", value_parser = ["32", "64"])]
     grid: String,
-    /// Universes to simulate [default: 48 at 32³, and 24 at 64³]
+    /// Universes to simulate [default: 48 at 32³, and 32 at 64³]
     #[arg(long, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(3..=10_000))]
     count: Option<usize>,
     /// Change one setting, as in --set train.epochs=5
@@ -43,7 +43,7 @@ impl Args {
 
         let resolution = Resolution::new(config.data.grid, None, Resolution::DEFAULT_STEPS, config.data.box_size)?;
         let universes = SimulationSet {
-            cosmologies: vec![Cosmology::FIDUCIAL; self.count.unwrap_or(if self.grid == "32" { 48 } else { 24 })],
+            cosmologies: vec![Cosmology::FIDUCIAL; self.count.unwrap_or(if self.grid == "32" { 48 } else { 32 })],
             spectrum: None,
             resolution,
             effects: config.data.effects(),

@@ -33,7 +33,7 @@ pub struct TrainConfig {
     /// With none, a run is its Gaussian posterior alone.
     pub epochs: usize,
     pub max_steps: Option<usize>,
-    /// The network trains on the first pairs of the split, up to this many. Zero takes them all.
+    /// Training uses the first pairs of its split, up to this many. Zero takes them all.
     pub max_pairs: usize,
     pub batch: usize,
     /// The side of the cubes that are cut from a box to train on. Zero takes it whole.
@@ -84,7 +84,13 @@ impl Config {
     /// The side of a training example, and its margin. A whole box has none.
     pub fn example_shape(&self) -> (usize, usize) {
         let TrainConfig { crop, margin, .. } = self.train;
-        if (1..self.data.grid).contains(&crop) { (crop, margin) } else { (self.data.grid, 0) }
+        let side = crop.min(self.data.grid).next_multiple_of(self.side_divisor());
+        if (1..self.data.grid).contains(&side) { (side, margin) } else { (self.data.grid, 0) }
+    }
+
+    /// The wavelet transform and each level after the first halve a side.
+    fn side_divisor(&self) -> usize {
+        (1 << (self.model.multipliers.len() - usize::from(!self.method.wavelets))).max(2)
     }
 
     pub fn validate(&self) -> Result<()> {
@@ -123,14 +129,12 @@ impl Config {
         for multiplier in &model.multipliers {
             within("model.width × model.multipliers", model.width.saturating_mul(*multiplier), 8..=1024)?;
         }
-        let (levels, (side, margin)) = (model.multipliers.len(), self.example_shape());
-        let divisor = (1 << (levels - usize::from(!method.wavelets))).max(2);
-        for (key, cells) in [("data.grid", data.grid), ("train.crop", side)] {
-            ensure!(
-                cells.is_multiple_of(divisor),
-                "{key} is {cells}, but a network of {levels} levels needs a multiple of {divisor}"
-            );
-        }
+        let (levels, divisor, (side, margin)) = (model.multipliers.len(), self.side_divisor(), self.example_shape());
+        ensure!(
+            data.grid.is_multiple_of(divisor),
+            "data.grid is {}, but a network of {levels} levels needs a multiple of {divisor}",
+            data.grid
+        );
         within("train.crop", side, 8..)?;
         ensure!(margin.is_multiple_of(2), "train.margin is {margin}, but must be even");
         within("train.margin", margin, 0..=side / 2 - 2)?;

@@ -70,6 +70,17 @@ fn integrate(omega_m: f64, a: f64) -> Array1<f64> {
     })
 }
 
+/// The Ω_m, from 0.05 to 1, in which D at the first redshift is `ratio` times D at the second, later one.
+pub fn omega_m_for_growth(ratio: f64, redshifts: [f64; 2]) -> f64 {
+    let halve = |[low, high]: [f64; 2], _| {
+        let middle = (low + high) / 2.0;
+        let history = GrowthHistory::new(middle);
+        let [early, late] = redshifts.map(|z| history.at_scale_factor(1.0 / (1.0 + z)).d);
+        if early / late > ratio { [middle, high] } else { [low, middle] }
+    };
+    (0..16).fold([0.05, 1.0], halve)[0]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

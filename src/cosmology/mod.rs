@@ -5,7 +5,7 @@ mod spectrum;
 mod transfer;
 
 use anyhow::{Result, ensure};
-pub use growth::{Growth, GrowthHistory};
+pub use growth::{Growth, GrowthHistory, omega_m_for_growth};
 use serde::{Deserialize, Serialize};
 pub use spectrum::{LinearSpectrum, SpectrumTable};
 

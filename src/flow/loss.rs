@@ -134,8 +134,7 @@ impl Objective {
         let error = x1 - mean;
         let standardised = error.clone().detach() * (-log_sigma.clone()).exp();
         let likelihood = mean_square(interior(&standardised)) + interior(&log_sigma).mean() * 2.0;
-        let weight: f32 = std::env::var("SW").map_or(LIKELIHOOD_WEIGHT, |text| text.parse().unwrap());
-        (mean_square(interior(&error)) + likelihood * weight, standardised.detach())
+        (mean_square(interior(&error)) + likelihood * LIKELIHOOD_WEIGHT, standardised.detach())
     }
 
     /// Near a crop's faces the network sees padding where the real neighbours should be.

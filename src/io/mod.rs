@@ -11,7 +11,7 @@ pub mod tables;
 pub mod tensors;
 
 pub use h5::Attribute;
-pub use provenance::{cosmology_attributes, effect_attributes};
+pub use provenance::{INFERRED_OMEGA_M, cosmology_attributes, effect_attributes};
 
 /// The version of every format that we write. Readers refuse a later one.
 pub const FORMAT_VERSION: u32 = 2;

@@ -7,6 +7,7 @@ use super::{Attribute, h5};
 use crate::cosmology::Cosmology;
 use crate::mesh::{Effects, Scheme, View};
 
+pub const INFERRED_OMEGA_M: &str = "inferred_Omega_m";
 const EFFECT_NAMES: [&str; 3] = ["noise", "tracer_density", "redshift_space"];
 
 /// As far as the file says.
@@ -20,6 +21,9 @@ pub struct Provenance {
     pub effects: Option<Effects>,
     #[serde(skip)]
     pub cosmology: Option<Cosmology>,
+    /// In a file of samples: the Ω_m whose growth the model inferred.
+    #[serde(skip)]
+    pub inferred_omega_m: Option<f64>,
 }
 
 impl Provenance {
@@ -37,6 +41,7 @@ impl Provenance {
             // Another program's attributes of these names may mean something else.
             effects: h5::is_ours(file).then(|| effects.check()).transpose()?,
             cosmology: Cosmology::from_values(parameters).ok(),
+            inferred_omega_m: number(INFERRED_OMEGA_M).filter(|omega_m| (0.05..=1.0).contains(omega_m)),
         })
     }
 

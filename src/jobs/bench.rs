@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::train::Learner;
 use crate::compute::{Compute, to_host};
 use crate::config::Config;
-use crate::flow::Batch;
+use crate::flow::{Batch, Space};
 use crate::nn::DropoutMasks;
 use crate::prefetch::prefetch;
 use crate::random::Stream;
@@ -21,6 +21,8 @@ pub struct Timings {
     pub parameters: usize,
     /// One network pass at batch 1.
     pub forward_s: f64,
+    /// The stem, which runs once for an observation.
+    pub stem_s: Option<f64>,
     /// Upload, transforms, both losses, gradients, clipping, AdamW and the moving average.
     pub train_step_s: Option<f64>,
     pub batch: usize,
@@ -33,16 +35,19 @@ pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<
     let (network, space, context_fields) = (config.network(), config.method.space(), config.method.context_fields());
     let mut learner = Learner::new(&network, config, Learner::starting_state(&network.busy_weights(stream)?), compute);
 
-    let forward_s = {
-        let model = network.with_weights(learner.averaged_weights());
+    let (forward_s, stem_s) = {
+        let (model, dtype) = (network.with_weights(learner.averaged_weights()), compute.precision.dtype());
         let fields = Tensor::from_data(Batch::synthetic(grid, context_fields, 1, stream).fields, &compute.device);
-        let (state, observed) =
-            (space.encode(fields.clone().narrow(0, 0, 1)), space.stacked(fields.narrow(0, 2, context_fields), 1));
+        let context = fields.clone().narrow(0, 2, context_fields);
+        let (state, observed) = (space.encode(fields.narrow(0, 0, 1)), space.stacked(context.clone(), 1));
         let t = Tensor::full([1], 0.5, &compute.device);
-        median_seconds(compute, || {
-            let condition = model.condition(observed.clone(), compute.precision.dtype());
+        let forward_s = median_seconds(compute, || {
+            let condition = model.condition(observed.clone(), dtype);
             model.forward(state.clone(), t.clone(), &condition, &mut DropoutMasks::none()).reshape([-1])
-        })?
+        })?;
+        let stem =
+            || Some(model.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype)?.mean.reshape([-1]));
+        (forward_s, stem().map(|_| median_seconds(compute, || stem().expect("there is a stem"))).transpose()?)
     };
 
     let train_step_s = with_training.then(|| {
@@ -60,6 +65,7 @@ pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<
         precision: compute.precision.name(),
         parameters: network.parameter_count(),
         forward_s,
+        stem_s,
         train_step_s: train_step_s.transpose()?,
         batch: config.train.batch,
         peak_bytes: peak_bytes(compute),

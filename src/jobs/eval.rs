@@ -53,7 +53,11 @@ pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progre
     }
     let (observation, truth, mut kept) = first.with_context(|| format!("the run has no {name} pairs"))?;
     let rules = &run.data.rules;
-    let check = PredictiveCheck { observation: &observation, provenances: [&rules.target, &rules.observation] };
+    let target = Provenance {
+        inferred_omega_m: posterior.inferred_omega_m(&sampler, &observation.field),
+        ..rules.target.clone()
+    };
+    let check = PredictiveCheck { observation: &observation, provenances: [&target, &rules.observation] };
     Ok(Evaluation {
         scores: Some(scorer.finish()),
         prediction: check.run(scope.evolved.min(kept.len()), |index| Ok(kept[index].clone()), progress)?,

@@ -36,21 +36,29 @@ impl PredictiveCheck<'_> {
             "the observation is not recorded as a late field (z = {}); name the right one with --obs",
             later.redshift
         );
+        let (cosmology, in_words) = match (*cosmology, self.provenances[0].inferred_omega_m) {
+            (Some(cosmology), _) => (cosmology, cosmology.to_string()),
+            (None, Some(omega_m)) => (
+                // The built-in spectrum, which fills in the smallest scales, has limits of its own.
+                Cosmology { omega_m: omega_m.clamp(0.1, 0.52), ..Cosmology::FIDUCIAL },
+                format!("Quijote's fiducial cosmology with the Omega_m of {omega_m:.3} that the model inferred"),
+            ),
+            (None, None) => (Cosmology::FIDUCIAL, "Quijote's fiducial cosmology, as none was given".into()),
+        };
         let mut scorer = Scorer::default();
         progress.begin("evolving samples forward", 0, count);
         scorer.add_pair(observed, |score| {
             for index in 0..count {
                 let (sample, phases) = (sample(index)?, Stream::new(0).named("predictive").at(index as u64));
                 check_amplitude(&sample, observed, views)?;
-                let evolved = evolve(&sample, views, cosmology.unwrap_or(Cosmology::FIDUCIAL), phases);
+                let evolved = evolve(&sample, views, cosmology, phases);
                 score(&evolved.context("cannot evolve the sample")?);
                 progress.advance(1);
             }
             Ok(())
         })?;
-        let cosmology = cosmology.map_or("Quijote's fiducial cosmology, as none was given".into(), |c| c.to_string());
         let conditions = format!(
-            "from z = {} to z = {} in {cosmology}, and seen as {}",
+            "from z = {} to z = {} in {in_words}, and seen as {}",
             start.redshift as f32, later.redshift as f32, later.effects
         );
         Ok(Some(Prediction { scores: scorer.finish(), conditions }))

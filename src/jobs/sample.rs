@@ -5,16 +5,17 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::compute::Compute;
-use crate::cosmology::Cosmology;
+use crate::cosmology::{Cosmology, omega_m_for_growth};
 use crate::field::{BoxSize, Field};
-use crate::flow::{Sampler, SamplingConfig};
+use crate::flow::{Encoding, Sampler, SamplingConfig};
 use crate::io::fields::FieldAddress;
 use crate::io::samples::SamplesFile;
-use crate::io::{Attribute, cosmology_attributes, effect_attributes};
+use crate::io::{Attribute, INFERRED_OMEGA_M, cosmology_attributes, effect_attributes};
 use crate::posterior::Knowledge;
 use crate::progress::Progress;
 use crate::random::Stream;
 use crate::run::Run;
+use crate::sim::START_REDSHIFT;
 use crate::stats::Ensemble;
 
 /// A trained model and how to draw from it.
@@ -32,6 +33,13 @@ impl Posterior<'_> {
 
     pub fn sampler(&self) -> Result<Sampler> {
         self.run.sampler(self.sampling, self.compute)
+    }
+
+    /// The Ω_m that goes with the samples' amplitude, if the model had to infer it.
+    pub fn inferred_omega_m(&self, sampler: &Sampler, observation: &Field) -> Option<f64> {
+        let Encoding::Whitened(physics) = &sampler.encoding else { return None };
+        let redshifts = [self.run.data.rules.target.view(START_REDSHIFT).redshift, self.run.config.data.redshift];
+        Some(omega_m_for_growth(physics.inferred_growth(observation)?, redshifts))
     }
 
     /// `cosmology` replaces any that the file records. Returns how the samples were drawn.
@@ -52,6 +60,8 @@ impl Posterior<'_> {
         let mut settings = self.settings(address, sampler.config)?;
         settings.extend(effect_attributes(view.effects));
         settings.extend(observation.cosmology.into_iter().flat_map(cosmology_attributes));
+        let omega_m = self.inferred_omega_m(&sampler, &observation.field);
+        settings.extend(omega_m.map(|omega_m| (INFERRED_OMEGA_M, Attribute::Number(omega_m))));
         let mut file = SamplesFile::create(out, (&observation.field, view), sampler.config.samples, &settings)?;
         let mut ensemble = Ensemble::new(observation.field.values().len());
         progress.begin("sampling", 0, sampler.config.passes());

@@ -17,6 +17,10 @@ pub enum FirstGuess {
 }
 
 impl FirstGuess {
+    pub(super) fn feature_count(self) -> usize {
+        if self == Self::Pullback { 8 } else { 1 }
+    }
+
     /// Returns the two fields for the network: the best view of the density, and δ as it is.
     pub(super) fn features(self, scene: &Scene, emit: &mut dyn FnMut(Modes)) -> [Vec<f32>; 2] {
         let view = match self {

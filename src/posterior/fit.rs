@@ -6,17 +6,15 @@ use rayon::prelude::*;
 
 use super::features::Scene;
 use super::filter::{Regression, nearest, ridge_solve};
-use super::growth::{self, GrowthModel};
+use super::growth::{self, CosmologyRange, GrowthModel};
 use super::pools::{Nodes, Pools};
 use super::summary::{Modulation, SummaryModel};
 use super::{CONTEXT_FIELDS, Knowledge, Observation, Physics, PhysicsConfig, Setting, Table};
 use crate::field::{Field, mean_and_variance};
 use crate::progress::Progress;
 
-/// More pairs than this would not improve the growth or S.
-const MAX_PAIRS: usize = 512;
 /// The filters need about this many cells, in a few boxes, or in several dozen if the cosmology varies.
-const FILTER_CELLS: usize = 1 << 22;
+const FILTER_CELLS: usize = 1 << 23;
 /// S depends on the cosmology in this many shells of |k|.
 const SHELLS: usize = 12;
 
@@ -39,13 +37,14 @@ impl Physics {
         read: impl Fn(usize) -> Result<(Observation, Field)>,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let (pairs, (_, first)) = (&pairs[..pairs.len().min(MAX_PAIRS)], read(0)?);
+        let (_, first) = read(0)?;
         let mut physics = Self {
             config,
             setting,
             nodes: Nodes::new(&first, setting.effects.redshift_space),
             summary: SummaryModel::new(&first),
             growth: GrowthModel::default(),
+            cosmologies: None,
             context_scales: [1.0; CONTEXT_FIELDS],
             filters: Vec::new(),
             log_sigma: Table::default(),
@@ -57,9 +56,13 @@ impl Physics {
             let (observation, target) = read(index)?;
             let scene = Scene::new(&observation.field, setting);
             let growth = growth::on_large_scales(&scene.fft.forward(target.values()), &scene);
-            Ok((physics.summary.spectrum(&scene), growth.with_context(|| pairs[index].clone())?))
+            Ok((physics.summary.spectrum(&scene), growth.with_context(|| pairs[index].clone())?, observation.cosmology))
         };
-        let (spectra, first_growths): (Vec<_>, Vec<_>) = (0..pairs.len()).map(survey).collect::<Result<_>>()?;
+        let (spectra, first_growths, cosmologies): (Vec<_>, Vec<_>, Vec<_>) =
+            (0..pairs.len()).map(survey).collect::<Result<_>>()?;
+        if config.cosmology == Knowledge::Given {
+            physics.cosmologies = Some(CosmologyRange::of(&Vec::from_iter(cosmologies.into_iter().flatten()))?);
+        }
         physics.summary.learn(&spectra);
         let modulators = physics.summary.modulators();
         let fitted = (FILTER_CELLS / first.values().len()).max(if modulators > 1 { 48 } else { 8 }).min(pairs.len());

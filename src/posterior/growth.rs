@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::features::Scene;
 use super::summary::ENOUGH_BOXES;
+use crate::cosmology::Cosmology;
 use crate::fft::{Modes, WaveVector, shell_sums};
 
 /// ln a as a quadratic in a box's spectrum or its cosmological parameters.
@@ -64,6 +65,38 @@ impl GrowthModel {
     }
 }
 
+/// Each parameter's lowest and highest value in training.
+#[derive(Serialize, Deserialize)]
+pub(super) struct CosmologyRange([[f64; 2]; 6]);
+
+impl CosmologyRange {
+    pub fn of(cosmologies: &[Cosmology]) -> Result<Self> {
+        let span = |index: usize| {
+            let values = cosmologies.iter().map(|cosmology| cosmology.values()[index]);
+            values.fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)])
+        };
+        let range = Self(std::array::from_fn(span));
+        ensure!(
+            cosmologies.len() >= ENOUGH_BOXES || range.0.iter().all(|[low, high]| low == high),
+            "physics.cosmology is given, but learning its effect takes {ENOUGH_BOXES} training pairs, and there are {}",
+            cosmologies.len()
+        );
+        Ok(range)
+    }
+
+    /// A quadratic can be trusted a little way past its data, and a fixed parameter only to its rounding.
+    pub fn check(&self, cosmology: Cosmology) -> Result<()> {
+        for ((name, value), [low, high]) in Cosmology::NAMES.iter().zip(cosmology.values()).zip(self.0) {
+            let slack = (0.25 * (high - low)).max(0.025 * high.abs());
+            ensure!(
+                (low - slack..=high + slack).contains(&value),
+                "{name} is {value}, but the model was trained only from {low:.4} to {high:.4}"
+            );
+        }
+        Ok(())
+    }
+}
+
 /// The a that brings a·`mean` closest to `target`.
 pub(super) fn best_fit(target: &Modes, mean: &Modes) -> f64 {
     let [_, cross, mean_power] = products(target, mean, usize::MAX, |_| 1.0);
@@ -80,7 +113,7 @@ pub(super) fn on_large_scales(target: &Modes, scene: &Scene) -> Result<f64> {
     let correlation = cross / (power * observed).sqrt();
     ensure!(
         correlation > 0.25,
-        "on large scales its two fields have a correlation of {correlation:.2}; are they the same simulation, with the same axes?"
+        "on large scales its two fields have a correlation of {correlation:.2}; they must be the same simulation, with the same axes, and not lost in noise"
     );
     Ok(power / cross)
 }

@@ -20,16 +20,16 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use features::Scene;
 pub use features::Setting;
 pub use filter::Table;
 pub use first_guess::FirstGuess;
-use growth::GrowthModel;
+use growth::{CosmologyRange, GrowthModel};
 use pools::{Nodes, Pools};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use summary::{Modulation, SummaryModel};
+use summary::{MODULATORS, Modulation, SummaryModel};
 
 use crate::cosmology::Cosmology;
 use crate::fft::{Fft3, Modes};
@@ -69,6 +69,8 @@ pub struct Physics {
     nodes: Nodes,
     summary: SummaryModel,
     growth: GrowthModel,
+    /// In training, if the model is given the cosmology.
+    cosmologies: Option<CosmologyRange>,
     context_scales: [f32; CONTEXT_FIELDS],
     /// Each stage's coefficients of its features.
     filters: Vec<Table>,
@@ -113,6 +115,24 @@ impl Physics {
         Ok((Gaussian { fft: scene.fft, mean: estimate.mean, sigma, log_growth, growth_scatter }, context))
     }
 
+    /// The central value of a, if training spanned many cosmologies and the model must infer which this is.
+    pub fn inferred_growth(&self, field: &Field) -> Option<f64> {
+        let is_inferred = self.config.cosmology == Knowledge::Unknown && self.summary.modulators() > 1;
+        is_inferred.then(|| self.growth.predict(&self.summary.spectrum(&Scene::new(field, self.setting))).exp())
+    }
+
+    /// That a stored fit was made with `config`, and that its tables have the shapes that go with it.
+    pub fn check(&self, config: PhysicsConfig) -> Result<()> {
+        let refinements = std::iter::repeat_n(refinement::FEATURES, config.refinements);
+        let rows = [config.first_guess.feature_count()].into_iter().chain(refinements).chain([1]);
+        let shapes = rows.map(|rows| [rows, self.nodes.centres().len(), MODULATORS]);
+        ensure!(
+            self.config == config && self.tables().map(|(_, table)| table.shape).eq(shapes),
+            "this fit was not made with the [physics] settings in the run's config"
+        );
+        Ok(())
+    }
+
     /// The arrays, by name, which a file holds beside this struct's other fields.
     pub fn tables(&self) -> impl Iterator<Item = (String, &Table)> {
         table_names(self.filters.len()).zip(self.filters.iter().chain([&self.log_sigma]))
@@ -127,7 +147,9 @@ impl Physics {
             Knowledge::Unknown => spectrum.to_vec(),
             Knowledge::Given => {
                 let cosmology = observation.cosmology;
-                cosmology.context("this model must be given the cosmology; pass --cosmology")?.values().to_vec()
+                let cosmology = cosmology.context("this model must be given the cosmology; pass --cosmology")?;
+                self.cosmologies.iter().try_for_each(|range| range.check(cosmology))?;
+                cosmology.values().to_vec()
             }
         })
     }

@@ -7,6 +7,8 @@ use super::features::{Scene, Vectors, root_density};
 use crate::fft::Modes;
 use crate::mesh::{CubicMesh, Scheme, displacement, drift, overdensity};
 
+pub(super) const FEATURES: usize = 26;
+
 /// Returns the two fields for the network: the pulled-back ℓ and its sharpened mismatch.
 pub(super) fn features(scene: &Scene, mean: Modes, steps: usize, emit: &mut dyn FnMut(Modes)) -> [Vec<f32>; 2] {
     // Undoing all of the target's window would also amplify its aliases.

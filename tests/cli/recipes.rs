@@ -47,13 +47,13 @@ fn a_linear_gaussian_posterior_is_exact_with_and_without_the_network() {
 #[test]
 fn the_network_finds_error_bars_that_vary_from_cell_to_cell() {
     let errors = errors_against_exact_posterior(|y| 0.03 * (4.0 * y).exp(), &[0, 2]);
-    assert!(errors[0][1] > 0.4 && errors[1].iter().all(|error| *error < 0.2), "{errors:?}");
+    assert!(errors[0][1] > 0.5 && errors[1].iter().all(|error| *error < 0.3), "{errors:?}");
 }
 
 #[test]
 fn the_classical_methods_rank_below_ours_and_all_are_calibrated() {
     let scratch = Scratch::new();
-    scratch.ok("simulate --out set --count 12 --grid 16 --particles 32 --steps 3 --box-size 300");
+    scratch.ok("simulate --out set --count 40 --grid 16 --particles 32 --steps 3 --box-size 300");
     let vrmse = |preset: &str| {
         let settings = "--set data.grid=16 --set data.path=set --set train.epochs=0 --set data.test=0.2";
         assert!(scratch.ok(&format!("train --config {preset} {settings}")).0.contains("spread_skill"));
@@ -85,6 +85,7 @@ fn every_comparison_trains_and_samples_without_euler_steps_unless_asked() {
 fn a_given_cosmology_narrows_the_posterior_and_must_then_be_given() {
     let scratch = Scratch::new();
     scratch.ok("simulate --out data/tiny --suite lh --count 60 --grid 16 --particles 16 --steps 1");
+    scratch.write("light.txt", "Omega_m\n0.15\n");
     let crps = |knowledge: &str| {
         scratch.ok(&format!(
             "train --config tiny.toml --set train.epochs=0 --set physics.cosmology={knowledge} --out {knowledge}"
@@ -102,6 +103,20 @@ fn a_given_cosmology_narrows_the_posterior_and_must_then_be_given() {
     };
     // Growth since z = 127, over that of a flat matter universe, is 0.707 at Ω_m = 0.2 and 0.831 at 0.4.
     assert!((sigma(0.2) / sigma(0.4) - 0.831 / 0.707).abs() < 0.04);
+    let beyond = "--cosmology Omega_m=0.9,Omega_b=0.049,h=0.67,n_s=0.96,sigma_8=0.8";
+    scratch.refuses(&format!("{sample} {beyond}"), &["Omega_m is 0.9", "trained only from"]);
+    let train = "train --config tiny.toml --set physics.cosmology=given";
+    scratch.ok(&format!("{train} --out given"));
+    let output = scratch.command(&format!("{train} --set train.max_pairs=9")).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("takes 20 training pairs"), "{output:?}");
+
+    // Without one, the predictive check takes the Ω_m that the model inferred.
+    scratch.ok("simulate --out light --params light.txt --grid 16 --particles 16 --steps 1");
+    scratch.npy("light.npy", &scratch.cube("light/0.h5", "z0"));
+    scratch.ok("sample --model unknown --obs light.npy --overwrite");
+    let check = &scratch.json("eval --samples samples.h5 --predictive 1")["predictive"];
+    assert!(check["conditions"].as_str().unwrap().contains("Omega_m of 0.1"), "{check}");
+    assert!((check["curves"]["transfer"]["mean"][1].as_f64().unwrap() - 1.0).abs() < 0.08, "{check}");
 }
 
 #[test]
@@ -113,4 +128,21 @@ fn crops_train_the_same_from_memory_and_from_disk() {
     assert_eq!(scratch.json("eval --model kept")["vrmse"], scratch.json("eval --model spilled")["vrmse"]);
     assert!(String::from_utf8(scratch.read("kept/metrics.jsonl")).unwrap().contains("\"step\":8,"));
     scratch.refuses(&format!("{train} --set model.group_norm=true"), &["train.crop", "group_norm"]);
+}
+
+#[test]
+fn a_fit_takes_any_network_later_and_is_not_the_default_model_until_it_is_ready() {
+    let scratch = Scratch::with_model();
+    scratch.ok("train --config tiny.toml --out runs/later --set train.epochs=0");
+    assert!(scratch.ok("eval").1.contains("runs/later"));
+    let train = "train --config tiny.toml --out runs/later";
+    // As a training that was killed before its first checkpoint leaves it.
+    let config = String::from_utf8(scratch.read("runs/later/config.toml")).unwrap();
+    scratch.write("runs/later/config.toml", config.replace("epochs = 0", "epochs = 1"));
+    assert!(scratch.ok("eval").1.contains("runs/tiny"));
+    assert!(!scratch.ok(&format!("{train} --set model.stem_blocks=0")).1.contains("fitting"));
+
+    scratch.ok("train --config tiny.toml --out other --set physics.refinements=0");
+    scratch.write("other/physics.safetensors", scratch.read("runs/tiny/physics.safetensors"));
+    scratch.refuses("eval --model other", &["physics.safetensors", "[physics]"]);
 }

@@ -11,7 +11,8 @@ fn arrays(scratch: &Scratch, name: &str) -> BTreeMap<String, Vec<u8>> {
 #[test]
 fn a_resumed_run_ends_as_an_unbroken_one_whatever_the_threads_and_memory() {
     let scratch = Scratch::with_pairs(7);
-    let train = "train --config tiny.toml --set train.epochs=3 --set train.dropout=0.1";
+    // A cosine would end at max_steps, which here stands in for an interruption.
+    let train = "train --config tiny.toml --set train.epochs=3 --set train.dropout=0.1 --set train.schedule=plateau";
     scratch.ok(&format!("{train} --out whole --threads 1"));
     scratch.ok(&format!("{train} --out parts --set train.max_steps=4 --set data.memory_gb=0"));
     assert!(scratch.ok(&format!("{train} --out parts --threads 3")).1.contains("resuming at step 4"));

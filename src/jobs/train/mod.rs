@@ -12,7 +12,7 @@ pub use learner::Learner;
 use session::Session;
 
 use crate::compute::Compute;
-use crate::config::Config;
+use crate::config::{Config, TrainConfig};
 use crate::data::{DataSummary, Splits};
 use crate::flow::Recipe;
 use crate::posterior::{Knowledge, Physics};
@@ -42,9 +42,10 @@ pub fn train(mut config: Config, folder: &Path, compute: &Compute, progress: &dy
         );
     }
     let run = Run { folder: folder.to_owned(), config, data, splits };
-    let Splits { train, validation, test } = &run.splits;
+    let (Splits { train: all, validation, test }, train) = (&run.splits, run.training_pairs());
+    let unused = if train.len() < all.len() { format!(" (of {}; see train.max_pairs)", all.len()) } else { "".into() };
     progress.note(&format!(
-        "data: {}; {} pairs to train, {} to validate, {} to test",
+        "data: {}; {} pairs to train{unused}, {} to validate, {} to test",
         run.data.origin,
         train.len(),
         validation.len(),
@@ -75,10 +76,18 @@ pub fn train(mut config: Config, folder: &Path, compute: &Compute, progress: &dy
     Ok(Trained { run, best, validation })
 }
 
-/// Only the length of training, where the data lies, the memory budget and the sampling defaults may change on a restart.
+/// Only the length of training, where the data lies, the memory budget and the sampling defaults may change on a
+/// restart, and the network's settings until it has a checkpoint.
 fn check_resumable(run: &Run) -> Result<()> {
     let (mut stored, folder) = (Run::open(&run.folder)?, run.folder.display());
-    let Config { data, train, sample, .. } = &run.config;
+    let Config { data, method, physics, model, train, sample } = &run.config;
+    if !run.has_network() {
+        stored.config.train = TrainConfig { max_pairs: stored.config.train.max_pairs, ..train.clone() };
+        stored.config.model = model.clone();
+    }
+    if method.recipe != Recipe::Physics {
+        stored.config.physics = *physics;
+    }
     (stored.config.train.epochs, stored.config.train.max_steps) = (train.epochs, train.max_steps);
     (stored.config.data.memory_gb, stored.config.sample) = (data.memory_gb, *sample);
     (stored.config.data.path, stored.config.data.cache) = (data.path.clone(), data.cache.clone());
@@ -90,9 +99,11 @@ fn check_resumable(run: &Run) -> Result<()> {
         "{folder}: this run was trained with `{was}`, not `{is}`; resume it with `train --config {folder}/config.toml \
          --out {folder}`, or train into another folder with --out"
     );
+    // JSON may round an f64's last bit.
+    let given = |run: &Run| -> Vec<_> { run.data.cosmologies.values().map(ToString::to_string).collect() };
     ensure!(
         stored.data.checksums == run.data.checksums
-            && (run.config.physics.cosmology == Knowledge::Unknown || stored.data.cosmologies == run.data.cosmologies),
+            && (physics.cosmology == Knowledge::Unknown || given(&stored) == given(run)),
         "{folder}: the data has changed since this run began; train into another folder with --out"
     );
     Ok(())

@@ -57,9 +57,8 @@ impl<'a> Session<'a> {
     pub fn run(&mut self) -> Result<()> {
         let (run, compute) = (self.run, self.compute);
         let Run { config: Config { train: config, data: data_config, .. }, data, splits, .. } = run;
-        let limit = if config.max_pairs == 0 { usize::MAX } else { config.max_pairs };
-        let [training, validation] = [(&splits.train, limit), (&splits.validation, limit.div_ceil(8))]
-            .map(|(pairs, limit)| &pairs[..pairs.len().min(limit)]);
+        let training = run.training_pairs();
+        let validation = &splits.validation[..(splits.validation.len() * training.len()).div_ceil(splits.train.len())];
         let steps_per_epoch = examples_per_epoch(&run.config, training.len()).div_ceil(config.batch);
         let total = (config.epochs * steps_per_epoch).min(config.max_steps.unwrap_or(usize::MAX));
         match self.position.step {
