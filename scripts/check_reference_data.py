@@ -26,6 +26,8 @@ QUIJOTE_SIGMAS = {
     ("lh", 32): (0.0955, 0.0033),
     ("lh", 64): (0.1681, 0.0057),
 }
+# On another code's pairs: the most VRMSE, the most |spread/skill − 1| and the least transfer score.
+CARRY_OVER = {32: (0.27, 0.08, 0.98), 64: (0.39, 0.15, 0.97)}
 
 
 class Checker:
@@ -67,26 +69,18 @@ class Checker:
             ratios = np.array([found["k"], found["modes"], found["power"]]) / [k, modes, power]
             self.at_most(f"P(k) at {name}, window {mas}, against Pylians", float(abs(ratios - 1).max()), 1e-4)
 
-    def scores(self, model: Path, observation: Path, truth: Path, samples: int) -> dict[str, Any]:
+    def scores(self, model: Path, observation: Path, truth: Path, *options: str) -> dict[str, Any]:
         out = self.scratch / "samples.h5"
-        self.run("sample", "--obs", observation, "--model", model, "--samples", samples, "--out", out, "--overwrite")
+        self.run("sample", "--obs", observation, "--model", model, "--out", out, "--overwrite", *options)
         return self.run_json("eval", "--samples", out, "--truth", truth)
 
     def snapshot_to_scores(self) -> None:
-        """The demo, cut to a minute, already recovers another code's large scales."""
+        """The demo, cut to half a minute, already carries over to another code."""
         model = self.scratch / "demo"
-        self.run(
-            "demo",
-            "--out",
-            model,
-            "--count=6",
-            "--set=train.epochs=200",
-            "--set=sample.samples=2",
-        )
-        scores = self.scores(
-            model, self.scratch / "quijote-like_z0_pcs.h5", self.scratch / "quijote-like_z127_cic.h5", 2
-        )
-        self.record(scores["ck"] > 0.7, f"quijote-like through grid, sample and eval: mean C {scores['ck']:.3f}")
+        self.run("demo", "--out", model, "--count=14", "--set=train.epochs=4", "--set=sample.samples=2")
+        scores = self.scores(model, self.scratch / "quijote-like_z0_pcs.h5", self.scratch / "quijote-like_z127_cic.h5")
+        self.record(scores["ck"] > 0.9, f"quijote-like through grid, sample and eval: mean C {scores['ck']:.3f}")
+        self.model(model)
 
     def tables(self) -> None:
         folder = self.data / "quijote-tables"
@@ -132,12 +126,17 @@ class Checker:
         return np.array(self.run_json("power", f"{path}:{dataset}")["power"])
 
     def model(self, model: Path) -> None:
-        for observation in sorted(self.data.glob("pairs/*_z0_32.npy")):
-            scores = self.scores(model, observation, observation.with_name(observation.name.replace("z0", "z127")), 16)
-            text = ", ".join(f"{name} {scores[name]:.3f}" for name in ("vrmse", "spread_skill", "ck", "tk"))
-            self.record(
-                scores["vrmse"] <= 0.34 and scores["ck"] >= 0.96 and scores["tk"] >= 0.95, f"{observation.name}: {text}"
-            )
+        grid = json.loads((model / "run.json").read_text())["data"]["rules"]["grid"]
+        if grid not in CARRY_OVER:
+            sys.exit(f"{model}: there are no N-body pairs at {grid}³")
+        vrmse, miscalibration, transfer = CARRY_OVER[grid]
+        for observation in sorted(self.data.glob(f"pairs/*_z0_{grid}.npy")):
+            truth = observation.with_name(observation.name.replace("z0", "z127"))
+            for steps in (0, 2, 10):
+                scores = self.scores(model, observation, truth, "--samples=16", f"--steps={steps}")
+                text = ", ".join(f"{name} {scores[name]:.3f}" for name in ("vrmse", "spread_skill", "ck", "tk"))
+                is_calibrated = abs(scores["spread_skill"] - 1) <= miscalibration and scores["tk"] >= transfer
+                self.record(scores["vrmse"] <= vrmse and is_calibrated, f"{observation.name}, {steps} steps: {text}")
 
     def simulator(self) -> None:
         counts = {"fiducial": {32: 24, 64: 3, 128: 10}, "lh": {32: 64, 64: 16}}
@@ -183,7 +182,7 @@ def main() -> None:
     parser.add_argument("binary")
     parser.add_argument("folder", type=Path)
     instead = parser.add_mutually_exclusive_group()
-    instead.add_argument("--model", type=Path, help="instead, score this 32³ run on the N-body pairs")
+    instead.add_argument("--model", type=Path, help="instead, score this 32³ or 64³ run on the N-body pairs")
     instead.add_argument(
         "--simulator", action="store_true", help="instead, compare simulations with Quijote (6 minutes)"
     )

@@ -2,12 +2,12 @@
 
 use toml::{Table, Value};
 
-/// What version 1 did, in the keys that it lacked. Its recipe never reads `[physics]`.
+/// What version 1 did, in the keys that it lacked. Its recipe never reads `[physics]` or the stem's.
 const IMPLIED: &str = r#"
 data = { noise = 0.0, tracer_density = 0.0, redshift_space = false }
 method = { recipe = "flow", wavelets = true }
 physics = { first_guess = "pullback", refinements = 2, force_steps = 2, cosmology = "unknown" }
-model = { group_norm = true, stem_width = 16, stem_blocks = 0 }
+model = { group_norm = true, stem_width = 32, stem_blocks = 4 }
 train = { max_pairs = 0, crop = 0, margin = 0 }
 "#;
 

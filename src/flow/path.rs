@@ -12,10 +12,10 @@ pub(super) const SIGMA_MAX: f64 = 100.0;
 pub enum Path {
     /// The paper's: xₜ = t x₁ + (1 − t) x₀, and the network gives dxₜ/dt.
     Straight,
-    /// u = x₁ sin θ + x₀ cos θ with t = sin θ, and the network gives du/dt.
+    /// u = x₁ sin θ + x₀ cos θ with t = sin θ, and the network gives (du/dt)/t.
     ///
-    /// If x₁ is white noise, that is zero. If it is white noise plus a mean, it is that mean at all
-    /// times, so one step of any size is exact.
+    /// If x₁ is white noise, that is zero. If its covariance is 1 + ε, it is εu to first order at all
+    /// times, so the network has little to learn about t and one midpoint step is nearly exact.
     Angle,
     /// Variance exploding: x = x₁ + σ x₀, with ln σ falling evenly in t. The network sees the same u,
     /// with tan θ = 1/σ, and gives du/dθ. The loss is score matching's, the error in x₀.
@@ -35,7 +35,7 @@ impl Path {
             Self::Straight => Mixture { state: [t, 1.0 - t], gain: 1.0, target: [1.0, -1.0] },
             Self::Angle => {
                 let cos = (1.0 - t * t).sqrt();
-                Mixture { state: [t, cos], gain: cos, target: [cos, -t] }
+                Mixture { state: [t, cos], gain: t * cos, target: [cos, -t] }
             }
             Self::Diffusion => {
                 let (cos, sin) = (noise_level(t.into()).atan() as f32).sin_cos();

@@ -113,7 +113,8 @@ fn follow<const D: usize>(
 ) -> Tensor<D> {
     let log_range = (SIGMA_MAX / SIGMA_MIN).ln();
     match (path, solver) {
-        (Path::Straight | Path::Angle, _) => solver.integrate(noise, 0.0..1.0, steps, output),
+        (Path::Straight, _) => solver.integrate(noise, 0.0..1.0, steps, output),
+        (Path::Angle, _) => solver.integrate(noise, 0.0..1.0, steps, |u, t| output(u, t) * t),
         // Euler–Maruyama, as published: x ← x + g² score Δt + g √Δt z, with g² = 2σ² ln(σ_max/σ_min).
         (Path::Diffusion, Solver::Euler) => (0..steps).fold(noise * SIGMA_MAX, |x, step| {
             let t = step as f64 / steps as f64;

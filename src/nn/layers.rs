@@ -18,11 +18,13 @@ pub(super) struct Builder {
     stream: Stream,
     padding: Padding,
     group_norm: bool,
+    /// Convolutions are stored divided by this. Adam's steps have one size, so it scales their learning rate.
+    pub pace: f32,
 }
 
 impl Builder {
     pub fn new(stream: Stream, padding: Padding, group_norm: bool) -> Self {
-        Self { stream, padding, group_norm }
+        Self { stream, padding, group_norm, pace: 1.0 }
     }
 
     fn next_stream(&mut self) -> Stream {
@@ -33,13 +35,14 @@ impl Builder {
     /// Uniform weights of variance `gain`/fan_avg, and zero biases.
     pub fn conv(&mut self, size: usize, inputs: usize, outputs: usize, gain: f32) -> Conv {
         let fan_avg = (size.pow(3) * (inputs + outputs)) as f32 / 2.0;
-        let limit = (3.0 * gain / fan_avg).sqrt();
+        let limit = (3.0 * gain / fan_avg).sqrt() / self.pace;
         let mut rng = self.next_stream().rng();
         let weights = (0..size.pow(3) * inputs * outputs).map(|_| limit * (2.0 * rng.random::<f32>() - 1.0));
         Conv {
             weight: parameter(weights.collect(), [size, size, size, inputs, outputs]),
             bias: parameter(vec![0.0; outputs], [outputs]),
             padding: self.padding,
+            pace: self.pace,
         }
     }
 
@@ -84,6 +87,8 @@ pub(super) struct Conv {
     bias: Param<Tensor<1>>,
     #[module(skip)]
     padding: Padding,
+    #[module(skip)]
+    pace: f32,
 }
 
 impl Conv {
@@ -97,7 +102,9 @@ impl Conv {
     }
 
     fn apply(&self, x: Tensor<5>, addend: Option<Tensor<5>>, scale: f32) -> Tensor<5> {
-        kernels::conv(x, self.weight.val(), self.bias.val(), addend, ConvSpec { padding: self.padding, scale })
+        let (weight, bias) = (self.weight.val(), self.bias.val());
+        let (weight, bias) = if self.pace == 1.0 { (weight, bias) } else { (weight * self.pace, bias * self.pace) };
+        kernels::conv(x, weight, bias, addend, ConvSpec { padding: self.padding, scale })
     }
 }
 

@@ -9,12 +9,15 @@ use super::stem::{LocalMoments, Stem};
 use crate::kernels::{self, Dropout, Padding};
 use crate::random::Stream;
 
+/// The U-Net's learning rate over the stem's. What the stem leaves it is nearly all noise.
+const PACE_AFTER_STEM: f32 = 0.125;
+
 /// Of the network's inputs. Its output has as many as the state.
 #[derive(Clone, Copy, Debug)]
 pub struct Channels {
     pub state: usize,
     pub context: usize,
-    /// The context's fields, for a recipe that can have a stem.
+    /// The context's fields, for the recipe that has a stem.
     pub stem: Option<usize>,
 }
 
@@ -32,7 +35,6 @@ pub struct ModelConfig {
     pub scale_conditioning: bool,
     pub cross_scale_skips: bool,
     pub stem_width: usize,
-    /// With none, there is no stem.
     pub stem_blocks: usize,
 }
 
@@ -44,9 +46,12 @@ pub struct UNet {
     middle: Block,
     /// Coarsest first.
     decoder: Vec<DecoderLevel>,
-    output_norm: NormSilu,
+    /// None after a stem, where the noisy loss would push this SiLU to zero for good.
+    output_norm: Option<NormSilu>,
     output: Conv,
     stem: Option<Stem>,
+    /// From the state straight to the output: most of what a stem leaves is a change of spectrum.
+    shortcut: Option<Conv>,
 }
 
 #[derive(Module, Debug)]
@@ -73,6 +78,7 @@ pub struct Condition {
 impl UNet {
     pub(super) fn new(config: &ModelConfig, inputs: Channels, stream: Stream) -> Self {
         let mut build = Builder::new(stream, config.padding, config.group_norm);
+        build.pace = if inputs.stem.is_some() { PACE_AFTER_STEM } else { 1.0 };
         let (width, time_features) = (config.width, 4 * config.width);
         let widths: Vec<usize> = config.multipliers.iter().map(|multiplier| multiplier * width).collect();
         let (time, input) = (build.time_embedding(width), build.conv(3, inputs.state + inputs.context, width, 1.0));
@@ -103,10 +109,12 @@ impl UNet {
                 up: (level > 0).then(|| build.block(width, width, time_features, Resize::Up)),
             });
         }
-        let (output_norm, output) = (build.norm(channels), build.conv(3, channels, inputs.state, NEAR_ZERO));
-        let stem_fields = inputs.stem.filter(|_| config.stem_blocks > 0);
-        let stem = stem_fields.map(|fields| Stem::new(&mut build, fields, config.stem_width, config.stem_blocks));
-        Self { time, input, encoder, middle, decoder, output_norm, output, stem }
+        let output_norm = inputs.stem.is_none().then(|| build.norm(channels));
+        let output = build.conv(3, channels, inputs.state, NEAR_ZERO);
+        build.pace = 1.0;
+        let shortcut = inputs.stem.map(|_| build.conv(3, inputs.state, inputs.state, NEAR_ZERO));
+        let stem = inputs.stem.map(|fields| Stem::new(&mut build, fields, config.stem_width, config.stem_blocks));
+        Self { time, input, encoder, middle, decoder, output_norm, output, stem, shortcut }
     }
 
     /// The stem's answer, if there is one. `context` makes the fields `[batch, N, N, N, field]`.
@@ -137,7 +145,8 @@ impl UNet {
         masks: &mut DropoutMasks,
     ) -> Tensor<5> {
         let time = self.time.forward(t, condition.dtype);
-        let mut h = self.input.forward(kernels::concat(state.cast(condition.dtype), condition.bands.clone()));
+        let state = state.cast(condition.dtype);
+        let mut h = self.input.forward(kernels::concat(state.clone(), condition.bands.clone()));
         let (mut skips, mut level_features) = (vec![h.clone()], Vec::new());
         for (level, scale_features) in self.encoder.iter().zip(&condition.by_level) {
             for block in &level.blocks {
@@ -169,6 +178,14 @@ impl UNet {
                 h = up.forward(h, &time, masks);
             }
         }
-        self.output.forward(self.output_norm.forward(h, Dropout::NONE)).cast(FloatDType::F32)
+        if let Some(norm) = &self.output_norm {
+            h = norm.forward(h, Dropout::NONE);
+        }
+        let output = self.output.forward(h);
+        match &self.shortcut {
+            Some(shortcut) => shortcut.add_to(state, output, 1.0),
+            None => output,
+        }
+        .cast(FloatDType::F32)
     }
 }

@@ -87,6 +87,7 @@ fn check_resumable(run: &Run) -> Result<()> {
     }
     if method.recipe != Recipe::Physics {
         stored.config.physics = *physics;
+        (stored.config.model.stem_width, stored.config.model.stem_blocks) = (model.stem_width, model.stem_blocks);
     }
     (stored.config.train.epochs, stored.config.train.max_steps) = (train.epochs, train.max_steps);
     (stored.config.data.memory_gb, stored.config.sample) = (data.memory_gb, *sample);
