@@ -24,6 +24,8 @@ const KEYS_WITHOUT_DEFAULT: [&str; 10] = [
     "sample.steps",
 ];
 const PATH_KEYS: [&str; 3] = ["data.path", "data.cache", "data.params"];
+/// Any text that is not a path or a pattern names a choice.
+const PATTERN_KEYS: [&str; 2] = ["data.observation", "data.target"];
 const MAX_DEPTH: usize = 16;
 
 /// Values by dotted key.
@@ -167,6 +169,8 @@ fn merge(settings: &mut Settings, layer: Settings, folder: &Path) -> Result<()> 
         if let (true, Some(path)) = (PATH_KEYS.contains(&key.as_str()), value.as_str()) {
             let at_home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
             value = Value::try_from(at_home.unwrap_or_else(|| folder.join(path)))?;
+        } else if let (false, Some(choice)) = (PATTERN_KEYS.contains(&key.as_str()), value.as_str()) {
+            value = choice.to_lowercase().into();
         }
         settings.insert(key.clone(), value);
         resolve(settings, folder).with_context(|| format!("bad value for {key}"))?;
@@ -230,5 +234,13 @@ mod tests {
             let count = preset(format!("paper/lh{grid}")).0.network().parameter_count();
             assert!((count as f64 / 1e6 - millions).abs() < 0.06, "{count} parameters at {grid}³");
         }
+    }
+
+    #[test]
+    fn a_choice_may_have_any_case_and_the_sampler_follows_the_recipe() {
+        let settings = ["method.recipe=Diffusion", "data.observation=Z0_{id}.npy", "data.target=IC_{id}.npy"];
+        let (config, _) = load(Path::new("lh32"), &settings.map(String::from)).unwrap();
+        assert_eq!((config.sample.solver, config.sample.steps), (Solver::Heun, 1000));
+        assert_eq!(config.data.observation.as_deref(), Some("Z0_{id}.npy"));
     }
 }

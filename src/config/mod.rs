@@ -135,7 +135,7 @@ impl Config {
             "data.grid is {}, but a network of {levels} levels needs a multiple of {divisor}",
             data.grid
         );
-        within("train.crop", side, 8..)?;
+        ensure!(!(1..8).contains(&train.crop), "train.crop is {}, but must be at least 8, or 0 for none", train.crop);
         ensure!(margin.is_multiple_of(2), "train.margin is {margin}, but must be even");
         within("train.margin", margin, 0..=side / 2 - 2)?;
         ensure!(

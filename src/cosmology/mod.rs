@@ -7,7 +7,7 @@ mod transfer;
 use anyhow::{Result, ensure};
 pub use growth::{Growth, GrowthHistory, omega_m_for_growth};
 use serde::{Deserialize, Serialize};
-pub use spectrum::{LinearSpectrum, SpectrumTable};
+pub use spectrum::{LinearSpectrum, SpectrumTable, spectrum_shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cosmology {

@@ -31,6 +31,12 @@ impl SpectrumTable {
     }
 }
 
+/// The built-in P(k) = kⁿ T², before it is scaled to σ8.
+pub fn spectrum_shape(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
+    let transfer = transfer::fitted(cosmology)?;
+    Ok(move |k: f64| k.powf(cosmology.n_s) * transfer(k).powi(2))
+}
+
 pub struct LinearSpectrum {
     shape: Box<dyn Fn(f64) -> f64 + Sync>,
     amplitude: f64,
@@ -42,10 +48,7 @@ impl LinearSpectrum {
     pub fn new(cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Self> {
         let shape: Box<dyn Fn(f64) -> f64 + Sync> = match table.cloned() {
             Some(table) => Box::new(move |k| interpolate(&table.0, k.ln()).exp()),
-            None => {
-                let transfer = transfer::fitted(cosmology)?;
-                Box::new(move |k| k.powf(cosmology.n_s) * transfer(k).powi(2))
-            }
+            None => Box::new(spectrum_shape(cosmology)?),
         };
         let amplitude = cosmology.sigma_8.powi(2) / top_hat_variance(&shape, 8.0);
         Ok(Self { shape, amplitude, cosmology })

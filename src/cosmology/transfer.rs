@@ -7,6 +7,7 @@
 
 use std::f64::consts::E;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 
@@ -15,6 +16,11 @@ use super::{Cosmology, interpolate};
 const DEGREE: i32 = 7;
 /// Of Ω_m, Ω_b and h.
 const FITTED_RANGES: [RangeInclusive<f64>; 3] = [0.095..=0.52, 0.018..=0.082, 0.48..=0.92];
+/// Rows of k·s and the polynomial's coefficients.
+static FIT: LazyLock<Vec<Vec<f64>>> = LazyLock::new(|| {
+    let row = |line: &str| line.split(' ').map(|number| number.parse().expect("the fit is numeric")).collect();
+    include_str!("camb_transfer.txt").lines().filter(|line| !line.starts_with('#')).map(row).collect()
+});
 
 /// Eq. 26, in Mpc/h.
 fn sound_horizon(c: &Cosmology) -> f64 {
@@ -48,11 +54,8 @@ pub(super) fn fitted(c: Cosmology) -> Result<impl Fn(f64) -> f64> {
     check_range(&c)?;
     let (u, v) = ((c.omega_m * c.h * c.h / 0.14).ln(), c.omega_b / c.omega_m - 0.16);
     let monomials: Vec<f64> = (0..=DEGREE).flat_map(|i| (0..=DEGREE - i).map(move |j| u.powi(i) * v.powi(j))).collect();
-    let node = |line: &str| {
-        let numbers: Vec<f64> = line.split(' ').map(|number| number.parse().expect("the fit is numeric")).collect();
-        (numbers[0] / sound_horizon(&c), numbers[1..].iter().zip(&monomials).map(|(a, b)| a * b).sum())
-    };
-    let ratios: Vec<(f64, f64)> =
-        include_str!("camb_transfer.txt").lines().filter(|line| !line.starts_with('#')).map(node).collect();
+    let horizon = sound_horizon(&c);
+    let node = |row: &Vec<f64>| (row[0] / horizon, row[1..].iter().zip(&monomials).map(|(a, b)| a * b).sum());
+    let ratios: Vec<(f64, f64)> = FIT.iter().map(node).collect();
     Ok(move |k: f64| smooth(&c, k) * interpolate(&ratios, k.clamp(ratios[0].0, ratios[ratios.len() - 1].0)))
 }

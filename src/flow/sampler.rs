@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use burn::tensor::{Tensor, TensorData};
 use serde::{Deserialize, Serialize};
 
+use super::encoding::Decoder;
 use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
 use super::{Encoding, MethodConfig, Path, Space};
 use crate::compute::{Compute, to_host};
@@ -48,13 +49,15 @@ pub struct Sampler {
 
 impl Sampler {
     /// Hands each sample to `take` as it is made. Sample i depends on `stream` and i alone.
+    ///
+    /// Returns the growth back to the start, if the model had to infer it.
     pub fn draw(
         &self,
         observation: &Observation,
         stream: Stream,
         progress: &dyn Progress,
         mut take: impl FnMut(Field) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Option<f64>> {
         let (grid, device, space) = (observation.field.grid(), &self.compute.device, self.method.space());
         let cells = grid.pow(3);
         let cubes = |values: Vec<f32>| {
@@ -99,7 +102,12 @@ impl Sampler {
                 take(sample.context("the model's sample is unusable")?)?;
             }
         }
-        Ok(())
+        Ok(match (&self.encoding, decoder) {
+            (Encoding::Whitened(physics), Decoder::Whitened(gaussian)) if physics.infers_cosmology() => {
+                Some(gaussian.growth())
+            }
+            _ => None,
+        })
     }
 }
 

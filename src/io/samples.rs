@@ -45,7 +45,13 @@ impl SamplesFile {
         Ok(())
     }
 
-    pub fn finish(self, cubes: &[(&str, &[f32])], curves: &[(&str, &[f64])]) -> Result<()> {
+    pub fn finish(
+        self,
+        cubes: &[(&str, &[f32])],
+        curves: &[(&str, &[f64])],
+        findings: &[(&str, Attribute)],
+    ) -> Result<()> {
+        findings.iter().try_for_each(|(name, value)| value.write(&self.file, name))?;
         for (name, values) in cubes {
             h5::write_cube(&self.file, name, self.grid, values)?;
         }

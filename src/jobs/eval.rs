@@ -42,21 +42,21 @@ pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progre
         let (observation, truth) = (run.data.read_pair(pair))
             .with_context(|| format!("cannot read the {name} split; if the data has moved, pass --data"))?;
         let (mut kept, wanted) = (Vec::new(), if first.is_none() { scope.evolved.max(1) } else { 0 });
+        let mut growth = None;
         scorer.add_pair(&truth, |score| {
-            sampler.draw(&observation, posterior.stream().at(pair.id), progress, |sample| {
+            growth = sampler.draw(&observation, posterior.stream().at(pair.id), progress, |sample| {
                 score(&sample);
                 kept.extend((kept.len() < wanted).then_some(sample));
                 Ok(())
-            })
+            })?;
+            Ok(())
         })?;
-        first.get_or_insert((observation, truth, kept));
+        first.get_or_insert((observation, truth, kept, growth));
     }
-    let (observation, truth, mut kept) = first.with_context(|| format!("the run has no {name} pairs"))?;
+    let (observation, truth, mut kept, growth) = first.with_context(|| format!("the run has no {name} pairs"))?;
     let rules = &run.data.rules;
-    let target = Provenance {
-        inferred_omega_m: posterior.inferred_omega_m(&sampler, &observation.field),
-        ..rules.target.clone()
-    };
+    let target =
+        Provenance { inferred_omega_m: growth.map(|growth| posterior.omega_m(growth)), ..rules.target.clone() };
     let check = PredictiveCheck { observation: &observation, provenances: [&target, &rules.observation] };
     Ok(Evaluation {
         scores: Some(scorer.finish()),

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::compute::Compute;
 use crate::cosmology::{Cosmology, omega_m_for_growth};
 use crate::field::{BoxSize, Field};
-use crate::flow::{Encoding, Sampler, SamplingConfig};
+use crate::flow::{Sampler, SamplingConfig};
 use crate::io::fields::FieldAddress;
 use crate::io::samples::SamplesFile;
 use crate::io::{Attribute, INFERRED_OMEGA_M, cosmology_attributes, effect_attributes};
@@ -35,11 +35,10 @@ impl Posterior<'_> {
         self.run.sampler(self.sampling, self.compute)
     }
 
-    /// The Ω_m that goes with the samples' amplitude, if the model had to infer it.
-    pub fn inferred_omega_m(&self, sampler: &Sampler, observation: &Field) -> Option<f64> {
-        let Encoding::Whitened(physics) = &sampler.encoding else { return None };
-        let redshifts = [self.run.data.rules.target.view(START_REDSHIFT).redshift, self.run.config.data.redshift];
-        Some(omega_m_for_growth(physics.inferred_growth(observation)?, redshifts))
+    /// The Ω_m that goes with a growth from the observation's time back to the start.
+    pub fn omega_m(&self, growth: f64) -> f64 {
+        let start = self.run.data.rules.target.view(START_REDSHIFT).redshift;
+        omega_m_for_growth(growth, [start, self.run.config.data.redshift])
     }
 
     /// `cosmology` replaces any that the file records. Returns how the samples were drawn.
@@ -60,12 +59,10 @@ impl Posterior<'_> {
         let mut settings = self.settings(address, sampler.config)?;
         settings.extend(effect_attributes(view.effects));
         settings.extend(observation.cosmology.into_iter().flat_map(cosmology_attributes));
-        let omega_m = self.inferred_omega_m(&sampler, &observation.field);
-        settings.extend(omega_m.map(|omega_m| (INFERRED_OMEGA_M, Attribute::Number(omega_m))));
         let mut file = SamplesFile::create(out, (&observation.field, view), sampler.config.samples, &settings)?;
         let mut ensemble = Ensemble::new(observation.field.values().len());
         progress.begin("sampling", 0, sampler.config.passes());
-        sampler.draw(&observation, self.stream(), progress, |sample: Field| {
+        let growth = sampler.draw(&observation, self.stream(), progress, |sample: Field| {
             ensemble.add(sample.values());
             file.push(&sample)
         })?;
@@ -74,6 +71,7 @@ impl Posterior<'_> {
         file.finish(
             &[("mean", ensemble.mean()), ("std", &std)],
             &[("prior_k", &prior.k), ("prior_power", &prior.power)],
+            growth.map(|growth| (INFERRED_OMEGA_M, Attribute::Number(self.omega_m(growth)))).as_slice(),
         )?;
         Ok(sampler.config)
     }

@@ -126,7 +126,7 @@ impl Physics {
         let energy = |modes: &Vec<usize>| modes.iter().map(square_error).sum::<f64>() / scene.grid.pow(3) as f64;
         Ok(Leftover {
             modulation,
-            growth_inputs: self.growth_inputs(spectrum, &observation)?,
+            growth_inputs: self.growth_inputs(spectrum, &estimate, &observation)?,
             log_growth: growth.ln(),
             energy: members.par_iter().map(energy).collect(),
             context_variances: estimate.context(&scene).map(|values| mean_and_variance(&values).1),

@@ -16,6 +16,7 @@ mod fit;
 mod growth;
 mod pools;
 mod refinement;
+mod shape;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -99,9 +100,9 @@ impl Physics {
     pub fn condition(&self, observation: &Observation) -> Result<(Gaussian, Vec<f32>)> {
         let scene = Scene::new(&observation.field, self.setting);
         let (spectrum, pools) = (self.summary.spectrum(&scene), self.nodes.pools(&observation.field));
-        let log_growth = self.growth.predict(&self.growth_inputs(&spectrum, observation)?);
         let modulation = self.summary.modulation(&spectrum);
         let estimate = self.estimate(&scene, &pools, modulation).expect("a fit has a first stage");
+        let log_growth = self.growth.predict(&self.growth_inputs(&spectrum, &estimate, observation)?);
 
         let mut context = Vec::with_capacity(CONTEXT_FIELDS * observation.field.values().len());
         for (values, scale) in estimate.context(&scene).iter().zip(self.context_scales) {
@@ -115,10 +116,9 @@ impl Physics {
         Ok((Gaussian { fft: scene.fft, mean: estimate.mean, sigma, log_growth, growth_scatter }, context))
     }
 
-    /// The central value of a, if training spanned many cosmologies and the model must infer which this is.
-    pub fn inferred_growth(&self, field: &Field) -> Option<f64> {
-        let is_inferred = self.config.cosmology == Knowledge::Unknown && self.summary.modulators() > 1;
-        is_inferred.then(|| self.growth.predict(&self.summary.spectrum(&Scene::new(field, self.setting))).exp())
+    /// Whether training spanned many cosmologies, and the model must work out which it is shown.
+    pub fn infers_cosmology(&self) -> bool {
+        self.config.cosmology == Knowledge::Unknown && self.summary.modulators() > 1
     }
 
     /// That a stored fit was made with `config`, and that its tables have the shapes that go with it.
@@ -142,8 +142,14 @@ impl Physics {
         table_names(self.filters.len()).zip(self.filters.iter_mut().chain([&mut self.log_sigma]))
     }
 
-    fn growth_inputs(&self, spectrum: &[f64], observation: &Observation) -> Result<Vec<f64>> {
+    fn growth_inputs(&self, spectrum: &[f64], estimate: &Estimate, observation: &Observation) -> Result<Vec<f64>> {
         Ok(match self.config.cosmology {
+            Knowledge::Unknown if self.infers_cosmology() => {
+                let k_fundamental = observation.field.box_size().k_fundamental();
+                let log_omega_m = shape::log_omega_m(&estimate.mean, self.setting.target_scheme, k_fundamental);
+                // Scaled to outweigh the bands, so that the ridge shrinks them first.
+                [spectrum, &[8.0 * log_omega_m]].concat()
+            }
             Knowledge::Unknown => spectrum.to_vec(),
             Knowledge::Given => {
                 let cosmology = observation.cosmology;
@@ -184,6 +190,11 @@ impl Estimate {
 }
 
 impl Gaussian {
+    /// The median of a.
+    pub fn growth(&self) -> f64 {
+        self.log_growth.exp()
+    }
+
     /// r, given the true x and with a at its best fit.
     pub fn whiten(&self, target: &Field) -> Vec<f32> {
         let target = self.fft.forward(target.values());
