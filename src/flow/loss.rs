@@ -133,8 +133,12 @@ impl Objective {
         let interior = |cubes: &Tensor<4>| self.interior(cubes.clone().unsqueeze_dim(4));
         let error = x1 - mean;
         let standardised = error.clone().detach() * (-log_sigma.clone()).exp();
-        let likelihood = mean_square(interior(&standardised)) + interior(&log_sigma).mean() * 2.0;
-        (mean_square(interior(&error)) + likelihood * LIKELIHOOD_WEIGHT, standardised.detach())
+        let log_variance = interior(&log_sigma).mean() * 2.0;
+        let likelihood = mean_square(interior(&standardised)) + log_variance.clone();
+        // The flow's loss falls by ⅔ for each unit of ln σ². Adding that back, with no gradient, stops
+        // validation from preferring an epoch whose σ is too large.
+        let change_of_units = log_variance.detach() * (2.0 / 3.0);
+        (mean_square(interior(&error)) + likelihood * LIKELIHOOD_WEIGHT + change_of_units, standardised.detach())
     }
 
     /// Near a crop's faces the network sees padding where the real neighbours should be.

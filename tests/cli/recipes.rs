@@ -24,7 +24,7 @@ fn errors_against_exact_posterior(sigma: fn(f32) -> f32, steps: &[usize]) -> Vec
         scratch.npy(&format!("own/{id}_x.npy"), &((&y + y.mapv(sigma) * white(id, "z")) * GROWTH));
         scratch.npy(&format!("own/{id}_y.npy"), &y);
     }
-    let settings = "--set train.epochs=20 --set physics.first_guess=linear --set physics.refinements=0";
+    let settings = "--set train.epochs=40 --set train.learning_rate=0.01 --set physics.first_guess=linear --set physics.refinements=0";
     scratch.ok(&format!("train --config tiny.toml {PATTERNS} {settings}"));
     let y = observation(99);
     scratch.npy("new.npy", &y);
@@ -47,7 +47,7 @@ fn a_linear_gaussian_posterior_is_exact_with_and_without_the_network() {
 #[test]
 fn the_network_finds_error_bars_that_vary_from_cell_to_cell() {
     let errors = errors_against_exact_posterior(|y| 0.03 * (4.0 * y).exp(), &[0, 2]);
-    assert!(errors[0][1] > 0.5 && errors[1].iter().all(|error| *error < 0.3), "{errors:?}");
+    assert!(errors[0][1] > 0.5 && errors[1].iter().all(|error| *error < 0.15), "{errors:?}");
 }
 
 #[test]
