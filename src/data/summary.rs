@@ -62,7 +62,10 @@ impl DataSummary {
         let mut measured = Vec::new();
         // In small groups, because a thread that waits on an FFT takes up another pair meanwhile.
         for group in pairs.chunks(16) {
-            measured.extend(group.par_iter().map(|pair| Measured::of(pair, &rules)).collect::<Result<Vec<_>>>()?);
+            // In order, so that an error names the first bad pair and not the fastest thread's.
+            for outcome in group.par_iter().map(|pair| Measured::of(pair, &rules)).collect::<Vec<_>>() {
+                measured.push(outcome?);
+            }
             progress.advance(group.len());
         }
         let unlabelled = format!("grids in {}", config.path.display());
