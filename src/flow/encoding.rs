@@ -55,6 +55,10 @@ impl Encoding {
 }
 
 impl Decoder {
+    pub fn inferred_growth(&self) -> Option<f64> {
+        if let Self::Whitened(gaussian) = self { gaussian.inferred_growth } else { None }
+    }
+
     /// `stream` is the sample's own.
     pub fn decode(&self, values: &[f32], stream: Stream) -> Vec<f32> {
         match self {

@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use burn::tensor::{Tensor, TensorData};
 use serde::{Deserialize, Serialize};
 
-use super::encoding::Decoder;
 use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
 use super::{Encoding, MethodConfig, Path, Space};
 use crate::compute::{Compute, to_host};
@@ -102,12 +101,7 @@ impl Sampler {
                 take(sample.context("the model's sample is unusable")?)?;
             }
         }
-        Ok(match (&self.encoding, decoder) {
-            (Encoding::Whitened(physics), Decoder::Whitened(gaussian)) if physics.infers_cosmology() => {
-                Some(gaussian.growth())
-            }
-            _ => None,
-        })
+        Ok(decoder.inferred_growth())
     }
 }
 

@@ -1,6 +1,6 @@
 //! An observation with the operations that features are made of. Lengths are in cells.
 
-use std::f32::consts::{PI, TAU};
+use std::f32::consts::TAU;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -78,13 +78,9 @@ impl<'a> Scene<'a> {
         self.over_sinc(modes, times * self.setting.scheme as i32)
     }
 
-    /// Divided by Πₐ sinc(kₐ/2) to this power.
+    /// Divided by Πₐ sinc(kₐ/2), which is NGP's window, to this power.
     pub fn over_sinc(&self, modes: &Modes, power: i32) -> Modes {
-        let along_axis = |n: usize| {
-            let x = PI * n as f32 / self.grid as f32;
-            if n == 0 { 1.0 } else { (x / x.sin()).powi(power) }
-        };
-        let gain = separable(self.grid, along_axis);
+        let gain = separable(self.grid, |n| Scheme::Ngp.window_along_axis(n, self.grid).powi(-power));
         modes.map(|n, mode| mode * gain(n))
     }
 

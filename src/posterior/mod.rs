@@ -87,6 +87,8 @@ pub struct Gaussian {
     sigma: Vec<f32>,
     log_growth: f64,
     growth_scatter: f64,
+    /// The median of a, if the model had to work out the cosmology.
+    pub inferred_growth: Option<f64>,
 }
 
 /// μ after the stages so far, and what the last one has to tell the network.
@@ -112,12 +114,16 @@ impl Physics {
         let mut sigma: Vec<f32> = pools.of_mode.par_iter().map(|&pool| by_pool[usize::from(pool)]).collect();
         // An overdensity's mean is known to be zero.
         sigma[0] = 0.0;
-        let growth_scatter = self.growth.scatter;
-        Ok((Gaussian { fft: scene.fft, mean: estimate.mean, sigma, log_growth, growth_scatter }, context))
+        let (growth_scatter, inferred_growth) =
+            (self.growth.scatter, self.infers_cosmology().then(|| log_growth.exp()));
+        Ok((
+            Gaussian { fft: scene.fft, mean: estimate.mean, sigma, log_growth, growth_scatter, inferred_growth },
+            context,
+        ))
     }
 
     /// Whether training spanned many cosmologies, and the model must work out which it is shown.
-    pub fn infers_cosmology(&self) -> bool {
+    fn infers_cosmology(&self) -> bool {
         self.config.cosmology == Knowledge::Unknown && self.summary.modulators() > 1
     }
 
@@ -190,11 +196,6 @@ impl Estimate {
 }
 
 impl Gaussian {
-    /// The median of a.
-    pub fn growth(&self) -> f64 {
-        self.log_growth.exp()
-    }
-
     /// r, given the true x and with a at its best fit.
     pub fn whiten(&self, target: &Field) -> Vec<f32> {
         let target = self.fft.forward(target.values());
