@@ -1,4 +1,5 @@
 fn main() {
-    // The presets are embedded, and Cargo cannot see that by itself.
+    // The presets and the GPU kernels are embedded, and Cargo cannot see that by itself.
     println!("cargo::rerun-if-changed=configs");
+    println!("cargo::rerun-if-changed=src/kernels/gpu");
 }

@@ -1,126 +1,202 @@
-"""Times cosmoflow and PyTorch on the paper's network in the same run, and prints a Markdown table.
+"""Times cosmoflow beside PyTorch and Pylians in one run, on the same threads, and prints Markdown tables.
 
-PyTorch gets the faster of its two memory layouts, cuDNN's autotuner and the fused AdamW. On Linux,
-it also gets an allocator that reuses freed buffers.
+network       the paper's network: a pass at batch 1, and a training step
+convolutions  each convolution pass at the largest grid's levels
+sampling      our recipe's 128³ samples, as whole commands, beside the paper's Euler steps
+fields        `grid` and `power` beside Pylians, which must be installed
+threads       two cores over one
 """
 
 import argparse
-import ctypes
-import json
-import statistics
-import subprocess
-import sys
-import time
-from collections.abc import Callable
+import tempfile
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
 
+import pytorch_peer
 import torch
-from torch import Tensor, nn
-from torch_model import Architecture, Loss, UNet
-
-PRESETS = {32: ((1, 2), 16), 64: ((1, 2, 4), 8), 128: ((1, 2, 4, 8), 4)}
+from pytorch_peer import PRESETS, Peer, Variant
+from timing import Cosmoflow, print_header, print_row
 
 
-class Autocast(nn.Module):
-    """Runs only the network in bf16, as cosmoflow does."""
-
-    def __init__(self, network: nn.Module, enabled: bool, layout: torch.memory_format) -> None:
-        super().__init__()
-        self.network, self.enabled, self.layout = network, enabled, layout
-
-    def forward(self, state: Tensor, t: Tensor, observed: Tensor) -> Tensor:
-        state, observed = (bands.contiguous(memory_format=self.layout) for bands in (state, observed))
-        with torch.autocast(t.device.type, torch.bfloat16, enabled=self.enabled):
-            velocity: Tensor = self.network(state, t, observed)
-        return velocity
+@cache
+def best_pass(peer: Peer) -> tuple[float, Variant]:
+    return peer.best(peer.one_pass)
 
 
-def median_seconds(work: Callable[[], Tensor], device: str) -> float:
-    """The same method as `cosmoflow bench`."""
-    calls = 8 if device == "cuda" else 1
+class Benchmarks:
+    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
+        self.args, self.scratch = args, scratch
+        self.ours = Cosmoflow(args.binary, args.device, args.threads)
 
-    def one_round() -> float:
-        start = time.perf_counter()
-        [work() for _ in range(calls)][-1].flatten()[0].item()
-        return (time.perf_counter() - start) / calls
+    def peer(self, grid: int, precision: str) -> Peer:
+        return Peer(grid, precision, self.args.device, self.args.compile)
 
-    one_round()
-    start, times = time.perf_counter(), [one_round()]
-    while len(times) < 3 or time.perf_counter() - start < 1:
-        times.append(one_round())
-    return statistics.median(times)
+    def network(self) -> None:
+        print_header("Work", "Precision", "cosmoflow, ms", "PyTorch, ms", "Its best", "Speed ratio")
+        passes = {}
+        for grid in self.args.grids:
+            # A 128³ step takes PyTorch minutes on a CPU.
+            has_step = not self.args.forward_only and (grid < 128 or self.args.device == "cuda")
+            for precision in self.args.precisions:
+                ours, peer = (
+                    self.ours.bench(grid, precision, *["--forward-only"] * (not has_step)),
+                    self.peer(grid, precision),
+                )
+                passes[grid, precision] = ours["forward_s"]
+                theirs, variant = best_pass(peer)
+                print_row(
+                    f"Pass, {grid}³",
+                    precision,
+                    1e3 * ours["forward_s"],
+                    1e3 * theirs,
+                    variant,
+                    theirs / ours["forward_s"],
+                )
+                if has_step:
+                    (theirs, variant), step = peer.best(peer.training_step), ours["train_step_s"]
+                    print_row(
+                        f"Step, {grid}³ × {PRESETS[grid][1]}",
+                        precision,
+                        1e3 * step,
+                        1e3 * theirs,
+                        variant,
+                        theirs / step,
+                    )
+        if self.args.device == "cpu":
+            self.ceilings({grid: seconds for (grid, precision), seconds in passes.items() if precision == "f32"})
 
+    def ceilings(self, passes: dict[int, float]) -> None:
+        ceilings = self.ours.bench(32, "f32", "--forward-only", "--kernels")["ceilings"]
+        rate, bandwidth = ceilings["flops_per_s"], ceilings["bytes_per_s"]
+        print(f"\nThe ceilings are {rate / 1e9:.0f} GFLOP/s and {bandwidth / 1e9:.0f} GB/s.")
+        print_header(
+            "Pass",
+            "Direct, GFLOP",
+            "Ours, GFLOP",
+            "GB",
+            "Our share of the rate",
+            "Of the bandwidth",
+            "PyTorch's of the rate",
+        )
+        for grid, seconds in passes.items():
+            direct, winograd, values = pytorch_peer.work_of_a_pass(grid)
+            shares = [
+                winograd / rate / seconds,
+                4 * values / bandwidth / seconds,
+                direct / rate / best_pass(self.peer(grid, "f32"))[0],
+            ]
+            print_row(f"{grid}³", direct / 1e9, winograd / 1e9, 4 * values / 1e9, *(f"{share:.0%}" for share in shares))
 
-def time_pytorch(grid: int, precision: str, layout: torch.memory_format, args: argparse.Namespace) -> dict[str, float]:
-    multipliers, batch = PRESETS[grid]
-    unet = UNet(Architecture(multipliers)).to(args.device, memory_format=layout)  # type: ignore[call-overload]
-    network, objective = Autocast(unet, precision == "bf16", layout), Loss(grid).to(args.device)
-    if args.compile:
-        torch.compiler.reset()
-        network.compile()
-    parameters = list(network.parameters())
-    average = [parameter.detach().clone() for parameter in parameters]
-    optimiser = torch.optim.AdamW(parameters, 1e-4, fused=True)
-    fields, t = torch.randn(3, batch, grid, grid, grid), torch.rand(batch, device=args.device)
-    fields = fields.pin_memory() if args.device == "cuda" else fields
-    state, _, observed = (objective.haar(cubes[:1].to(args.device)) for cubes in fields)
+    def convolutions(self) -> None:
+        names = ["forward", "input_gradient", "weight_gradient"]
+        print_header("Batch × side × channels", "Precision", "Pass", "cosmoflow, ms", "PyTorch, ms", "Speed ratio")
+        grid = max(self.args.grids)
+        for precision in self.args.precisions:
+            for ours in self.ours.bench(grid, precision, "--forward-only", "--kernels")["convolutions"]:
+                shape = ours["batch"], ours["side"], ours["channels"]
+                for name, theirs in zip(names, self.peer(grid, precision).convolution_seconds(*shape), strict=True):
+                    label, seconds = "{} × {}³ × {}".format(*shape), ours[f"{name}_s"]
+                    print_row(label, precision, name.replace("_", " "), 1e3 * seconds, 1e3 * theirs, theirs / seconds)
 
-    def step() -> Tensor:
-        optimiser.zero_grad()
-        loss: Tensor = objective(network, fields.to(args.device, non_blocking=True), t)[0]
-        torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimiser.step()
-        with torch.no_grad():
-            torch._foreach_lerp_(average, list[Tensor](parameters), 0.01)
-        return loss.detach()
+    @cached_property
+    def sample_command(self) -> list[Any]:
+        """Without a model, one is trained for a few steps: the weights do not change the time."""
+        model, observation = self.args.model, self.args.obs
+        if model is None:
+            data, model, observation = self.scratch / "pairs", self.scratch / "run", self.scratch / "pairs/2.h5"
+            self.ours.run("simulate", "--out", data, "--count=3", "--grid=128")
+            self.ours.run(
+                "train", "--config=lh128", f"--set=data.path={data}", "--set=train.max_steps=20", "--out", model
+            )
+        return ["sample", "--model", model, "--obs", observation, "--out", self.scratch / "samples.h5", "--overwrite"]
 
-    network.eval()
-    with torch.no_grad():
-        times = {"forward_s": median_seconds(lambda: network(state, t[:1], observed), args.device)}
-    network.train()
-    return times if args.forward_only else times | {"train_step_s": median_seconds(step, args.device)}
+    def sampling(self) -> None:
+        print_header("128³ samples", "Whole command, s", "Each further one, ms", "Host memory, GB")
+        # On a GPU the first batches pay for compiling and recording, so only the later rows are steady.
+        first = last = self.ours.median(*self.sample_command, "--samples=1")
+        print_row(1, first.seconds, "", first.gigabytes)
+        counts = [1, 10, 40, 100] if self.args.device == "cpu" else [1, 40, 100, 400]
+        for before, count in zip(counts, counts[1:], strict=False):
+            outcome = self.ours.run(*self.sample_command, f"--samples={count}")
+            print_row(
+                count, outcome.seconds, 1e3 * (outcome.seconds - last.seconds) / (count - before), outcome.gigabytes
+            )
+            last = outcome
+        steps = self.args.euler_steps
+        for precision in self.args.precisions:
+            peer = self.peer(128, precision)
+            theirs = peer.euler_seconds(best_pass(peer)[1], steps) * 100 / steps
+            how = "measured" if steps == 100 else f"an estimate from {steps} steps"
+            print(f"\nThe paper's 100 Euler steps in PyTorch, {precision}: {theirs:.1f} s ({how}).")
+            print(f"That is {theirs / first.seconds:.1f} times our whole command for one sample.")
 
+    def fields(self) -> None:
+        import pylians_peer
 
-def time_cosmoflow(grid: int, precision: str, args: argparse.Namespace) -> dict[str, float]:
-    command = [args.binary, "bench", "--json", f"--config=paper/lh{grid}", f"--precision={precision}"]
-    command += [f"--device={args.device}", f"--threads={torch.get_num_threads()}"] + [
-        "--forward-only"
-    ] * args.forward_only
-    times: dict[str, float] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return times
+        print_header("Work", "cosmoflow, s", "Pylians, s", "Speed ratio")
+        side, snapshot, field = self.args.particles, self.scratch / "snap", self.scratch / "field.npy"
+        for order in ["spatial", "random"]:
+            pylians_peer.write_snapshot(snapshot, side, shuffled=order == "random")
+            for grid in [side // 4, side]:
+                ours = self.ours.median(
+                    "grid", snapshot, f"--grid={grid}", "--out", self.scratch / "grid.h5", "--overwrite"
+                )
+                theirs = pylians_peer.grid_seconds(snapshot, grid, self.args.threads)
+                print_row(
+                    f"`grid`, {side}³ particles in {order} order to {grid}³",
+                    ours.seconds,
+                    theirs,
+                    theirs / ours.seconds,
+                )
+        for grid in [128, 256, 512]:
+            pylians_peer.write_field(field, grid)
+            ours = self.ours.median("power", field, "--box-size=1000", "--mas=pcs")
+            theirs = pylians_peer.power_seconds(field, self.args.threads)
+            print_row(f"`power`, {grid}³", ours.seconds, theirs, theirs / ours.seconds)
+
+    def threads(self) -> None:
+        def times(ours: Cosmoflow) -> dict[str, float]:
+            simulate = ["simulate", "--out", self.scratch / f"on-{ours.threads}", "--count=1", "--grid=128"]
+            return {
+                "Step, 32³ × 16": ours.bench(32, "f32")["train_step_s"],
+                **{f"Pass, {grid}³": ours.bench(grid, "f32", "--forward-only")["forward_s"] for grid in PRESETS},
+                "`sample`, 128³": ours.median(*self.sample_command, "--samples=1").seconds,
+                "`simulate`, 256³ particles": ours.run(*simulate).seconds,
+            }
+
+        one, two = (times(replace(self.ours, threads=threads)) for threads in (1, 2))
+        print_header("Work", "One core, s", "Two, s", "Speed ratio")
+        for work in one:
+            print_row(work, one[work], two[work], one[work] / two[work])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary")
+    parser.add_argument(
+        "--work", nargs="+", choices=["network", "convolutions", "sampling", "fields", "threads"], default=["network"]
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--grids", type=int, nargs="+", choices=list(PRESETS), default=[32, 64])
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--grids", type=int, nargs="+", choices=list(PRESETS), default=list(PRESETS))
     parser.add_argument("--precisions", nargs="+", choices=["f32", "bf16"], default=["f32"])
     parser.add_argument("--forward-only", action="store_true")
-    parser.add_argument("--compile", action="store_true", help="give PyTorch torch.compile, which takes minutes")
+    parser.add_argument("--compile", action="store_true", help="let PyTorch try torch.compile, which takes minutes")
+    parser.add_argument("--euler-steps", type=int, default=100, help="fewer give an estimate")
+    parser.add_argument("--model", type=Path, help="a 128³ run to sample from, with --obs")
+    parser.add_argument("--obs", type=Path)
+    parser.add_argument("--particles", type=int, choices=[128, 256, 512], default=256, help="a side of the snapshot")
     args = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
-    if sys.platform == "linux":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, -1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-
-    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads\n")
-    print("| Work | Precision | cosmoflow, ms | PyTorch, ms | Speed ratio |\n|---|---|---|---|---|")
-    for grid in args.grids:
-        for precision in args.precisions:
-            ours = time_cosmoflow(grid, precision, args)
-            peers = [
-                time_pytorch(grid, precision, layout, args)
-                for layout in (torch.channels_last_3d, torch.contiguous_format)
-            ]
-            for key in peers[0]:
-                work = f"pass, {grid}³" if key == "forward_s" else f"training step, {grid}³ × {PRESETS[grid][1]}"
-                peer = min(times[key] for times in peers)
-                print(
-                    f"| {work} | {precision} | {1e3 * ours[key]:.1f} | {1e3 * peer:.1f} | {peer / ours[key]:.2f} |",
-                    flush=True,
-                )
+    if (args.model is None) != (args.obs is None):
+        parser.error("--model and --obs go together")
+    pytorch_peer.prepare(args.threads)
+    print(f"PyTorch {torch.__version__}, {args.threads} threads")
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmarks = Benchmarks(args, Path(scratch))
+        for work in args.work:
+            getattr(benchmarks, work)()
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-SOURCES = Path(__file__).parent.parent / "src/kernels/cuda"
+SOURCES = Path(__file__).parent.parent / "src/kernels/gpu/cuda"
 # The same programs as launch.rs puts together.
 PROGRAMS: list[tuple[list[str], dict[str, int]]] = [
     *((["tensor_core", "conv"], {"SIZE": size, "PLANES": planes}) for size in (1, 3) for planes in (1, 4)),

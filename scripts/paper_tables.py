@@ -95,7 +95,7 @@ class Study:
 
     def bench(self, method: Method, *options: str) -> Record:
         name = "-".join([self.run_name(method), "bench", *(option.strip("-") for option in options)])
-        return self.kept(name, lambda: self.run("bench", *self.config(method), *options, "--json"))
+        return self.kept(name, lambda: self.run("bench", "--no-forecast", *self.config(method), *options, "--json"))
 
     def train(self, method: Method) -> Record:
         name, length = self.run_name(method), []

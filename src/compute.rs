@@ -5,6 +5,8 @@ use burn::tensor::{Device, FloatDType, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::kernels::Isa;
+#[cfg(feature = "gpu")]
+use crate::kernels::gpu;
 use crate::progress::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,20 +14,23 @@ pub enum DeviceChoice {
     Auto,
     Cpu,
     Cuda(usize),
+    /// The best adapter, or a discrete GPU by number.
+    Wgpu(Option<usize>),
 }
 
 impl std::str::FromStr for DeviceChoice {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.to_lowercase().as_str() {
-            "auto" => Ok(Self::Auto),
-            "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda(0)),
-            other => match other.strip_prefix("cuda:").map(str::parse) {
-                Some(Ok(index)) => Ok(Self::Cuda(index)),
-                _ => bail!("expected auto, cpu, cuda or cuda:N"),
-            },
+        let text = text.to_lowercase();
+        match text.split_once(':').map_or((&*text, None), |(name, index)| (name, Some(index.parse::<u16>()))) {
+            ("auto", None) => Ok(Self::Auto),
+            ("cpu", None) => Ok(Self::Cpu),
+            ("cuda", None) => Ok(Self::Cuda(0)),
+            ("cuda", Some(Ok(index))) => Ok(Self::Cuda(index.into())),
+            ("wgpu", None) => Ok(Self::Wgpu(None)),
+            ("wgpu", Some(Ok(index))) => Ok(Self::Wgpu(Some(index.into()))),
+            _ => bail!("expected auto, cpu, cuda, cuda:N, wgpu or wgpu:N"),
         }
     }
 }
@@ -68,47 +73,72 @@ impl Compute {
         Self { device: Device::flex(), precision: Precision::F32, is_gpu: false, name }
     }
 
-    /// Without a `precision`, the CPU computes in f32 and a GPU in bf16.
+    /// Without a `precision`, CUDA computes in bf16 and the rest in f32.
     pub fn open(choice: DeviceChoice, precision: Option<Precision>, progress: &dyn Progress) -> Result<Self> {
-        let mut compute = open_gpu(choice, progress)?.unwrap_or_else(Self::cpu);
-        if precision == Some(Precision::Bf16) && !compute.is_gpu {
-            bail!("bf16 needs a GPU, and this command would run on the CPU; leave out --precision");
-        }
+        let mut compute = match (open_cuda(choice, progress)?, precision) {
+            (Some(cuda), _) => cuda,
+            (None, Some(Precision::Bf16)) if matches!(choice, DeviceChoice::Wgpu(_)) => {
+                bail!("wgpu has no bf16; leave out --precision")
+            }
+            (None, Some(Precision::Bf16)) => Self::cpu(),
+            (None, _) => open_wgpu(choice, progress)?.unwrap_or_else(Self::cpu),
+        };
         compute.precision = precision.unwrap_or(compute.precision);
         progress.note(&format!("device: {}, {}", compute.name, compute.precision.name()));
         Ok(compute)
     }
 }
 
-#[cfg(feature = "cuda")]
-fn open_gpu(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Compute>> {
-    use crate::kernels::cuda::{Unusable, probe};
-    let index = match choice {
-        DeviceChoice::Cpu => return Ok(None),
-        DeviceChoice::Auto => 0,
-        DeviceChoice::Cuda(index) => index,
-    };
-    match probe(index) {
-        Ok(name) => {
-            let name = format!("cuda:{index} ({name})");
-            Ok(Some(Compute { device: Device::cuda(index), precision: Precision::Bf16, is_gpu: true, name }))
-        }
-        Err(Unusable::Absent(_)) if choice == DeviceChoice::Auto => Ok(None),
-        Err(Unusable::Blocked(why)) if choice == DeviceChoice::Auto => {
-            progress.note(&format!("not using the GPU: {why}"));
-            Ok(None)
-        }
-        Err(Unusable::Absent(why) | Unusable::Blocked(why)) => Err(why),
-    }
-}
-
-#[cfg(not(feature = "cuda"))]
-fn open_gpu(choice: DeviceChoice, _: &dyn Progress) -> Result<Option<Compute>> {
+fn open_cuda(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Compute>> {
     match choice {
+        #[cfg(feature = "cuda")]
+        DeviceChoice::Auto | DeviceChoice::Cuda(_) => {
+            let index = if let DeviceChoice::Cuda(index) = choice { index } else { 0 };
+            usable(gpu::open_cuda(index), &format!("cuda:{index}"), Precision::Bf16, choice, _progress)
+        }
+        #[cfg(not(feature = "cuda"))]
         DeviceChoice::Cuda(_) => {
             bail!("this build has no CUDA; rebuild it with `cargo build --release --features cuda`")
         }
         _ => Ok(None),
+    }
+}
+
+fn open_wgpu(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Compute>> {
+    match choice {
+        #[cfg(feature = "wgpu")]
+        DeviceChoice::Auto | DeviceChoice::Wgpu(_) => {
+            let adapter = match choice {
+                DeviceChoice::Wgpu(index) => index.map_or(gpu::Adapter::Any, gpu::Adapter::Discrete),
+                _ => gpu::Adapter::Hardware,
+            };
+            usable(gpu::open_wgpu(adapter), "wgpu", Precision::F32, choice, _progress)
+        }
+        #[cfg(not(feature = "wgpu"))]
+        DeviceChoice::Wgpu(_) => {
+            bail!("this build has no wgpu; rebuild it with `cargo build --release --features wgpu`")
+        }
+        _ => Ok(None),
+    }
+}
+
+/// A GPU that was asked for by name must open, but `auto` goes on without one.
+#[cfg(feature = "gpu")]
+fn usable(
+    opened: Result<(Device, String), gpu::Unusable>,
+    label: &str,
+    precision: Precision,
+    choice: DeviceChoice,
+    progress: &dyn Progress,
+) -> Result<Option<Compute>> {
+    match opened {
+        Ok((device, name)) => Ok(Some(Compute { device, precision, is_gpu: true, name: format!("{label} ({name})") })),
+        Err(gpu::Unusable::Absent(_)) if choice == DeviceChoice::Auto => Ok(None),
+        Err(gpu::Unusable::Blocked(why)) if choice == DeviceChoice::Auto => {
+            progress.note(&format!("not using {label}: {why}"));
+            Ok(None)
+        }
+        Err(gpu::Unusable::Absent(why) | gpu::Unusable::Blocked(why)) => Err(why),
     }
 }
 

@@ -36,37 +36,73 @@ impl Fft3 {
     }
 
     pub fn forward(&self, values: &[f32]) -> Modes {
+        assert_eq!(values.len(), self.grid.pow(3));
+        self.forward_rows(|start, row| row.copy_from_slice(&values[start..][..row.len()]))
+    }
+
+    /// The transform of the cube that has `cell(i)` at index i, which is never stored.
+    pub fn forward_of(&self, cell: impl Fn(usize) -> f32 + Sync) -> Modes {
+        self.forward_rows(|start, row| row.iter_mut().zip(start..).for_each(|(value, i)| *value = cell(i)))
+    }
+
+    fn forward_rows(&self, fill: impl Fn(usize, &mut [f32]) + Sync) -> Modes {
         let (n, half) = (self.grid, self.grid / 2 + 1);
-        assert_eq!(values.len(), n * n * n);
         let mut modes = Modes::zeros(n);
-        let planes = modes.values.par_chunks_mut(n * half);
-        planes.zip(values.par_chunks(n * n)).for_each(|(plane, real)| {
-            let mut line = vec![0.0; n];
-            let mut scratch = self.real_forward.make_scratch_vec();
-            let mut rows: Vec<_> = plane.chunks_mut(half).collect();
-            for (row, real) in rows.iter_mut().zip(real.chunks(n)) {
-                line.copy_from_slice(real);
+        modes.values.par_chunks_mut(n * half).enumerate().for_each(|(x, plane)| {
+            let (mut line, mut scratch) = (vec![0.0; n], self.real_forward.make_scratch_vec());
+            for (y, row) in plane.chunks_mut(half).enumerate() {
+                fill((x * n + y) * n, &mut line);
                 self.real_forward
                     .process_with_scratch(&mut line, row, &mut scratch)
                     .expect("the buffers have the plan's lengths");
             }
-            transform_columns(&*self.forward, &mut rows);
+            transform_columns(&*self.forward, &mut Vec::from_iter(plane.chunks_mut(half)));
         });
-        transform_along_x(&*self.forward, &mut modes);
+        let mut rows_by_y: Vec<Vec<_>> = (0..n).map(|_| Vec::with_capacity(n)).collect();
+        for plane in modes.values.chunks_mut(n * half) {
+            rows_by_y.iter_mut().zip(plane.chunks_mut(half)).for_each(|(rows, row)| rows.push(row));
+        }
+        rows_by_y.par_iter_mut().for_each(|rows| transform_columns(&*self.forward, rows));
         modes
     }
 
-    pub fn inverse(&self, mut modes: Modes) -> Vec<f32> {
+    pub fn inverse(&self, modes: &Modes) -> Vec<f32> {
+        assert_eq!(modes.grid, self.grid);
+        self.inverse_of(|_, index| modes.values[index])
+    }
+
+    /// The inverse of [`Modes::map`], with the filter applied on the way.
+    pub fn filtered(&self, modes: &Modes, filter: impl Fn(WaveVector, Complex32) -> Complex32 + Sync) -> Vec<f32> {
+        assert_eq!(modes.grid, self.grid);
+        self.inverse_of(|n, index| filter(n, modes.values[index]))
+    }
+
+    /// The inverse of [`Modes::from_fn`]. Each sheet of one y is transformed along x as it is made, in cache.
+    pub fn inverse_of(&self, mode: impl Fn(WaveVector, usize) -> Complex32 + Sync) -> Vec<f32> {
         let (n, half) = (self.grid, self.grid / 2 + 1);
-        assert_eq!(modes.grid, n);
-        transform_along_x(&*self.inverse, &mut modes);
-        let mut values = vec![0.0; n * n * n];
+        let sheet = |y: usize| {
+            let mut sheet = Vec::with_capacity(n * half);
+            for x in 0..n {
+                let (nx, ny, start) = (frequency(x, n), frequency(y, n), (x * n + y) * half);
+                sheet.extend((0..half).map(|z| mode([nx, ny, z as i32], start + z)));
+            }
+            transform_columns(&*self.inverse, &mut Vec::from_iter(sheet.chunks_mut(half)));
+            sheet
+        };
+        self.finish_inverse((0..n).into_par_iter().map(sheet).collect())
+    }
+
+    fn finish_inverse(&self, mut sheets: Vec<Vec<Complex32>>) -> Vec<f32> {
+        let (n, half) = (self.grid, self.grid / 2 + 1);
+        let mut rows_by_x: Vec<Vec<_>> = (0..n).map(|_| Vec::with_capacity(n)).collect();
+        for sheet in &mut sheets {
+            rows_by_x.iter_mut().zip(sheet.chunks_mut(half)).for_each(|(rows, row)| rows.push(row));
+        }
+        let mut values: Vec<f32> = rayon::iter::repeat_n(0.0, n * n * n).collect();
         let scale = 1.0 / values.len() as f32;
-        let planes = modes.values.par_chunks_mut(n * half);
-        planes.zip(values.par_chunks_mut(n * n)).for_each(|(plane, real)| {
+        rows_by_x.par_iter_mut().zip(values.par_chunks_mut(n * n)).for_each(|(rows, real)| {
             let mut scratch = self.real_inverse.make_scratch_vec();
-            let mut rows: Vec<_> = plane.chunks_mut(half).collect();
-            transform_columns(&*self.inverse, &mut rows);
+            transform_columns(&*self.inverse, rows);
             for (row, real) in rows.iter_mut().zip(real.chunks_mut(n)) {
                 // A real line has no imaginary part here, and realfft refuses even a rounding error.
                 row[0].im = 0.0;
@@ -83,34 +119,40 @@ impl Fft3 {
     }
 }
 
-fn transform_along_x(fft: &dyn Fft<f32>, modes: &mut Modes) {
-    let n = modes.grid;
-    let mut rows_by_y: Vec<Vec<_>> = (0..n).map(|_| Vec::with_capacity(n)).collect();
-    for (index, row) in modes.values.chunks_mut(n / 2 + 1).enumerate() {
-        rows_by_y[index % n].push(row);
-    }
-    rows_by_y.par_iter_mut().for_each(|rows| transform_columns(fft, rows));
-}
-
 /// Transforms down each column, a strip at a time so that the transposed strip stays in L1 cache.
 fn transform_columns(fft: &dyn Fft<f32>, rows: &mut [&mut [Complex32]]) {
     const STRIP: usize = 8;
-    let (n, width) = (rows.len(), rows[0].len());
-    let mut strip = vec![Complex32::ZERO; STRIP * n];
+    let (mut strip, width) = (vec![Complex32::ZERO; STRIP * rows.len()], rows[0].len());
     let mut scratch = vec![Complex32::ZERO; fft.get_inplace_scratch_len()];
-    for start in (0..width).step_by(STRIP) {
-        let columns = start..width.min(start + STRIP);
-        let strip = &mut strip[..columns.len() * n];
-        for (i, row) in rows.iter().enumerate() {
-            for (j, value) in row[columns.clone()].iter().enumerate() {
-                strip[j * n + i] = *value;
-            }
-        }
-        fft.process_with_scratch(strip, &mut scratch);
-        for (i, row) in rows.iter_mut().enumerate() {
-            for (j, value) in row[columns.clone()].iter_mut().enumerate() {
-                *value = strip[j * n + i];
-            }
+    // Rows move two at a time, which halves the strip's loads and stores.
+    let in_pairs = if rows.len().is_multiple_of(2) { width / STRIP * STRIP } else { 0 };
+    for start in (0..in_pairs).step_by(STRIP) {
+        transform_strip::<2, STRIP>(fft, rows, start, &mut strip, &mut scratch);
+    }
+    for start in in_pairs..width {
+        transform_strip::<1, 1>(fft, rows, start, &mut strip, &mut scratch);
+    }
+}
+
+fn transform_strip<const ROWS: usize, const COLUMNS: usize>(
+    fft: &dyn Fft<f32>,
+    rows: &mut [&mut [Complex32]],
+    start: usize,
+    strip: &mut [Complex32],
+    scratch: &mut [Complex32],
+) {
+    let (strip, groups) = (&mut strip[..COLUMNS * rows.len()], rows.as_chunks_mut::<ROWS>().0);
+    let (cells, length) = (strip.as_chunks_mut::<ROWS>().0, groups.len());
+    for (i, group) in groups.iter().enumerate() {
+        let block = group.each_ref().map(|row| *row[start..].first_chunk::<COLUMNS>().expect("the strip fits"));
+        (0..COLUMNS).for_each(|j| cells[j * length + i] = std::array::from_fn(|row| block[row][j]));
+    }
+    fft.process_with_scratch(cells.as_flattened_mut(), scratch);
+    for (i, group) in groups.iter_mut().enumerate() {
+        let block: [_; COLUMNS] = std::array::from_fn(|j| cells[j * length + i]);
+        for (index, row) in group.iter_mut().enumerate() {
+            *row[start..].first_chunk_mut().expect("the strip fits") =
+                std::array::from_fn::<_, COLUMNS, _>(|j| block[j][index]);
         }
     }
 }
@@ -139,14 +181,19 @@ impl Modes {
     /// Fills each mode from its wave vector and its index in [`Self::values`].
     pub fn from_fn(grid: usize, mode: impl Fn(WaveVector, usize) -> Complex32 + Sync) -> Self {
         let mut modes = Self::zeros(grid);
-        let half = grid / 2 + 1;
-        modes.values.par_chunks_mut(half).enumerate().for_each(|(row, values)| {
+        modes.update(|n, index, value| *value = mode(n, index));
+        modes
+    }
+
+    /// Changes each mode in place, given its wave vector and its index.
+    pub fn update(&mut self, change: impl Fn(WaveVector, usize, &mut Complex32) + Sync) {
+        let (grid, half) = (self.grid, self.grid / 2 + 1);
+        self.values.par_chunks_mut(half).enumerate().for_each(|(row, values)| {
             let (x, y) = (frequency(row / grid, grid), frequency(row % grid, grid));
             for (z, value) in values.iter_mut().enumerate() {
-                *value = mode([x, y, z as i32], row * half + z);
+                change([x, y, z as i32], row * half + z, value);
             }
         });
-        modes
     }
 
     pub fn map(&self, filter: impl Fn(WaveVector, Complex32) -> Complex32 + Sync) -> Self {
@@ -178,7 +225,9 @@ impl Modes {
 /// Πₐ `along_axis`(|nₐ|), from a table.
 pub fn separable<F: Fn(usize) -> f32>(grid: usize, along_axis: F) -> impl Fn(WaveVector) -> f32 + Sync + use<F> {
     let table: Vec<f32> = (0..=grid / 2).map(along_axis).collect();
-    move |n| n.iter().map(|n| table[n.unsigned_abs() as usize]).product()
+    move |[x, y, z]| {
+        table[x.unsigned_abs() as usize] * table[y.unsigned_abs() as usize] * table[z.unsigned_abs() as usize]
+    }
 }
 
 /// The signed frequency of an array index.
@@ -225,7 +274,7 @@ mod tests {
 
     #[test]
     fn matches_the_defining_sum_and_inverts() {
-        for grid in [5, 6, 18] {
+        for grid in [5, 6, 17, 18] {
             let values = normal_values(Stream::new(1), grid * grid * grid);
             let fft = Fft3::new(grid);
             let modes = fft.forward(&values);
@@ -240,7 +289,7 @@ mod tests {
             for (found, exact) in modes.values().iter().zip(exact.values()) {
                 assert!((found - exact).norm() < 2e-3, "{found} against {exact}");
             }
-            for (found, original) in fft.inverse(modes).iter().zip(&values) {
+            for (found, original) in fft.inverse(&modes).iter().zip(&values) {
                 assert!((found - original).abs() < 1e-5);
             }
         }

@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 
 use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 /// The largest side of a grid that any command takes.
@@ -93,7 +94,12 @@ impl Field {
 
 /// The mean and the population variance.
 pub fn mean_and_variance(values: &[f32]) -> (f64, f64) {
-    let count = values.len() as f64;
-    let mean = values.iter().map(|&value| f64::from(value)).sum::<f64>() / count;
-    (mean, values.iter().map(|&value| (f64::from(value) - mean).powi(2)).sum::<f64>() / count)
+    let mean = sum_of(values, |value| value) / values.len() as f64;
+    (mean, sum_of(values, |value| (value - mean).powi(2)) / values.len() as f64)
+}
+
+/// The order of the sum is fixed, so the result does not depend on the thread count.
+fn sum_of(values: &[f32], term: impl Fn(f64) -> f64 + Sync) -> f64 {
+    let of_piece = |piece: &[f32]| piece.iter().map(|&value| term(value.into())).sum::<f64>();
+    values.par_chunks(1 << 16).map(of_piece).collect::<Vec<_>>().iter().sum()
 }

@@ -19,10 +19,10 @@ use crate::run::Run;
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {
-    /// auto, cpu, cuda or cuda:N
+    /// auto, cpu, cuda, cuda:N, wgpu or wgpu:N
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
-    /// The type of the network's activations [default: f32 on the CPU, bf16 on a GPU]
+    /// The type of the network's activations [default: bf16 with CUDA, otherwise f32]
     #[arg(long, ignore_case = true, value_parser = one_of::<Precision>(&["f32", "bf16"]))]
     precision: Option<Precision>,
 }

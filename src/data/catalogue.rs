@@ -34,16 +34,10 @@ pub struct Splits {
 impl Splits {
     pub fn find(config: &DataConfig, progress: &dyn Progress) -> Result<Self> {
         let mut train = find_pairs(config, progress)?;
-        let total = train.len();
-        let [validation, test] =
-            [config.validation, config.test].map(|share| ((share * total as f64).round() as usize).max(1));
-        ensure!(
-            validation + test < total,
-            "{}: found {total} pairs, but validation takes {validation} and testing {test}, and training needs at least one",
-            config.path.display()
-        );
-        let test = train.split_off(total - test);
-        let validation = train.split_off(train.len() - validation);
+        let [training, validation] =
+            config.split_sizes(train.len()).with_context(|| config.path.display().to_string())?;
+        let test = train.split_off(training + validation);
+        let validation = train.split_off(training);
         Ok(Self { train, validation, test })
     }
 

@@ -10,6 +10,7 @@ mod summary;
 
 use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
 pub use catalogue::{Pair, Splits};
 pub use gridding::{check_lattice, grid_snapshot};
 pub use loader::{Cut, Loader};
@@ -52,6 +53,17 @@ pub struct DataConfig {
 }
 
 impl DataConfig {
+    /// How many of `total` pairs train, and how many validate. The rest are for testing.
+    pub fn split_sizes(&self, total: usize) -> Result<[usize; 2]> {
+        let [validation, test] =
+            [self.validation, self.test].map(|share| ((share * total as f64).round() as usize).max(1));
+        ensure!(
+            validation + test < total,
+            "found {total} pairs, but validation takes {validation} and testing {test}, and training needs at least one"
+        );
+        Ok([total - validation - test, validation])
+    }
+
     pub fn effects(&self) -> Effects {
         Effects { noise: self.noise, tracer_density: self.tracer_density, redshift_space: self.redshift_space }
     }

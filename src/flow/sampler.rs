@@ -2,17 +2,19 @@
 
 use anyhow::{Context, Result};
 use burn::tensor::{Tensor, TensorData};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
 use super::{Encoding, MethodConfig, Path, Space};
 use crate::compute::{Compute, to_host};
 use crate::field::Field;
-use crate::nn::{DropoutMasks, LocalMoments, UNet};
+use crate::kernels::{Replay, release_freed_memory};
+use crate::nn::{Condition, DropoutMasks, LocalMoments, UNet};
 use crate::ode::Solver;
 use crate::posterior::Observation;
 use crate::progress::Progress;
-use crate::random::{Stream, normal_values};
+use crate::random::{Stream, fill_normal, normal_values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,52 +59,102 @@ impl Sampler {
         progress: &dyn Progress,
         mut take: impl FnMut(Field) -> Result<()>,
     ) -> Result<Option<f64>> {
-        let (grid, device, space) = (observation.field.grid(), &self.compute.device, self.method.space());
-        let cells = grid.pow(3);
-        let cubes = |values: Vec<f32>| {
-            let shape = [values.len() / cells, grid, grid, grid];
-            Tensor::from_data(TensorData::new(values, shape), device)
-        };
+        let (grid, samples) = (observation.field.grid(), self.config.samples);
         let (decoder, context) = self.encoding.condition(observation)?;
-        let dtype = self.compute.precision.dtype();
-        let network = self.network.as_ref().map(|network| {
-            let context: Tensor<4> = cubes(context);
-            let moments = network.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype);
-            (network, space.stacked(context, 1), moments)
-        });
-        // Enough cells at once to occupy the device; more would only cost memory.
-        let batch = (if self.compute.is_gpu { 1 << 23 } else { 1 << 18 } / cells).clamp(1, 256);
+        let flow = self.network.as_ref().map(|network| Flow::new(self, network, grid, context));
+        let mut finish = |values: Vec<f32>, streams: &[Stream]| {
+            values.chunks(grid.pow(3)).zip(streams).try_for_each(|(values, stream)| {
+                let sample = Field::new(decoder.decode(values, *stream), grid, observation.field.box_size());
+                take(sample.context("the model's sample is unusable")?)
+            })
+        };
 
-        for first in (0..self.config.samples).step_by(batch) {
-            let streams: Vec<_> = (first..self.config.samples).take(batch).map(|i| stream.at(i as u64)).collect();
-            let count = streams.len();
-            let noise = |purpose: &dyn Fn(Stream) -> Stream| -> Vec<f32> {
-                streams.iter().map(|stream| normal_values(purpose(*stream), cells)).collect::<Vec<_>>().concat()
-            };
-            let mut values = noise(&|stream| stream);
-            if let Some((network, context, moments)) = &network {
-                let condition = network.condition(context.clone().repeat_dim(0, count), dtype);
-                let output = |state, t: f64| {
-                    let clock = Tensor::full([count], self.method.path().clock(t as f32), device);
-                    progress.advance(count);
-                    network.forward(state, clock, &condition, &mut DropoutMasks::none())
-                };
-                let kick = |step: usize| space.encode(cubes(noise(&|stream| stream.named("kick").at(step as u64))));
-                let end = follow(self.method.path(), self.config, space.encode(cubes(values)), output, kick);
-                values = to_host(match (space.decode(end), moments) {
-                    (w, Some(LocalMoments { mean, log_sigma })) => w * log_sigma.clone().exp() + mean.clone(),
-                    (x1, None) => x1,
-                })?;
-            } else {
-                progress.advance(count);
+        let streams: Vec<_> = (0..samples).map(|i| stream.at(i as u64)).collect();
+        let Some(flow) = flow else {
+            for stream in streams {
+                progress.advance(1);
+                finish(normal_values(stream, grid.pow(3)), &[stream])?;
             }
-            for (values, stream) in values.chunks(cells).zip(streams) {
-                let sample = Field::new(decoder.decode(values, stream), grid, observation.field.box_size());
-                take(sample.context("the model's sample is unusable")?)?;
-            }
+            return Ok(decoder.inferred_growth());
+        };
+        let batch = Self::batch(grid, &self.compute);
+        let (whole, rest) = streams.split_at(samples / batch * batch);
+        for streams in [whole, rest].into_iter().filter(|streams| !streams.is_empty()) {
+            flow.draw(streams, batch.min(streams.len()), progress, &mut finish)?;
         }
         Ok(decoder.inferred_growth())
     }
+
+    /// Samples that are drawn together: enough cells to occupy the device, as more would only cost memory.
+    pub fn batch(grid: usize, compute: &Compute) -> usize {
+        (if compute.is_gpu { 1 << 23 } else { 1 << 18 } / grid.pow(3)).clamp(1, 256)
+    }
+}
+
+/// The network, with all that it derives from one observation.
+struct Flow<'a> {
+    sampler: &'a Sampler,
+    network: &'a UNet,
+    grid: usize,
+    condition: Condition,
+    /// The stem's mean and σ.
+    moments: Option<[Tensor<4>; 2]>,
+}
+
+impl<'a> Flow<'a> {
+    fn new(sampler: &'a Sampler, network: &'a UNet, grid: usize, context: Vec<f32>) -> Self {
+        // The stem's buffers would not fit the gaps that the Gaussian's leave, and would add to them.
+        if grid >= 128 {
+            release_freed_memory();
+        }
+        let (context, dtype) = (cubes(context, grid, &sampler.compute), sampler.compute.precision.dtype());
+        let moments = network.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype);
+        let moments = moments.map(|LocalMoments { mean, log_sigma }| [mean, log_sigma.exp()]);
+        let condition = network.condition(sampler.method.space().stacked(context, 1), dtype);
+        Self { sampler, network, grid, condition, moments }
+    }
+
+    /// Hands `finish` x₁ for each `batch` of the streams, of which there is a whole number.
+    fn draw(
+        &self,
+        streams: &[Stream],
+        batch: usize,
+        progress: &dyn Progress,
+        finish: &mut dyn FnMut(Vec<f32>, &[Stream]) -> Result<()>,
+    ) -> Result<()> {
+        let Sampler { method, config, compute, .. } = self.sampler;
+        let (path, space, condition) = (method.path(), method.space(), self.condition.repeated(batch));
+        let pass = |state, clock| self.network.forward(state, clock, &condition, &mut DropoutMasks::none());
+        let mut pass = Replay::new(&pass, streams.len() / batch * config.steps * config.solver.evaluations());
+        let mut start = |streams: &[Stream]| {
+            let noise = |purpose: &(dyn Fn(Stream) -> Stream + Sync)| {
+                let mut values = vec![0.0; batch * self.grid.pow(3)];
+                let samples = values.par_chunks_mut(self.grid.pow(3)).zip(streams);
+                samples.for_each(|(values, stream)| fill_normal(purpose(*stream), values));
+                space.encode(cubes(values, self.grid, compute))
+            };
+            let output = |state, t: f64| {
+                progress.advance(batch);
+                pass.run(state, Tensor::full([batch], path.clock(t as f32), &compute.device))
+            };
+            let kick = |step: usize| noise(&|stream| stream.named("kick").at(step as u64));
+            let end = space.decode(follow(path, *config, noise(&|stream| stream), output, kick));
+            self.moments.iter().fold(end, |w, [mean, sigma]| w * sigma.clone() + mean.clone())
+        };
+        // A GPU works on one batch while the host finishes the one before.
+        let mut waiting = None;
+        for streams in streams.chunks(batch) {
+            let end = start(streams);
+            waiting.take().into_iter().try_for_each(|(values, streams)| finish(values, streams))?;
+            waiting = Some((to_host(end)?, streams));
+        }
+        waiting.into_iter().try_for_each(|(values, streams)| finish(values, streams))
+    }
+}
+
+fn cubes(values: Vec<f32>, grid: usize, compute: &Compute) -> Tensor<4> {
+    let shape = [values.len() / grid.pow(3), grid, grid, grid];
+    Tensor::from_data(TensorData::new(values, shape), &compute.device)
 }
 
 /// From noise to x₁, given the network's `output` at a state and a time, and fresh noise for each step.
@@ -110,7 +162,7 @@ fn follow<const D: usize>(
     path: Path,
     SamplingConfig { solver, steps, .. }: SamplingConfig,
     noise: Tensor<D>,
-    output: impl Fn(Tensor<D>, f64) -> Tensor<D>,
+    mut output: impl FnMut(Tensor<D>, f64) -> Tensor<D>,
     kick: impl Fn(usize) -> Tensor<D>,
 ) -> Tensor<D> {
     let log_range = (SIGMA_MAX / SIGMA_MIN).ln();

@@ -55,6 +55,12 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
         record::<B, C, 2>([first_node, second_node], saved, B::join_channels(first, second))
     }
 
+    fn add_volumes(first: FloatTensor<Self>, second: FloatTensor<Self>) -> FloatTensor<Self> {
+        let (first, first_node) = first.into_parts();
+        let (second, second_node) = second.into_parts();
+        record::<B, C, 2>([first_node, second_node], Saved::Sum, B::scaled_sum(vec![first, second], 1.0))
+    }
+
     fn shell_power(x: FloatTensor<Self>) -> FloatTensor<Self> {
         let (x, node) = x.into_parts();
         record::<B, C, 1>([node], Saved::ShellPower { x: x.clone() }, B::shell_energy(x))
@@ -73,6 +79,7 @@ enum Saved<T> {
     Norm { x: T, affine: T, statistics: T, spec: NormSpec },
     Resample(Resample),
     Concat { first_channels: usize },
+    Sum,
     ShellPower { x: T },
     SquareSum { x: T },
 }
@@ -85,7 +92,7 @@ fn input_gradients<B: Kernels>(
 ) -> Vec<Option<FloatTensor<B>>> {
     match saved {
         Saved::Conv { x, weight, spec, addend_is_volume } => {
-            let gradient = if spec.scale == 1.0 { gradient } else { B::float_mul_scalar(gradient, spec.scale.into()) };
+            let gradient = if spec.scale == 1.0 { gradient } else { B::scaled_sum(vec![gradient], spec.scale) };
             let size = weight.shape()[0];
             let of_weight = B::conv_weight_gradient(x, gradient.clone(), size, spec.padding);
             let of_x = first_is_tracked.then(|| B::conv_input_gradient(gradient.clone(), weight, spec.padding));
@@ -98,6 +105,7 @@ fn input_gradients<B: Kernels>(
         }
         Saved::Resample(how) => vec![Some(B::resample_forward(gradient, how.adjoint()))],
         Saved::Concat { first_channels } => B::split_channels(gradient, first_channels).map(Some).into(),
+        Saved::Sum => vec![Some(gradient); 2],
         // A shell's energy is xᵀΠx, with Π the projection on its modes, so its gradient is 2Πx.
         Saved::ShellPower { x } => vec![Some(B::shell_filter(x, B::float_mul_scalar(gradient, 2f32.into())))],
         Saved::SquareSum { x } => vec![Some(B::float_mul(x, B::float_mul_scalar(gradient, 2f32.into())))],

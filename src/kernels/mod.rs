@@ -7,22 +7,30 @@
 
 mod autodiff;
 mod cpu;
-#[cfg(feature = "cuda")]
-pub mod cuda;
+#[cfg(feature = "gpu")]
+pub mod gpu;
+mod input;
 mod ops;
+mod replay;
 mod spec;
 #[cfg(test)]
 mod tests;
 
-pub use cpu::Isa;
-pub use cpu::allocator::{Allocator, keep_freed_memory};
-pub use ops::{adamw, concat, conv, downsample, mean_square, norm_silu, shell_power, upsample};
-pub use spec::{AdamWStep, ConvSpec, Dropout, NormSpec, Padding, SpectrumShells};
+pub use cpu::allocator::{Allocator, keep_freed_memory, release_freed_memory};
+pub use cpu::ceilings::Ceilings;
+pub use cpu::simd::{Isa, Math};
+pub use input::ConvInput;
+pub use ops::{
+    adamw, add, concat, conv, conv_input_gradient, conv_weight_gradient, downsample, from_bands, mean_square,
+    norm_silu, shell_power, to_bands, upsample,
+};
+pub use replay::Replay;
+pub use spec::{AdamWStep, ConvSpec, Dropout, HaarScales, NormSpec, Padding, SpectrumShells};
 
 use burn::backend::{Backend, tensor::FloatTensor};
 use spec::Resample;
 
-/// Volumes may be f32 or, on a GPU, bf16. Parameters and their gradients are always f32.
+/// Volumes may be f32 or bf16. Parameters and their gradients are always f32.
 trait Kernels: Backend {
     /// See [`conv`].
     fn conv_forward(
@@ -69,6 +77,12 @@ trait Kernels: Backend {
 
     /// Undoes [`Self::join_channels`].
     fn split_channels(x: FloatTensor<Self>, first_channels: usize) -> [FloatTensor<Self>; 2];
+
+    /// scale · Σ terms, which have one shape.
+    fn scaled_sum(terms: Vec<FloatTensor<Self>>, scale: f32) -> FloatTensor<Self> {
+        let sum = terms.into_iter().reduce(Self::float_add).expect("there is a term");
+        if scale == 1.0 { sum } else { Self::float_mul_scalar(sum, scale.into()) }
+    }
 
     /// Σ |F|²/N³ over the modes of each shell: `[batch, N, N, N]` to `[batch, shell]`.
     fn shell_energy(x: FloatTensor<Self>) -> FloatTensor<Self>;

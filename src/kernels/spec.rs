@@ -47,6 +47,10 @@ impl Dropout {
         Self { key, threshold, gain: (1.0 / (1.0 - probability)) as f32 }
     }
 
+    pub(super) fn is_active(self) -> bool {
+        self.threshold > 0
+    }
+
     /// 0 for a dropped element and 1/(1 − p) for a kept one. The hash is MurmurHash3's finaliser.
     #[inline(always)]
     pub(super) fn factor(self, index: u32) -> f32 {
@@ -62,6 +66,16 @@ impl Dropout {
 pub(super) enum Resample {
     SumBlocks(f32),
     Repeat(f32),
+    /// From one channel to the eight sums and differences of each 2³ block.
+    ToBands(HaarScales),
+    FromBands(HaarScales),
+}
+
+/// What the block's sum is multiplied by, and its seven differences.
+#[derive(Clone, Copy, Debug)]
+pub struct HaarScales {
+    pub lowest: f32,
+    pub others: f32,
 }
 
 impl Resample {
@@ -69,6 +83,8 @@ impl Resample {
         match self {
             Self::SumBlocks(scale) => Self::Repeat(scale),
             Self::Repeat(scale) => Self::SumBlocks(scale),
+            Self::ToBands(scales) => Self::FromBands(scales),
+            Self::FromBands(scales) => Self::ToBands(scales),
         }
     }
 
@@ -76,6 +92,8 @@ impl Resample {
         match self {
             Self::SumBlocks(_) => [batch, x / 2, y / 2, z / 2, channels],
             Self::Repeat(_) => [batch, x * 2, y * 2, z * 2, channels],
+            Self::ToBands(_) => [batch, x / 2, y / 2, z / 2, 8],
+            Self::FromBands(_) => [batch, x * 2, y * 2, z * 2, 1],
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Every operation against stock Burn and against finite differences: on each instruction set that
-//! this processor has, and on the GPU where the build and the machine have one.
+//! this processor has, and on the GPUs that the build and the machine have.
 
 use burn::optim::{AdamWConfig, Optimizer};
 use burn::tensor::activation::silu;
@@ -28,9 +28,13 @@ fn for_each_target(test: impl Fn(&Target)) {
         FORCED.set(Some(isa));
         test(&Target { device: Device::flex(), dtype: FloatDType::F32, tolerance: 2e-5, name: isa.name().into() });
     }
-    let Compute { device, is_gpu, .. } = Compute::open(DeviceChoice::Auto, None, &Silent).unwrap();
-    for (dtype, tolerance) in [(FloatDType::F32, 1e-3), (FloatDType::BF16, 2e-2)].into_iter().filter(|_| is_gpu) {
-        test(&Target { device: device.clone(), dtype, tolerance, name: format!("GPU {dtype:?}") });
+    FORCED.set(None);
+    test(&Target { device: Device::flex(), dtype: FloatDType::BF16, tolerance: 2e-2, name: "bf16".into() });
+    let (cuda, wgpu) = (DeviceChoice::Cuda(0), DeviceChoice::Wgpu(None));
+    for (choice, dtype, tolerance) in [(cuda, FloatDType::F32, 1e-3), (cuda, FloatDType::BF16, 2e-2), (wgpu, FloatDType::F32, 2e-5)] {
+        if let Ok(Compute { device, name, .. }) = Compute::open(choice, None, &Silent) {
+            test(&Target { device, dtype, tolerance, name: format!("{name} in {dtype:?}") });
+        }
     }
 }
 
@@ -111,6 +115,7 @@ fn convolution_on_awkward_shapes() {
         ([5, 17, 12, 18, 16], 64, 3, Padding::Periodic),
         ([5, 17, 12, 18, 88], 64, 1, Padding::Zero),
         ([2, 3, 10, 9, 21], 2, 1, Padding::Periodic),
+        ([1, 4, 7, 9, 70], 75, 3, Padding::Zero),
         ([7, 1, 1, 1, 128], 32, 1, Padding::Zero),
     ];
     for (case, (dims @ [batch, nx, ny, nz, inputs], outputs, size, padding)) in cases.into_iter().enumerate() {
@@ -136,6 +141,73 @@ fn convolution_on_awkward_shapes() {
         };
         check(&format!("convolution {case}"), &lengths, &ours, &stock);
     }
+}
+
+fn volume(seed: usize, dims: [usize; 5]) -> Tensor<5> {
+    upload(&random(seed, dims.iter().product()), &Device::flex()).reshape(dims)
+}
+
+/// Against the defining sum in f64, for inputs with the positive mean that SiLU gives them.
+#[test]
+fn winograd_rounds_within_its_stated_bound() {
+    let (side, channels, spec) = (8_usize, 64, ConvSpec { padding: Padding::Periodic, scale: 1.0 });
+    let (x, weight) = (silu(volume(0, [1, side, side, side, channels])), volume(1, [3, 3, 3, channels, 8]));
+    let (values, taps) = (to_host(x.clone()).unwrap(), to_host(weight.clone()).unwrap());
+    let exact_at = |index: usize| {
+        let term = |entry: usize| {
+            let (tap, input) = (entry / channels, entry % channels);
+            let along = |axis: u32| (index / 8 / side.pow(axis) + tap / 3_usize.pow(axis) % 3 + side - 1) % side;
+            let voxel = (along(2) * side + along(1)) * side + along(0);
+            f64::from(values[voxel * channels + input]) * f64::from(taps[entry * 8 + index % 8])
+        };
+        (0..27 * channels).map(term).sum::<f64>() as f32
+    };
+    let exact: Vec<f32> = (0..side.pow(3) * 8).map(exact_at).collect();
+    let rms = (dot(&exact, &exact) / exact.len() as f64).sqrt() as f32;
+    for isa in Isa::available() {
+        FORCED.set(Some(isa));
+        let found = to_host(conv(x.clone(), weight.clone(), upload(&[0.0; 8], &Device::flex()), None, spec)).unwrap();
+        assert_close(&found, &exact, 3e-6, isa.name());
+        assert!(found.iter().zip(&exact).all(|(found, exact)| (found - exact).abs() < 3e-5 * rms), "{}", isa.name());
+    }
+}
+
+/// One sample has few enough tiles for its inputs to be shared, and nine share the weights.
+#[test]
+fn a_samples_convolution_has_the_same_bits_in_any_batch() {
+    let (x, weight) = (volume(0, [9, 8, 5, 8, 50]), volume(1, [3, 3, 3, 50, 40]));
+    let (bias, spec) = (upload(&random(2, 40), &Device::flex()), ConvSpec { padding: Padding::Zero, scale: 1.0 });
+    let convolve = |x| conv(x, weight.clone(), bias.clone(), None, spec);
+    assert_eq!(to_host(convolve(x.clone().narrow(0, 4, 1))).unwrap(), to_host(convolve(x).narrow(0, 4, 1)).unwrap());
+}
+
+#[test]
+fn fused_loads_match_the_separate_steps() {
+    for (first, second, groups, upsampled, size, padding) in [
+        (8, 8, 4, false, 3, Padding::Zero),
+        (21, 15, 6, true, 3, Padding::Periodic),
+        (32, 4, 0, true, 3, Padding::Zero),
+        (40, 24, 16, false, 1, Padding::Zero),
+    ] {
+        for (dtype, tolerance) in [(FloatDType::F32, 1e-5), (FloatDType::BF16, 1e-2)] {
+            let [a, b] = [first, second].map(|channels| (volume(channels, [2, 3, 6, 5, channels]) + 0.5).cast(dtype));
+            let affine = upload(&random(0, 2 * (first + second)), &Device::flex()).reshape([2, first + second]);
+            let x = ConvInput::concat(a, b).norm_silu(affine, NormSpec { groups, dropout: Dropout::NONE });
+            let x = if upsampled { x.upsample() } else { x };
+            let (weight, bias) = (volume(1, [size, size, size, first + second, 20]), upload(&random(2, 20), &Device::flex()));
+            let spec = ConvSpec { padding, scale: 0.5 };
+            let separate = conv(x.clone().evaluate(), weight.clone(), bias.clone(), None, spec);
+            let [fused, separate] = [x.conv(weight, bias, None, spec), separate].map(|y| to_host(y.cast(FloatDType::F32)).unwrap());
+            assert_close(&fused, &separate, tolerance, &format!("{first} and {second} channels in {dtype:?}"));
+        }
+    }
+}
+
+#[test]
+fn bf16_results_are_rounded_as_burn_rounds_them() {
+    let [a, b] = [0, 1].map(|seed| volume(seed, [1, 9, 9, 9, 7]).cast(FloatDType::BF16));
+    let exact = (a.clone().cast(FloatDType::F32) + b.clone().cast(FloatDType::F32)).cast(FloatDType::BF16);
+    assert_eq!(add(a, b).into_data(), exact.into_data());
 }
 
 #[test]
@@ -195,6 +267,23 @@ fn resampling_and_concatenation() {
         };
         check("layout", &[240 * first, 30 * second], &ours, &stock);
     }
+}
+
+#[test]
+fn haar_bands_and_sums() {
+    let scales = HaarScales { lowest: 0.3, others: 0.7 };
+    let entry = |i: usize| if i % 8 == 0 { 0.3 } else { 0.7 * (-1_f32).powi((i / 8 & i % 8).count_ones() as i32) };
+    let matrix = || upload(&Vec::from_iter((0..64).map(entry)), &Device::flex()).reshape([8, 8]);
+    let ours = |inputs: &[Tensor<1>], _| {
+        let bands = to_bands(inputs[0].clone().reshape([2, 6, 2, 10]), scales);
+        from_bands(add(bands, inputs[1].clone().reshape([2, 3, 1, 5, 8])), scales).reshape([-1])
+    };
+    let stock = |inputs: &[Tensor<1>], _| {
+        let corners = inputs[0].clone().reshape([6, 2, 2, 5, 2]).permute([0, 3, 1, 2, 4]).reshape([30, 8]);
+        let bands = corners.matmul(matrix()) + inputs[1].clone().reshape([30, 8]);
+        bands.matmul(matrix().transpose()).reshape([6, 5, 2, 2, 2]).permute([0, 2, 3, 1, 4]).reshape([-1])
+    };
+    check("Haar", &[240, 240], &ours, &stock);
 }
 
 #[test]

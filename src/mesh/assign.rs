@@ -1,16 +1,21 @@
 //! Mass assignment.
 //!
-//! Each thread owns a slab of x planes and visits, in order, the particles that touch it. So there
-//! are no atomics and no copies of the grid, and the sums do not depend on the thread count.
+//! Particles are sorted into slabs of x planes by where their stencils begin. Every second slab is
+//! filled at once, and then the rest. So there are no atomics and no copies of the grid, and the sums
+//! do not depend on the thread count.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Mul};
 
 use rayon::prelude::*;
 
-use super::scheme::{Scheme, Spline};
+use super::scheme::Scheme;
+use super::stencil::{BATCH, PADDING, Spline, Stencils, wrapped};
+use crate::kernels::Isa;
 
-/// Particles that a slab can skip at once.
-const BLOCK: usize = 512;
+/// Planes in a slab. No stencil reaches past the next slab.
+const SLAB: usize = 4;
+/// Particles that are sorted together.
+const PIECE: usize = 1 << 14;
 
 /// Equal-mass particles being added to a grid, in as many instalments as the caller likes.
 pub struct Assignment {
@@ -21,6 +26,7 @@ pub struct Assignment {
     particles: usize,
 }
 
+/// On the padded grid.
 enum Counts {
     Single(Vec<f32>),
     Double(Vec<f64>),
@@ -31,11 +37,10 @@ impl Assignment {
     pub fn new(grid: usize, scheme: Scheme, box_length: f64, expected_particles: usize) -> Self {
         // With many particles a cell, f32 rounding would show beside the start's δ of about 0.003.
         // With few, f32 is accurate and halves the memory of what is then a large grid.
-        let cells = grid.pow(3);
-        let counts = if expected_particles > 8 * cells {
-            Counts::Double(vec![0.0; cells])
+        let counts = if expected_particles > 8 * grid.pow(3) {
+            Counts::Double(zeros(grid))
         } else {
-            Counts::Single(vec![0.0; cells])
+            Counts::Single(zeros(grid))
         };
         Self { counts, grid, scheme, box_length, particles: 0 }
     }
@@ -54,8 +59,8 @@ impl Assignment {
     fn add_with<const ORDER: usize>(&mut self, positions: &[[f32; 3]]) {
         let spline = Spline::<ORDER>::new(self.grid, self.box_length);
         match &mut self.counts {
-            Counts::Single(counts) => deposit(counts, self.grid, &spline, positions, |_| 1.0),
-            Counts::Double(counts) => deposit(counts, self.grid, &spline, positions, |_| 1.0),
+            Counts::Single(counts) => deposit(counts, spline, positions, |_| 1.0),
+            Counts::Double(counts) => deposit(counts, spline, positions, |_| 1.0),
         }
     }
 
@@ -64,11 +69,12 @@ impl Assignment {
         let per_mean = self.grid.pow(3) as f64 / self.particles as f64;
         let delta = |count: f64| (count * per_mean - 1.0) as f32;
         match self.counts {
-            Counts::Single(mut counts) => {
+            Counts::Single(counts) => {
+                let mut counts = unpadded(counts, self.grid);
                 counts.par_iter_mut().for_each(|count| *count = delta((*count).into()));
                 counts
             }
-            Counts::Double(counts) => counts.into_par_iter().map(delta).collect(),
+            Counts::Double(counts) => unpadded(counts, self.grid).into_par_iter().map(delta).collect(),
         }
     }
 }
@@ -82,48 +88,131 @@ pub fn overdensity(positions: &[[f32; 3]], box_length: f64, grid: usize, scheme:
 
 /// The sums of the particles' `weights` by CIC. Positions are in cells.
 pub fn weighted_counts(positions: &[[f32; 3]], weights: &[f32], grid: usize) -> Vec<f32> {
-    let mut counts = vec![0.0; grid.pow(3)];
-    deposit(&mut counts, grid, &Spline::<2>::new(grid, grid as f64), positions, |particle| weights[particle]);
+    let mut counts = zeros(grid);
+    deposit(&mut counts, Spline::<2>::new(grid, grid as f64), positions, |particle| weights[particle]);
+    unpadded(counts, grid)
+}
+
+trait Count: Copy + From<f32> + AddAssign + Mul<Output = Self> + Send {}
+impl Count for f32 {}
+impl Count for f64 {}
+
+fn zeros<C: Count>(grid: usize) -> Vec<C> {
+    rayon::iter::repeat_n(0.0.into(), (grid + PADDING).pow(3)).collect()
+}
+
+/// Adds the padding to the points that it stands for, and closes the gaps in place.
+fn unpadded<C: Count>(mut counts: Vec<C>, grid: usize) -> Vec<C> {
+    let side = grid + PADDING;
+    let fold = |values: &mut [C], stride: usize, length: usize| {
+        for index in [0].into_iter().chain(grid + 1..side) {
+            let (from, to) = (index * stride, (1 + wrapped(index, grid)) * stride);
+            let [from, to] = values.get_disjoint_mut([from..from + length, to..to + length]).expect("they differ");
+            to.iter_mut().zip(from).for_each(|(sum, count)| *sum += *count);
+        }
+        (0..grid)
+            .for_each(|index| values.copy_within((index + 1) * stride..(index + 1) * stride + length, index * length));
+    };
+    counts.par_chunks_mut(side * side).for_each(|plane| {
+        plane.chunks_mut(side).for_each(|row| fold(row, 1, 1));
+        fold(plane, side, grid);
+    });
+    fold(&mut counts, side * side, grid * grid);
+    counts.truncate(grid.pow(3));
     counts
 }
 
-fn deposit<Count, const ORDER: usize>(
-    counts: &mut [Count],
-    grid: usize,
-    spline: &Spline<ORDER>,
+/// A piece's particles, by their place in it, in the order of their slabs.
+struct Sorted {
+    order: Vec<u16>,
+    /// Where each slab's particles begin, and where the last one's end.
+    starts: Vec<u16>,
+}
+
+impl Sorted {
+    fn new<const ORDER: usize>(spline: Spline<ORDER>, piece: &[[f32; 3]]) -> Self {
+        let mut slabs = vec![0_u16; piece.len()];
+        Isa::best().run(
+            #[inline(always)]
+            |_| {
+                for (slab, position) in slabs.iter_mut().zip(piece) {
+                    *slab = (spline.locate(position[0]).0 / SLAB as u32) as u16;
+                }
+            },
+        );
+        let (mut starts, mut order) = (vec![0_u16; spline.side.div_ceil(SLAB) + 1], vec![0; piece.len()]);
+        slabs.iter().for_each(|&slab| starts[usize::from(slab)] += 1);
+        (1..starts.len()).for_each(|slab| starts[slab] += starts[slab - 1]);
+        for (particle, &slab) in slabs.iter().enumerate().rev() {
+            starts[usize::from(slab)] -= 1;
+            order[usize::from(starts[usize::from(slab)])] = particle as u16;
+        }
+        Self { order, starts }
+    }
+
+    fn members(&self, slab: usize) -> &[u16] {
+        &self.order[self.starts[slab].into()..self.starts[slab + 1].into()]
+    }
+}
+
+fn deposit<C: Count, const ORDER: usize>(
+    counts: &mut [C],
+    spline: Spline<ORDER>,
     positions: &[[f32; 3]],
     weight: impl Fn(usize) -> f32 + Sync,
-) where
-    Count: From<f32> + AddAssign + Send,
-{
-    let planes = grid.div_ceil(rayon::current_num_threads().min(u64::BITS as usize));
-    let slab_bits = |points: &[usize; ORDER]| points.iter().fold(0_u64, |bits, x| bits | 1 << (x / planes));
-    let slabs_by_stencil: Vec<u64> = spline.stencils().iter().map(slab_bits).collect();
-    let slabs_of = |position: &[f32; 3]| slabs_by_stencil[spline.locate(position[0]).0];
-    let block_slabs = |block: &[[f32; 3]]| block.iter().fold(0, |bits, position| bits | slabs_of(position));
-    let slabs_by_block: Vec<u64> = positions.par_chunks(BLOCK).map(block_slabs).collect();
-
-    counts.par_chunks_mut(planes * grid * grid).enumerate().for_each(|(slab, counts)| {
-        let blocks = positions.chunks(BLOCK).enumerate().filter(|(index, _)| slabs_by_block[*index] >> slab & 1 == 1);
-        for (index, block) in blocks {
-            for (particle, position) in (index * BLOCK..).zip(block).filter(|(_, x)| slabs_of(x) >> slab & 1 == 1) {
-                let ((xs, wx), (ys, wy), (zs, wz)) =
-                    (spline.at(position[0]), spline.at(position[1]), spline.at(position[2]));
-                for (x, wx) in xs.into_iter().zip(wx.map(|wx| wx * weight(particle))) {
-                    let plane = x.wrapping_sub(slab * planes);
-                    if plane >= planes {
-                        continue;
-                    }
-                    for (y, wy) in ys.into_iter().zip(wy) {
-                        let row = &mut counts[(plane * grid + y) * grid..][..grid];
-                        for (z, wz) in zs.into_iter().zip(wz) {
-                            row[z] += (wx * wy * wz).into();
-                        }
-                    }
+) {
+    let pieces: Vec<Sorted> = positions.par_chunks(PIECE).map(|piece| Sorted::new(spline, piece)).collect();
+    let slab_cells = SLAB * spline.side * spline.side;
+    for parity in 0..2 {
+        let pairs = counts[parity * slab_cells..].par_chunks_mut(2 * slab_cells).with_max_len(1);
+        pairs.enumerate().for_each(|(pair, counts)| {
+            let (slab, mut stencils, mut batch) = (2 * pair + parity, Stencils::new(), Vec::with_capacity(BATCH));
+            for (first, piece) in (0..).step_by(PIECE).zip(&pieces) {
+                for members in piece.members(slab).chunks(BATCH) {
+                    let particle = |index: usize| first + usize::from(members[index]);
+                    batch.clear();
+                    batch.extend((0..members.len()).map(|index| positions[particle(index)]));
+                    Isa::best().run(
+                        #[inline(always)]
+                        |_| {
+                            stencils.find(spline, &batch);
+                            scatter(counts, slab * slab_cells, &stencils, batch.len(), |index| weight(particle(index)));
+                        },
+                    );
                 }
             }
+        });
+    }
+}
+
+/// `counts` begins at cell `offset`.
+#[inline(always)]
+fn scatter<C: Count, const ORDER: usize>(
+    counts: &mut [C],
+    offset: usize,
+    stencils: &Stencils<ORDER>,
+    particles: usize,
+    weight: impl Fn(usize) -> f32,
+) {
+    // Neighbours' rows partly overlap, and a load that partly overlaps a fresh store must wait for it.
+    const STRIDE: usize = 16;
+    for start in 0..STRIDE {
+        for particle in (start..particles).step_by(STRIDE) {
+            let along_z = stencils.along(particle, 2).map(|share| C::from(share * weight(particle)));
+            stencils.for_each_row(
+                particle,
+                #[inline(always)]
+                |cell, share| {
+                    let row: &mut [C; ORDER] = counts[cell - offset..].first_chunk_mut().expect("the grid is padded");
+                    let mut sums = *row;
+                    for (sum, along_z) in sums.iter_mut().zip(along_z) {
+                        *sum += C::from(share) * along_z;
+                    }
+                    *row = sums;
+                },
+            );
         }
-    });
+    }
 }
 
 #[cfg(test)]
@@ -148,9 +237,16 @@ mod tests {
 
     #[test]
     fn matches_the_textbook_kernels_with_any_thread_count() {
-        let (grid, length) = (7, 21.0_f32);
+        for (grid, particles) in [(2, 50), (7, 1500), (5, 20_000), (12, 300)] {
+            compare_with_the_textbook(grid, particles);
+        }
+    }
+
+    fn compare_with_the_textbook(grid: usize, particles: usize) {
+        let length = 3.0 * grid as f32;
         let mut rng = Stream::new(5).rng();
-        let mut positions: Vec<[f32; 3]> = (0..1500).map(|_| rng.random::<[f32; 3]>().map(|u| u * length)).collect();
+        let mut positions: Vec<[f32; 3]> =
+            (0..particles).map(|_| rng.random::<[f32; 3]>().map(|u| u * length)).collect();
         positions.extend([[0.0; 3], [length; 3]]);
         for scheme in Scheme::ALL {
             let with_threads = |threads| {
@@ -163,10 +259,13 @@ mod tests {
                 let point = [cell / grid / grid, cell / grid % grid, cell % grid];
                 let along = |position: &[f32; 3], axis: usize| {
                     let distance = (f64::from(position[axis]) / 3.0 - point[axis] as f64).abs();
-                    kernel(scheme, distance.min(grid as f64 - distance))
+                    [0.0, 1.0, -1.0]
+                        .map(|boxes| kernel(scheme, (distance + boxes * grid as f64).abs()))
+                        .iter()
+                        .sum::<f64>()
                 };
                 let count: f64 = positions.iter().map(|p| along(p, 0) * along(p, 1) * along(p, 2)).sum();
-                let exact = count * 343.0 / positions.len() as f64 - 1.0;
+                let exact = count * grid.pow(3) as f64 / positions.len() as f64 - 1.0;
                 assert!((f64::from(*found) - exact).abs() < 1e-5, "{scheme:?} at {point:?}");
             }
         }

@@ -1,55 +1,107 @@
-//! Reads several periodic fields at once between their grid points, by cubic B-splines.
+//! Reads several periodic fields at once between their grid points, by B-splines.
+
+#![allow(clippy::needless_range_loop, reason = "register arrays read best with indices")]
 
 use std::f32::consts::TAU;
 
 use rayon::prelude::*;
 
-use super::scheme::Spline;
+use super::stencil::{BATCH, Spline, Stencils, wrapped};
 use crate::fft::{Fft3, Modes, separable};
+use crate::kernels::Isa;
 
-/// The fields are interleaved, so that each cell is one or two vector registers.
-pub struct CubicMesh<const FIELDS: usize> {
+/// The fields are interleaved on a padded grid, so that a stencil's row is a few vector registers.
+pub struct SplineMesh<const FIELDS: usize, const ORDER: usize> {
     cells: Vec<[f32; FIELDS]>,
-    grid: usize,
-    spline: Spline<4>,
+    spline: Spline<ORDER>,
 }
+
+pub type CubicMesh<const FIELDS: usize> = SplineMesh<FIELDS, 4>;
 
 impl<const FIELDS: usize> CubicMesh<FIELDS> {
     /// Splines that pass through the values of each field. Fields left out are zero.
     pub fn through(fft: &Fft3, fields: impl IntoIterator<Item = Modes>) -> Self {
         let grid = fft.grid();
         let sharpen = separable(grid, |n| 3.0 / (2.0 + (TAU * n as f32 / grid as f32).cos()));
-        Self::smoothing(grid, fields.into_iter().map(|modes| fft.inverse(modes.map(|n, mode| mode * sharpen(n)))))
+        Self::smoothing(grid, fields.into_iter().map(|modes| fft.filtered(&modes, |n, mode| mode * sharpen(n))))
     }
 
     /// Splines with the values as their weights, which smooths as PCS assignment does.
     pub fn smoothing(grid: usize, fields: impl IntoIterator<Item = Vec<f32>>) -> Self {
-        let mut cells: Vec<_> = rayon::iter::repeat_n([0.0; FIELDS], grid.pow(3)).collect();
-        for (lane, values) in fields.into_iter().enumerate() {
-            (&mut cells, values).into_par_iter().for_each(|(cell, value)| cell[lane] = value);
-        }
-        Self { cells, grid, spline: Spline::new(grid, grid as f64) }
-    }
-
-    /// A position is in cells, from 0 to the grid's size.
-    #[inline(always)]
-    pub fn at(&self, [x, y, z]: [f32; 3]) -> [f32; FIELDS] {
-        let ((xs, wx), (ys, wy), (zs, wz)) = (self.spline.at(x), self.spline.at(y), self.spline.at(z));
-        let mut sums = [0.0; FIELDS];
-        for (x, wx) in xs.into_iter().zip(wx) {
-            for (y, wy) in ys.into_iter().zip(wy) {
-                let row = &self.cells[(x * self.grid + y) * self.grid..][..self.grid];
-                let (a, b, c, d) = (row[zs[0]], row[zs[1]], row[zs[2]], row[zs[3]]);
-                for (lane, sum) in sums.iter_mut().enumerate() {
-                    *sum += wx * wy * ((wz[0] * a[lane] + wz[1] * b[lane]) + (wz[2] * c[lane] + wz[3] * d[lane]));
-                }
+        let fields = Vec::from_iter(fields);
+        Self::from_rows(grid, |x, y, cells| {
+            for (lane, values) in fields.iter().enumerate() {
+                cells.iter_mut().zip(&values[(x * grid + y) * grid..]).for_each(|(cell, value)| cell[lane] = *value);
             }
-        }
-        sums
+        })
+    }
+}
+
+impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
+    /// `fill` supplies the splines' weights along z, at an x and a y.
+    pub(super) fn from_rows(grid: usize, fill: impl Fn(usize, usize, &mut [[f32; FIELDS]]) + Sync) -> Self {
+        let spline @ Spline { side, .. } = Spline::new(grid, grid as f64);
+        let mut cells: Vec<_> = rayon::iter::repeat_n([0.0; FIELDS], side.pow(3)).collect();
+        cells.par_chunks_mut(side).enumerate().for_each(|(row, cells)| {
+            fill(wrapped(row / side, grid), wrapped(row % side, grid), &mut cells[1..=grid]);
+            [0].into_iter().chain(grid + 1..side).for_each(|z| cells[z] = cells[1 + wrapped(z, grid)]);
+        });
+        Self { cells, spline }
     }
 
+    /// Positions are in cells, from 0 to the grid's size.
     pub fn read(&self, positions: &[[f32; 3]]) -> Vec<[f32; FIELDS]> {
-        positions.par_iter().map(|position| self.at(*position)).collect()
+        let mut values: Vec<_> = rayon::iter::repeat_n([0.0; FIELDS], positions.len()).collect();
+        let batches = (positions.par_chunks(BATCH), values.par_chunks_mut(BATCH)).into_par_iter();
+        batches
+            .for_each_init(Stencils::new, |stencils, (positions, values)| self.read_batch(stencils, positions, values));
+        values
+    }
+
+    /// Lets `advance` change each particle's position and velocity, given the fields where it is.
+    pub fn push(
+        &self,
+        positions: &mut [[f32; 3]],
+        velocities: &mut [[f32; 3]],
+        advance: impl Fn(&mut [f32; 3], &mut [f32; 3], [f32; FIELDS]) + Sync,
+    ) {
+        let batches = (positions.par_chunks_mut(BATCH), velocities.par_chunks_mut(BATCH)).into_par_iter();
+        let scratch = || (Stencils::new(), [[0.0; FIELDS]; BATCH]);
+        batches.for_each_init(scratch, |(stencils, values), (positions, velocities)| {
+            self.read_batch(stencils, positions, &mut values[..positions.len()]);
+            positions.iter_mut().zip(velocities).zip(values).for_each(|((x, v), values)| advance(x, v, *values));
+        });
+    }
+
+    fn read_batch(&self, stencils: &mut Stencils<ORDER>, positions: &[[f32; 3]], values: &mut [[f32; FIELDS]]) {
+        Isa::best().run(
+            #[inline(always)]
+            |math| {
+                stencils.find(self.spline, positions);
+                for (particle, values) in values.iter_mut().enumerate() {
+                    let mut column = [[0.0; FIELDS]; ORDER];
+                    stencils.for_each_row(
+                        particle,
+                        #[inline(always)]
+                        |cell, share| {
+                            let row = self.cells[cell..][..ORDER].as_flattened();
+                            for (sum, value) in column.as_flattened_mut().iter_mut().zip(row) {
+                                *sum = math.mul_add(share, *value, *sum);
+                            }
+                        },
+                    );
+                    let mut sums = [0.0; FIELDS];
+                    // Opaque, or the compiler regroups the rows' lanes to suit this last sum.
+                    let column = std::hint::black_box(column);
+                    for (cell, share) in column.iter().zip(stencils.along(particle, 2)) {
+                        for lane in 0..FIELDS {
+                            sums[lane] = math.mul_add(share, cell[lane], sums[lane]);
+                        }
+                    }
+                    *values = sums;
+                }
+            },
+        );
     }
 }
 
@@ -64,7 +116,8 @@ mod tests {
         let point = |i: usize| [i / grid / grid, i / grid % grid, i % grid].map(|q| q as f32);
         let field = |turns| fft.forward(&(0..grid.pow(3)).map(|i| wave(turns, point(i))).collect::<Vec<_>>());
         let mesh = CubicMesh::<2>::through(&fft, [field(1.0), field(7.0)]);
-        assert!((mesh.at([3.0, 16.0, 5.0])[1] - wave(7.0, [3.0, 0.0, 5.0])).abs() < 1e-4);
-        assert!((mesh.at([15.7, 0.2, 8.5])[0] - wave(1.0, [15.7, 0.2, 8.5])).abs() < 2e-3);
+        let found = mesh.read(&[[3.0, 16.0, 5.0], [15.7, 0.2, 8.5]]);
+        assert!((found[0][1] - wave(7.0, [3.0, 0.0, 5.0])).abs() < 1e-4);
+        assert!((found[1][0] - wave(1.0, [15.7, 0.2, 8.5])).abs() < 2e-3);
     }
 }

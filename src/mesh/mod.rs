@@ -5,9 +5,10 @@ mod effects;
 mod gravity;
 mod interpolate;
 mod scheme;
+mod stencil;
 
 pub use assign::{Assignment, overdensity, weighted_counts};
 pub use effects::{Effects, View, keep_tracers};
-pub use gravity::{ForceMesh, derivative, displacement, drift, tidal_component};
-pub use interpolate::CubicMesh;
+pub use gravity::{derivative, displacement, drift, force_mesh, tidal_component};
+pub use interpolate::{CubicMesh, SplineMesh};
 pub use scheme::{Scheme, is_start};

@@ -5,6 +5,8 @@
 
 use burn::tensor::Tensor;
 
+use crate::kernels::{HaarScales, from_bands, to_bands};
+
 const ORTHONORMAL: f32 = std::f32::consts::FRAC_1_SQRT_2 / 2.0;
 
 /// The scale of band 0. The others are always orthonormal.
@@ -22,37 +24,12 @@ impl Lowest {
 }
 
 pub fn dwt(cubes: Tensor<4>, lowest: Lowest) -> Tensor<5> {
-    let [batch, grid, ..] = cubes.dims();
-    let n = grid / 2;
-    let corners = cubes.reshape([batch, n, 2, n, 2, n, 2]).permute([2, 4, 6, 0, 1, 3, 5]);
-    let bands = scale_bands(sums_and_differences(corners.reshape([8, batch * n * n * n])), lowest.scale());
-    bands.transpose().reshape([batch, n, n, n, 8])
+    to_bands(cubes, HaarScales { lowest: lowest.scale(), others: ORTHONORMAL })
 }
 
+/// The sums and differences, taken twice, multiply by 8.
 pub fn idwt(bands: Tensor<5>, lowest: Lowest) -> Tensor<4> {
-    let [batch, n, ..] = bands.dims();
-    let corners =
-        sums_and_differences(scale_bands(bands.reshape([batch * n * n * n, 8]).transpose(), 0.125 / lowest.scale()));
-    corners.reshape([2, 2, 2, batch, n, n, n]).permute([3, 4, 0, 5, 1, 6, 2]).reshape([batch, 2 * n, 2 * n, 2 * n])
-}
-
-/// (a, b) → (a + b, a − b) along each of the three axes that make up the leading 8. Applied twice, it
-/// multiplies by 8. A matrix product would be shorter, but a GPU would round it to TF32.
-fn sums_and_differences(mut x: Tensor<2>) -> Tensor<2> {
-    let [_, blocks] = x.dims();
-    for outer in [1, 2, 4] {
-        let pairs = x.reshape([outer, 2, 4 / outer * blocks]);
-        let (a, b) = (pairs.clone().narrow(1, 0, 1), pairs.narrow(1, 1, 1));
-        x = Tensor::cat(vec![a.clone() + b.clone(), a - b], 1).reshape([8, blocks]);
-    }
-    x
-}
-
-fn scale_bands(bands: Tensor<2>, lowest: f32) -> Tensor<2> {
-    let mut scales = [[ORTHONORMAL]; 8];
-    scales[0] = [lowest];
-    let scales = Tensor::from_floats(scales, &bands.device());
-    bands * scales
+    from_bands(bands, HaarScales { lowest: 0.125 / lowest.scale(), others: ORTHONORMAL })
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use burn::tensor::activation::silu;
 use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 use rand::RngExt;
 
-use crate::kernels::{self, ConvSpec, Dropout, NormSpec, Padding};
+use crate::kernels::{self, ConvInput, ConvSpec, Dropout, NormSpec, Padding};
 use crate::random::{Stream, normal_values};
 
 /// Scales the starting variance of a branch's last convolution, so that the branch starts silent.
@@ -92,19 +92,42 @@ pub(super) struct Conv {
 }
 
 impl Conv {
-    pub fn forward(&self, x: Tensor<5>) -> Tensor<5> {
-        self.apply(x, None, 1.0)
+    pub fn forward(&self, x: impl Into<ConvInput>) -> Tensor<5> {
+        self.apply(x.into(), None, 1.0)
     }
 
     /// scale · (conv(x) + addend), in one kernel.
-    pub fn add_to(&self, x: Tensor<5>, addend: Tensor<5>, scale: f32) -> Tensor<5> {
-        self.apply(x, Some(addend), scale)
+    pub fn add_to(&self, x: impl Into<ConvInput>, addend: Tensor<5>, scale: f32) -> Tensor<5> {
+        self.apply(x.into(), Some(addend), scale)
     }
 
-    fn apply(&self, x: Tensor<5>, addend: Option<Tensor<5>>, scale: f32) -> Tensor<5> {
-        let (weight, bias) = (self.weight.val(), self.bias.val());
+    /// The share of the result that comes from the last input channels, with the bias.
+    pub fn of_last_inputs(&self, x: Tensor<5>) -> Tensor<5> {
+        let (weight, channels) = (self.weight.val(), x.dims()[4]);
+        let weight = weight.clone().narrow(3, weight.dims()[3] - channels, channels);
+        self.apply_with(weight, self.bias.val(), x.into(), None, 1.0)
+    }
+
+    /// The whole result, given the first input channels and [`Self::of_last_inputs`].
+    pub fn complete(&self, x: Tensor<5>, rest: Tensor<5>) -> Tensor<5> {
+        let weight = self.weight.val().narrow(3, 0, x.dims()[4]);
+        self.apply_with(weight, self.bias.val().zeros_like(), x.into(), Some(rest), 1.0)
+    }
+
+    fn apply(&self, x: ConvInput, addend: Option<Tensor<5>>, scale: f32) -> Tensor<5> {
+        self.apply_with(self.weight.val(), self.bias.val(), x, addend, scale)
+    }
+
+    fn apply_with(
+        &self,
+        weight: Tensor<5>,
+        bias: Tensor<1>,
+        x: ConvInput,
+        addend: Option<Tensor<5>>,
+        scale: f32,
+    ) -> Tensor<5> {
         let (weight, bias) = if self.pace == 1.0 { (weight, bias) } else { (weight * self.pace, bias * self.pace) };
-        kernels::conv(x, weight, bias, addend, ConvSpec { padding: self.padding, scale })
+        x.conv(weight, bias, addend, ConvSpec { padding: self.padding, scale })
     }
 }
 
@@ -115,8 +138,8 @@ pub(super) struct NormSilu {
 }
 
 impl NormSilu {
-    pub fn forward(&self, x: Tensor<5>, dropout: Dropout) -> Tensor<5> {
-        kernels::norm_silu(x, self.affine.val(), NormSpec { groups: self.groups, dropout })
+    pub fn forward(&self, x: impl Into<ConvInput>, dropout: Dropout) -> ConvInput {
+        x.into().norm_silu(self.affine.val(), NormSpec { groups: self.groups, dropout })
     }
 }
 
@@ -159,17 +182,19 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub fn forward(&self, x: Tensor<5>, time: &Tensor<5>, masks: &mut DropoutMasks) -> Tensor<5> {
+    pub fn forward(&self, x: impl Into<ConvInput>, time: &Tensor<5>, masks: &mut DropoutMasks) -> Tensor<5> {
+        let x = x.into();
         let h = self.norm1.forward(x.clone(), Dropout::NONE);
-        let project = |x| match &self.skip {
+        let project = |x: ConvInput| match &self.skip {
             Some(skip) => skip.forward(x),
-            None => x,
+            None => x.evaluate(),
         };
+        let halve = |x: ConvInput| ConvInput::from(kernels::downsample(x.evaluate()));
         // A 1³ convolution commutes with resampling, so it runs at the coarser size.
         let (h, skip) = match self.resize {
             Resize::Keep => (h, project(x)),
-            Resize::Down => (kernels::downsample(h), project(kernels::downsample(x))),
-            Resize::Up => (kernels::upsample(h), kernels::upsample(project(x))),
+            Resize::Down => (halve(h), project(halve(x))),
+            Resize::Up => (h.upsample(), kernels::upsample(project(x))),
         };
         let h = self.conv1.add_to(h, self.time.forward(time.clone()), 1.0);
         self.conv2.add_to(self.norm2.forward(h, masks.next()), skip, FRAC_1_SQRT_2)

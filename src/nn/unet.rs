@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layers::{Block, Builder, Conv, DropoutMasks, NEAR_ZERO, NormSilu, Resize, TimeEmbedding};
 use super::stem::{LocalMoments, Stem};
-use crate::kernels::{self, Dropout, Padding};
+use crate::kernels::{self, ConvInput, Dropout, Padding};
 use crate::random::Stream;
 
 /// The U-Net's learning rate over the stem's. What the stem leaves it is nearly all noise.
@@ -70,9 +70,19 @@ struct DecoderLevel {
 
 /// What the network derives from the observation alone, and so computes once for all steps.
 pub struct Condition {
-    bands: Tensor<5>,
+    /// The observation's share of the first convolution.
+    input: Tensor<5>,
     by_level: Vec<Option<Tensor<5>>>,
     dtype: FloatDType,
+}
+
+impl Condition {
+    /// One observation's, for a batch of its samples.
+    pub fn repeated(&self, count: usize) -> Self {
+        let repeat = |x: &Tensor<5>| if count == 1 { x.clone() } else { x.clone().repeat_dim(0, count) };
+        let by_level = self.by_level.iter().map(|features| features.as_ref().map(repeat)).collect();
+        Self { input: repeat(&self.input), by_level, dtype: self.dtype }
+    }
 }
 
 impl UNet {
@@ -133,7 +143,7 @@ impl UNet {
                 pooled = kernels::downsample(pooled);
             }
         }
-        Condition { bands, by_level, dtype }
+        Condition { input: self.input.of_last_inputs(bands), by_level, dtype }
     }
 
     /// The velocity of the bands `state` at times `t`, one for each sample.
@@ -146,13 +156,13 @@ impl UNet {
     ) -> Tensor<5> {
         let time = self.time.forward(t, condition.dtype);
         let state = state.cast(condition.dtype);
-        let mut h = self.input.forward(kernels::concat(state.clone(), condition.bands.clone()));
+        let mut h = self.input.complete(state.clone(), condition.input.clone());
         let (mut skips, mut level_features) = (vec![h.clone()], Vec::new());
         for (level, scale_features) in self.encoder.iter().zip(&condition.by_level) {
             for block in &level.blocks {
                 h = block.forward(h, &time, masks);
                 if let Some(scale_features) = scale_features {
-                    h = h + scale_features.clone();
+                    h = kernels::add(h, scale_features.clone());
                 }
                 skips.push(h.clone());
             }
@@ -169,7 +179,7 @@ impl UNet {
         let mut skips = skips.into_iter().rev();
         for (level, features) in self.decoder.iter().zip(level_features.into_iter().rev()) {
             for (block, skip) in level.blocks.iter().zip(&mut skips) {
-                h = block.forward(kernels::concat(h, skip), &time, masks);
+                h = block.forward(ConvInput::concat(h, skip), &time, masks);
             }
             if let Some(cross_scale) = &level.cross_scale {
                 h = cross_scale.add_to(features, h, 1.0);
@@ -178,10 +188,10 @@ impl UNet {
                 h = up.forward(h, &time, masks);
             }
         }
-        if let Some(norm) = &self.output_norm {
-            h = norm.forward(h, Dropout::NONE);
-        }
-        let output = self.output.forward(h);
+        let output = match &self.output_norm {
+            Some(norm) => self.output.forward(norm.forward(h, Dropout::NONE)),
+            None => self.output.forward(h),
+        };
         match &self.shortcut {
             Some(shortcut) => shortcut.add_to(state, output, 1.0),
             None => output,

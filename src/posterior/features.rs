@@ -44,8 +44,7 @@ impl<'a> Scene<'a> {
         let growth = GrowthHistory::new(Cosmology::FIDUCIAL.omega_m).at_scale_factor(1.0 / (1.0 + setting.redshift));
         let shift_rate = if redshift_space { growth.rate as f32 } else { 0.0 };
         let fft = Fft3::new(grid);
-        let logarithm: Vec<f32> = field.values().par_iter().map(|&delta| log_density(delta, floor)).collect();
-        let (delta, log) = (fft.forward(field.values()), fft.forward(&logarithm));
+        let (delta, log) = (fft.forward(field.values()), fft.forward_of(|i| log_density(field.values()[i], floor)));
         Self { field, setting, grid, fft, delta, log, floor, shift_rate }
     }
 
@@ -62,8 +61,8 @@ impl<'a> Scene<'a> {
         (0..self.grid.pow(3)).into_par_iter().map(cell).collect()
     }
 
-    pub fn transform(&self, cell: impl Fn(usize) -> f32 + Sync + Send) -> Modes {
-        self.fft.forward(&self.values(cell))
+    pub fn transform(&self, cell: impl Fn(usize) -> f32 + Sync) -> Modes {
+        self.fft.forward_of(cell)
     }
 
     /// By a Gaussian of `radius` Mpc/h.
@@ -92,7 +91,8 @@ impl<'a> Scene<'a> {
             phase => phase,
         };
         let phases: Vec<Complex32> = (-nyquist..=nyquist).map(phase).collect();
-        modes.map(|n: WaveVector, mode| n.iter().fold(mode, |mode, n| mode * phases[(n + nyquist) as usize]))
+        let phase = |n: i32| phases[(n + nyquist) as usize];
+        modes.map(|[x, y, z]: WaveVector, mode| mode * phase(x) * phase(y) * phase(z))
     }
 
     /// ψ = −∇∇⁻²δ.
@@ -104,7 +104,7 @@ impl<'a> Scene<'a> {
     /// q + `factor` ψ, for q on the grid points plus `offset`.
     pub fn displaced(&self, offset: f32, psi: &[[f32; 3]], factor: f32) -> Vectors {
         let grid = self.grid;
-        let mut positions = psi.to_vec();
+        let mut positions: Vectors = psi.par_iter().copied().collect();
         positions.par_chunks_mut(grid).enumerate().for_each(|(row, positions)| {
             for (z, position) in positions.iter_mut().enumerate() {
                 *position =
@@ -116,7 +116,7 @@ impl<'a> Scene<'a> {
 
     /// Σᵢⱼ (∂ᵢ∂ⱼ∇⁻²a)(∂ᵢ∂ⱼ∇⁻²b), where b is a if left out.
     pub fn tidal_product(&self, a: &Modes, b: Option<&Modes>) -> Vec<f32> {
-        let mut sum = vec![0.0; self.grid.pow(3)];
+        let mut sum = self.values(|_| 0.0);
         for (i, j, copies) in [(0, 0, 1.0), (1, 1, 1.0), (2, 2, 1.0), (0, 1, 2.0), (0, 2, 2.0), (1, 2, 2.0)] {
             let (a, b) = (tidal_component(&self.fft, a, i, j), b.map(|b| tidal_component(&self.fft, b, i, j)));
             (&mut sum, &a, b.as_ref().unwrap_or(&a)).into_par_iter().for_each(|(sum, a, b)| *sum += copies * a * b);
@@ -126,7 +126,7 @@ impl<'a> Scene<'a> {
 
     /// ψ·∇`field`, with ψ the displacement of `source`.
     pub fn advection(&self, source: &Modes, field: &Modes) -> Vec<f32> {
-        let mut sum = vec![0.0; self.grid.pow(3)];
+        let mut sum = self.values(|_| 0.0);
         for axis in 0..3 {
             let (psi, slope) = (displacement(&self.fft, source, axis), derivative(&self.fft, field, axis));
             (&mut sum, psi, slope).into_par_iter().for_each(|(sum, psi, slope)| *sum += psi * slope);

@@ -45,7 +45,7 @@ fn zeldovich(scene: &Scene) -> Vec<f32> {
     let sharp = scene.sharpened(&scene.delta, 1);
     let positions = scene.displaced(0.0, &scene.displacement(&scene.smoothed(&sharp, 10.0)), -1.0);
     // The matter is the lattice with weights 1 + δ, so the difference has weights δ.
-    weighted_counts(&positions, &scene.fft.inverse(sharp), scene.grid)
+    weighted_counts(&positions, &scene.fft.inverse(&sharp), scene.grid)
 }
 
 /// Undoes the bulk motion: from c = ℓ, three times over, c(q) ← ℓ(q + ψ(q)) with ψ from c smoothed.

@@ -29,6 +29,11 @@ struct Leftover {
 }
 
 impl Physics {
+    /// How many of the training pairs the filters are fitted to.
+    pub fn fitted_pairs(grid: usize, cosmology_varies: bool, pairs: usize) -> usize {
+        (FILTER_CELLS / grid.pow(3)).max(if cosmology_varies { 48 } else { 8 }).min(pairs)
+    }
+
     /// `pairs` names the training pairs, and `read` gives the observation and the target at an index.
     pub fn fit(
         config: PhysicsConfig,
@@ -65,7 +70,7 @@ impl Physics {
         }
         physics.summary.learn(&spectra);
         let modulators = physics.summary.modulators();
-        let fitted = (FILTER_CELLS / first.values().len()).max(if modulators > 1 { 48 } else { 8 }).min(pairs.len());
+        let fitted = Self::fitted_pairs(first.grid(), modulators > 1, pairs.len());
 
         progress.begin("fitting the Gaussian posterior", 0, (1 + config.refinements) * fitted + pairs.len());
         for _ in 0..=config.refinements {

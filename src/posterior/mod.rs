@@ -191,7 +191,7 @@ fn table_names(stages: usize) -> impl Iterator<Item = String> {
 impl Estimate {
     fn context(&self, scene: &Scene) -> [Vec<f32>; CONTEXT_FIELDS] {
         let [density, mismatch] = self.pulled_back.clone();
-        [scene.fft.inverse(self.mean.clone()), density, mismatch, scene.fft.inverse(scene.log.clone())]
+        [scene.fft.inverse(&self.mean), density, mismatch, scene.fft.inverse(&scene.log)]
     }
 }
 
@@ -202,7 +202,7 @@ impl Gaussian {
         let growth = growth::best_fit(&target, &self.mean) as f32;
         let (target, mean) = (target.values(), self.mean.values());
         let residual = |_, i: usize| (target[i] / growth - mean[i]) * if i == 0 { 0.0 } else { self.sigma[i].recip() };
-        self.fft.inverse(Modes::from_fn(self.mean.grid(), residual))
+        self.fft.inverse_of(residual)
     }
 
     /// x, given r and a draw from N(0, 1) for a. Independent modes could not express an error in a.
@@ -210,6 +210,6 @@ impl Gaussian {
         let growth = (self.log_growth + self.growth_scatter * f64::from(growth_draw)).exp() as f32;
         let residual = self.fft.forward(residual);
         let (residual, mean) = (residual.values(), self.mean.values());
-        self.fft.inverse(Modes::from_fn(self.mean.grid(), |_, i| (mean[i] + residual[i] * self.sigma[i]) * growth))
+        self.fft.inverse_of(|_, i| (mean[i] + residual[i] * self.sigma[i]) * growth)
     }
 }

@@ -17,18 +17,19 @@ pub(super) fn features(scene: &Scene, mean: Modes, steps: usize, emit: &mut dyn 
     let positions = evolve(scene, &linear, steps);
     let (on_points, on_centres) = positions.split_at(positions.len() / 2);
     let predicted = overdensity(&positions, scene.grid as f64, scene.grid, scene.setting.scheme);
-    let mismatch =
-        |of: &(dyn Fn(f32) -> f32 + Sync)| scene.transform(|i| of(scene.field.values()[i]) - of(predicted[i]));
-    let (of_log, of_delta) = (mismatch(&|delta| scene.log_density(delta)), mismatch(&|delta| delta));
+    let (of_log, of_delta) =
+        (mismatch(scene, &predicted, |delta| scene.log_density(delta)), mismatch(scene, &predicted, |delta| delta));
 
     // The window acts after the motion, so it is undone before the pull-back, by several amounts.
     let views = [(&scene.log, 0), (&of_log, 1), (&of_log, 2), (&of_delta, 1)];
     let mesh = CubicMesh::<4>::through(&scene.fft, views.into_iter().map(|(view, times)| scene.sharpened(view, times)));
     let (pulled, between) = (mesh.read(on_points), mesh.read(on_centres));
-    let of_root = mismatch(&root_density);
+    drop(mesh);
+    let of_root = mismatch(scene, &predicted, root_density);
     let views = [(&of_log, 0), (&of_log, -1), (&of_root, 1), (&scene.log, 1)];
     let mesh = CubicMesh::<4>::through(&scene.fft, views.into_iter().map(|(view, times)| scene.sharpened(view, times)));
     let others = mesh.read(on_points);
+    drop((mesh, positions, of_log, of_delta, of_root));
     for lane in 0..4 {
         emit(scene.transform(|i| pulled[i][lane]));
         emit(scene.transform(|i| others[i][lane]));
@@ -37,7 +38,7 @@ pub(super) fn features(scene: &Scene, mean: Modes, steps: usize, emit: &mut dyn 
     }
 
     // The right gain, and the forward model's own error, depend on the local density and shear.
-    let (density, shear) = (scene.fft.inverse(linear.clone()), scene.tidal_product(&linear, None));
+    let (density, shear) = (scene.fft.inverse(&linear), scene.tidal_product(&linear, None));
     let (log, error) = (scene.values(|i| pulled[i][0]), scene.values(|i| pulled[i][1]));
     emit(scene.fft.forward(&shear));
     for [a, b] in
@@ -54,17 +55,21 @@ pub(super) fn features(scene: &Scene, mean: Modes, steps: usize, emit: &mut dyn 
     [log, error]
 }
 
+fn mismatch(scene: &Scene, predicted: &[f32], of: impl Fn(f32) -> f32 + Sync) -> Modes {
+    scene.transform(|i| of(scene.field.values()[i]) - of(predicted[i]))
+}
+
 /// Where particles are seen that start on the grid points, and then those from the cells' centres.
 /// One lattice alone would leave its own pattern in the voids.
 ///
 /// The steps are BullFrog's, equal in D from 0 to 1, with Einstein–de Sitter's α.
 fn evolve(scene: &Scene, linear: &Modes, steps: usize) -> Vectors {
     let (grid, step) = (scene.grid, 1.0 / steps as f32);
-    let (mut positions, mut velocities) = (Vec::new(), Vec::new());
+    let [mut positions, mut velocities] = [(); 2].map(|()| Vec::with_capacity(2 * grid.pow(3)));
     for offset in [0.0, 0.5] {
         let psi = scene.displacement(&scene.shifted(linear, offset));
-        positions.extend(scene.displaced(offset, &psi, step / 2.0));
-        velocities.extend(psi);
+        positions.par_extend(scene.displaced(offset, &psi, step / 2.0));
+        velocities.par_extend(psi);
     }
     for index in 0..steps {
         let n = index as f32;
@@ -74,8 +79,7 @@ fn evolve(scene: &Scene, linear: &Modes, steps: usize) -> Vectors {
         let delta = scene.over_sinc(&scene.fft.forward(&overdensity(&positions, grid as f64, grid, Scheme::Pcs)), 6);
         let forces = CubicMesh::<4>::smoothing(grid, (0..3).map(|axis| displacement(&scene.fft, &delta, axis)));
         let (interval, shift) = if index + 1 < steps { (step, 0.0) } else { (step / 2.0, scene.shift_rate()) };
-        (&mut positions, &mut velocities).into_par_iter().for_each(|(x, v)| {
-            let force = forces.at(*x);
+        forces.push(&mut positions, &mut velocities, |x, v, force| {
             *v = std::array::from_fn(|axis| alpha * v[axis] + kick * force[axis]);
             *x = drift(*x, [v[0] * interval, v[1] * interval, v[2] * (interval + shift)], 1.0, grid as f32);
         });

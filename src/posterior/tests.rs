@@ -30,7 +30,7 @@ fn signal_power(n: [i32; 3]) -> f32 {
 /// y = s + noise and x = `growth` s.
 fn linear_pair(index: usize, growth: f32) -> (Observation, Field) {
     let (fft, white) = (Fft3::new(GRID), |name| normal_values(Stream::new(index as u64).named(name), GRID.pow(3)));
-    let signal = fft.inverse(fft.forward(&white("signal")).map(|n, mode| mode * 0.01 * signal_power(n).sqrt()));
+    let signal = fft.filtered(&fft.forward(&white("signal")), |n, mode| mode * 0.01 * signal_power(n).sqrt());
     let field = |values: Vec<f32>| Field::new(values, GRID, BoxSize::QUIJOTE).unwrap();
     let observed = signal.iter().zip(white("noise")).map(|(signal, noise)| signal + 0.01 * noise).collect();
     let cosmology = Some(Cosmology { omega_m: (30.0 * growth).into(), ..Cosmology::FIDUCIAL });

@@ -39,7 +39,7 @@ pub(super) fn density(
         return gaussian(&of_delta);
     }
     let of_phi = amplitudes(&spectrum.potential_power());
-    let mut potential = fft.inverse(gaussian(&of_phi));
+    let mut potential = fft.inverse(&gaussian(&of_phi));
     potential.par_iter_mut().for_each(|phi| *phi += f_nl as f32 * *phi * *phi);
     let response = |n| of_delta[norm_squared(n)] / of_phi[norm_squared(n)];
     fft.forward(&potential).map(|n, mode| if excited(n) { mode * response(n) } else { Complex32::ZERO })
@@ -64,7 +64,7 @@ mod tests {
     fn positive_f_nl_skews_towards_overdensities() {
         let (fft, spectrum) = (Fft3::new(32), LinearSpectrum::new(Cosmology::FIDUCIAL, None).unwrap());
         let skewness = |f_nl| {
-            let delta = fft.inverse(density(&fft, 32, BoxSize::QUIJOTE, &spectrum, f_nl, Stream::new(2)));
+            let delta = fft.inverse(&density(&fft, 32, BoxSize::QUIJOTE, &spectrum, f_nl, Stream::new(2)));
             let moment = |power| delta.iter().map(|&d| f64::from(d).powi(power)).sum::<f64>() / delta.len() as f64;
             moment(3) / moment(2).powf(1.5)
         };

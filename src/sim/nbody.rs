@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::cosmology::{Growth, GrowthHistory};
 use crate::fft::{Fft3, Modes};
-use crate::mesh::{ForceMesh, displacement, drift, tidal_component};
+use crate::mesh::{displacement, drift, force_mesh, tidal_component};
 
 /// Until this share of the final growth, 2LPT is more accurate than a mesh force on a nearly undisturbed lattice.
 const FIRST_STEP_GROWTH: f64 = 0.2;
@@ -79,9 +79,7 @@ impl Lagrangian {
             let (keep, kick) = (alpha as f32, ((1.0 - alpha) / (now.d + step / 2.0)) as f32);
             // Each step's last drift is joined to the next one's first.
             let interval = if index + 1 < steps { step } else { step / 2.0 } as f32;
-            let mesh = ForceMesh::new(fft, side, &positions);
-            (&mut positions, &mut velocities).into_par_iter().for_each(|(x, v)| {
-                let force = mesh.at(*x);
+            force_mesh(fft, &positions).push(&mut positions, &mut velocities, |x, v, force| {
                 *v = std::array::from_fn(|axis| keep * v[axis] + kick * force[axis]);
                 *x = drift(*x, *v, interval, side as f32);
             });

@@ -1,5 +1,7 @@
 //! The running mean and variance of samples, cell by cell, by Welford's update.
 
+use rayon::prelude::*;
+
 #[derive(Clone)]
 pub struct Ensemble {
     count: usize,
@@ -14,11 +16,13 @@ impl Ensemble {
 
     pub fn add(&mut self, sample: &[f32]) {
         self.count += 1;
-        for ((value, mean), squares) in sample.iter().zip(&mut self.mean).zip(&mut self.square_deviations) {
+        let cells = (sample, &mut self.mean, &mut self.square_deviations).into_par_iter().with_min_len(1 << 16);
+        let count = self.count as f32;
+        cells.for_each(|(value, mean, squares)| {
             let deviation = value - *mean;
-            *mean += deviation / self.count as f32;
+            *mean += deviation / count;
             *squares += deviation * (value - *mean);
-        }
+        });
     }
 
     pub fn count(&self) -> usize {

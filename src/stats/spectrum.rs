@@ -21,7 +21,7 @@ pub struct Spectrum {
 pub fn power_spectrum(field: &Field, scheme: Option<Scheme>) -> Spectrum {
     let mut modes = Fft3::new(field.grid()).forward(field.values());
     if let Some(window) = scheme.map(|scheme| scheme.window(field.grid())) {
-        modes = modes.map(|n, mode| mode / window(n));
+        modes.update(|n, _, mode| *mode /= window(n));
     }
     cross_spectrum(&modes, &modes, field.box_size())
 }

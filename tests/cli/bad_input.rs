@@ -96,7 +96,8 @@ fn an_impossible_request_says_what_to_do() {
         "bench --config tiny.toml --device cuda",
         &[if cfg!(feature = "cuda") { "NVIDIA driver" } else { "--features cuda" }],
     );
-    scratch.refuses("bench --config tiny.toml --precision bf16", &["bf16 needs a GPU"]);
+    scratch.refuses("bench --config tiny.toml --device cuda:x", &["cuda:N"]);
+    scratch.refuses("bench --config tiny.toml --pairs 2", &["--pairs", "training needs at least one"]);
     scratch.refuses("eval", &["no trained run", "cosmoflow demo"]);
     scratch.refuses("simulate --out set --count 1 --grid 32 --particles 100", &["multiple of the grid"]);
     scratch.write("table.txt", "Omega_m\n0.3\n0.9\n");

@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod fields;
+#[cfg(feature = "wgpu")]
+mod gpu;
 mod observations;
 mod pipeline;
 mod recipes;

@@ -77,8 +77,28 @@ fn simulate_records_its_cosmology_and_finishes_an_interrupted_set() {
 }
 
 #[test]
-fn bench_needs_no_data() {
-    let timings = Scratch::new().json("bench --config tiny.toml");
-    assert!(timings["forward_s"].as_f64().unwrap() > 0.0 && timings["train_step_s"].as_f64().unwrap() > 0.0);
-    assert_eq!(timings["batch"], 2);
+fn bench_needs_no_data_and_counts_the_steps_that_training_takes() {
+    let (scratch, settings) = (Scratch::new(), "--config tiny.toml --set train.epochs=3 --set train.max_pairs=5");
+    let timings = scratch.json(&format!("bench {settings} --pairs 9"));
+    let (forecast, step) = (&timings["forecast"], timings["train_step_s"].as_f64().unwrap());
+    assert!(timings["forward_s"].as_f64().unwrap() > 0.0 && step > 0.0 && timings["batch"] == 2);
+    assert!(forecast["train_s"].as_f64().unwrap() > 9.0 * step && forecast["further_sample_s"].as_f64().unwrap() > 0.0);
+
+    scratch.ok("simulate --out data/tiny --count 9 --grid 16 --particles 32 --steps 2");
+    scratch.ok(&format!("train {settings}"));
+    let history = String::from_utf8(scratch.read("runs/tiny/metrics.jsonl")).unwrap();
+    let last: serde_json::Value = serde_json::from_str(history.lines().last().unwrap()).unwrap();
+    assert_eq!(forecast["steps"], last["step"]);
+}
+
+#[test]
+fn the_cpu_trains_and_samples_in_bf16_close_to_f32() {
+    let scratch = Scratch::with_pairs(4);
+    scratch.ok("train --config tiny.toml --precision bf16 --set train.warmup_steps=0 --set train.learning_rate=0.02");
+    let [gaussian, single, half] = ["--steps 0", "--precision f32", "--precision bf16"].map(|option| {
+        scratch.ok(&format!("sample --obs data/tiny/3.h5 --out samples.h5 --overwrite {option}"));
+        scratch.dataset("samples.h5", "samples")
+    });
+    let share = largest_difference(&half, &single) / largest_difference(&gaussian, &single);
+    assert!(share > 0.0 && share < 0.05, "{share}");
 }

@@ -2,6 +2,7 @@
 
 mod calibration;
 mod learner;
+mod plan;
 mod position;
 mod session;
 
@@ -9,6 +10,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 pub use learner::Learner;
+pub use plan::Plan;
 use session::Session;
 
 use crate::compute::Compute;

@@ -7,9 +7,9 @@ use burn::tensor::Tensor;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
-use super::Learner;
 use super::calibration::calibration;
 use super::position::Position;
+use super::{Learner, Plan};
 use crate::compute::{Compute, to_host};
 use crate::config::Config;
 use crate::data::{Cut, Loader};
@@ -25,8 +25,6 @@ use crate::stats::Metric;
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(120);
 /// Reading a loss makes the host wait for the GPU, so losses are read in groups.
 const READ_INTERVAL: Duration = Duration::from_millis(500);
-const MIN_VALIDATION_DRAWS: usize = 8;
-const CROPS_PER_EPOCH: usize = 1024;
 /// Or longer, so that sampling takes at most a twentieth of the time.
 const CALIBRATION_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -34,6 +32,7 @@ pub(super) struct Session<'a> {
     run: &'a Run,
     network: &'a Network,
     learner: Learner<'a>,
+    plan: Plan,
     position: Position,
     unsaved_best: Option<(Tensor<1>, EpochMetrics)>,
     compute: &'a Compute,
@@ -51,16 +50,15 @@ impl<'a> Session<'a> {
         let millions = network.parameter_count() as f64 / 1e6;
         progress.note(&format!("model: {millions:.2} M parameters, in {}", run.folder.display()));
         let learner = Learner::new(network, &run.config, state, compute);
-        Ok(Self { run, network, learner, position, unsaved_best: None, compute, progress })
+        let plan = Plan::new(&run.config, run.splits.train.len(), run.splits.validation.len());
+        Ok(Self { run, network, learner, plan, position, unsaved_best: None, compute, progress })
     }
 
     pub fn run(&mut self) -> Result<()> {
         let (run, compute) = (self.run, self.compute);
         let Run { config: Config { train: config, data: data_config, .. }, data, splits, .. } = run;
-        let training = run.training_pairs();
-        let validation = &splits.validation[..(splits.validation.len() * training.len()).div_ceil(splits.train.len())];
-        let steps_per_epoch = examples_per_epoch(&run.config, training.len()).div_ceil(config.batch);
-        let total = (config.epochs * steps_per_epoch).min(config.max_steps.unwrap_or(usize::MAX));
+        let plan @ Plan { steps: total, steps_per_epoch, .. } = self.plan;
+        let (training, validation) = (run.training_pairs(), &splits.validation[..plan.validation_pairs]);
         match self.position.step {
             0 => {}
             step if step < total => self.progress.note(&format!("resuming at step {step}")),
@@ -87,7 +85,7 @@ impl<'a> Session<'a> {
 
         self.progress.begin("training", self.position.step, total);
         let batches = (self.position.step..total)
-            .map(|step| training_batch(&training, &run.config, step).map(|batch| batch.staged(compute)));
+            .map(|step| training_batch(&training, &run.config, plan, step).map(|batch| batch.staged(compute)));
         prefetch(batches, |batches| {
             let (mut unread, mut last_read, mut last_save) = (Vec::new(), Instant::now(), Instant::now());
             let mut next_calibration = Instant::now() + CALIBRATION_INTERVAL;
@@ -164,7 +162,7 @@ impl<'a> Session<'a> {
     /// The averaged weights' loss, with the same noise and evenly spread times at every epoch.
     fn validate(&mut self, loader: &Loader, epoch: usize, learning_rate: f64) -> Result<f64> {
         let (config, cut) = (&self.run.config.train, Cut { side: self.run.config.example_shape().0, augment: false });
-        let draws: Vec<usize> = (0..MIN_VALIDATION_DRAWS.next_multiple_of(loader.pair_count())).collect();
+        let draws: Vec<usize> = (0..self.plan.validation_draws()).collect();
         let batches = draws.chunks(config.batch).map(|chunk| {
             let pairs: Vec<usize> = chunk.iter().map(|draw| draw % loader.pair_count()).collect();
             let times = chunk.iter().map(|&draw| (draw as f32 + 0.5) / draws.len() as f32).collect();
@@ -210,15 +208,9 @@ impl<'a> Session<'a> {
     }
 }
 
-/// An epoch covers each box about once with crops, unless that would take more than [`CROPS_PER_EPOCH`].
-fn examples_per_epoch(config: &Config, pairs: usize) -> usize {
-    let (side, margin) = config.example_shape();
-    pairs * (config.data.grid.pow(3) / (side - 2 * margin).pow(3)).min(CROPS_PER_EPOCH.div_ceil(pairs))
-}
-
-fn training_batch(loader: &Loader, run_config: &Config, step: usize) -> Result<Batch> {
-    let (config, examples) = (&run_config.train, examples_per_epoch(run_config, loader.pair_count()));
-    let (seed, steps_per_epoch) = (Stream::new(config.seed), examples.div_ceil(config.batch));
+fn training_batch(loader: &Loader, run_config: &Config, plan: Plan, step: usize) -> Result<Batch> {
+    let Plan { examples_per_epoch: examples, steps_per_epoch, .. } = plan;
+    let (config, seed) = (&run_config.train, Stream::new(run_config.train.seed));
     let mut order: Vec<usize> = (0..loader.pair_count()).cycle().take(examples).collect();
     order.shuffle(&mut seed.named("order").at((step / steps_per_epoch) as u64).rng());
     let indices = order.chunks(config.batch).nth(step % steps_per_epoch).expect("an epoch has this many batches");

@@ -1,27 +1,57 @@
 //! The CPU kernels, on Burn's Flex backend. This file turns tensors into slices and back.
 
+mod activation;
 mod adamw;
 pub(super) mod allocator;
+pub(super) mod ceilings;
 mod conv;
-mod conv_weight;
 mod layout;
 mod norm;
 mod output;
 pub(super) mod simd;
-mod tile;
+mod strips;
+mod volume;
 
 use burn::backend::{Flex, TensorMetadata, tensor::FloatTensor};
-use burn::tensor::{Shape, TensorData};
+use burn::tensor::{DType, Shape, TensorData, bf16};
 use rayon::prelude::*;
 
 use super::Kernels;
 use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample, SpectrumShells};
 use crate::fft::{Fft3, norm_squared};
-use conv::Conv;
-pub use simd::Isa;
-use tile::Volume;
+use conv::{Conv, Source};
+use output::Buffer;
+use simd::Isa;
+use volume::{Storage, Values, Volume};
 
-type FlexTensor = FloatTensor<Flex>;
+pub(super) type FlexTensor = FloatTensor<Flex>;
+
+/// A convolution's input, with the steps that lead to it left for its loads to do.
+pub(super) struct FusedInput {
+    /// Joined along their channels.
+    pub parts: Vec<FlexTensor>,
+    /// GroupNorm's gain and offset, and its groups, before SiLU.
+    pub norm: Option<(FlexTensor, usize)>,
+    pub upsampled: bool,
+}
+
+pub(super) fn fused_conv(
+    FusedInput { parts, norm, upsampled }: FusedInput,
+    weight: FlexTensor,
+    bias: FlexTensor,
+    addend: Option<FlexTensor>,
+    spec: ConvSpec,
+) -> FlexTensor {
+    let (isa, parts) = (Isa::best(), Vec::from_iter(parts.into_iter().map(Dense::new)));
+    let parts = &Vec::from_iter(parts.iter().map(Dense::volume));
+    let coefficients = norm
+        .map(|(affine, groups)| norm::coefficients(&norm::statistics(isa, parts, groups), Dense::new(affine).values()));
+    let x = Source { parts, activation: coefficients.as_ref().map(|[scale, shift]| [&scale[..], shift]), upsampled };
+    let (weight, bias, addend) = (Dense::new(weight), Dense::new(bias), addend.map(Dense::new));
+    let ([size, .., outputs], addend) = (weight.dims::<5>(), addend.as_ref().map(Dense::volume));
+    let conv = Conv { x, weight: weight.values(), size, bias: bias.values(), addend, spec };
+    tensor(conv.run(isa), with_channels(x.dims(), outputs))
+}
 
 impl Kernels for Flex {
     fn conv_forward(
@@ -31,35 +61,27 @@ impl Kernels for Flex {
         addend: Option<FlexTensor>,
         spec: ConvSpec,
     ) -> FlexTensor {
-        let (x, weight, bias, addend) = (Dense::new(x), Dense::new(weight), Dense::new(bias), addend.map(Dense::new));
-        let [size, .., outputs] = weight.dims::<5>();
-        let addend = addend.as_ref().map(Dense::volume);
-        let conv = Conv {
-            x: x.volume(),
-            weight: weight.values(),
-            adjoint: false,
-            size,
-            outputs,
-            bias: bias.values(),
-            addend,
-            spec,
-        };
-        tensor(conv.run(Isa::best()), x.with_channels(outputs))
+        fused_conv(FusedInput { parts: vec![x], norm: None, upsampled: false }, weight, bias, addend, spec)
     }
 
     fn conv_input_gradient(gradient: FlexTensor, weight: FlexTensor, padding: Padding) -> FlexTensor {
-        let (x, weight) = (Dense::new(gradient), Dense::new(weight));
-        let [size, .., outputs, _] = weight.dims::<5>();
-        let (bias, spec) = (&vec![0.0; outputs], ConvSpec { padding, scale: 1.0 });
-        let conv =
-            Conv { x: x.volume(), weight: weight.values(), adjoint: true, size, outputs, bias, addend: None, spec };
-        tensor(conv.run(Isa::best()), x.with_channels(outputs))
+        let weight = Dense::new(weight);
+        let [size, .., inputs, outputs] = weight.dims::<5>();
+        let adjoint =
+            tensor(conv::adjoint_weights(weight.values(), inputs, outputs), [size, size, size, outputs, inputs]);
+        Self::conv_forward(
+            gradient,
+            adjoint,
+            tensor(vec![0.0; inputs], [inputs]),
+            None,
+            ConvSpec { padding, scale: 1.0 },
+        )
     }
 
     fn conv_weight_gradient(x: FlexTensor, gradient: FlexTensor, size: usize, padding: Padding) -> FlexTensor {
         let (x, gradient) = (Dense::new(x), Dense::new(gradient));
         let (x, gradient) = (x.volume(), gradient.volume());
-        let values = conv_weight::weight_gradient(Isa::best(), x, gradient, size, padding);
+        let values = conv::weight_gradient(Isa::best(), x, gradient, size, padding);
         tensor(values, [size, size, size, x.channels(), gradient.channels()])
     }
 
@@ -67,14 +89,18 @@ impl Kernels for Flex {
         let x = Dense::new(x);
         let [batch, .., channels] = x.dims::<5>();
         let (by_sample, total) = norm::voxel_sums(Isa::best(), x.volume());
+        let by_sample = match x.stored().storage() {
+            Storage::F32 => Buffer::F32(by_sample),
+            Storage::Bf16 => Buffer::Bf16(by_sample.into_iter().map(volume::narrow).collect()),
+        };
         [tensor(by_sample, [batch, 1, 1, 1, channels]), tensor(total, [channels])]
     }
 
     fn norm_silu_forward(x: FlexTensor, affine: FlexTensor, spec: NormSpec) -> [FlexTensor; 2] {
-        let (x, affine) = (Dense::new(x), Dense::new(affine));
-        let dims = x.dims::<5>();
-        let (output, statistics) = norm::forward(Isa::best(), x.volume(), affine.values(), spec);
-        [tensor(output, dims), tensor(statistics, [dims[0], spec.groups.max(1), 2])]
+        let (isa, x, affine) = (Isa::best(), Dense::new(x), Dense::new(affine));
+        let (dims, statistics) = (x.dims::<5>(), norm::statistics(isa, &[x.volume()], spec.groups));
+        let output = norm::forward(isa, x.volume(), affine.values(), &statistics, spec.dropout);
+        [tensor(output, dims), tensor(statistics, [dims[0], dims[4], 2])]
     }
 
     fn norm_silu_gradients(
@@ -86,7 +112,7 @@ impl Kernels for Flex {
     ) -> [FlexTensor; 2] {
         let [x, affine, statistics, gradient] = [x, affine, statistics, gradient].map(Dense::new);
         let (of_x, of_affine) =
-            norm::backward(Isa::best(), x.volume(), affine.values(), statistics.values(), gradient.values(), spec);
+            norm::backward(Isa::best(), x.volume(), affine.values(), statistics.values(), gradient.volume(), spec);
         [tensor(of_x, x.dims::<5>()), tensor(of_affine, affine.dims::<2>())]
     }
 
@@ -98,13 +124,19 @@ impl Kernels for Flex {
     fn join_channels(first: FlexTensor, second: FlexTensor) -> FlexTensor {
         let (first, second) = (Dense::new(first), Dense::new(second));
         let parts = [first.volume(), second.volume()].map(|x| (x, 0..x.channels()));
-        tensor(layout::pick_channels(&parts), first.with_channels(parts[0].1.end + parts[1].1.end))
+        tensor(layout::pick_channels(&parts), with_channels(first.dims(), parts[0].1.end + parts[1].1.end))
     }
 
     fn split_channels(x: FlexTensor, first_channels: usize) -> [FlexTensor; 2] {
         let x = Dense::new(x);
-        [0..first_channels, first_channels..x.volume().channels()]
-            .map(|range| tensor(layout::pick_channels(&[(x.volume(), range.clone())]), x.with_channels(range.len())))
+        [0..first_channels, first_channels..x.volume().channels()].map(|range| {
+            tensor(layout::pick_channels(&[(x.volume(), range.clone())]), with_channels(x.dims(), range.len()))
+        })
+    }
+
+    fn scaled_sum(terms: Vec<FlexTensor>, scale: f32) -> FlexTensor {
+        let (shape, terms) = (terms[0].shape(), Vec::from_iter(terms.into_iter().map(Dense::new)));
+        tensor(layout::scaled_sum(&Vec::from_iter(terms.iter().map(Dense::stored)), shape.num_elements(), scale), shape)
     }
 
     fn shell_energy(x: FlexTensor) -> FlexTensor {
@@ -124,7 +156,7 @@ impl Kernels for Flex {
         let (fft, shells) = (Fft3::new(grid), SpectrumShells::new(grid));
         let filter = |(cube, gains): (&[f32], &[f32])| {
             let gain = |n| shells.shell_of(norm_squared(n)).map_or(0.0, |shell| gains[shell]);
-            fft.inverse(fft.forward(cube).map(|n, mode| mode * gain(n)))
+            fft.filtered(&fft.forward(cube), |n, mode| mode * gain(n))
         };
         let cubes = x.values().par_chunks(grid.pow(3)).zip(gains.values().par_chunks(shells.count()));
         tensor(cubes.map(filter).collect::<Vec<_>>().concat(), dims)
@@ -146,11 +178,18 @@ struct Dense(FlexTensor);
 
 impl Dense {
     fn new(tensor: FlexTensor) -> Self {
-        Self(if tensor.as_slice::<f32>().is_some() { tensor } else { tensor.to_contiguous() })
+        Self(if tensor.layout().contiguous_offsets().is_some() { tensor } else { tensor.to_contiguous() })
     }
 
     fn values(&self) -> &[f32] {
-        self.0.as_slice().expect("the CPU computes in f32")
+        self.0.as_slice().expect("only volumes may be other than f32")
+    }
+
+    fn stored(&self) -> Values<'_> {
+        match self.0.dtype() {
+            DType::BF16 => Values::Bf16(bytemuck::cast_slice(self.0.as_slice::<bf16>().expect("it is dense"))),
+            _ => Values::F32(self.values()),
+        }
     }
 
     fn dims<const D: usize>(&self) -> [usize; D] {
@@ -158,15 +197,17 @@ impl Dense {
     }
 
     fn volume(&self) -> Volume<'_> {
-        Volume { values: self.values(), dims: self.dims() }
-    }
-
-    fn with_channels(&self, channels: usize) -> [usize; 5] {
-        let [batch, x, y, z, _] = self.dims();
-        [batch, x, y, z, channels]
+        Volume { values: self.stored(), dims: self.dims() }
     }
 }
 
-fn tensor(values: Vec<f32>, shape: impl Into<Shape>) -> FlexTensor {
-    FlexTensor::from_data(TensorData::new(values, shape))
+fn with_channels([batch, x, y, z, _]: [usize; 5], channels: usize) -> [usize; 5] {
+    [batch, x, y, z, channels]
+}
+
+fn tensor(values: impl Into<Buffer>, shape: impl Into<Shape>) -> FlexTensor {
+    FlexTensor::from_data(match values.into() {
+        Buffer::F32(values) => TensorData::new(values, shape),
+        Buffer::Bf16(values) => TensorData::new(bytemuck::cast_vec::<u16, bf16>(values), shape),
+    })
 }

@@ -7,49 +7,58 @@
 //! ∂β = Σ ∂u      ∂γ = Σ ∂u x̂      ∂x = (γ∂u − ⟨γ∂u⟩ − x̂ ⟨γ∂u x̂⟩)/σ
 //! ```
 //!
-//! Each direction is one pass of sums and one of outputs. Both work on strips of several voxels, with
-//! the per-channel coefficients repeated to the strip's length so that the loops vectorise.
+//! Each direction is one pass of sums and one of outputs.
 
 #![allow(clippy::needless_range_loop, reason = "several slices share each index")]
 
 use std::ops::Range;
 
-use rayon::prelude::*;
+use super::activation::{silu, silu_slope};
+use super::output::{Buffer, Output};
+use super::simd::{Isa, Math};
+use super::strips::Strips;
+use super::volume::Volume;
+use crate::kernels::{Dropout, NormSpec};
 
-use super::output::collect_pieces;
-use super::simd::Isa;
-use super::tile::Volume;
-use crate::kernels::NormSpec;
-
-/// Returns the output, and μ and 1/σ as `[sample][group][2]`.
-pub(super) fn forward(isa: Isa, x: Volume, affine: &[f32], spec: NormSpec) -> (Vec<f32>, Vec<f32>) {
-    let strips = Strips::new(isa, x);
-    let moments = match spec.groups {
-        // The moments that leave x as it is.
-        0 => vec![[0.0, 1.0 - f64::from(NormSpec::EPSILON)]; x.dims[0]],
-        groups => strips.group_means(&strips.moments(), groups, |_| 1.0),
+/// μ and 1/σ of each channel's group, as `[sample][channel][2]`, for volumes joined along their channels.
+pub(super) fn statistics(isa: Isa, parts: &[Volume], groups: usize) -> Vec<f32> {
+    let (samples, channels) = (parts[0].dims[0], parts.iter().map(Volume::channels).sum::<usize>());
+    if groups == 0 {
+        return [0.0, 1.0].repeat(samples * channels);
+    }
+    let by_part: Vec<_> = parts.iter().map(|&part| Strips::new(isa, part).moments()).collect();
+    let of_sample = |sample| by_part.iter().flat_map(move |sums| sums.chunks(sums.len() / samples).nth(sample));
+    let sums: Vec<[f64; 2]> = (0..samples).flat_map(of_sample).flatten().copied().collect();
+    let standardiser = |[mean, square]: [f64; 2]| {
+        [mean as f32, ((square - mean * mean).max(0.0) + f64::from(NormSpec::EPSILON)).sqrt().recip() as f32]
     };
-    let statistics: Vec<f32> = moments
-        .into_iter()
-        .flat_map(|[mean, square]| {
-            let variance = (square - mean * mean).max(0.0);
-            [mean as f32, (variance + f64::from(NormSpec::EPSILON)).powf(-0.5) as f32]
-        })
-        .collect();
-    let norm = Coefficients::new(&strips, affine, &statistics, spec.groups.max(1));
-    let output = strips.map(
+    group_means(&sums, channels / groups, parts[0].voxels_per_sample()).flat_map(standardiser).collect()
+}
+
+/// The scale and the shift that give u from x, each as `[sample][channel]`.
+pub(super) fn coefficients(statistics: &[f32], affine: &[f32]) -> [Vec<f32>; 2] {
+    let (gains, offsets) = affine.split_at(affine.len() / 2);
+    let parameters = gains.iter().zip(offsets).cycle();
+    let pair =
+        |([mean, inverse], (gain, offset)): (&[f32; 2], (&f32, &f32))| (gain * inverse, offset - gain * inverse * mean);
+    let (scales, shifts) = statistics.as_chunks().0.iter().zip(parameters).map(pair).unzip();
+    [scales, shifts]
+}
+
+pub(super) fn forward(isa: Isa, x: Volume, affine: &[f32], statistics: &[f32], dropout: Dropout) -> Buffer {
+    let strips = Strips::new(isa, x);
+    let [scale, shift] = coefficients(statistics, affine).map(|values| strips.repeat(&values));
+    strips.map(
         #[inline(always)]
-        |sample, range, output| {
-            let (first, count) = (range.start as u32, output.len());
-            let x = &x.values[range][..count];
-            let [mean, scale, gain, offset] = norm.of(sample, count);
+        |math, sample, range, output| {
+            let (first, count, x) = (range.start, output.len(), x.values.slice(range));
+            let (x, scale, shift) = (&x[..count], &scale[sample][..count], &shift[sample][..count]);
             for i in 0..count {
-                let u = (x[i] - mean[i]) * scale[i] * gain[i] + offset[i];
-                output[i] = u * sigmoid(u) * spec.dropout.factor(first.wrapping_add(i as u32));
+                output[i] = silu(math, math.mul_add(scale[i], x[i], shift[i]));
             }
+            mask(dropout, first, output);
         },
-    );
-    (output, statistics)
+    )
 }
 
 /// Returns the gradients of `x` and of `affine`.
@@ -58,52 +67,90 @@ pub(super) fn backward(
     x: Volume,
     affine: &[f32],
     statistics: &[f32],
-    gradient: &[f32],
+    gradient: Volume,
     spec: NormSpec,
-) -> (Vec<f32>, Vec<f32>) {
+) -> (Buffer, Vec<f32>) {
     let (strips, channels) = (Strips::new(isa, x), x.channels());
-    let groups = spec.groups.max(1);
-    let norm = Coefficients::new(&strips, affine, statistics, groups);
-    let sums = strips.channel_sums(
+    let [scale, shift] = coefficients(statistics, affine).map(|values| strips.repeat(&values));
+    let (means, inverses): (Vec<f32>, Vec<f32>) = statistics.as_chunks().0.iter().map(|&[a, b]| (a, b)).unzip();
+    let mean = strips.repeat(&means);
+    let slope = Slope { gradient, scale: &scale, shift: &shift, dropout: spec.dropout };
+
+    // Without groups, ∂x needs no sums, and one pass does both.
+    let early = (spec.groups == 0).then(|| Output::new(x.voxels() * channels, x.values.storage()));
+    let mut sums = strips.channel_sums(
         #[inline(always)]
-        |sample, range, [of_offset, of_gain]| {
-            let (first, count) = (range.start as u32, range.len());
-            let (x, gradient) = (&x.values[range.clone()][..count], &gradient[range][..count]);
+        |math, sample, range, [of_offset, of_gain, du]| {
+            let (count, x) = (du.len(), x.values.slice(range.clone()));
+            slope.du(math, sample, range.clone(), &x, du);
+            let (x, mean, scale) = (&x[..count], &mean[sample][..count], &scale[sample][..count]);
             let (of_offset, of_gain) = (&mut of_offset[..count], &mut of_gain[..count]);
-            let [mean, scale, gain, offset] = norm.of(sample, count);
             for i in 0..count {
-                let x_hat = (x[i] - mean[i]) * scale[i];
-                let du = gradient[i]
-                    * spec.dropout.factor(first.wrapping_add(i as u32))
-                    * silu_slope(x_hat * gain[i] + offset[i]);
-                of_offset[i] += du;
-                of_gain[i] += du * x_hat;
+                of_offset[i] += du[i];
+                of_gain[i] = math.mul_add(du[i], x[i] - mean[i], of_gain[i]);
+            }
+            if let Some(of_x) = &early {
+                du.iter_mut().zip(scale).for_each(|(du, scale)| *du *= scale);
+                // SAFETY: each strip is visited once.
+                unsafe { of_x.write(range.start, du) };
             }
         },
     );
-    let means =
-        strips.group_means(&sums, groups, |channel| if spec.groups == 0 { 0.0 } else { affine[channel].into() });
-    let group_mean = |term: usize| {
-        strips.repeat(|sample, channel| means[sample * groups + channel * groups / channels][term] as f32)
-    };
-    let (mean_du, mean_du_x_hat) = (group_mean(0), group_mean(1));
+    sums.iter_mut().zip(&inverses).for_each(|([_, of_gain], inverse)| *of_gain *= f64::from(*inverse));
+    let of_affine = [sum_samples(&sums, channels, 1), sum_samples(&sums, channels, 0)].concat();
+    if let Some(of_x) = early {
+        // SAFETY: the strips cover the volume.
+        return (unsafe { of_x.finish() }, of_affine);
+    }
+
+    let gains = affine[..channels].iter().cycle();
+    let weighted: Vec<_> = sums.iter().zip(gains).map(|(sums, gain)| sums.map(|sum| sum * f64::from(*gain))).collect();
+    let terms = group_means(&weighted, channels / spec.groups, x.voxels_per_sample()).zip(&inverses);
+    let (level, tilt): (Vec<f32>, Vec<f32>) =
+        terms.map(|([du, du_x_hat], inverse)| (-du as f32 * inverse, -du_x_hat as f32 * inverse * inverse)).unzip();
+    let (level, tilt) = (strips.repeat(&level), strips.repeat(&tilt));
     let of_x = strips.map(
         #[inline(always)]
-        |sample, range, output| {
-            let (first, count) = (range.start as u32, output.len());
-            let (x, gradient) = (&x.values[range.clone()][..count], &gradient[range][..count]);
-            let (mean_du, mean_du_x_hat) = (&mean_du[sample][..count], &mean_du_x_hat[sample][..count]);
-            let [mean, scale, gain, offset] = norm.of(sample, count);
+        |math, sample, range, output| {
+            let (count, x) = (output.len(), x.values.slice(range.clone()));
+            slope.du(math, sample, range, &x, output);
+            let (x, mean, scale) = (&x[..count], &mean[sample][..count], &scale[sample][..count]);
+            let (level, tilt) = (&level[sample][..count], &tilt[sample][..count]);
             for i in 0..count {
-                let x_hat = (x[i] - mean[i]) * scale[i];
-                let du = gradient[i]
-                    * spec.dropout.factor(first.wrapping_add(i as u32))
-                    * silu_slope(x_hat * gain[i] + offset[i]);
-                output[i] = (gain[i] * du - mean_du[i] - x_hat * mean_du_x_hat[i]) * scale[i];
+                output[i] = math.mul_add(scale[i], output[i], math.mul_add(tilt[i], x[i] - mean[i], level[i]));
             }
         },
     );
-    (of_x, [sum_samples(&sums, channels, 1), sum_samples(&sums, channels, 0)].concat())
+    (of_x, of_affine)
+}
+
+struct Slope<'a> {
+    gradient: Volume<'a>,
+    scale: &'a [Vec<f32>],
+    shift: &'a [Vec<f32>],
+    dropout: Dropout,
+}
+
+impl Slope<'_> {
+    #[inline(always)]
+    fn du(&self, math: Math, sample: usize, range: Range<usize>, x: &[f32], du: &mut [f32]) {
+        let (first, count, gradient) = (range.start, du.len(), self.gradient.values.slice(range));
+        let (x, gradient) = (&x[..count], &gradient[..count]);
+        let (scale, shift) = (&self.scale[sample][..count], &self.shift[sample][..count]);
+        for i in 0..count {
+            du[i] = gradient[i] * silu_slope(math, math.mul_add(scale[i], x[i], shift[i]));
+        }
+        mask(self.dropout, first, du);
+    }
+}
+
+#[inline(always)]
+fn mask(dropout: Dropout, first: usize, values: &mut [f32]) {
+    if dropout.is_active() {
+        for i in 0..values.len() {
+            values[i] *= dropout.factor((first as u32).wrapping_add(i as u32));
+        }
+    }
 }
 
 /// Sums over voxels, as `[sample][channel]` and as `[channel]`.
@@ -117,130 +164,10 @@ fn sum_samples(sums: &[[f64; 2]], channels: usize, term: usize) -> Vec<f32> {
     (0..channels).map(|channel| total(channel) as f32).collect()
 }
 
-/// μ, 1/σ, γ and β for each sample, repeated to a strip's length.
-struct Coefficients([Vec<Vec<f32>>; 4]);
-
-impl Coefficients {
-    fn new(strips: &Strips, affine: &[f32], statistics: &[f32], groups: usize) -> Self {
-        let channels = strips.x.channels();
-        let statistic = |term: usize| {
-            strips.repeat(|sample, channel| statistics[(sample * groups + channel * groups / channels) * 2 + term])
-        };
-        let parameter = |row: usize| strips.repeat(|_, channel| affine[row * channels + channel]);
-        Self([statistic(0), statistic(1), parameter(0), parameter(1)])
-    }
-
-    #[inline(always)]
-    fn of(&self, sample: usize, count: usize) -> [&[f32]; 4] {
-        let [mean, scale, gain, offset] = &self.0;
-        [&mean[sample][..count], &scale[sample][..count], &gain[sample][..count], &offset[sample][..count]]
-    }
-}
-
-/// A volume cut into strips of whole voxels, none of which spans two samples.
-struct Strips<'a> {
-    isa: Isa,
-    x: Volume<'a>,
-    length: usize,
-    per_sample: usize,
-}
-
-impl<'a> Strips<'a> {
-    /// Strips summed in f32 before the sum moves to f64.
-    const PER_TASK: usize = 64;
-
-    fn new(isa: Isa, x: Volume<'a>) -> Self {
-        let voxels = x.voxels_per_sample();
-        let strip_voxels = (1..=(512 / x.channels()).max(1)).rfind(|&count| voxels.is_multiple_of(count)).unwrap_or(1);
-        Self { isa, x, length: strip_voxels * x.channels(), per_sample: voxels / strip_voxels }
-    }
-
-    fn repeat(&self, value: impl Fn(usize, usize) -> f32) -> Vec<Vec<f32>> {
-        let channels = self.x.channels();
-        let voxel = |sample| (0..channels).map(|channel| value(sample, channel)).collect::<Vec<_>>();
-        (0..self.x.dims[0]).map(|sample| voxel(sample).repeat(self.length / channels)).collect()
-    }
-
-    fn map(&self, fill: impl Fn(usize, Range<usize>, &mut [f32]) + Sync) -> Vec<f32> {
-        collect_pieces(self.x.values.len(), self.length, |range, output| {
-            let sample = range.start / (self.length * self.per_sample);
-            self.isa.run(
-                #[inline(always)]
-                || fill(sample, range, output),
-            );
-        })
-    }
-
-    /// Two sums for each `[sample][channel]`; `add` adds a strip's terms to its two slices.
-    fn channel_sums(&self, add: impl Fn(usize, Range<usize>, [&mut [f32]; 2]) + Sync) -> Vec<[f64; 2]> {
-        let (channels, tasks_per_sample) = (self.x.channels(), self.per_sample.div_ceil(Self::PER_TASK));
-        let task = |task: usize| {
-            let (sample, first) = (task / tasks_per_sample, task % tasks_per_sample * Self::PER_TASK);
-            let (mut a, mut b) = (vec![0.0; self.length], vec![0.0; self.length]);
-            self.isa.run(
-                #[inline(always)]
-                || {
-                    for strip in first..self.per_sample.min(first + Self::PER_TASK) {
-                        let start = (sample * self.per_sample + strip) * self.length;
-                        add(sample, start..start + self.length, [&mut a, &mut b]);
-                    }
-                },
-            );
-            (sample, a, b)
-        };
-        let partial: Vec<_> = (0..self.x.dims[0] * tasks_per_sample).into_par_iter().map(task).collect();
-        let mut sums = vec![[0.0; 2]; self.x.dims[0] * channels];
-        for (sample, a, b) in partial {
-            for (a, b) in a.chunks(channels).zip(b.chunks(channels)) {
-                for ((sum, a), b) in sums[sample * channels..].iter_mut().zip(a).zip(b) {
-                    *sum = [sum[0] + f64::from(*a), sum[1] + f64::from(*b)];
-                }
-            }
-        }
-        sums
-    }
-
-    /// Σx and Σx².
-    fn moments(&self) -> Vec<[f64; 2]> {
-        self.channel_sums(
-            #[inline(always)]
-            |_, range, [sums, squares]| {
-                for ((x, sum), square) in self.x.values[range].iter().zip(sums).zip(squares) {
-                    *sum += x;
-                    *square += x * x;
-                }
-            },
-        )
-    }
-
-    /// Turns channel sums into weighted means for each `[sample][group]`.
-    fn group_means(&self, sums: &[[f64; 2]], groups: usize, weight: impl Fn(usize) -> f64) -> Vec<[f64; 2]> {
-        let size = self.x.channels() / groups;
-        let count = (size * self.x.voxels_per_sample()) as f64;
-        let mean = |(index, sums): (usize, &[[f64; 2]])| {
-            [0, 1].map(|term| (0..size).map(|i| weight(index % groups * size + i) * sums[i][term]).sum::<f64>() / count)
-        };
-        sums.chunks(size).enumerate().map(mean).collect()
-    }
-}
-
-#[inline(always)]
-fn silu_slope(u: f32) -> f32 {
-    let s = sigmoid(u);
-    s * (1.0 + u * (1.0 - s))
-}
-
-/// 1/(1 + e⁻ᵘ) to about 2e-7, without the library call that would stop a loop from vectorising.
-#[inline(always)]
-fn sigmoid(u: f32) -> f32 {
-    use std::f32::consts::{LN_2, LOG2_E};
-    // e⁻ᵘ = 2ⁿ eʳ with |r| ≤ ½ ln 2. Adding 1.5 · 2²³ rounds to n and leaves it in the low bits.
-    const ROUND: f32 = 12_582_912.0;
-    let exponent = (-u * LOG2_E).clamp(-60.0, 60.0);
-    let rounded = exponent + ROUND;
-    let r = (exponent - (rounded - ROUND)) * LN_2;
-    let series =
-        1.0 + r * (1.0 + r * (1.0 / 2.0 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
-    let two_to_n = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    1.0 / (1.0 + series * two_to_n)
+/// From each channel's sums to the means over its group of `size` channels.
+fn group_means(sums: &[[f64; 2]], size: usize, voxels: usize) -> impl Iterator<Item = [f64; 2]> {
+    sums.chunks(size).flat_map(move |group| {
+        let mean = |term: usize| group.iter().map(|sums| sums[term]).sum::<f64>() / (size * voxels) as f64;
+        std::iter::repeat_n([mean(0), mean(1)], size)
+    })
 }

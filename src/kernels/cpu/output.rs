@@ -4,9 +4,16 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::volume::{Storage, narrow};
+
+pub(super) enum Buffer {
+    F32(Vec<f32>),
+    Bf16(Vec<u16>),
+}
+
 pub(super) struct Output {
-    values: Vec<f32>,
-    start: *mut f32,
+    buffer: Buffer,
+    start: *mut u8,
     length: usize,
 }
 
@@ -14,9 +21,16 @@ pub(super) struct Output {
 unsafe impl Sync for Output {}
 
 impl Output {
-    pub fn new(length: usize) -> Self {
-        let mut values = Vec::with_capacity(length);
-        Self { start: values.as_mut_ptr(), values, length }
+    pub fn new(length: usize, storage: Storage) -> Self {
+        let mut buffer = match storage {
+            Storage::F32 => Buffer::F32(Vec::with_capacity(length)),
+            Storage::Bf16 => Buffer::Bf16(Vec::with_capacity(length)),
+        };
+        let start = match &mut buffer {
+            Buffer::F32(values) => values.as_mut_ptr().cast(),
+            Buffer::Bf16(values) => values.as_mut_ptr().cast(),
+        };
+        Self { buffer, start, length }
     }
 
     /// # Safety
@@ -24,21 +38,47 @@ impl Output {
     #[inline(always)]
     pub unsafe fn write(&self, offset: usize, values: &[f32]) {
         assert!(offset + values.len() <= self.length);
-        unsafe { self.start.add(offset).copy_from_nonoverlapping(values.as_ptr(), values.len()) }
+        match self.buffer {
+            Buffer::F32(_) => unsafe {
+                self.start.cast::<f32>().add(offset).copy_from_nonoverlapping(values.as_ptr(), values.len());
+            },
+            Buffer::Bf16(_) => unsafe { write_narrowed(self.start.cast::<u16>().add(offset), values) },
+        }
+    }
+
+    /// For prefetching, so `index` may lie anywhere.
+    #[inline(always)]
+    pub fn address(&self, index: usize) -> *const u8 {
+        self.start.wrapping_add(index.wrapping_mul(if let Buffer::F32(_) = self.buffer { 4 } else { 2 }))
     }
 
     /// # Safety
     /// Every element must have been written.
-    pub unsafe fn finish(mut self) -> Vec<f32> {
-        unsafe { self.values.set_len(self.length) };
-        self.values
+    pub unsafe fn finish(mut self) -> Buffer {
+        match &mut self.buffer {
+            Buffer::F32(values) => unsafe { values.set_len(self.length) },
+            Buffer::Bf16(values) => unsafe { values.set_len(self.length) },
+        }
+        self.buffer
     }
 }
 
-/// Builds a vector in parallel pieces. `fill` gets a piece's range and must overwrite the slice.
-pub(super) fn collect_pieces(length: usize, piece: usize, fill: impl Fn(Range<usize>, &mut [f32]) + Sync) -> Vec<f32> {
-    let output = Output::new(length);
-    (0..length.div_ceil(piece)).into_par_iter().with_min_len((1 << 14) / piece).for_each_init(
+#[inline(always)]
+unsafe fn write_narrowed(to: *mut u16, values: &[f32]) {
+    for (index, &value) in values.iter().enumerate() {
+        unsafe { to.add(index).write(narrow(value)) }
+    }
+}
+
+/// Builds a buffer in parallel pieces. `fill` gets a piece's range and must overwrite the slice.
+pub(super) fn collect_pieces(
+    length: usize,
+    piece: usize,
+    storage: Storage,
+    fill: impl Fn(Range<usize>, &mut [f32]) + Sync,
+) -> Buffer {
+    let output = Output::new(length, storage);
+    (0..length.div_ceil(piece)).into_par_iter().with_min_len((1 << 13) / piece).for_each_init(
         || vec![0.0; piece],
         |values, index| {
             let range = index * piece..length.min((index + 1) * piece);
@@ -48,6 +88,19 @@ pub(super) fn collect_pieces(length: usize, piece: usize, fill: impl Fn(Range<us
             unsafe { output.write(range.start, values) };
         },
     );
-    // SAFETY: the pieces cover the vector.
+    // SAFETY: the pieces cover the buffer.
     unsafe { output.finish() }
+}
+
+impl From<Vec<f32>> for Buffer {
+    fn from(values: Vec<f32>) -> Self {
+        Self::F32(values)
+    }
+}
+
+impl Buffer {
+    pub fn into_f32(self) -> Vec<f32> {
+        let Self::F32(values) = self else { panic!("this buffer was made in f32") };
+        values
+    }
 }

@@ -42,7 +42,8 @@ impl Isa {
         if let Some(isa) = FORCED.get() {
             return isa;
         }
-        Self::available()[0]
+        static BEST: std::sync::LazyLock<Isa> = std::sync::LazyLock::new(|| Isa::available()[0]);
+        *BEST
     }
 
     pub fn name(self) -> &'static str {
@@ -57,125 +58,156 @@ impl Isa {
 
     /// Runs `work`, which must be `#[inline(always)]`, compiled for this instruction set.
     #[inline(always)]
-    pub(super) fn run<R>(self, work: impl FnOnce() -> R) -> R {
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx512f,avx2,fma")]
-        fn avx512<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma")]
-        fn avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
+    pub fn run<R>(self, work: impl FnOnce(Math) -> R) -> R {
         // SAFETY: `available` found these features.
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 => unsafe { avx512(work) },
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe { avx2(work) },
-            Level::Portable => work(),
+            Level::Portable => work(Math::PORTABLE),
         }
     }
 }
 
-/// A register of f32 lanes. Its methods need the processor to have its instruction set, and their
-/// pointers to cover `LANES` values.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx2,fma")]
+pub(super) fn avx512<R>(work: impl FnOnce(Math) -> R) -> R {
+    work(Math { fused: true })
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+pub(super) fn avx2<R>(work: impl FnOnce(Math) -> R) -> R {
+    work(Math { fused: true })
+}
+
+/// Calls an `#[inline(always)]` function of a [`Vector`] type with the one that an instruction set has.
+macro_rules! with_vector {
+    ($isa:expr, $function:ident $arguments:tt) => {{
+        use $crate::kernels::cpu::simd;
+        match $isa.0 {
+            #[cfg(target_arch = "x86_64")]
+            simd::Level::Avx512 => simd::avx512(
+                #[inline(always)]
+                move |_| $function::<std::arch::x86_64::__m512> $arguments,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            simd::Level::Avx2 => simd::avx2(
+                #[inline(always)]
+                move |_| $function::<std::arch::x86_64::__m256> $arguments,
+            ),
+            simd::Level::Portable => $function::<[f32; 4]> $arguments,
+        }
+    }};
+}
+pub(super) use with_vector;
+
+/// Scalar arithmetic for loops that the compiler vectorises.
+#[derive(Clone, Copy)]
+pub struct Math {
+    fused: bool,
+}
+
+impl Math {
+    const PORTABLE: Self = Self { fused: cfg!(target_arch = "aarch64") };
+
+    /// a · b + c. Without the instruction, a fused multiply-add would be a slow library call.
+    #[inline(always)]
+    pub fn mul_add(self, a: f32, b: f32, c: f32) -> f32 {
+        if self.fused { a.mul_add(b, c) } else { a * b + c }
+    }
+}
+
+/// Values in a cache line.
+pub(super) const LINE: usize = 16;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(super) struct Line(pub [f32; LINE]);
+
+/// Starts to fetch the cache line at any address.
+#[inline(always)]
+pub(super) fn prefetch<T>(_address: *const T) {
+    // SAFETY: a prefetch never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+}
+
+/// A register of f32 lanes. Its methods need the processor to have its instruction set.
 pub(super) trait Vector: Copy {
-    const LANES: usize;
+    const PER_LINE: usize = size_of::<Line>() / size_of::<Self>();
     unsafe fn splat(value: f32) -> Self;
+    unsafe fn add(self, other: Self) -> Self;
+    unsafe fn sub(self, other: Self) -> Self;
+    unsafe fn mul(self, other: Self) -> Self;
     /// self · factor + sum
     unsafe fn mul_add(self, factor: Self, sum: Self) -> Self;
-
-    #[inline(always)]
-    unsafe fn load(from: *const f32) -> Self {
-        unsafe { from.cast::<Self>().read_unaligned() }
-    }
-
-    #[inline(always)]
-    unsafe fn store(self, to: *mut f32) {
-        unsafe { to.cast::<Self>().write_unaligned(self) }
-    }
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Vector for __m512 {
-    const LANES: usize = 16;
+macro_rules! intrinsic_vector {
+    ($type:ty: $splat:ident, $add:ident, $sub:ident, $mul:ident, $mul_add:ident) => {
+        impl Vector for $type {
+            #[inline(always)]
+            unsafe fn splat(value: f32) -> Self {
+                unsafe { $splat(value) }
+            }
 
-    #[inline(always)]
-    unsafe fn splat(value: f32) -> Self {
-        unsafe { _mm512_set1_ps(value) }
-    }
+            #[inline(always)]
+            unsafe fn add(self, other: Self) -> Self {
+                unsafe { $add(self, other) }
+            }
 
-    #[inline(always)]
-    unsafe fn mul_add(self, factor: Self, sum: Self) -> Self {
-        unsafe { _mm512_fmadd_ps(self, factor, sum) }
-    }
+            #[inline(always)]
+            unsafe fn sub(self, other: Self) -> Self {
+                unsafe { $sub(self, other) }
+            }
+
+            #[inline(always)]
+            unsafe fn mul(self, other: Self) -> Self {
+                unsafe { $mul(self, other) }
+            }
+
+            #[inline(always)]
+            unsafe fn mul_add(self, factor: Self, sum: Self) -> Self {
+                unsafe { $mul_add(self, factor, sum) }
+            }
+        }
+    };
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Vector for __m256 {
-    const LANES: usize = 8;
+intrinsic_vector!(__m512: _mm512_set1_ps, _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_fmadd_ps);
+#[cfg(target_arch = "x86_64")]
+intrinsic_vector!(__m256: _mm256_set1_ps, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_fmadd_ps);
 
-    #[inline(always)]
-    unsafe fn splat(value: f32) -> Self {
-        unsafe { _mm256_set1_ps(value) }
-    }
-
-    #[inline(always)]
-    unsafe fn mul_add(self, factor: Self, sum: Self) -> Self {
-        unsafe { _mm256_fmadd_ps(self, factor, sum) }
-    }
-}
-
+/// Each operation is one NEON or SSE instruction.
 impl Vector for [f32; 4] {
-    const LANES: usize = 4;
-
     #[inline(always)]
     unsafe fn splat(value: f32) -> Self {
         [value; 4]
     }
 
     #[inline(always)]
-    unsafe fn mul_add(self, factor: Self, mut sum: Self) -> Self {
-        for lane in 0..4 {
-            // Without the instruction, a fused multiply-add is a slow library call.
-            sum[lane] = if cfg!(target_arch = "aarch64") {
-                self[lane].mul_add(factor[lane], sum[lane])
-            } else {
-                self[lane] * factor[lane] + sum[lane]
-            };
-        }
-        sum
+    unsafe fn add(self, other: Self) -> Self {
+        std::array::from_fn(|lane| self[lane] + other[lane])
     }
-}
-
-/// Scratch values that start on a cache line, so that no vector load straddles two.
-pub(super) struct Aligned {
-    values: Vec<f32>,
-    range: std::ops::Range<usize>,
-}
-
-impl Aligned {
-    pub fn zeros(length: usize) -> Self {
-        let values = vec![0.0_f32; length + 15];
-        let start = values.as_ptr().align_offset(64);
-        Self { values, range: start..start + length }
-    }
-}
-
-impl std::ops::Deref for Aligned {
-    type Target = [f32];
 
     #[inline(always)]
-    fn deref(&self) -> &[f32] {
-        &self.values[self.range.clone()]
+    unsafe fn sub(self, other: Self) -> Self {
+        std::array::from_fn(|lane| self[lane] - other[lane])
     }
-}
 
-impl std::ops::DerefMut for Aligned {
     #[inline(always)]
-    fn deref_mut(&mut self) -> &mut [f32] {
-        &mut self.values[self.range.clone()]
+    unsafe fn mul(self, other: Self) -> Self {
+        std::array::from_fn(|lane| self[lane] * other[lane])
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add(self, factor: Self, sum: Self) -> Self {
+        std::array::from_fn(|lane| Math::PORTABLE.mul_add(self[lane], factor[lane], sum[lane]))
     }
 }

@@ -1,4 +1,4 @@
-//! Launch shapes for `spectrum.cu`.
+//! Launch shapes for `spectrum.cu` and `spectrum.wgsl`.
 
 use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;

@@ -2,7 +2,7 @@
 
 struct ResampleArguments {
     int batch, nx, ny, nz, channels;  // of the coarser volume
-    float scale;
+    float scale, lowest;  // the second is for the lowest Haar band
 };
 
 // Visits the eight fine voxels under this thread's coarse one.
@@ -36,6 +36,41 @@ KERNEL(256) void repeat(const T* __restrict__ coarse, T* __restrict__ fine, Resa
     for (int i = 0; i < LANES; i++) values[i] *= a.scale;
     for_each_corner(a, [&](Index at) { store_lanes(fine + at, values); });
 }
+
+#if ALIGNED && !BF16
+// (a, b) to (a + b, a - b) along each axis of a block.
+INLINE void hadamard(float (&block)[8]) {
+#pragma unroll
+    for (int i = 0; i < 24; i++) {
+        int axis = 4 >> i / 8, low = i % 8;
+        if (low & axis) continue;
+        float sum = block[low] + block[low | axis];
+        block[low | axis] = block[low] - block[low | axis];
+        block[low] = sum;
+    }
+}
+
+// The bands are a thread's eight channels, and the cubes have one.
+KERNEL(256) void to_bands(const float* __restrict__ cubes, float* __restrict__ bands, ResampleArguments a) {
+    if (past_the_end(a)) return;
+    float block[8];
+    int corner = 0;
+    for_each_corner(a, [&](Index at) { block[corner++] = cubes[at / 8]; });
+    hadamard(block);
+    for (int i = 0; i < 8; i++) block[i] *= i == 0 ? a.lowest : a.scale;
+    store_lanes(bands + thread_index() * 8, block);
+}
+
+KERNEL(256) void from_bands(const float* __restrict__ bands, float* __restrict__ cubes, ResampleArguments a) {
+    if (past_the_end(a)) return;
+    float block[8];
+    load_lanes(bands + thread_index() * 8, block);
+    for (int i = 0; i < 8; i++) block[i] *= i == 0 ? a.lowest : a.scale;
+    hadamard(block);
+    int corner = 0;
+    for_each_corner(a, [&](Index at) { cubes[at / 8] = block[corner++]; });
+}
+#endif
 
 struct ChannelArguments {
     int voxels, first_channels, second_channels, split;

@@ -1,20 +1,37 @@
-//! The CUDA kernels, for compute capability 8.0 and later. Each `.cu` file says how its threads
-//! share the work; the Rust beside it chooses launch shapes.
+//! The GPU kernels: CUDA C++ for compute capability 8.0 and later, and WGSL for any other card.
+//!
+//! Each source file says how its threads share the work, and the Rust here chooses launch shapes. The
+//! two languages share those, except in the convolution, where only CUDA has tensor cores.
 
-mod conv;
+mod direct_conv;
 mod launch;
 mod norm;
-mod probe;
+#[cfg(feature = "cuda")]
+mod open_cuda;
+#[cfg(feature = "wgpu")]
+mod open_wgpu;
 mod spectrum;
+mod tensor_core_conv;
 
 use burn::backend::TensorMetadata;
-use burn::tensor::DType;
+use burn::tensor::{DType, Tensor};
 use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 
 use super::Kernels;
 use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample};
-use launch::{Program, Source, dense, dims, empty, ints};
-pub use probe::{Unusable, probe};
+use launch::{Program, Source, dense, dims, empty, ints, is_cuda};
+#[cfg(feature = "cuda")]
+pub use open_cuda::open_cuda;
+#[cfg(feature = "wgpu")]
+pub use open_wgpu::{Adapter, open_wgpu};
+
+/// Why a GPU cannot be used.
+pub enum Unusable {
+    /// The machine has no GPU to offer, so the CPU is the natural choice.
+    Absent(anyhow::Error),
+    /// There is one, and the user will want to hear what keeps it idle.
+    Blocked(anyhow::Error),
+}
 
 impl Kernels for CubeBackend {
     fn conv_forward(
@@ -24,15 +41,18 @@ impl Kernels for CubeBackend {
         addend: Option<CubeTensor>,
         spec: ConvSpec,
     ) -> CubeTensor {
-        conv::convolve(x, weight, Some(bias), addend, spec)
+        let convolve = if is_cuda(&x) { tensor_core_conv::convolve } else { direct_conv::convolve };
+        convolve(x, weight, Some(bias), addend, spec)
     }
 
     fn conv_input_gradient(gradient: CubeTensor, weight: CubeTensor, padding: Padding) -> CubeTensor {
-        conv::convolve(gradient, weight, None, None, ConvSpec { padding, scale: 1.0 })
+        let convolve = if is_cuda(&gradient) { tensor_core_conv::convolve } else { direct_conv::convolve };
+        convolve(gradient, weight, None, None, ConvSpec { padding, scale: 1.0 })
     }
 
     fn conv_weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, padding: Padding) -> CubeTensor {
-        conv::weight_gradient(x, gradient, size, padding)
+        let correlate = if is_cuda(&x) { tensor_core_conv::weight_gradient } else { direct_conv::weight_gradient };
+        correlate(x, gradient, size, padding)
     }
 
     fn voxel_sums(x: CubeTensor) -> [CubeTensor; 2] {
@@ -56,12 +76,14 @@ impl Kernels for CubeBackend {
     fn resample_forward(x: CubeTensor, how: Resample) -> CubeTensor {
         let x = dense(x);
         let out = empty(&x, how.output_dims(dims(&x)), x.dtype);
-        let (entry, coarse, scale) = match how {
-            Resample::SumBlocks(scale) => ("sum_blocks", &out, scale),
-            Resample::Repeat(scale) => ("repeat", &x, scale),
+        let (entry, coarse, scales) = match how {
+            Resample::SumBlocks(scale) => ("sum_blocks", &out, [scale; 2]),
+            Resample::Repeat(scale) => ("repeat", &x, [scale; 2]),
+            Resample::ToBands(scales) => ("to_bands", &out, [scales.others, scales.lowest]),
+            Resample::FromBands(scales) => ("from_bands", &x, [scales.others, scales.lowest]),
         };
-        let program = Program::new(Source::Layout, x.dtype, &[dims::<5>(&x)[4]]);
-        let arguments = [&ints(dims::<5>(coarse))[..], &[scale.to_bits()]].concat();
+        let program = Program::new(Source::Layout, x.dtype, &[dims::<5>(coarse)[4]]);
+        let arguments = [&ints(dims::<5>(coarse))[..], &scales.map(f32::to_bits)].concat();
         program.launch(entry, blocks_over(coarse, program), 256, &[&x, &out], &arguments);
         out
     }
@@ -121,6 +143,21 @@ impl Kernels for CubeBackend {
         );
         updated
     }
+}
+
+/// Copies `values` into the very buffer of `slot`, which must be dense.
+///
+/// # Safety
+/// Every tensor that shares the buffer changes with it.
+pub(super) unsafe fn overwrite(slot: &Tensor<1>, values: Tensor<1>) {
+    assert_eq!((slot.dims(), slot.dtype()), (values.dims(), values.dtype()));
+    let [slot, values] =
+        [slot.clone(), values].map(|tensor| tensor.try_into_primitive::<CubeBackend>().expect("it is on a GPU"));
+    let ([length], values) = (dims(&slot), dense(values));
+    // One voxel, all of whose channels come from the first part.
+    let program = Program::new(Source::Layout, slot.dtype, &[length]);
+    let buffers = [&values, &values, &slot];
+    program.launch("move_channels", blocks_over(&slot, program), 256, &buffers, &ints([1, length, 0, 0]));
 }
 
 fn move_channels(first: &CubeTensor, second: &CubeTensor, joined: &CubeTensor, split: bool) {

@@ -1,15 +1,21 @@
 //! Times a config's network on white noise.
 
-use std::time::{Duration, Instant};
+mod convolutions;
+mod forecast;
+mod measure;
 
 use anyhow::Result;
 use burn::tensor::Tensor;
+pub use convolutions::{ConvTimings, time_convolutions};
+pub use forecast::{Forecast, forecast};
+use measure::{median_seconds, peak_bytes};
 use serde::Serialize;
 
 use super::train::Learner;
-use crate::compute::{Compute, to_host};
+use crate::compute::Compute;
 use crate::config::Config;
 use crate::flow::{Batch, Space};
+use crate::kernels::Ceilings;
 use crate::nn::DropoutMasks;
 use crate::prefetch::prefetch;
 use crate::random::Stream;
@@ -28,6 +34,9 @@ pub struct Timings {
     pub batch: usize,
     /// The GPU's pool, or the process's resident memory, where the system reports it.
     pub peak_bytes: Option<u64>,
+    pub forecast: Option<Forecast>,
+    pub convolutions: Vec<ConvTimings>,
+    pub ceilings: Option<Ceilings>,
 }
 
 pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<Timings> {
@@ -69,32 +78,8 @@ pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<
         train_step_s: train_step_s.transpose()?,
         batch: config.train.batch,
         peak_bytes: peak_bytes(compute),
+        forecast: None,
+        convolutions: Vec::new(),
+        ceilings: None,
     })
-}
-
-/// The median over at least three rounds, after a warm-up. A GPU round queues several calls, as real
-/// work does, and then waits for the last.
-fn median_seconds(compute: &Compute, mut work: impl FnMut() -> Tensor<1>) -> Result<f64> {
-    let calls = if compute.is_gpu { 8 } else { 1 };
-    let mut round = || {
-        let start = Instant::now();
-        let last = std::iter::repeat_with(&mut work).take(calls).last().expect("there is a call");
-        to_host(last.narrow(0, 0, 1)).map(|_| start.elapsed().as_secs_f64() / calls as f64)
-    };
-    round()?;
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 3 || start.elapsed() < Duration::from_secs(1) {
-        times.push(round()?);
-    }
-    times.sort_by(f64::total_cmp);
-    Ok(times[times.len() / 2])
-}
-
-fn peak_bytes(compute: &Compute) -> Option<u64> {
-    if compute.is_gpu {
-        return compute.device.memory_pool_usage().map(|usage| usage.bytes_reserved);
-    }
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
-    Some(1024 * kilobytes.parse::<u64>().ok()?)
 }

@@ -1,4 +1,4 @@
-//! Launch shapes for `norm.cu`.
+//! Launch shapes for `norm.cu` and `norm.wgsl`.
 
 use burn::backend::TensorMetadata;
 use burn::tensor::{DType, Shape};
@@ -95,7 +95,7 @@ impl Sweep {
 
     fn new(x: &CubeTensor, [batch, voxels, channels]: [usize; 3], spec: NormSpec) -> Self {
         let Dropout { key, threshold, gain } = spec.dropout;
-        let program = Program::new(Source::Norm { dropout: threshold > 0 }, x.dtype, &[channels]);
+        let program = Program::new(Source::Norm { dropout: spec.dropout.is_active() }, x.dtype, &[channels]);
         let rows = THREADS / (channels / program.lanes());
         assert!(rows > 0, "{channels} channels are too many for one block");
         // Enough blocks to fill the GPU, but at least four voxels a thread to repay its set-up.

@@ -1,20 +1,28 @@
 //! Finds out whether a GPU can be used, before CubeCL would panic over it.
 
 use anyhow::{Context, anyhow, ensure};
+use burn::tensor::Device;
+use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig, cache::CacheConfig};
 use cudarc::driver::{result, sys};
 
-/// Why a GPU cannot be used.
-pub enum Unusable {
-    /// The machine has no GPU to offer, so the CPU is the natural choice.
-    Absent(anyhow::Error),
-    /// There is one, and the user will want to hear what keeps it idle.
-    Blocked(anyhow::Error),
+use super::Unusable;
+
+/// GPU `index` and its name, if everything that it needs is in place.
+pub fn open_cuda(index: usize) -> Result<(Device, String), Unusable> {
+    let device = find_device(index).map_err(Unusable::Absent)?;
+    let name = check_requirements(device).map_err(Unusable::Blocked)?;
+    cache_kernels();
+    Ok((Device::cuda(index), name))
 }
 
-/// The name of GPU `index`, if everything that it needs is in place.
-pub fn probe(index: usize) -> Result<String, Unusable> {
-    let device = find_device(index).map_err(Unusable::Absent)?;
-    check_requirements(device).map_err(Unusable::Blocked)
+/// Keeps compiled kernels in the user's cache folder. A `cubecl.toml` may name another.
+fn cache_kernels() {
+    let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
+    config.compilation.cache = true;
+    if let CacheConfig::Target = config.environment.path {
+        config.environment.path = CacheConfig::Global;
+    }
+    CubeClRuntimeConfig::try_set(config);
 }
 
 fn find_device(index: usize) -> anyhow::Result<sys::CUdevice> {
