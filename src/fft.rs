@@ -2,6 +2,7 @@
 //!
 //! F(n) = Σⱼ f(j) exp(−2πi n·j/N), with no prefactor; the inverse divides by N³.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -67,24 +68,30 @@ impl Fft3 {
     }
 
     pub fn inverse(&self, modes: &Modes) -> Vec<f32> {
-        assert_eq!(modes.grid, self.grid);
-        self.inverse_of(|_, index| modes.values[index])
+        self.filtered(modes, |_, mode| mode)
     }
 
     /// The inverse of [`Modes::map`], with the filter applied on the way.
     pub fn filtered(&self, modes: &Modes, filter: impl Fn(WaveVector, Complex32) -> Complex32 + Sync) -> Vec<f32> {
         assert_eq!(modes.grid, self.grid);
-        self.inverse_of(|n, index| filter(n, modes.values[index]))
+        self.inverse_rows(|[x, y], row, sheet| {
+            sheet.extend(modes.values[row].iter().enumerate().map(|(z, mode)| filter([x, y, z as i32], *mode)));
+        })
     }
 
-    /// The inverse of [`Modes::from_fn`]. Each sheet of one y is transformed along x as it is made, in cache.
-    pub fn inverse_of(&self, mode: impl Fn(WaveVector, usize) -> Complex32 + Sync) -> Vec<f32> {
+    /// The inverse of the modes that are `mode(i)` at index i.
+    pub fn inverse_of(&self, mode: impl Fn(usize) -> Complex32 + Sync) -> Vec<f32> {
+        self.inverse_rows(|_, row, sheet| sheet.extend(row.map(&mode)))
+    }
+
+    /// `append` makes the row with these indices. Each sheet of one y is transformed along x while it is in cache.
+    fn inverse_rows(&self, append: impl Fn([i32; 2], Range<usize>, &mut Vec<Complex32>) + Sync) -> Vec<f32> {
         let (n, half) = (self.grid, self.grid / 2 + 1);
         let sheet = |y: usize| {
             let mut sheet = Vec::with_capacity(n * half);
             for x in 0..n {
-                let (nx, ny, start) = (frequency(x, n), frequency(y, n), (x * n + y) * half);
-                sheet.extend((0..half).map(|z| mode([nx, ny, z as i32], start + z)));
+                let start = (x * n + y) * half;
+                append([frequency(x, n), frequency(y, n)], start..start + half, &mut sheet);
             }
             transform_columns(&*self.inverse, &mut Vec::from_iter(sheet.chunks_mut(half)));
             sheet

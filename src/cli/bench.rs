@@ -1,7 +1,7 @@
 use anyhow::{Context, Result};
 
 use super::options::{ConfigArgs, DeviceArgs, count_up_to};
-use crate::jobs::bench::{ConvTimings, Forecast, Timings, bench, forecast, time_convolutions};
+use crate::jobs::bench::{ConvTimings, Forecast, Rehearsal, Timings, bench, time_convolutions};
 use crate::jobs::train::Plan;
 use crate::kernels::Ceilings;
 use crate::progress::Progress;
@@ -35,10 +35,11 @@ impl Args {
         let ((config, _), compute) = (self.config.load()?, self.device.open(progress)?);
         let [training, validation] = config.data.split_sizes(self.pairs).context("--pairs")?;
         let plan = Plan::new(&config, training, validation);
+        let rehearsal =
+            (!self.forward_only && !self.no_forecast).then(|| Rehearsal::run(&config, &compute)).transpose()?;
         let mut timings = bench(&config, !self.forward_only, &compute)?;
-        if !(self.forward_only || self.no_forecast) {
-            timings.forecast = Some(forecast(&config, &timings, self.pairs, plan, &compute)?);
-        }
+        timings.forecast =
+            rehearsal.map(|rehearsal| rehearsal.forecast(&config, &timings, self.pairs, plan, compute.is_gpu));
         if self.kernels {
             timings.convolutions = time_convolutions(&config, &compute)?;
             timings.ceilings = (!compute.is_gpu).then(Ceilings::measure);

@@ -9,7 +9,7 @@ use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
 use super::{Encoding, MethodConfig, Path, Space};
 use crate::compute::{Compute, to_host};
 use crate::field::Field;
-use crate::kernels::{Replay, release_freed_memory};
+use crate::kernels::Replay;
 use crate::nn::{Condition, DropoutMasks, LocalMoments, UNet};
 use crate::ode::Solver;
 use crate::posterior::Observation;
@@ -103,10 +103,6 @@ struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     fn new(sampler: &'a Sampler, network: &'a UNet, grid: usize, context: Vec<f32>) -> Self {
-        // The stem's buffers would not fit the gaps that the Gaussian's leave, and would add to them.
-        if grid >= 128 {
-            release_freed_memory();
-        }
         let (context, dtype) = (cubes(context, grid, &sampler.compute), sampler.compute.precision.dtype());
         let moments = network.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype);
         let moments = moments.map(|LocalMoments { mean, log_sigma }| [mean, log_sigma.exp()]);

@@ -16,7 +16,7 @@ mod spec;
 #[cfg(test)]
 mod tests;
 
-pub use cpu::allocator::{Allocator, keep_freed_memory, release_freed_memory};
+pub use cpu::allocator::{Allocator, keep_freed_memory};
 pub use cpu::ceilings::Ceilings;
 pub use cpu::simd::{Isa, Math};
 pub use input::ConvInput;

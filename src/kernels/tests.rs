@@ -31,7 +31,9 @@ fn for_each_target(test: impl Fn(&Target)) {
     FORCED.set(None);
     test(&Target { device: Device::flex(), dtype: FloatDType::BF16, tolerance: 2e-2, name: "bf16".into() });
     let (cuda, wgpu) = (DeviceChoice::Cuda(0), DeviceChoice::Wgpu(None));
-    for (choice, dtype, tolerance) in [(cuda, FloatDType::F32, 1e-3), (cuda, FloatDType::BF16, 2e-2), (wgpu, FloatDType::F32, 2e-5)] {
+    for (choice, dtype, tolerance) in
+        [(cuda, FloatDType::F32, 1e-3), (cuda, FloatDType::BF16, 2e-2), (wgpu, FloatDType::F32, 2e-5)]
+    {
         if let Ok(Compute { device, name, .. }) = Compute::open(choice, None, &Silent) {
             test(&Target { device, dtype, tolerance, name: format!("{name} in {dtype:?}") });
         }
@@ -194,10 +196,12 @@ fn fused_loads_match_the_separate_steps() {
             let affine = upload(&random(0, 2 * (first + second)), &Device::flex()).reshape([2, first + second]);
             let x = ConvInput::concat(a, b).norm_silu(affine, NormSpec { groups, dropout: Dropout::NONE });
             let x = if upsampled { x.upsample() } else { x };
-            let (weight, bias) = (volume(1, [size, size, size, first + second, 20]), upload(&random(2, 20), &Device::flex()));
+            let (weight, bias) =
+                (volume(1, [size, size, size, first + second, 20]), upload(&random(2, 20), &Device::flex()));
             let spec = ConvSpec { padding, scale: 0.5 };
             let separate = conv(x.clone().evaluate(), weight.clone(), bias.clone(), None, spec);
-            let [fused, separate] = [x.conv(weight, bias, None, spec), separate].map(|y| to_host(y.cast(FloatDType::F32)).unwrap());
+            let [fused, separate] =
+                [x.conv(weight, bias, None, spec), separate].map(|y| to_host(y.cast(FloatDType::F32)).unwrap());
             assert_close(&fused, &separate, tolerance, &format!("{first} and {second} channels in {dtype:?}"));
         }
     }

@@ -176,7 +176,9 @@ fn deposit<C: Count, const ORDER: usize>(
                         #[inline(always)]
                         |_| {
                             stencils.find(spline, &batch);
-                            scatter(counts, slab * slab_cells, &stencils, batch.len(), |index| weight(particle(index)));
+                            scatter(counts, slab * slab_cells, spline, &stencils, batch.len(), |index| {
+                                weight(particle(index))
+                            });
                         },
                     );
                 }
@@ -190,6 +192,7 @@ fn deposit<C: Count, const ORDER: usize>(
 fn scatter<C: Count, const ORDER: usize>(
     counts: &mut [C],
     offset: usize,
+    spline: Spline<ORDER>,
     stencils: &Stencils<ORDER>,
     particles: usize,
     weight: impl Fn(usize) -> f32,
@@ -199,18 +202,19 @@ fn scatter<C: Count, const ORDER: usize>(
     for start in 0..STRIDE {
         for particle in (start..particles).step_by(STRIDE) {
             let along_z = stencils.along(particle, 2).map(|share| C::from(share * weight(particle)));
-            stencils.for_each_row(
-                particle,
-                #[inline(always)]
-                |cell, share| {
-                    let row: &mut [C; ORDER] = counts[cell - offset..].first_chunk_mut().expect("the grid is padded");
+            let (corner, span) = (stencils.corner(spline, particle), spline.span());
+            let (cells, along_y) = (&mut counts[corner - offset..][..span], stencils.along(particle, 1));
+            let rows = along_y.map(|along_y| along_z.map(|along_z| C::from(along_y) * along_z));
+            for (x, along_x) in stencils.along(particle, 0).into_iter().enumerate() {
+                for (y, shares) in rows.iter().enumerate() {
+                    let row: &mut [C; ORDER] = cells[spline.row(x, y)..].first_chunk_mut().expect("it is in the span");
                     let mut sums = *row;
-                    for (sum, along_z) in sums.iter_mut().zip(along_z) {
-                        *sum += C::from(share) * along_z;
+                    for (sum, share) in sums.iter_mut().zip(shares) {
+                        *sum += C::from(along_x) * *share;
                     }
                     *row = sums;
-                },
-            );
+                }
+            }
         }
     }
 }

@@ -5,38 +5,44 @@ use std::f32::consts::TAU;
 use super::assign::overdensity;
 use super::interpolate::SplineMesh;
 use super::scheme::Scheme;
-use crate::fft::{Complex32, Fft3, Modes, WaveVector, norm_squared};
+use crate::fft::{Complex32, Fft3, Modes, WaveVector};
 
 /// ∇⁻² in Fourier space, −1/k², with the mean left out.
-fn inverse_laplacian(n: WaveVector, grid: usize) -> f32 {
-    match norm_squared(n) {
-        0 => 0.0,
-        n2 => -(grid as f32 / TAU).powi(2) / n2 as f32,
-    }
+fn inverse_laplacian([x, y, z]: WaveVector, grid: usize) -> f32 {
+    let n2 = (x * x + y * y + z * z) as f32;
+    if n2 == 0.0 { 0.0 } else { -(grid as f32 / TAU).powi(2) / n2 }
 }
 
 /// One component of k for a derivative, which has no real value at the Nyquist frequency.
-fn wavenumber(n: i32, grid: usize) -> f32 {
+fn wavenumber([x, y, z]: WaveVector, axis: usize, grid: usize) -> f32 {
+    // Selections, as an index would keep a row of modes from vectorising.
+    let n = if axis == 0 {
+        x
+    } else if axis == 1 {
+        y
+    } else {
+        z
+    };
     if 2 * n == grid as i32 { 0.0 } else { n as f32 * (TAU / grid as f32) }
 }
 
 /// ∂ₐδ.
 pub fn derivative(fft: &Fft3, delta: &Modes, axis: usize) -> Vec<f32> {
     let grid = delta.grid();
-    fft.filtered(delta, |n, mode| times_i(mode) * wavenumber(n[axis], grid))
+    fft.filtered(delta, move |n, mode| times_i(mode) * wavenumber(n, axis, grid))
 }
 
 /// One component of ψ = −∇∇⁻²δ, in cells.
 pub fn displacement(fft: &Fft3, delta: &Modes, axis: usize) -> Vec<f32> {
     let grid = delta.grid();
-    fft.filtered(delta, |n, mode| times_i(mode) * (-wavenumber(n[axis], grid) * inverse_laplacian(n, grid)))
+    fft.filtered(delta, move |n, mode| times_i(mode) * (-wavenumber(n, axis, grid) * inverse_laplacian(n, grid)))
 }
 
 /// ∂ᵢ∂ⱼ∇⁻²δ.
 pub fn tidal_component(fft: &Fft3, delta: &Modes, i: usize, j: usize) -> Vec<f32> {
     let grid = delta.grid();
-    fft.filtered(delta, |n, mode| {
-        mode * (-wavenumber(n[i], grid) * wavenumber(n[j], grid) * inverse_laplacian(n, grid))
+    fft.filtered(delta, move |n, mode| {
+        mode * (-wavenumber(n, i, grid) * wavenumber(n, j, grid) * inverse_laplacian(n, grid))
     })
 }
 

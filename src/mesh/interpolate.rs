@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::stencil::{BATCH, Spline, Stencils, wrapped};
 use crate::fft::{Fft3, Modes, separable};
-use crate::kernels::Isa;
+use crate::kernels::{Isa, Math};
 
 /// The fields are interleaved on a padded grid, so that a stencil's row is a few vector registers.
 pub struct SplineMesh<const FIELDS: usize, const ORDER: usize> {
@@ -74,34 +74,49 @@ impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
     }
 
     fn read_batch(&self, stencils: &mut Stencils<ORDER>, positions: &[[f32; 3]], values: &mut [[f32; FIELDS]]) {
+        let mut columns = [[[0.0; FIELDS]; ORDER]; BATCH];
         Isa::best().run(
             #[inline(always)]
             |math| {
-                stencils.find(self.spline, positions);
-                for (particle, values) in values.iter_mut().enumerate() {
-                    let mut column = [[0.0; FIELDS]; ORDER];
-                    stencils.for_each_row(
-                        particle,
-                        #[inline(always)]
-                        |cell, share| {
-                            let row = self.cells[cell..][..ORDER].as_flattened();
-                            for (sum, value) in column.as_flattened_mut().iter_mut().zip(row) {
-                                *sum = math.mul_add(share, *value, *sum);
-                            }
-                        },
-                    );
-                    let mut sums = [0.0; FIELDS];
-                    // Opaque, or the compiler regroups the rows' lanes to suit this last sum.
-                    let column = std::hint::black_box(column);
-                    for (cell, share) in column.iter().zip(stencils.along(particle, 2)) {
-                        for lane in 0..FIELDS {
-                            sums[lane] = math.mul_add(share, cell[lane], sums[lane]);
+                // Copies, so that the bounds checks can leave the loop.
+                let (spline, mesh) = (self.spline, &self.cells[..]);
+                stencils.find(spline, positions);
+                // The sum along z has its own loop, so that this one works on whole rows.
+                let columns = &mut columns[..positions.len()];
+                for (particle, column) in columns.iter_mut().enumerate() {
+                    let (corner, span) = (stencils.corner(spline, particle), spline.span());
+                    let (cells, along_y) = (&mesh[corner..][..span], stencils.along(particle, 1));
+                    let mut total = [[0.0; FIELDS]; ORDER];
+                    for (x, along_x) in stencils.along(particle, 0).into_iter().enumerate() {
+                        let mut plane = [[0.0; FIELDS]; ORDER];
+                        for y in 0..ORDER {
+                            add_scaled(
+                                math,
+                                plane.as_flattened_mut(),
+                                along_y[y],
+                                cells[spline.row(x, y)..][..ORDER].as_flattened(),
+                            );
                         }
+                        add_scaled(math, total.as_flattened_mut(), along_x, plane.as_flattened());
+                    }
+                    *column = total;
+                }
+                for (particle, (values, column)) in values.iter_mut().zip(columns).enumerate() {
+                    let mut sums = [0.0; FIELDS];
+                    for (cell, along_z) in column.iter().zip(stencils.along(particle, 2)) {
+                        add_scaled(math, &mut sums, along_z, cell);
                     }
                     *values = sums;
                 }
             },
         );
+    }
+}
+
+#[inline(always)]
+fn add_scaled(math: Math, sums: &mut [f32], weight: f32, values: &[f32]) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum = math.mul_add(weight, *value, *sum);
     }
 }
 

@@ -27,6 +27,18 @@ impl<const ORDER: usize> Spline<ORDER> {
         Self { side: grid + PADDING, cells_per_unit: grid as f64 / box_length }
     }
 
+    /// Where a row along z begins.
+    #[inline(always)]
+    pub fn row(self, x: usize, y: usize) -> usize {
+        (x * self.side + y) * self.side
+    }
+
+    /// From a stencil's first cell to the end of its last.
+    #[inline(always)]
+    pub fn span(self) -> usize {
+        self.row(ORDER - 1, ORDER - 1) + ORDER
+    }
+
     /// A stencil's first padded index along an axis, and how far the position lies through its range.
     #[inline(always)]
     pub fn locate(self, position: f32) -> (u32, f32) {
@@ -42,21 +54,19 @@ impl<const ORDER: usize> Spline<ORDER> {
 
 /// Three entries for each particle.
 pub(super) struct Stencils<const ORDER: usize> {
-    side: usize,
     first: [u32; 3 * BATCH],
     weights: [[f32; 3 * BATCH]; ORDER],
 }
 
 impl<const ORDER: usize> Stencils<ORDER> {
     pub fn new() -> Self {
-        Self { side: 0, first: [0; 3 * BATCH], weights: [[0.0; 3 * BATCH]; ORDER] }
+        Self { first: [0; 3 * BATCH], weights: [[0.0; 3 * BATCH]; ORDER] }
     }
 
     #[inline(always)]
     pub fn find(&mut self, spline: Spline<ORDER>, positions: &[[f32; 3]]) {
         let coordinates = positions.as_flattened();
         assert!(coordinates.len() <= 3 * BATCH);
-        self.side = spline.side;
         for i in 0..coordinates.len() {
             let (first, f) = spline.locate(coordinates[i]);
             let g = 1.0 - f;
@@ -74,17 +84,11 @@ impl<const ORDER: usize> Stencils<ORDER> {
         }
     }
 
-    /// Hands `visit` the first cell and the weight of each of a particle's rows along z.
+    /// A particle's first cell.
     #[inline(always)]
-    pub fn for_each_row(&self, particle: usize, mut visit: impl FnMut(usize, f32)) {
-        let (i, side) = (3 * particle, self.side);
-        let corner = (self.first[i] as usize * side + self.first[i + 1] as usize) * side + self.first[i + 2] as usize;
-        let (along_x, along_y) = (self.along(particle, 0), self.along(particle, 1));
-        for x in 0..ORDER {
-            for y in 0..ORDER {
-                visit(corner + (x * side + y) * side, along_x[x] * along_y[y]);
-            }
-        }
+    pub fn corner(&self, spline: Spline<ORDER>, particle: usize) -> usize {
+        let i = 3 * particle;
+        spline.row(self.first[i] as usize, self.first[i + 1] as usize) + self.first[i + 2] as usize
     }
 
     #[inline(always)]

@@ -92,6 +92,10 @@ pub(super) struct Conv {
 }
 
 impl Conv {
+    pub fn padding(&self) -> Padding {
+        self.padding
+    }
+
     pub fn forward(&self, x: impl Into<ConvInput>) -> Tensor<5> {
         self.apply(x.into(), None, 1.0)
     }
@@ -138,6 +142,10 @@ pub(super) struct NormSilu {
 }
 
 impl NormSilu {
+    pub fn has_groups(&self) -> bool {
+        self.groups > 0
+    }
+
     pub fn forward(&self, x: impl Into<ConvInput>, dropout: Dropout) -> ConvInput {
         x.into().norm_silu(self.affine.val(), NormSpec { groups: self.groups, dropout })
     }

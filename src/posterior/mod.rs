@@ -201,7 +201,7 @@ impl Gaussian {
         let target = self.fft.forward(target.values());
         let growth = growth::best_fit(&target, &self.mean) as f32;
         let (target, mean) = (target.values(), self.mean.values());
-        let residual = |_, i: usize| (target[i] / growth - mean[i]) * if i == 0 { 0.0 } else { self.sigma[i].recip() };
+        let residual = |i: usize| (target[i] / growth - mean[i]) * if i == 0 { 0.0 } else { self.sigma[i].recip() };
         self.fft.inverse_of(residual)
     }
 
@@ -210,6 +210,6 @@ impl Gaussian {
         let growth = (self.log_growth + self.growth_scatter * f64::from(growth_draw)).exp() as f32;
         let residual = self.fft.forward(residual);
         let (residual, mean) = (residual.values(), self.mean.values());
-        self.fft.inverse_of(|_, i| (mean[i] + residual[i] * self.sigma[i]) * growth)
+        self.fft.inverse_of(|i| (mean[i] + residual[i] * self.sigma[i]) * growth)
     }
 }

@@ -7,7 +7,7 @@ use burn::tensor::{Tensor, TensorData};
 use serde::Serialize;
 
 use super::Timings;
-use super::measure::{peak_bytes, reset_peak};
+use super::measure::peak_bytes;
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::cosmology::Cosmology;
@@ -33,53 +33,66 @@ pub struct Forecast {
     pub sample_bytes: Option<u64>,
 }
 
-/// For a data set of `pairs`, whose training would follow `plan`.
-pub fn forecast(config: &Config, timings: &Timings, pairs: usize, plan: Plan, compute: &Compute) -> Result<Forecast> {
-    let (grid, is_physics) = (config.data.grid, config.method.recipe == Recipe::Physics);
-    reset_peak(compute);
-    let resolution = Resolution::new(grid, Some(grid), 1, BoxSize::QUIJOTE)?;
-    let [start, today] = simulate(Cosmology::FIDUCIAL, None, resolution, Effects::default(), Stream::new(0))?;
-    let observation = || Observation { field: today.clone(), cosmology: None };
+/// Fitting and sampling in small. It must come before the training step, whose memory would hide its own.
+pub struct Rehearsal {
+    fit_s: f64,
+    example_s: f64,
+    example_bytes: usize,
+    observation_s: f64,
+    one_step_sample_s: f64,
+    bytes: Option<u64>,
+}
 
-    let clock = Instant::now();
-    let encoding = if is_physics {
-        let physics = PhysicsConfig { cosmology: Knowledge::Unknown, ..config.physics };
-        let setting =
-            Setting { redshift: 0.0, scheme: Scheme::Pcs, effects: Effects::default(), target_scheme: Scheme::Cic };
-        let read = |_| Ok((observation(), start.clone()));
-        Encoding::Whitened(Physics::fit(physics, setting, &["the trial pair".into()], read, &Silent)?.into())
-    } else {
-        let unit = Standardiser { mean: 0.0, sigma: 1.0 };
-        Encoding::Standardised(Normalisation { observation: unit, target: unit })
-    };
-    let (fit_s, fit_bytes, clock) = (clock.elapsed().as_secs_f64(), peak_bytes(compute), Instant::now());
-    let example_bytes = size_of_val(&encoding.example(&observation(), &start)?[..]) as f64;
-    let example_s = clock.elapsed().as_secs_f64();
+impl Rehearsal {
+    pub fn run(config: &Config, compute: &Compute) -> Result<Self> {
+        let resolution = Resolution::new(config.data.grid, Some(config.data.grid), 1, BoxSize::QUIJOTE)?;
+        let effects = Effects::default();
+        let [start, today] = simulate(Cosmology::FIDUCIAL, None, resolution, effects, Stream::new(0))?;
+        let observation = || Observation { field: today.clone(), cosmology: None };
 
-    reset_peak(compute);
-    let [setup_s, one_step_s] = time_sampling(config, encoding, &observation(), compute)?;
-    let more_passes = (config.sample.steps * config.sample.solver.evaluations()).saturating_sub(1);
-    let further_sample_s = one_step_s + more_passes as f64 * timings.forward_s.min(one_step_s);
+        let clock = Instant::now();
+        let encoding = if config.method.recipe == Recipe::Physics {
+            let physics = PhysicsConfig { cosmology: Knowledge::Unknown, ..config.physics };
+            let setting = Setting { redshift: 0.0, scheme: Scheme::Pcs, effects, target_scheme: Scheme::Cic };
+            let read = |_| Ok((observation(), start.clone()));
+            Encoding::Whitened(Physics::fit(physics, setting, &["the trial pair".into()], read, &Silent)?.into())
+        } else {
+            let unit = Standardiser { mean: 0.0, sigma: 1.0 };
+            Encoding::Standardised(Normalisation { observation: unit, target: unit })
+        };
+        let (fit_s, clock) = (clock.elapsed().as_secs_f64(), Instant::now());
+        let example_bytes = size_of_val(&encoding.example(&observation(), &start)?[..]);
+        let example_s = clock.elapsed().as_secs_f64();
+        let [observation_s, one_step_sample_s] = time_sampling(config, encoding, &observation(), compute)?;
+        Ok(Self { fit_s, example_s, example_bytes, observation_s, one_step_sample_s, bytes: peak_bytes(compute) })
+    }
 
-    let fitted = Physics::fitted_pairs(grid, config.data.suite != Suite::Fiducial, plan.training_pairs);
-    // The trial's fit ended with one example's work, which a real one does for every pair.
-    let gaussian_s = fitted as f64 * (fit_s - example_s).max(0.0) + plan.training_pairs as f64 * example_s;
-    let examples = if plan.steps > 0 { (plan.training_pairs + plan.validation_pairs) as f64 } else { 0.0 };
-    let pass_s =
-        (timings.forward_s + timings.stem_s.unwrap_or(0.0)) * (config.example_shape().0 as f64 / grid as f64).powi(3);
-    let validation_s = (plan.steps.div_ceil(plan.steps_per_epoch) * plan.validation_draws()) as f64 * pass_s;
-    let network_s = examples * example_s + plan.steps as f64 * timings.train_step_s.unwrap_or(0.0) + validation_s;
-    let kept_bytes = if compute.is_gpu { 0.0 } else { (examples * example_bytes).min(1e9 * config.data.memory_gb) };
-    let sample_bytes = peak_bytes(compute);
-    Ok(Forecast {
-        pairs,
-        steps: plan.steps,
-        train_s: network_s + if is_physics { gaussian_s } else { 0.0 },
-        train_bytes: timings.peak_bytes.max(fit_bytes).max(sample_bytes).map(|bytes| bytes + kept_bytes as u64),
-        first_sample_s: setup_s + further_sample_s,
-        further_sample_s,
-        sample_bytes,
-    })
+    /// For a data set of `pairs`, whose training would follow `plan`.
+    pub fn forecast(&self, config: &Config, timings: &Timings, pairs: usize, plan: Plan, is_gpu: bool) -> Forecast {
+        let Config { data, sample, .. } = config;
+        let more_passes = (sample.steps * sample.solver.evaluations()).saturating_sub(1) as f64;
+        let further_sample_s = self.one_step_sample_s + more_passes * timings.forward_s.min(self.one_step_sample_s);
+
+        // A fit ends with one example's work for every training pair, and the network makes them again.
+        let fitted = Physics::fitted_pairs(data.grid, data.suite != Suite::Fiducial, plan.training_pairs);
+        let filters_s = fitted as f64 * (self.fit_s - self.example_s).max(0.0);
+        let examples = if plan.steps > 0 { plan.training_pairs + plan.validation_pairs } else { 0 };
+        let examples_s = (plan.training_pairs + examples) as f64 * self.example_s;
+        let crop_share = (config.example_shape().0 as f64 / data.grid as f64).powi(3);
+        let draws = plan.steps.div_ceil(plan.steps_per_epoch) * plan.validation_draws();
+        let validation_s = draws as f64 * crop_share * (timings.forward_s + timings.stem_s.unwrap_or(0.0));
+        let kept_bytes =
+            if is_gpu { 0.0 } else { (examples as f64 * self.example_bytes as f64).min(1e9 * data.memory_gb) };
+        Forecast {
+            pairs,
+            steps: plan.steps,
+            train_s: filters_s + examples_s + validation_s + plan.steps as f64 * timings.train_step_s.unwrap_or(0.0),
+            train_bytes: timings.peak_bytes.map(|bytes| bytes + kept_bytes as u64),
+            first_sample_s: self.observation_s + further_sample_s,
+            further_sample_s,
+            sample_bytes: self.bytes,
+        }
+    }
 }
 
 /// The work for an observation, and then for each sample by at most one step.

@@ -6,7 +6,6 @@ use anyhow::Result;
 use burn::tensor::Tensor;
 
 use crate::compute::{Compute, to_host};
-use crate::kernels::release_freed_memory;
 
 /// The median over at least three rounds, after a warm-up. A GPU round queues several calls, as real
 /// work does, and then waits for the last.
@@ -34,11 +33,4 @@ pub(super) fn peak_bytes(compute: &Compute) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
     Some(1024 * kilobytes.parse::<u64>().ok()?)
-}
-
-/// Makes [`peak_bytes`] forget the work so far. Where the system will not, later figures are upper limits.
-pub(super) fn reset_peak(compute: &Compute) {
-    compute.device.memory_cleanup();
-    release_freed_memory();
-    std::fs::write("/proc/self/clear_refs", "5").ok();
 }

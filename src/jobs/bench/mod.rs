@@ -7,7 +7,7 @@ mod measure;
 use anyhow::Result;
 use burn::tensor::Tensor;
 pub use convolutions::{ConvTimings, time_convolutions};
-pub use forecast::{Forecast, forecast};
+pub use forecast::{Forecast, Rehearsal};
 use measure::{median_seconds, peak_bytes};
 use serde::Serialize;
 
