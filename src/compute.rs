@@ -65,12 +65,14 @@ pub struct Compute {
     pub precision: Precision,
     pub is_gpu: bool,
     pub name: String,
+    /// Cells that are enough to occupy the device, so that a larger batch of samples would only cost memory.
+    pub batch_cells: usize,
 }
 
 impl Compute {
     pub fn cpu() -> Self {
         let name = format!("CPU ({}, {} threads)", Isa::best().name(), rayon::current_num_threads());
-        Self { device: Device::flex(), precision: Precision::F32, is_gpu: false, name }
+        Self { device: Device::flex(), precision: Precision::F32, is_gpu: false, name, batch_cells: 1 << 18 }
     }
 
     /// Without a `precision`, CUDA computes in bf16 and the rest in f32.
@@ -94,7 +96,7 @@ fn open_cuda(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Co
         #[cfg(feature = "cuda")]
         DeviceChoice::Auto | DeviceChoice::Cuda(_) => {
             let index = if let DeviceChoice::Cuda(index) = choice { index } else { 0 };
-            usable(gpu::open_cuda(index), &format!("cuda:{index}"), Precision::Bf16, choice, _progress)
+            usable(gpu::open_cuda(index), &format!("cuda:{index}"), (Precision::Bf16, 1 << 23), choice, _progress)
         }
         #[cfg(not(feature = "cuda"))]
         DeviceChoice::Cuda(_) => {
@@ -112,7 +114,8 @@ fn open_wgpu(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Co
                 DeviceChoice::Wgpu(index) => index.map_or(gpu::Adapter::Any, gpu::Adapter::Discrete),
                 _ => gpu::Adapter::Hardware,
             };
-            usable(gpu::open_wgpu(adapter), "wgpu", Precision::F32, choice, _progress)
+            // Most drivers limit a buffer to 2 GB.
+            usable(gpu::open_wgpu(adapter), "wgpu", (Precision::F32, 1 << 21), choice, _progress)
         }
         #[cfg(not(feature = "wgpu"))]
         DeviceChoice::Wgpu(_) => {
@@ -127,12 +130,14 @@ fn open_wgpu(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Co
 fn usable(
     opened: Result<(Device, String), gpu::Unusable>,
     label: &str,
-    precision: Precision,
+    (precision, batch_cells): (Precision, usize),
     choice: DeviceChoice,
     progress: &dyn Progress,
 ) -> Result<Option<Compute>> {
     match opened {
-        Ok((device, name)) => Ok(Some(Compute { device, precision, is_gpu: true, name: format!("{label} ({name})") })),
+        Ok((device, name)) => {
+            Ok(Some(Compute { device, precision, is_gpu: true, batch_cells, name: format!("{label} ({name})") }))
+        }
         Err(gpu::Unusable::Absent(_)) if choice == DeviceChoice::Auto => Ok(None),
         Err(gpu::Unusable::Blocked(why)) if choice == DeviceChoice::Auto => {
             progress.note(&format!("not using {label}: {why}"));

@@ -50,6 +50,7 @@ impl Args {
 
 fn describe(timings: &Timings) -> String {
     let mut lines = vec![format!("network pass, batch 1: {}", time(timings.forward_s))];
+    lines.extend(timings.replay_s.map(|seconds| format!("the same as a graph: {}", time(seconds))));
     lines.extend(timings.stem_s.map(|seconds| format!("stem, once for an observation: {}", time(seconds))));
     lines.extend(
         timings.train_step_s.map(|seconds| format!("training step, batch {}: {}", timings.batch, time(seconds))),

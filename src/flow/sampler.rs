@@ -85,9 +85,9 @@ impl Sampler {
         Ok(decoder.inferred_growth())
     }
 
-    /// Samples that are drawn together: enough cells to occupy the device, as more would only cost memory.
+    /// Samples that are drawn together.
     pub fn batch(grid: usize, compute: &Compute) -> usize {
-        (if compute.is_gpu { 1 << 23 } else { 1 << 18 } / grid.pow(3)).clamp(1, 256)
+        (compute.batch_cells / grid.pow(3)).clamp(1, 256)
     }
 }
 

@@ -6,7 +6,9 @@ type Pass<'a> = dyn Fn(Tensor<5>, Tensor<1>) -> Tensor<5> + 'a;
 type Call<'a> = Box<dyn FnMut(Tensor<5>, Tensor<1>) -> Tensor<5> + 'a>;
 
 /// Recording runs the pass six times, so it needs many calls to repay it.
-const MIN_CALLS: usize = 16;
+const MIN_CALLS: usize = 32;
+/// A larger state keeps a GPU busy for longer than its launches take.
+const MAX_CELLS: usize = 1 << 21;
 
 /// A pure function of an f32 state and its times, whose shapes never change.
 pub struct Replay<'a> {
@@ -20,8 +22,12 @@ impl<'a> Replay<'a> {
         Self { pass, should_record: calls >= MIN_CALLS, graph: None }
     }
 
+    pub fn is_graph(&self) -> bool {
+        self.graph.is_some()
+    }
+
     pub fn run(&mut self, state: Tensor<5>, times: Tensor<1>) -> Tensor<5> {
-        if std::mem::take(&mut self.should_record) {
+        if std::mem::take(&mut self.should_record) && state.shape().num_elements() <= MAX_CELLS {
             self.graph = record(self.pass, &state, &times);
         }
         match &mut self.graph {
@@ -36,10 +42,13 @@ impl<'a> Replay<'a> {
 fn record<'a>(pass: &'a Pass<'a>, state: &Tensor<5>, times: &Tensor<1>) -> Option<Call<'a>> {
     use super::gpu::overwrite;
     let device = Some(state.device()).filter(|device| *device != burn::tensor::Device::flex())?;
+    // First, as the graph keeps the memory that it finds.
+    let direct = pass(state.clone(), times.clone()).try_into_data().ok()?;
     // The graph reads these buffers and no others. Fresh ones are dense, and ours alone.
-    let (shape, zeros) = (state.dims(), |length| Tensor::<1>::zeros([length], &device));
-    let slots = [state.shape().num_elements(), times.dims()[0]].map(zeros);
-    let [state_slot, time_slot] = slots.clone();
+    // They start unlike any real input, so the comparison below sees whether they are read.
+    let slots =
+        [state.shape().num_elements(), times.dims()[0]].map(|length| Tensor::<1>::full([length], -1.0, &device));
+    let (shape, [state_slot, time_slot]) = (state.dims(), slots.clone());
     let mut graph = burn::tensor::capture(&device, move || pass(state_slot.clone().reshape(shape), time_slot.clone()));
     if !graph.is_hardware() {
         return None;
@@ -56,9 +65,7 @@ fn record<'a>(pass: &'a Pass<'a>, state: &Tensor<5>, times: &Tensor<1>) -> Optio
         output.clone() * 1.0
     };
     // A graph would silently miss any step that is not a launch on these buffers.
-    let (probe, later) = (state.clone(), times.clone() + 0.25);
-    let [replayed, direct] = [call(probe.clone(), later.clone()), pass(probe, later)].map(|x| x.try_into_data().ok());
-    (replayed? == direct?).then(|| Box::new(call) as Call)
+    (call(state.clone(), times.clone()).try_into_data().ok()? == direct).then(|| Box::new(call) as Call)
 }
 
 #[cfg(not(feature = "gpu"))]

@@ -1,21 +1,10 @@
 //! Mass assignment.
-//!
-//! Particles are sorted into slabs of x planes by where their stencils begin. Every second slab is
-//! filled at once, and then the rest. So there are no atomics and no copies of the grid, and the sums
-//! do not depend on the thread count.
-
-use std::ops::{AddAssign, Mul};
 
 use rayon::prelude::*;
 
+use super::deposit::{deposit, unpadded, zeros};
 use super::scheme::Scheme;
-use super::stencil::{BATCH, PADDING, Spline, Stencils, wrapped};
-use crate::kernels::Isa;
-
-/// Planes in a slab. No stencil reaches past the next slab.
-const SLAB: usize = 4;
-/// Particles that are sorted together.
-const PIECE: usize = 1 << 14;
+use super::stencil::Spline;
 
 /// Equal-mass particles being added to a grid, in as many instalments as the caller likes.
 pub struct Assignment {
@@ -93,132 +82,6 @@ pub fn weighted_counts(positions: &[[f32; 3]], weights: &[f32], grid: usize) -> 
     unpadded(counts, grid)
 }
 
-trait Count: Copy + From<f32> + AddAssign + Mul<Output = Self> + Send {}
-impl Count for f32 {}
-impl Count for f64 {}
-
-fn zeros<C: Count>(grid: usize) -> Vec<C> {
-    rayon::iter::repeat_n(0.0.into(), (grid + PADDING).pow(3)).collect()
-}
-
-/// Adds the padding to the points that it stands for, and closes the gaps in place.
-fn unpadded<C: Count>(mut counts: Vec<C>, grid: usize) -> Vec<C> {
-    let side = grid + PADDING;
-    let fold = |values: &mut [C], stride: usize, length: usize| {
-        for index in [0].into_iter().chain(grid + 1..side) {
-            let (from, to) = (index * stride, (1 + wrapped(index, grid)) * stride);
-            let [from, to] = values.get_disjoint_mut([from..from + length, to..to + length]).expect("they differ");
-            to.iter_mut().zip(from).for_each(|(sum, count)| *sum += *count);
-        }
-        (0..grid)
-            .for_each(|index| values.copy_within((index + 1) * stride..(index + 1) * stride + length, index * length));
-    };
-    counts.par_chunks_mut(side * side).for_each(|plane| {
-        plane.chunks_mut(side).for_each(|row| fold(row, 1, 1));
-        fold(plane, side, grid);
-    });
-    fold(&mut counts, side * side, grid * grid);
-    counts.truncate(grid.pow(3));
-    counts
-}
-
-/// A piece's particles, by their place in it, in the order of their slabs.
-struct Sorted {
-    order: Vec<u16>,
-    /// Where each slab's particles begin, and where the last one's end.
-    starts: Vec<u16>,
-}
-
-impl Sorted {
-    fn new<const ORDER: usize>(spline: Spline<ORDER>, piece: &[[f32; 3]]) -> Self {
-        let mut slabs = vec![0_u16; piece.len()];
-        Isa::best().run(
-            #[inline(always)]
-            |_| {
-                for (slab, position) in slabs.iter_mut().zip(piece) {
-                    *slab = (spline.locate(position[0]).0 / SLAB as u32) as u16;
-                }
-            },
-        );
-        let (mut starts, mut order) = (vec![0_u16; spline.side.div_ceil(SLAB) + 1], vec![0; piece.len()]);
-        slabs.iter().for_each(|&slab| starts[usize::from(slab)] += 1);
-        (1..starts.len()).for_each(|slab| starts[slab] += starts[slab - 1]);
-        for (particle, &slab) in slabs.iter().enumerate().rev() {
-            starts[usize::from(slab)] -= 1;
-            order[usize::from(starts[usize::from(slab)])] = particle as u16;
-        }
-        Self { order, starts }
-    }
-
-    fn members(&self, slab: usize) -> &[u16] {
-        &self.order[self.starts[slab].into()..self.starts[slab + 1].into()]
-    }
-}
-
-fn deposit<C: Count, const ORDER: usize>(
-    counts: &mut [C],
-    spline: Spline<ORDER>,
-    positions: &[[f32; 3]],
-    weight: impl Fn(usize) -> f32 + Sync,
-) {
-    let pieces: Vec<Sorted> = positions.par_chunks(PIECE).map(|piece| Sorted::new(spline, piece)).collect();
-    let slab_cells = SLAB * spline.side * spline.side;
-    for parity in 0..2 {
-        let pairs = counts[parity * slab_cells..].par_chunks_mut(2 * slab_cells).with_max_len(1);
-        pairs.enumerate().for_each(|(pair, counts)| {
-            let (slab, mut stencils, mut batch) = (2 * pair + parity, Stencils::new(), Vec::with_capacity(BATCH));
-            for (first, piece) in (0..).step_by(PIECE).zip(&pieces) {
-                for members in piece.members(slab).chunks(BATCH) {
-                    let particle = |index: usize| first + usize::from(members[index]);
-                    batch.clear();
-                    batch.extend((0..members.len()).map(|index| positions[particle(index)]));
-                    Isa::best().run(
-                        #[inline(always)]
-                        |_| {
-                            stencils.find(spline, &batch);
-                            scatter(counts, slab * slab_cells, spline, &stencils, batch.len(), |index| {
-                                weight(particle(index))
-                            });
-                        },
-                    );
-                }
-            }
-        });
-    }
-}
-
-/// `counts` begins at cell `offset`.
-#[inline(always)]
-fn scatter<C: Count, const ORDER: usize>(
-    counts: &mut [C],
-    offset: usize,
-    spline: Spline<ORDER>,
-    stencils: &Stencils<ORDER>,
-    particles: usize,
-    weight: impl Fn(usize) -> f32,
-) {
-    // Neighbours' rows partly overlap, and a load that partly overlaps a fresh store must wait for it.
-    const STRIDE: usize = 16;
-    for start in 0..STRIDE {
-        for particle in (start..particles).step_by(STRIDE) {
-            let along_z = stencils.along(particle, 2).map(|share| C::from(share * weight(particle)));
-            let (corner, span) = (stencils.corner(spline, particle), spline.span());
-            let (cells, along_y) = (&mut counts[corner - offset..][..span], stencils.along(particle, 1));
-            let rows = along_y.map(|along_y| along_z.map(|along_z| C::from(along_y) * along_z));
-            for (x, along_x) in stencils.along(particle, 0).into_iter().enumerate() {
-                for (y, shares) in rows.iter().enumerate() {
-                    let row: &mut [C; ORDER] = cells[spline.row(x, y)..].first_chunk_mut().expect("it is in the span");
-                    let mut sums = *row;
-                    for (sum, share) in sums.iter_mut().zip(shares) {
-                        *sum += C::from(along_x) * *share;
-                    }
-                    *row = sums;
-                }
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use rand::RngExt;
@@ -243,6 +106,19 @@ mod tests {
     fn matches_the_textbook_kernels_with_any_thread_count() {
         for (grid, particles) in [(2, 50), (7, 1500), (5, 20_000), (12, 300)] {
             compare_with_the_textbook(grid, particles);
+        }
+    }
+
+    /// Positions a rounding error either side of where a stencil changes, on a grid with wide pencils.
+    #[test]
+    fn mass_is_conserved_at_every_cells_edge() {
+        let (grid, length) = (130, 1e6_f32);
+        let edges = (0..=2 * grid).map(|half| length * half as f32 / (2 * grid) as f32);
+        let near = edges.flat_map(|edge| [edge.next_down(), edge, edge.next_up()]).map(|x| x.clamp(0.0, length));
+        let positions: Vec<_> = near.flat_map(|x| [[x; 3], [x, length - x, 0.0]]).collect();
+        for scheme in Scheme::ALL {
+            let delta = overdensity(&positions, length.into(), grid, scheme);
+            assert!(crate::field::mean_and_variance(&delta).0.abs() < 1e-6, "{scheme:?}");
         }
     }
 

@@ -84,8 +84,8 @@ impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
                 // The sum along z has its own loop, so that this one works on whole rows.
                 let columns = &mut columns[..positions.len()];
                 for (particle, column) in columns.iter_mut().enumerate() {
-                    let (corner, span) = (stencils.corner(spline, particle), spline.span());
-                    let (cells, along_y) = (&mesh[corner..][..span], stencils.along(particle, 1));
+                    let ([x, y, z], along_y) = (stencils.first(particle), stencils.along(particle, 1));
+                    let cells = &mesh[spline.row(x, y) + z..][..spline.row(ORDER - 1, ORDER - 1) + ORDER];
                     let mut total = [[0.0; FIELDS]; ORDER];
                     for (x, along_x) in stencils.along(particle, 0).into_iter().enumerate() {
                         let mut plane = [[0.0; FIELDS]; ORDER];

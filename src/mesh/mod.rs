@@ -1,6 +1,7 @@
 //! Between particles and grids: mass assignment, interpolation, and gravity on the mesh.
 
 mod assign;
+mod deposit;
 mod effects;
 mod gravity;
 mod interpolate;

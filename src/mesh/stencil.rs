@@ -33,10 +33,13 @@ impl<const ORDER: usize> Spline<ORDER> {
         (x * self.side + y) * self.side
     }
 
-    /// From a stencil's first cell to the end of its last.
+    /// The index that [`Self::locate`] gives, or the one before it, for far less work.
     #[inline(always)]
-    pub fn span(self) -> usize {
-        self.row(ORDER - 1, ORDER - 1) + ORDER
+    pub fn locate_roughly(self, position: f32) -> u32 {
+        const ROUND: f32 = (1 << 23) as f32;
+        let place = position * self.cells_per_unit as f32 + (1.49 - ORDER as f32 / 2.0);
+        let place = if place > 0.0 { place } else { 0.0 };
+        ((place + ROUND).to_bits() - ROUND.to_bits()).min((self.side - ORDER) as u32)
     }
 
     /// A stencil's first padded index along an axis, and how far the position lies through its range.
@@ -86,9 +89,9 @@ impl<const ORDER: usize> Stencils<ORDER> {
 
     /// A particle's first cell.
     #[inline(always)]
-    pub fn corner(&self, spline: Spline<ORDER>, particle: usize) -> usize {
-        let i = 3 * particle;
-        spline.row(self.first[i] as usize, self.first[i + 1] as usize) + self.first[i + 2] as usize
+    pub fn first(&self, particle: usize) -> [usize; 3] {
+        let first = &self.first[3 * particle..][..3];
+        [first[0] as usize, first[1] as usize, first[2] as usize]
     }
 
     #[inline(always)]

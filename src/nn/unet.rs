@@ -79,7 +79,8 @@ pub struct Condition {
 impl Condition {
     /// One observation's, for a batch of its samples.
     pub fn repeated(&self, count: usize) -> Self {
-        let repeat = |x: &Tensor<5>| if count == 1 { x.clone() } else { x.clone().repeat_dim(0, count) };
+        // The product is dense, where a view would be copied in every pass.
+        let repeat = |x: &Tensor<5>| if count == 1 { x.clone() } else { x.clone().repeat_dim(0, count) * 1.0 };
         let by_level = self.by_level.iter().map(|features| features.as_ref().map(repeat)).collect();
         Self { input: repeat(&self.input), by_level, dtype: self.dtype }
     }

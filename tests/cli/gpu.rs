@@ -33,6 +33,12 @@ fn a_model_trained_on_the_gpu_gives_the_cpus_samples() {
 }
 
 #[test]
+fn a_pass_is_recorded_as_a_graph() {
+    let timings = Scratch::new().json("bench --config tiny.toml --set data.grid=8 --device wgpu --forward-only");
+    assert!(timings["replay_s"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
 fn what_wgpu_lacks_is_named() {
     let scratch = Scratch::new();
     scratch.refuses("bench --config tiny.toml --device wgpu --precision bf16", &["wgpu has no bf16"]);

@@ -87,7 +87,8 @@ impl Rehearsal {
             pairs,
             steps: plan.steps,
             train_s: filters_s + examples_s + validation_s + plan.steps as f64 * timings.train_step_s.unwrap_or(0.0),
-            train_bytes: timings.peak_bytes.map(|bytes| bytes + kept_bytes as u64),
+            train_bytes: if plan.steps > 0 { timings.peak_bytes } else { self.bytes }
+                .map(|bytes| bytes + kept_bytes as u64),
             first_sample_s: self.observation_s + further_sample_s,
             further_sample_s,
             sample_bytes: self.bytes,

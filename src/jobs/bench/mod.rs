@@ -15,7 +15,7 @@ use super::train::Learner;
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::flow::{Batch, Space};
-use crate::kernels::Ceilings;
+use crate::kernels::{Ceilings, Replay};
 use crate::nn::DropoutMasks;
 use crate::prefetch::prefetch;
 use crate::random::Stream;
@@ -27,6 +27,8 @@ pub struct Timings {
     pub parameters: usize,
     /// One network pass at batch 1.
     pub forward_s: f64,
+    /// The same replayed as a graph, where a GPU can, without the work that depends only on the observation.
+    pub replay_s: Option<f64>,
     /// The stem, which runs once for an observation.
     pub stem_s: Option<f64>,
     /// Upload, transforms, both losses, gradients, clipping, AdamW and the moving average.
@@ -44,7 +46,7 @@ pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<
     let (network, space, context_fields) = (config.network(), config.method.space(), config.method.context_fields());
     let mut learner = Learner::new(&network, config, Learner::starting_state(&network.busy_weights(stream)?), compute);
 
-    let (forward_s, stem_s) = {
+    let (forward_s, replay_s, stem_s) = {
         let (model, dtype) = (network.with_weights(learner.averaged_weights()), compute.precision.dtype());
         let fields = Tensor::from_data(Batch::synthetic(grid, context_fields, 1, stream).fields, &compute.device);
         let context = fields.clone().narrow(0, 2, context_fields);
@@ -54,9 +56,15 @@ pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<
             let condition = model.condition(observed.clone(), dtype);
             model.forward(state.clone(), t.clone(), &condition, &mut DropoutMasks::none()).reshape([-1])
         })?;
+        let condition = model.condition(observed, dtype);
+        let pass = |state, t| model.forward(state, t, &condition, &mut DropoutMasks::none());
+        let mut replay = Replay::new(&pass, usize::MAX);
+        let mut replayed = || replay.run(state.clone(), t.clone()).reshape([-1]);
+        let replay_s = compute.is_gpu.then(|| median_seconds(compute, &mut replayed)).transpose()?;
         let stem =
             || Some(model.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype)?.mean.reshape([-1]));
-        (forward_s, stem().map(|_| median_seconds(compute, || stem().expect("there is a stem"))).transpose()?)
+        let stem_s = stem().map(|_| median_seconds(compute, || stem().expect("there is a stem"))).transpose()?;
+        (forward_s, replay_s.filter(|_| replay.is_graph()), stem_s)
     };
 
     let train_step_s = with_training.then(|| {
@@ -74,6 +82,7 @@ pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<
         precision: compute.precision.name(),
         parameters: network.parameter_count(),
         forward_s,
+        replay_s,
         stem_s,
         train_step_s: train_step_s.transpose()?,
         batch: config.train.batch,

@@ -193,21 +193,24 @@ impl Vector for [f32; 4] {
 
     #[inline(always)]
     unsafe fn add(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane] + other[lane])
+        [self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3]]
     }
 
     #[inline(always)]
     unsafe fn sub(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane] - other[lane])
+        [self[0] - other[0], self[1] - other[1], self[2] - other[2], self[3] - other[3]]
     }
 
     #[inline(always)]
     unsafe fn mul(self, other: Self) -> Self {
-        std::array::from_fn(|lane| self[lane] * other[lane])
+        [self[0] * other[0], self[1] * other[1], self[2] * other[2], self[3] * other[3]]
     }
 
     #[inline(always)]
-    unsafe fn mul_add(self, factor: Self, sum: Self) -> Self {
-        std::array::from_fn(|lane| Math::PORTABLE.mul_add(self[lane], factor[lane], sum[lane]))
+    unsafe fn mul_add(self, factor: Self, mut sum: Self) -> Self {
+        for lane in 0..4 {
+            sum[lane] = Math::PORTABLE.mul_add(self[lane], factor[lane], sum[lane]);
+        }
+        sum
     }
 }

@@ -3,28 +3,18 @@
 use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 
+use super::Convolution;
 use super::launch::{Program, Source, dense, dims, empty, ints, multiprocessors};
 use crate::kernels::{ConvSpec, Padding};
 
-/// Without a bias this is the adjoint convolution, which gives the input's gradient.
-pub(super) fn convolve(
-    x: CubeTensor,
-    weight: CubeTensor,
-    bias: Option<CubeTensor>,
-    addend: Option<CubeTensor>,
-    spec: ConvSpec,
-) -> CubeTensor {
-    let (x, weight, bias, addend) = (dense(x), dense(weight), bias.map(dense), addend.map(dense));
-    let ([batch, nx, ny, nz, _], [size, _, _, rows, columns]) = (dims(&x), dims(&weight));
-    let outputs = if bias.is_none() { rows } else { columns };
-    let out = empty(&x, [batch, nx, ny, nz, outputs], x.dtype);
-    let addend_kind = addend.as_ref().map_or(0, |addend| if dims::<5>(addend) == dims(&out) { 2 } else { 1 });
+pub(super) fn convolve(conv: &Convolution) {
+    let (Convolution { x, weight, bias, addend, out, .. }, [batch, nx, ny, nz, outputs]) = (conv, dims(&conv.out));
     let blocks = batch * nx.div_ceil(4) * ny.div_ceil(8) * nz.div_ceil(8) * outputs.div_ceil(32);
     // A buffer that the kernel will not read still needs a binding.
-    let buffers = [&x, &weight, bias.as_ref().unwrap_or(&weight), addend.as_ref().unwrap_or(&weight), &out];
-    let arguments = arguments(&x, outputs, spec, bias.is_none(), addend_kind);
-    Program::new(Source::DirectConv { size }, x.dtype, &[]).launch("conv", [blocks, 1, 1], 256, &buffers, &arguments);
-    out
+    let read = [x, weight, bias.as_ref().unwrap_or(weight), addend.as_ref().unwrap_or(weight)];
+    let arguments = arguments(x, outputs, conv.spec, bias.is_none(), conv.addend_kind());
+    let program = Program::new(Source::DirectConv { size: dims::<5>(weight)[0] }, x.dtype, &[]);
+    program.launch("conv", [blocks, 1, 1], 256, [&read, &[out]], &arguments);
 }
 
 pub(super) fn weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, padding: Padding) -> CubeTensor {
@@ -39,8 +29,8 @@ pub(super) fn weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, 
     let (partial, total) = (empty(&x, [shares * length], DType::F32), [size, size, size, inputs, outputs]);
     let (blocks, total) = ([input_blocks, output_blocks, splits], empty(&x, total, DType::F32));
     let arguments = arguments(&x, outputs, ConvSpec { padding, scale: 1.0 }, false, 0);
-    program.launch("weight_gradient", blocks, 27 * 8, &[&x, &gradient, &partial], &arguments);
-    program.launch("add_shares", [length.div_ceil(256), 1, 1], 256, &[&partial, &total], &ints([shares, length]));
+    program.launch("weight_gradient", blocks, 27 * 8, [&[&x, &gradient], &[&partial]], &arguments);
+    program.launch("add_shares", [length.div_ceil(256), 1, 1], 256, [&[&partial], &[&total]], &ints([shares, length]));
     total
 }
 

@@ -7,7 +7,7 @@ use burn::backend::TensorMetadata;
 use burn::tensor::{DType, Shape};
 pub(super) use burn_cubecl::kernel::into_contiguous as dense;
 use burn_cubecl::{CubeDevice, ops::numeric::empty_device_contiguous_dtype, tensor::CubeTensor};
-use cubecl::ir::{UIntKind, metadata::Info};
+use cubecl::ir::{UIntKind, attributes::BufferIOAttr, metadata::Info};
 use cubecl::prelude::*;
 use cubecl::server::{KernelArguments, MetadataBindingInfo};
 use cubecl::{CubeKernel, PrecompiledSource};
@@ -57,20 +57,24 @@ impl Program {
         if self.aligned { 8 } else { 1 }
     }
 
-    /// `arguments` are the 32-bit fields of the kernel's last parameter, in order.
+    /// The kernel's parameters are the buffers that it only reads, then those that it writes, then a struct
+    /// whose 32-bit fields are `arguments`. A failed launch or capture spoils only what would be written.
     pub fn launch(
         self,
         entry: &'static str,
         blocks: [usize; 3],
         threads: usize,
-        buffers: &[&CubeTensor],
+        [read, written]: [&[&CubeTensor]; 2],
         arguments: &[u32],
     ) {
         let word = |pair: &[u32]| u64::from(pair[0]) | u64::from(pair.get(1).copied().unwrap_or(0)) << 32;
         let data: Vec<u64> = arguments.chunks(2).map(word).collect();
-        let bindings = KernelArguments::new()
-            .with_buffers(buffers.iter().map(|tensor| tensor.handle.clone().binding()).collect())
-            .with_info(MetadataBindingInfo { dynamic_metadata_offset: data.len(), data });
+        let access = |index| if index < read.len() { BufferIOAttr::ReadOnly } else { BufferIOAttr::ReadWrite };
+        let (buffers, mut bindings) = ([read, written].concat(), KernelArguments::new());
+        for (index, tensor) in buffers.iter().enumerate() {
+            bindings = bindings.with_buffer_io(tensor.handle.clone().binding(), access(index));
+        }
+        let bindings = bindings.with_info(MetadataBindingInfo { dynamic_metadata_offset: data.len(), data });
         let (cuda_hash, folds) = (is_cuda(buffers[0]).then(|| *CUDA_HASH), blocks[0].div_ceil(MAX_WORKGROUPS));
         let blocks = if cuda_hash.is_none() && folds > 1 { [blocks[0].div_ceil(folds), folds, 1] } else { blocks };
         let [x, y, z] = blocks.map(|count| count as u32);
@@ -147,8 +151,9 @@ impl CubeKernel for Kernel {
 
 impl KernelMetadata for Kernel {
     fn id(&self) -> KernelId {
+        // A kernel from the disk cache takes its block size from here.
+        let id = KernelId::new::<Self>().cube_dim(CubeDim::new_1d(self.threads as u32).0).info(self.clone());
         // Checking would put a counter in every WGSL loop, and none could be unrolled.
-        let id = KernelId::new::<Self>().info(self.clone());
         if self.cuda_hash.is_some() { id } else { id.mode(ExecutionMode::Unchecked) }
     }
 

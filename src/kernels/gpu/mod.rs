@@ -41,13 +41,11 @@ impl Kernels for CubeBackend {
         addend: Option<CubeTensor>,
         spec: ConvSpec,
     ) -> CubeTensor {
-        let convolve = if is_cuda(&x) { tensor_core_conv::convolve } else { direct_conv::convolve };
-        convolve(x, weight, Some(bias), addend, spec)
+        Convolution::run(x, weight, Some(bias), addend, spec)
     }
 
     fn conv_input_gradient(gradient: CubeTensor, weight: CubeTensor, padding: Padding) -> CubeTensor {
-        let convolve = if is_cuda(&gradient) { tensor_core_conv::convolve } else { direct_conv::convolve };
-        convolve(gradient, weight, None, None, ConvSpec { padding, scale: 1.0 })
+        Convolution::run(gradient, weight, None, None, ConvSpec { padding, scale: 1.0 })
     }
 
     fn conv_weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, padding: Padding) -> CubeTensor {
@@ -84,7 +82,7 @@ impl Kernels for CubeBackend {
         };
         let program = Program::new(Source::Layout, x.dtype, &[dims::<5>(coarse)[4]]);
         let arguments = [&ints(dims::<5>(coarse))[..], &scales.map(f32::to_bits)].concat();
-        program.launch(entry, blocks_over(coarse, program), 256, &[&x, &out], &arguments);
+        program.launch(entry, blocks_over(coarse, program), 256, [&[&x], &[&out]], &arguments);
         out
     }
 
@@ -133,15 +131,51 @@ impl Kernels for CubeBackend {
             AdamWStep::EPSILON,
         ];
         let arguments = [&ints([length])[..], &settings.map(f32::to_bits)].concat();
-        let buffers = [&state, &gradient, &square_norm, &updated];
+        let buffers: [&[_]; 2] = [&[&state, &gradient, &square_norm], &[&updated]];
         Program::new(Source::AdamW, DType::F32, &[]).launch(
             "adamw",
             [length.div_ceil(256), 1, 1],
             256,
-            &buffers,
+            buffers,
             &arguments,
         );
         updated
+    }
+}
+
+/// Dense tensors for one convolution. Without a bias it is the adjoint, which gives the input's gradient.
+struct Convolution {
+    x: CubeTensor,
+    weight: CubeTensor,
+    bias: Option<CubeTensor>,
+    addend: Option<CubeTensor>,
+    out: CubeTensor,
+    spec: ConvSpec,
+}
+
+impl Convolution {
+    fn run(
+        x: CubeTensor,
+        weight: CubeTensor,
+        bias: Option<CubeTensor>,
+        addend: Option<CubeTensor>,
+        spec: ConvSpec,
+    ) -> CubeTensor {
+        let ([batch, nx, ny, nz, _], [_, _, _, rows, columns]) = (dims(&x), dims(&weight));
+        let out = empty(&x, [batch, nx, ny, nz, if bias.is_none() { rows } else { columns }], x.dtype);
+        let conv =
+            Self { x: dense(x), weight: dense(weight), bias: bias.map(dense), addend: addend.map(dense), out, spec };
+        if is_cuda(&conv.x) {
+            tensor_core_conv::convolve(&conv)
+        } else {
+            direct_conv::convolve(&conv)
+        }
+        conv.out
+    }
+
+    /// 0 for none, 1 for one value for each sample and channel, and 2 for a whole volume.
+    fn addend_kind(&self) -> usize {
+        self.addend.as_ref().map_or(0, |addend| if dims::<5>(addend) == dims(&self.out) { 2 } else { 1 })
     }
 }
 
@@ -156,8 +190,8 @@ pub(super) unsafe fn overwrite(slot: &Tensor<1>, values: Tensor<1>) {
     let ([length], values) = (dims(&slot), dense(values));
     // One voxel, all of whose channels come from the first part.
     let program = Program::new(Source::Layout, slot.dtype, &[length]);
-    let buffers = [&values, &values, &slot];
-    program.launch("move_channels", blocks_over(&slot, program), 256, &buffers, &ints([1, length, 0, 0]));
+    let buffers: [&[_]; 2] = [&[&values, &values], &[&slot]];
+    program.launch("move_channels", blocks_over(&slot, program), 256, buffers, &ints([1, length, 0, 0]));
 }
 
 fn move_channels(first: &CubeTensor, second: &CubeTensor, joined: &CubeTensor, split: bool) {
@@ -165,7 +199,8 @@ fn move_channels(first: &CubeTensor, second: &CubeTensor, joined: &CubeTensor, s
     let [.., second_channels] = dims::<5>(second);
     let program = Program::new(Source::Layout, joined.dtype, &[first_channels, second_channels]);
     let arguments = ints([batch * nx * ny * nz, first_channels, second_channels, split.into()]);
-    program.launch("move_channels", blocks_over(joined, program), 256, &[first, second, joined], &arguments);
+    let buffers: [&[_]; 2] = if split { [&[], &[first, second, joined]] } else { [&[first, second], &[joined]] };
+    program.launch("move_channels", blocks_over(joined, program), 256, buffers, &arguments);
 }
 
 /// Blocks of 256 threads that cover a tensor. The layout kernels number their threads in 32 bits.

@@ -19,7 +19,7 @@ pub(super) fn forward(x: CubeTensor, affine: CubeTensor, spec: NormSpec) -> [Cub
         _ => sweep.sum("moments", &[&x], [2, sweep.channels]).by_sample,
     };
     let out = empty(&x, x.shape(), x.dtype);
-    sweep.launch("normalise", &[&x, &affine, &moments, &out]);
+    sweep.launch("normalise", &[&x, &affine, &moments], &out);
     [out, moments]
 }
 
@@ -34,7 +34,7 @@ pub(super) fn backward(
     let sweep = Sweep::over(&x, spec);
     let sums = sweep.sum("gradient_sums", &[&x, &affine, &moments, &gradient], [2, sweep.channels]);
     let of_x = empty(&x, x.shape(), x.dtype);
-    sweep.launch("input_gradient", &[&x, &affine, &moments, &gradient, &sums.by_sample, &of_x]);
+    sweep.launch("input_gradient", &[&x, &affine, &moments, &gradient, &sums.by_sample], &of_x);
     [of_x, sums.total]
 }
 
@@ -50,7 +50,7 @@ pub(super) fn square_sum(x: &CubeTensor) -> CubeTensor {
     let sweep = Sweep::new(x, [1, length / 8, 8], SUMS_ONLY);
     // Treating the eight channels as more parts leaves just Σx and Σx².
     let parts = empty(x, [1, 2, 8 * sweep.parts], DType::F32);
-    sweep.launch("moments", &[x, &parts]);
+    sweep.launch("moments", &[x], &parts);
     slice(add_parts(&parts, [2], DType::F32).total, std::slice::from_ref(&(1..2)))
 }
 
@@ -72,9 +72,9 @@ pub(super) fn add_parts(parts: &CubeTensor, shape: impl Into<Shape>, dtype: DTyp
         narrowed: empty(parts, [batch, 1, 1, 1, columns], dtype),
         total: empty(parts, shape, DType::F32),
     };
-    let buffers = [parts, &sums.by_sample, &sums.narrowed, &sums.total];
+    let buffers: [&[_]; 2] = [&[parts], &[&sums.by_sample, &sums.narrowed, &sums.total]];
     let program = Program::new(Source::Norm { dropout: false }, dtype, &[]);
-    program.launch("add_parts", [columns, 1, 1], THREADS, &buffers, &ints([batch, count, columns_per_sample]));
+    program.launch("add_parts", [columns, 1, 1], THREADS, buffers, &ints([batch, count, columns_per_sample]));
     sums
 }
 
@@ -108,13 +108,13 @@ impl Sweep {
         Self { program, batch, parts, channels, arguments }
     }
 
-    fn launch(&self, entry: &'static str, buffers: &[&CubeTensor]) {
-        self.program.launch(entry, [self.parts, self.batch, 1], THREADS, buffers, &self.arguments);
+    fn launch(&self, entry: &'static str, inputs: &[&CubeTensor], out: &CubeTensor) {
+        self.program.launch(entry, [self.parts, self.batch, 1], THREADS, [inputs, &[out]], &self.arguments);
     }
 
     fn sum(&self, entry: &'static str, inputs: &[&CubeTensor], shape: impl Into<Shape>) -> Sums {
         let parts = empty(inputs[0], [self.batch, 2 * self.channels, self.parts], DType::F32);
-        self.launch(entry, &[inputs, &[&parts]].concat());
+        self.launch(entry, inputs, &parts);
         add_parts(&parts, shape, inputs[0].dtype)
     }
 }

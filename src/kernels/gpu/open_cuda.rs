@@ -10,17 +10,22 @@ use super::Unusable;
 /// GPU `index` and its name, if everything that it needs is in place.
 pub fn open_cuda(index: usize) -> Result<(Device, String), Unusable> {
     let device = find_device(index).map_err(Unusable::Absent)?;
-    let name = check_requirements(device).map_err(Unusable::Blocked)?;
-    cache_kernels();
+    let (name, compiler) = check_requirements(device).map_err(Unusable::Blocked)?;
+    cache_kernels(compiler);
     Ok((Device::cuda(index), name))
 }
 
-/// Keeps compiled kernels in the user's cache folder. A `cubecl.toml` may name another.
-fn cache_kernels() {
+/// Keeps compiled kernels in the user's cache folder, unless a `cubecl.toml` names a path and so takes charge.
+///
+/// Nodes share a home folder. Each has its own cache, since the database must not be shared over a
+/// network, and so has each NVRTC, since an older driver cannot load a newer one's code.
+fn cache_kernels([major, minor]: [i32; 2]) {
     let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
-    config.compilation.cache = true;
-    if let CacheConfig::Target = config.environment.path {
-        config.environment.path = CacheConfig::Global;
+    if let (CacheConfig::Target, Ok(host)) =
+        (&config.environment.path, std::fs::read_to_string("/proc/sys/kernel/hostname"))
+    {
+        config.environment.name = format!("cosmoflow-{}-nvrtc-{major}-{minor}", host.trim());
+        (config.environment.path, config.compilation.cache) = (CacheConfig::Global, true);
     }
     CubeClRuntimeConfig::try_set(config);
 }
@@ -39,7 +44,8 @@ fn find_device(index: usize) -> anyhow::Result<sys::CUdevice> {
     Ok(result::device::get(index as i32)?)
 }
 
-fn check_requirements(device: sys::CUdevice) -> anyhow::Result<String> {
+/// Returns the GPU's name and NVRTC's version.
+fn check_requirements(device: sys::CUdevice) -> anyhow::Result<(String, [i32; 2])> {
     let name = result::device::get_name(device)?;
     let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     // SAFETY: the driver gave us `device`.
@@ -68,5 +74,5 @@ fn check_requirements(device: sys::CUdevice) -> anyhow::Result<String> {
     cubecl::cuda::install::cuda_path().filter(|path| path.join("include/cuda_runtime.h").exists()).context(
         "the CUDA headers were not found; set CUDA_PATH to the toolkit's folder, which holds include/cuda_runtime.h",
     )?;
-    Ok(name)
+    Ok((name, compiler))
 }

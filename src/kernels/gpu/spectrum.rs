@@ -54,10 +54,10 @@ impl Modes {
 
     fn launch_lines(&self, entry: &'static str, buffers: &[&CubeTensor], lines: usize, stride: usize, inverse: bool) {
         let blocks = lines.div_ceil((2048 / self.grid).clamp(1, 16));
-        self.program().launch(entry, [blocks, 1, 1], 256, buffers, &ints([lines, stride, inverse.into()]));
+        self.program().launch(entry, [blocks, 1, 1], 256, [&[], buffers], &ints([lines, stride, inverse.into()]));
     }
 
     fn launch_by_plane(&self, entry: &'static str, other: &CubeTensor) {
-        self.program().launch(entry, [self.grid, self.batch, 1], 256, &[&self.values, other], &[]);
+        self.program().launch(entry, [self.grid, self.batch, 1], 256, [&[], &[&self.values, other]], &[]);
     }
 }

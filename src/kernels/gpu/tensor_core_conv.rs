@@ -3,46 +3,35 @@
 use burn::tensor::DType;
 use burn_cubecl::tensor::CubeTensor;
 
+use super::Convolution;
 use super::launch::{Program, Source, dense, dims, empty, ints, multiprocessors};
-use crate::kernels::{ConvSpec, Padding};
+use crate::kernels::Padding;
 
-/// Without a bias this is the adjoint convolution, which gives the input's gradient.
-pub(super) fn convolve(
-    x: CubeTensor,
-    weight: CubeTensor,
-    bias: Option<CubeTensor>,
-    addend: Option<CubeTensor>,
-    spec: ConvSpec,
-) -> CubeTensor {
-    let (x, weight, bias, addend) = (dense(x), dense(weight), bias.map(dense), addend.map(dense));
-    let [batch, nx, ny, nz, inputs] = dims(&x);
-    let [size, _, _, rows, columns] = dims(&weight);
+pub(super) fn convolve(conv: &Convolution) {
+    let Convolution { x, weight, bias, addend, out, spec } = conv;
+    let ([batch, nx, ny, nz, inputs], [size, ..], [.., outputs]) = (dims(x), dims::<5>(weight), dims::<5>(out));
     let adjoint = bias.is_none();
-    let outputs = if adjoint { rows } else { columns };
     let (taps, slices, output_blocks) = (size.pow(3), (inputs * x.dtype.size()).div_ceil(32), outputs.div_ceil(32));
     let program = |planes| Program::new(Source::Conv { size, planes }, x.dtype, &[inputs, outputs]);
 
-    let packed = empty(&x, [output_blocks * slices * taps * 256], DType::F32);
+    let packed = empty(x, [output_blocks * slices * taps * 256], DType::F32);
     let arguments = ints([inputs, outputs, adjoint.into()]);
-    program(1).launch("pack_weights", [taps, slices, output_blocks], 64, &[&weight, &packed], &arguments);
+    program(1).launch("pack_weights", [taps, slices, output_blocks], 64, [&[weight], &[&packed]], &arguments);
 
     // Thick tiles reuse more of what they load, but a small volume needs thin ones to fill the GPU.
     let blocks = |planes: usize| batch * nx.div_ceil(planes) * ny.div_ceil(8) * nz.div_ceil(8) * output_blocks;
-    let planes = if nx > 1 && blocks(4) >= multiprocessors(&x) * 3 / 4 { 4 } else { 1 };
-    let out = empty(&x, [batch, nx, ny, nz, outputs], x.dtype);
-    let addend_kind = addend.as_ref().map_or(0, |addend| if dims::<5>(addend) == dims(&out) { 2 } else { 1 });
+    let planes = if nx > 1 && blocks(4) >= multiprocessors(x) * 3 / 4 { 4 } else { 1 };
     let periodic = spec.padding == Padding::Periodic;
-    let arguments = ints([nx, ny, nz, periodic.into(), inputs, outputs, (!adjoint).into(), addend_kind]);
+    let arguments = ints([nx, ny, nz, periodic.into(), inputs, outputs, (!adjoint).into(), conv.addend_kind()]);
     // A buffer that the kernel will not read still needs a binding.
-    let buffers = [&x, &packed, bias.as_ref().unwrap_or(&packed), addend.as_ref().unwrap_or(&packed), &out];
+    let read = [x, &packed, bias.as_ref().unwrap_or(&packed), addend.as_ref().unwrap_or(&packed)];
     program(planes).launch(
         "conv",
         [blocks(planes), 1, 1],
         128,
-        &buffers,
+        [&read, &[out]],
         &[&arguments[..], &[spec.scale.to_bits()]].concat(),
     );
-    out
 }
 
 pub(super) fn weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, padding: Padding) -> CubeTensor {
@@ -65,13 +54,13 @@ pub(super) fn weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, 
         "weight_gradient",
         [input_blocks, output_blocks, splits],
         32 * warps,
-        &[&x, &gradient, &partial],
+        [&[&x, &gradient], &[&partial]],
         &arguments,
     );
     if shares > 1 {
         let warps_per_column = shares.div_ceil(16).next_power_of_two().min(32);
         let blocks = [(length.div_ceil(32) * warps_per_column).div_ceil(32), 1, 1];
-        program.launch("add_shares", blocks, 1024, &[&partial, &total], &ints([shares, length, warps_per_column]));
+        program.launch("add_shares", blocks, 1024, [&[&partial], &[&total]], &ints([shares, length, warps_per_column]));
     }
     total
 }

@@ -14,7 +14,7 @@ use crate::kernels::cpu::simd::{Isa, LINE, Line};
 const TILE: usize = 4;
 const BRICK: usize = 2 * TILE;
 /// Channels of a brick that are gathered at once.
-const DEPTH: usize = 32;
+const GATHERED: usize = 32;
 
 pub(super) struct Winograd {
     sides: [usize; 3],
@@ -85,13 +85,13 @@ impl Winograd {
 
     unsafe fn read(&self, isa: Isa, block: usize, x: &Source, halo: usize, channels: Range<usize>, to: View) {
         let transform = if halo == 1 { Transform::Inputs } else { Transform::OutputGradients };
-        let gathered = Panels::new(1, (BRICK + 2 * halo).pow(3), DEPTH);
+        let gathered = Panels::new(1, (BRICK + 2 * halo).pow(3), GATHERED);
         for brick in &self.blocks[block] {
             let extent = brick.tiles.map(|tiles| tiles * TILE);
             let voxels = self.voxels(brick.sample, brick.origin, extent, halo, 1 + usize::from(x.upsampled));
             let [_, ny, nz] = extent.map(|extent| extent + 2 * halo);
-            for first in channels.clone().step_by(DEPTH) {
-                let some = first..channels.end.min(first + DEPTH);
+            for first in channels.clone().step_by(GATHERED) {
+                let some = first..channels.end.min(first + GATHERED);
                 unsafe { x.read(isa, brick.sample, &voxels, some.clone(), gathered.view) };
                 for chunk in 0..some.len().div_ceil(LINE) {
                     for (row, [x, y, z]) in brick.tiles() {
