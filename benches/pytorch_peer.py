@@ -1,7 +1,7 @@
-"""Times the paper's network in PyTorch at its best.
+"""Times the paper's network in PyTorch.
 
 It gets the faster of the two memory layouts, cuDNN's autotuner, the fused AdamW, an allocator that reuses freed
-buffers and, if asked and if that is faster still, torch.compile.
+buffers and, if asked and if that is faster still, torch.compile of the network in that layout.
 """
 
 import ctypes
@@ -62,7 +62,7 @@ class Network(nn.Module):
     def __init__(self, grid: int, precision: str, layout: str) -> None:
         super().__init__()
         self.is_bf16, self.layout = precision == "bf16", LAYOUTS[layout]
-        self.unet = UNet(Architecture(PRESETS[grid][0])).to(memory_format=self.layout)  # type: ignore[call-overload]
+        self.unet = UNet(Architecture(PRESETS[grid][0])).to(memory_format=self.layout)
 
     def forward(self, state: Tensor, t: Tensor, observed: Tensor) -> Tensor:
         state, observed = (bands.contiguous(memory_format=self.layout) for bands in (state, observed))

@@ -113,9 +113,10 @@ class Benchmarks:
         return ["sample", "--model", model, "--obs", observation, "--out", self.scratch / "samples.h5", "--overwrite"]
 
     def sampling(self) -> None:
-        print_header("128³ samples", "Whole command, s", "Each further one, ms", "Host memory, GB")
         # On a GPU the first batches pay for compiling and recording, so only the later rows are steady.
         first = last = self.ours.median(*self.sample_command, "--samples=1")
+        print(f"\n{next(line for line in first.log.splitlines() if line.startswith('device'))}")
+        print_header("128³ samples", "Whole command, s", "Each further one, ms", "Host memory, GB")
         print_row(1, first.seconds, "", first.gigabytes)
         counts = [1, 10, 40, 100] if self.args.device == "cpu" else [1, 40, 100, 400]
         for before, count in zip(counts, counts[1:], strict=False):
@@ -160,6 +161,8 @@ class Benchmarks:
         def times(ours: Cosmoflow) -> dict[str, float]:
             simulate = ["simulate", "--out", self.scratch / f"on-{ours.threads}", "--count=1", "--grid=128"]
             return {
+                "10¹¹ multiply-adds alone": 2e11
+                / ours.bench(32, "f32", "--forward-only", "--kernels")["ceilings"]["flops_per_s"],
                 "Step, 32³ × 16": ours.bench(32, "f32")["train_step_s"],
                 **{f"Pass, {grid}³": ours.bench(grid, "f32", "--forward-only")["forward_s"] for grid in PRESETS},
                 "`sample`, 128³": ours.median(*self.sample_command, "--samples=1").seconds,

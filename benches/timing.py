@@ -10,11 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-# A child inherits its parent's peak memory, so a small process starts the command. It can also pin it to some cores.
+# A child inherits its parent's peak memory, so a small process starts the command. For one thread, it also
+# keeps the command's reading thread to the same core.
 LAUNCHER = """
 import os, resource, subprocess, sys, time
-if hasattr(os, "sched_setaffinity"):
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+if sys.argv[1] == "1" and hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 start = time.perf_counter()
 status = subprocess.run(sys.argv[2:]).returncode
 kilobytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1024 if sys.platform == "darwin" else 1)
@@ -26,6 +27,7 @@ sys.exit(status)
 @dataclass(frozen=True)
 class Outcome:
     output: str
+    log: str
     seconds: float
     gigabytes: float
 
@@ -46,7 +48,7 @@ class Cosmoflow:
             sys.exit(f"{command} failed:\n{result.stderr}")
         *output, usage = result.stdout.splitlines()
         seconds, kilobytes = map(float, usage.split())
-        return Outcome("\n".join(output), seconds, kilobytes * 1024 / 1e9)
+        return Outcome("\n".join(output), result.stderr, seconds, kilobytes * 1024 / 1e9)
 
     def median(self, *arguments: object) -> Outcome:
         return sorted((self.run(*arguments) for _ in range(3)), key=lambda outcome: outcome.seconds)[1]

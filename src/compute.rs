@@ -147,6 +147,12 @@ fn usable(
     }
 }
 
+/// Runs the CPU's work on one of the pool's own threads. From outside, each parallel loop would have to
+/// wake the pool and then its caller, which costs as much as a small layer. A GPU's stream stays put.
+pub fn on_workers<R: Send>(device: &Device, work: impl FnOnce() -> R + Send) -> R {
+    if *device == Device::flex() { rayon::scope(|_| work()) } else { work() }
+}
+
 /// A tensor's values on the host. On a GPU this waits for all queued work, so its faults show here.
 pub fn to_host<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
     let data = tensor

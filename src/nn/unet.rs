@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layers::{Block, Builder, Conv, DropoutMasks, NEAR_ZERO, NormSilu, Resize, TimeEmbedding};
 use super::stem::{LocalMoments, Stem};
+use crate::compute::on_workers;
 use crate::kernels::{self, ConvInput, Dropout, Padding};
 use crate::random::Stream;
 
@@ -155,6 +156,10 @@ impl UNet {
         condition: &Condition,
         masks: &mut DropoutMasks,
     ) -> Tensor<5> {
+        on_workers(&t.device(), || self.velocity(state, t, condition, masks))
+    }
+
+    fn velocity(&self, state: Tensor<5>, t: Tensor<1>, condition: &Condition, masks: &mut DropoutMasks) -> Tensor<5> {
         let time = self.time.forward(t, condition.dtype);
         let state = state.cast(condition.dtype);
         let mut h = self.input.complete(state.clone(), condition.input.clone());

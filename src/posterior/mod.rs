@@ -175,12 +175,14 @@ impl Physics {
     }
 
     fn estimate(&self, scene: &Scene, pools: &Pools, modulation: Modulation) -> Option<Estimate> {
-        self.filters.iter().fold(None, |previous, filter| {
+        let stage = |previous, filter: &Table| {
             let (mut mean, mut rows) = (Modes::zeros(scene.grid), (0..).map(|row| filter.row(row, modulation)));
             let mut add = |feature: Modes| pools.add_filtered(&mut mean, &feature, &rows.next().unwrap_or_default());
             let pulled_back = self.features(scene, previous, &mut add);
             Some(Estimate { mean, pulled_back })
-        })
+        };
+        // Inside the pool, hundreds of short parallel loops need not each wake it.
+        rayon::scope(|_| self.filters.iter().fold(None, stage))
     }
 }
 

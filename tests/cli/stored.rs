@@ -11,9 +11,11 @@ fn resampled(version: &str) -> Scratch {
         scratch.write(path.strip_prefix(&stored).unwrap().to_str().unwrap(), std::fs::read(&path).unwrap());
     }
     scratch.ok("sample --model run --obs pairs/2.h5 --out again.h5");
-    assert!(
-        largest_difference(&scratch.dataset("again.h5", "samples"), &scratch.dataset("samples.h5", "samples")) < 1e-7
-    );
+    // The samples' σ is 6e-4. Changing the observation's last bit moves version 1's by up to 1.5e-9, and
+    // version 2's by up to 2.7e-7, since its features are nearly collinear on so small a grid.
+    let difference =
+        largest_difference(&scratch.dataset("again.h5", "samples"), &scratch.dataset("samples.h5", "samples"));
+    assert!(difference < if version == "v1" { 1e-8 } else { 1e-6 }, "{version}: {difference}");
     assert!(scratch.json("eval --samples samples.h5 --truth pairs/2.h5")["ck"].as_f64().unwrap() > 0.3);
     assert_eq!(scratch.json("eval --model run")["pairs"], 1);
     scratch

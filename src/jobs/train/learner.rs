@@ -2,7 +2,7 @@
 
 use burn::tensor::{Tensor, TensorData};
 
-use crate::compute::Compute;
+use crate::compute::{Compute, on_workers};
 use crate::config::{Config, TrainConfig};
 use crate::flow::{Batch, Objective};
 use crate::kernels::{AdamWStep, adamw};
@@ -32,6 +32,10 @@ impl<'a> Learner<'a> {
 
     /// Takes step `index`, counted from 0. The loss stays on the device, so nothing here waits for it.
     pub fn step(&mut self, index: usize, batch: Batch, learning_rate: f64) -> Tensor<1> {
+        on_workers(&self.state.device(), || self.update(index, batch, learning_rate))
+    }
+
+    fn update(&mut self, index: usize, batch: Batch, learning_rate: f64) -> Tensor<1> {
         let mut masks =
             DropoutMasks::new(self.config.dropout, Stream::new(self.config.seed).named("dropout").at(index as u64));
         let weights = self.state.clone().narrow(0, 0, self.network.flat_length());

@@ -15,9 +15,9 @@ use crate::kernels::cpu::volume::{Storage, Volume};
 
 const TASKS: usize = 32;
 /// Fewer would not repay the transform of a task's sums.
-const MIN_BLOCKS_PER_TASK: usize = 4;
+const MIN_BLOCKS_PER_TASK: usize = 6;
 /// Of a task's input and of its output channels, at each of Winograd's points.
-const GROUP: usize = 64;
+const GROUP: usize = 32;
 
 /// Returns `[tap][input][output]`.
 pub(in crate::kernels::cpu) fn weight_gradient(
@@ -28,7 +28,7 @@ pub(in crate::kernels::cpu) fn weight_gradient(
     padding: Padding,
 ) -> Vec<f32> {
     match size {
-        1 => correlate(isa, &Pointwise::new(x.dims), x, gradient, 2 * GROUP),
+        1 => correlate(isa, &Pointwise::new(x.dims), x, gradient, 4 * GROUP),
         _ => correlate(isa, &Winograd::new(x.dims, padding), x, gradient, GROUP),
     }
 }
@@ -39,17 +39,9 @@ fn correlate<B: Basis>(isa: Isa, basis: &B, x: Volume, gradient: Volume, group: 
     let (input_size, output_size) = (even_size(inputs), even_size(outputs));
     let pairs = pieces(inputs, input_size).flat_map(|i| pieces(outputs, output_size).map(move |o| (i.clone(), o)));
     let (pairs, length, blocks) = (Vec::from_iter(pairs), B::TAPS * inputs * outputs, basis.blocks());
-    let shares = match TASKS.div_ceil(pairs.len()).min(blocks / MIN_BLOCKS_PER_TASK) {
-        // A power of two divides evenly among most machines' cores.
-        0 => {
-            if pairs.len() == 1 {
-                blocks.min(2)
-            } else {
-                1
-            }
-        }
-        most => 1 << most.ilog2(),
-    };
+    // A power of two divides evenly among most machines' cores, and even the least work makes two tasks.
+    let most = TASKS.div_ceil(pairs.len()).min(blocks / MIN_BLOCKS_PER_TASK);
+    let shares = 1_usize << most.max(blocks.min(2).div_ceil(pairs.len())).ilog2();
 
     let partial = Output::new(shares * length, Storage::F32);
     let shapes = [(B::MAX_ROWS, input_size), (B::MAX_ROWS, output_size), (input_size, output_size)];

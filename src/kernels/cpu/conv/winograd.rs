@@ -109,7 +109,7 @@ impl Winograd {
 impl Basis for Winograd {
     const TAPS: usize = 27;
     const POINTS: usize = 216;
-    const MAX_ROWS: usize = 24;
+    const MAX_ROWS: usize = 16;
 
     fn blocks(&self) -> usize {
         self.blocks.len()
