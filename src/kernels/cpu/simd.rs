@@ -1,5 +1,7 @@
 //! The instruction sets that the CPU kernels are compiled for, one of which is chosen at run time.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
@@ -52,6 +54,7 @@ impl Isa {
             Level::Avx512 => "AVX-512",
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "AVX2",
+            Level::Portable if cfg!(target_arch = "aarch64") => "NEON",
             Level::Portable => "portable",
         }
     }
@@ -97,7 +100,7 @@ macro_rules! with_vector {
                 #[inline(always)]
                 move |_| $function::<std::arch::x86_64::__m256> $arguments,
             ),
-            simd::Level::Portable => $function::<[f32; 4]> $arguments,
+            simd::Level::Portable => $function::<simd::Baseline> $arguments,
         }
     }};
 }
@@ -147,9 +150,9 @@ pub(super) trait Vector: Copy {
     unsafe fn mul_add(self, factor: Self, sum: Self) -> Self;
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsic_vector {
-    ($type:ty: $splat:ident, $add:ident, $sub:ident, $mul:ident, $mul_add:ident) => {
+    ($type:ty: $splat:ident, $add:ident, $sub:ident, $mul:ident, $mul_add:expr) => {
         impl Vector for $type {
             #[inline(always)]
             unsafe fn splat(value: f32) -> Self {
@@ -184,7 +187,15 @@ intrinsic_vector!(__m512: _mm512_set1_ps, _mm512_add_ps, _mm512_sub_ps, _mm512_m
 #[cfg(target_arch = "x86_64")]
 intrinsic_vector!(__m256: _mm256_set1_ps, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_fmadd_ps);
 
-/// Each operation is one NEON or SSE instruction.
+#[cfg(target_arch = "aarch64")]
+intrinsic_vector!(float32x4_t: vdupq_n_f32, vaddq_f32, vsubq_f32, vmulq_f32, |a, b, sum| vfmaq_f32(sum, a, b));
+
+/// What every processor of this kind has. Given arrays, the compiler leaves much of NEON's work scalar.
+#[cfg(target_arch = "aarch64")]
+pub(super) type Baseline = float32x4_t;
+#[cfg(not(target_arch = "aarch64"))]
+pub(super) type Baseline = [f32; 4];
+
 impl Vector for [f32; 4] {
     #[inline(always)]
     unsafe fn splat(value: f32) -> Self {
