@@ -116,7 +116,7 @@ impl<'a> Flow<'a> {
         streams: &[Stream],
         batch: usize,
         progress: &dyn Progress,
-        finish: &mut dyn FnMut(Vec<f32>, &[Stream]) -> Result<()>,
+        finish: &mut impl FnMut(Vec<f32>, &[Stream]) -> Result<()>,
     ) -> Result<()> {
         let Sampler { method, config, compute, .. } = self.sampler;
         let (path, space, condition) = (method.path(), method.space(), self.condition.repeated(batch));

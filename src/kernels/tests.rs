@@ -276,7 +276,8 @@ fn resampling_and_concatenation() {
 #[test]
 fn haar_bands_and_sums() {
     let scales = HaarScales { lowest: 0.3, others: 0.7 };
-    let entry = |i: usize| if i % 8 == 0 { 0.3 } else { 0.7 * (-1_f32).powi((i / 8 & i % 8).count_ones() as i32) };
+    let entry =
+        |i: usize| if i.is_multiple_of(8) { 0.3 } else { 0.7 * (-1_f32).powi(((i / 8) & (i % 8)).count_ones() as i32) };
     let matrix = || upload(&Vec::from_iter((0..64).map(entry)), &Device::flex()).reshape([8, 8]);
     let ours = |inputs: &[Tensor<1>], _| {
         let bands = to_bands(inputs[0].clone().reshape([2, 6, 2, 10]), scales);
