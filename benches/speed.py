@@ -8,6 +8,7 @@ threads       two cores over one
 """
 
 import argparse
+import statistics
 import tempfile
 from dataclasses import replace
 from functools import cache, cached_property
@@ -159,20 +160,23 @@ class Benchmarks:
 
     def threads(self) -> None:
         def times(ours: Cosmoflow) -> dict[str, float]:
-            simulate = ["simulate", "--out", self.scratch / f"on-{ours.threads}", "--count=1", "--grid=128"]
+            simulate = ["simulate", "--out", tempfile.mkdtemp(dir=self.scratch), "--count=1", "--grid=128"]
             return {
                 "10¹¹ multiply-adds alone": 2e11
                 / ours.bench(32, "f32", "--forward-only", "--kernels")["ceilings"]["flops_per_s"],
                 "Step, 32³ × 16": ours.bench(32, "f32")["train_step_s"],
                 **{f"Pass, {grid}³": ours.bench(grid, "f32", "--forward-only")["forward_s"] for grid in PRESETS},
-                "`sample`, 128³": ours.median(*self.sample_command, "--samples=1").seconds,
+                "`sample`, 128³": ours.run(*self.sample_command, "--samples=1").seconds,
                 "`simulate`, 256³ particles": ours.run(*simulate).seconds,
             }
 
-        one, two = (times(replace(self.ours, threads=threads)) for threads in (1, 2))
-        print_header("Work", "One core, s", "Two, s", "Speed ratio")
-        for work in one:
-            print_row(work, one[work], two[work], one[work] / two[work])
+        # Alternating rounds, since a processor's clock drifts by more than the effect.
+        rounds = [[times(replace(self.ours, threads=threads)) for threads in (1, 2)] for _ in range(3)]
+        print_header("Work", "One core, s", "Two, s", "Speed ratio", "Its range")
+        for work in rounds[0][0]:
+            one, two = (statistics.median(pair[index][work] for pair in rounds) for index in (0, 1))
+            low, _, high = sorted(first[work] / second[work] for first, second in rounds)
+            print_row(work, one, two, one / two, f"{low:.2f} to {high:.2f}")
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ use crate::progress::Silent;
 use crate::random::Stream;
 use crate::sim::{Resolution, Suite, simulate};
 
-/// Estimates, which leave out reading and writing files. Bytes are the GPU's if there is one.
+/// Estimates, which leave out files and training's calibration checks. Bytes are the GPU's if there is one.
 #[derive(Serialize)]
 pub struct Forecast {
     pub pairs: usize,
