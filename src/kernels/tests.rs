@@ -55,7 +55,7 @@ fn dot(a: &[f32], b: &[f32]) -> f64 {
 fn assert_close(found: &[f32], exact: &[f32], tolerance: f32, what: &str) {
     let difference: Vec<f32> = found.iter().zip(exact).map(|(a, b)| a - b).collect();
     let error = (dot(&difference, &difference) / dot(exact, exact)).sqrt();
-    assert!(found.len() == exact.len() && error < tolerance.into(), "{what}: relative error {error:e}");
+    assert!(found.len() == exact.len() && error < f64::from(tolerance), "{what}: relative error {error:e}");
 }
 
 /// The output, then each input's gradient of the output's product with fixed noise.
