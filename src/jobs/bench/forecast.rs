@@ -70,7 +70,7 @@ impl Rehearsal {
     /// For a data set of `pairs`, whose training would follow `plan`.
     pub fn forecast(&self, config: &Config, timings: &Timings, pairs: usize, plan: Plan, is_gpu: bool) -> Forecast {
         let Config { data, sample, .. } = config;
-        let more_passes = (sample.steps * sample.solver.evaluations()).saturating_sub(1) as f64;
+        let more_passes = (sampling_steps(config) * sample.solver.evaluations()).saturating_sub(1) as f64;
         let further_sample_s = self.one_step_sample_s + more_passes * timings.forward_s.min(self.one_step_sample_s);
 
         // A fit ends with one example's work for every training pair, and the network makes them again.
@@ -96,6 +96,11 @@ impl Rehearsal {
     }
 }
 
+/// A run that trains no network takes no steps.
+fn sampling_steps(config: &Config) -> usize {
+    if config.train.epochs == 0 { 0 } else { config.sample.steps }
+}
+
 /// The work for an observation, and then for each sample by at most one step.
 fn time_sampling(
     config: &Config,
@@ -104,7 +109,7 @@ fn time_sampling(
     compute: &Compute,
 ) -> Result<[f64; 2]> {
     const BATCHES: usize = 3;
-    let (network, steps) = (config.network(), config.sample.steps.min(1));
+    let (network, steps) = (config.network(), sampling_steps(config).min(1));
     let weights = TensorData::new(network.starting_weights()?, [network.flat_length()]);
     let network = (steps > 0).then(|| network.with_weights(Tensor::from_data(weights, &compute.device)));
     let batch = Sampler::batch(config.data.grid, compute);
