@@ -59,10 +59,7 @@ impl Fft3 {
             }
             transform_columns(&*self.forward, &mut Vec::from_iter(plane.chunks_mut(half)));
         });
-        let mut rows_by_y: Vec<Vec<_>> = (0..n).map(|_| Vec::with_capacity(n)).collect();
-        for plane in modes.values.chunks_mut(n * half) {
-            rows_by_y.iter_mut().zip(plane.chunks_mut(half)).for_each(|(rows, row)| rows.push(row));
-        }
+        let mut rows_by_y = rows_across(modes.values.chunks_mut(n * half), n);
         rows_by_y.par_iter_mut().for_each(|rows| transform_columns(&*self.forward, rows));
         modes
     }
@@ -96,15 +93,8 @@ impl Fft3 {
             transform_columns(&*self.inverse, &mut Vec::from_iter(sheet.chunks_mut(half)));
             sheet
         };
-        self.finish_inverse((0..n).into_par_iter().map(sheet).collect())
-    }
-
-    fn finish_inverse(&self, mut sheets: Vec<Vec<Complex32>>) -> Vec<f32> {
-        let (n, half) = (self.grid, self.grid / 2 + 1);
-        let mut rows_by_x: Vec<Vec<_>> = (0..n).map(|_| Vec::with_capacity(n)).collect();
-        for sheet in &mut sheets {
-            rows_by_x.iter_mut().zip(sheet.chunks_mut(half)).for_each(|(rows, row)| rows.push(row));
-        }
+        let mut sheets: Vec<_> = (0..n).into_par_iter().map(sheet).collect();
+        let mut rows_by_x = rows_across(sheets.iter_mut().map(Vec::as_mut_slice), n);
         let mut values: Vec<f32> = rayon::iter::repeat_n(0.0, n * n * n).collect();
         let scale = 1.0 / values.len() as f32;
         rows_by_x.par_iter_mut().zip(values.par_chunks_mut(n * n)).for_each(|(rows, real)| {
@@ -124,6 +114,15 @@ impl Fft3 {
         });
         values
     }
+}
+
+/// Entry i holds row i of every sheet.
+fn rows_across<'a>(sheets: impl Iterator<Item = &'a mut [Complex32]>, grid: usize) -> Vec<Vec<&'a mut [Complex32]>> {
+    let mut across: Vec<Vec<_>> = (0..grid).map(|_| Vec::with_capacity(grid)).collect();
+    for sheet in sheets {
+        across.iter_mut().zip(sheet.chunks_mut(grid / 2 + 1)).for_each(|(rows, row)| rows.push(row));
+    }
+    across
 }
 
 /// Transforms down each column, a strip at a time so that the transposed strip stays in L1 cache.

@@ -69,8 +69,7 @@ impl Run {
 
     /// As many as `train.max_pairs` allows.
     pub fn training_pairs(&self) -> &[Pair] {
-        let (pairs, limit) = (&self.splits.train, self.config.train.max_pairs);
-        pairs.get(..limit).filter(|_| limit > 0).unwrap_or(pairs)
+        &self.splits.train[..self.config.train.pairs_used(self.splits.train.len())]
     }
 
     /// Training writes a config.toml, which must not replace one of the user's own.

@@ -54,6 +54,13 @@ pub struct TrainConfig {
     pub seed: u64,
 }
 
+impl TrainConfig {
+    /// How many of the training split's pairs `max_pairs` allows.
+    pub fn pairs_used(&self, available: usize) -> usize {
+        if self.max_pairs > 0 { available.min(self.max_pairs) } else { available }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Schedule {

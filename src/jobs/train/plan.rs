@@ -17,7 +17,7 @@ pub struct Plan {
 impl Plan {
     /// Given the sizes of the two splits, which `train.max_pairs` cuts in proportion.
     pub fn new(config: &Config, training: usize, validation: usize) -> Self {
-        let training_pairs = if config.train.max_pairs > 0 { training.min(config.train.max_pairs) } else { training };
+        let training_pairs = config.train.pairs_used(training);
         // An epoch covers each box about once with crops, unless that would take too many.
         let (side, margin) = config.example_shape();
         let crops =
