@@ -62,6 +62,42 @@ class Checker:
             found, exact = read(self.scratch / f"{name}.h5", "delta"), np.load(self.data / f"pylians/{name}_32.npy")
             self.at_most(f"{name} against Pylians", float((abs(found - exact) / np.maximum(1, exact)).max()), 1e-4)
 
+    def binary_snapshots(self) -> None:
+        """The start has no box size and a table of masses. The other has labels, two pieces and a block of masses."""
+        start, pieces = self.data / "gadget/lcdm_gas_littleendian.dat", sorted(self.data.glob("gadget/test_g2_snap.*"))
+        for paths, length, options in [([start], 50_000.0, ["--box-size=50"]), (pieces, 3000.0, [])]:
+            positions, masses, types = (np.concatenate(parts) for parts in zip(*map(read_gadget, paths), strict=True))
+            for choice, weights in [("1", masses * (types == 1)), ("all", masses)]:
+                out = self.scratch / "binary.h5"
+                self.run(
+                    "grid",
+                    paths[-1],
+                    "--grid=16",
+                    "--mas=cic",
+                    "--types",
+                    choice,
+                    "--out",
+                    out,
+                    "--overwrite",
+                    *options,
+                )
+                distances = abs((positions[:, :, None] / length * 16 - np.arange(16) + 8) % 16 - 8)
+                density = np.einsum("p,px,py,pz->xyz", weights, *np.maximum(1 - distances, 0).swapaxes(0, 1))
+                error = abs(read(out, "delta") - (density / density.mean() - 1)) / np.maximum(
+                    1, density / density.mean()
+                )
+                self.at_most(f"{paths[-1].name}, types {choice}, against NumPy", float(error.max()), 1e-5)
+
+    def resampled_start(self) -> None:
+        """Both grids hold the same modes, so only aliases and the lattice's own images can differ."""
+        powers = []
+        for grid in (32, 24, 48, 96):
+            out = self.scratch / f"start{grid}.h5"
+            self.run("grid", self.data / "quijote-like/0/ICs/ics", "--grid", grid, "--out", out)
+            powers.append(self.power(out, "delta")[:6])
+        error = float(abs(np.array(powers[1:]) / powers[0] - 1).max())
+        self.at_most("P(k) of a start at 24³, 48³ and 96³ against 32³, in six bins", error, 0.01)
+
     def spectra(self) -> None:
         k, modes, z0, _, _, deconvolved, z127, _ = np.loadtxt(self.data / "pylians/101_spectra_32.txt").T
         for name, mas, power in [("z0", "none", z0), ("z0", "pcs", deconvolved), ("z127", "none", z127)]:
@@ -177,6 +213,20 @@ def read(path: Path, dataset: str) -> Array:
         return np.array(file[dataset], dtype=np.float64)
 
 
+def read_gadget(path: Path) -> tuple[Array, Array, Array]:
+    """The positions, masses and types in a little-endian file."""
+    data, records = path.read_bytes(), []
+    while data:
+        length = int.from_bytes(data[:4], "little")
+        records += [data[4 : 4 + length]] if length != 8 else []
+        data = data[length + 8 :]
+    types = np.repeat(np.arange(6), np.frombuffer(records[0], "<i4", 6))
+    masses = np.frombuffer(records[0], "<f8", 6, 24)[types]
+    if not masses.all():
+        masses[masses == 0] = np.frombuffer(records[4], "<f4")
+    return np.frombuffer(records[1], "<f4").reshape(-1, 3).astype(float), masses, types.astype(float)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
@@ -196,6 +246,8 @@ def main() -> None:
         else:
             for check in (
                 checker.grids,
+                checker.binary_snapshots,
+                checker.resampled_start,
                 checker.spectra,
                 checker.tables,
                 checker.linear_spectrum,

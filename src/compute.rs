@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::kernels::Isa;
 #[cfg(feature = "gpu")]
 use crate::kernels::gpu;
+use crate::memory::Limit;
 use crate::progress::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,12 +68,21 @@ pub struct Compute {
     pub name: String,
     /// Cells that are enough to occupy the device, so that a larger batch of samples would only cost memory.
     pub batch_cells: usize,
+    /// A GPU's own, where it tells.
+    pub memory: Option<Limit>,
 }
 
 impl Compute {
     pub fn cpu() -> Self {
         let name = format!("CPU ({}, {} threads)", Isa::best().name(), rayon::current_num_threads());
-        Self { device: Device::flex(), precision: Precision::F32, is_gpu: false, name, batch_cells: 1 << 18 }
+        Self {
+            device: Device::flex(),
+            precision: Precision::F32,
+            is_gpu: false,
+            name,
+            batch_cells: 1 << 18,
+            memory: None,
+        }
     }
 
     /// Without a `precision`, CUDA computes in bf16 and the rest in f32.
@@ -96,7 +106,10 @@ fn open_cuda(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Co
         #[cfg(feature = "cuda")]
         DeviceChoice::Auto | DeviceChoice::Cuda(_) => {
             let index = if let DeviceChoice::Cuda(index) = choice { index } else { 0 };
-            usable(gpu::open_cuda(index), &format!("cuda:{index}"), (Precision::Bf16, 1 << 23), choice, _progress)
+            let cuda =
+                usable(gpu::open_cuda(index), &format!("cuda:{index}"), (Precision::Bf16, 1 << 23), choice, _progress)?;
+            let memory = || gpu::cuda_memory(index).map(|bytes| Limit { bytes: bytes as f64, source: "the GPU has" });
+            Ok(cuda.map(|cuda| Compute { memory: memory(), ..cuda }))
         }
         #[cfg(not(feature = "cuda"))]
         DeviceChoice::Cuda(_) => {
@@ -135,9 +148,14 @@ fn usable(
     progress: &dyn Progress,
 ) -> Result<Option<Compute>> {
     match opened {
-        Ok((device, name)) => {
-            Ok(Some(Compute { device, precision, is_gpu: true, batch_cells, name: format!("{label} ({name})") }))
-        }
+        Ok((device, name)) => Ok(Some(Compute {
+            device,
+            precision,
+            is_gpu: true,
+            batch_cells,
+            memory: None,
+            name: format!("{label} ({name})"),
+        })),
         Err(gpu::Unusable::Absent(_)) if choice == DeviceChoice::Auto => Ok(None),
         Err(gpu::Unusable::Blocked(why)) if choice == DeviceChoice::Auto => {
             progress.note(&format!("not using {label}: {why}"));

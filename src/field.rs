@@ -6,8 +6,10 @@ use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::random::Stream;
+
 /// The largest side of a grid that any command takes.
-pub const MAX_GRID: usize = 1024;
+pub const MAX_GRID: usize = 2048;
 
 /// The side of a periodic box, in comoving Mpc/h.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,13 +18,19 @@ pub struct BoxSize(f64);
 
 impl BoxSize {
     pub const QUIJOTE: Self = Self(1000.0);
+    pub const MAX: f64 = 20_000.0;
 
     pub fn new(mpc_per_h: f64) -> Result<Self> {
         ensure!(
-            (0.1..=20_000.0).contains(&mpc_per_h),
+            (0.1..=Self::MAX).contains(&mpc_per_h),
             "a box size must be from 0.1 to 20000 Mpc/h, not {mpc_per_h}; if that is in kpc/h, divide it by 1000"
         );
         Ok(Self(mpc_per_h))
+    }
+
+    /// Of a length with no unit. Hardly any box is 10 Gpc/h across, so such a one must be the `expected` one.
+    pub fn must_be_in_kpc(length: f64, expected: Option<Self>) -> bool {
+        length >= 10_000.0 && !expected.is_some_and(|expected| expected.matches(Self(length)))
     }
 
     pub fn mpc_per_h(self) -> f64 {
@@ -83,6 +91,10 @@ impl Field {
         &self.values
     }
 
+    pub fn into_values(self) -> Vec<f32> {
+        self.values
+    }
+
     pub fn grid(&self) -> usize {
         self.grid
     }
@@ -92,14 +104,20 @@ impl Field {
     }
 }
 
+/// Tells fields apart. Stored runs hold these numbers.
+pub fn pair_checksum(observation: &Field, target: &Field) -> u32 {
+    let add = |stream: Stream, (a, b): (&f32, &f32)| stream.at(u64::from(a.to_bits()) << 32 | u64::from(b.to_bits()));
+    observation.values().iter().zip(target.values()).fold(Stream::new(0), add).key()
+}
+
 /// The mean and the population variance.
 pub fn mean_and_variance(values: &[f32]) -> (f64, f64) {
-    let mean = sum_of(values, |value| value) / values.len() as f64;
-    (mean, sum_of(values, |value| (value - mean).powi(2)) / values.len() as f64)
+    let mean = mean_of(values, |value| value);
+    (mean, mean_of(values, |value| (value - mean).powi(2)))
 }
 
 /// The order of the sum is fixed, so the result does not depend on the thread count.
-fn sum_of(values: &[f32], term: impl Fn(f64) -> f64 + Sync) -> f64 {
+pub fn mean_of(values: &[f32], term: impl Fn(f64) -> f64 + Sync) -> f64 {
     let of_piece = |piece: &[f32]| piece.iter().map(|&value| term(value.into())).sum::<f64>();
-    values.par_chunks(1 << 16).map(of_piece).collect::<Vec<_>>().iter().sum()
+    values.par_chunks(1 << 16).map(of_piece).collect::<Vec<_>>().iter().sum::<f64>() / values.len() as f64
 }

@@ -1,5 +1,7 @@
+use std::io::Write;
 use std::process::ExitCode;
 
+use cosmoflow::interrupt;
 use cosmoflow::kernels::{Allocator, keep_freed_memory};
 
 #[global_allocator]
@@ -7,11 +9,11 @@ static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
     keep_freed_memory();
-    match cosmoflow::cli::run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let outcome = interrupt::install().and_then(|()| cosmoflow::cli::run());
+    if let Err(error) = &outcome {
+        // The log may be on the disk that has just filled up.
+        writeln!(std::io::stderr(), "error: {error:#}").ok();
     }
+    interrupt::pass_on();
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::options::{ConfigArgs, DeviceArgs, check_free};
+use super::options::{ConfigArgs, DeviceArgs};
 use crate::compute::{Compute, Precision};
+use crate::io::atomic::Output;
 use crate::jobs::check::Trial;
 use crate::progress::Progress;
 
@@ -24,7 +25,7 @@ impl Args {
         let ((config, _), compute) = (self.config.load()?, self.device.open(progress)?);
         let trial = Trial::new(&config)?;
         if let Some(path) = self.dump {
-            check_free(&path, false)?;
+            Output::new(&path, false).check()?;
             trial.dump(&trial.run(&compute)?, &path)?;
             return Ok(path.display().to_string());
         }

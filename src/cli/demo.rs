@@ -1,15 +1,17 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::eval::score_table;
 use super::options::{DeviceArgs, SamplingArgs};
 use crate::config;
 use crate::cosmology::Cosmology;
+use crate::io::atomic::Output;
 use crate::jobs::eval::{Scope, Split, evaluate_model};
 use crate::jobs::{simulate::SimulationSet, train};
 use crate::progress::Progress;
 use crate::report::Report;
+use crate::run::Run;
 use crate::sim::{Resolution, Suite};
 use crate::stats::Metric;
 
@@ -39,7 +41,13 @@ impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         let (mut config, _) = config::load(Path::new(&format!("configs/demo{}", self.grid)), &self.set)?;
         config.data.path = std::path::absolute(self.out.join("data"))?;
-        let compute = self.device.open(progress)?;
+        Run::check_usable(&self.out)?;
+        let (compute, samples) = (self.device.open(progress)?, self.out.join("samples.h5"));
+        ensure!(
+            !samples.exists() || Run::exists(&self.out),
+            "{}: the demo would replace this file; choose another --out",
+            samples.display()
+        );
 
         let resolution = Resolution::new(config.data.grid, None, Resolution::DEFAULT_STEPS, config.data.box_size)?;
         let universes = SimulationSet {
@@ -53,9 +61,8 @@ impl Args {
         universes.write(&config.data.path, false, progress)?;
         let run = train::train(config, &self.out, &compute, progress)?.run;
 
-        let (posterior, samples) =
-            (SamplingArgs::default().posterior(&run, None, &compute), self.out.join("samples.h5"));
-        posterior.write_samples(&run.splits.test[0].observation, None, None, &samples, progress)?;
+        let posterior = SamplingArgs::default().posterior(&run, None, &compute);
+        posterior.write_samples(&run.splits.test[0].observation, None, None, Output::new(&samples, true), progress)?;
         let evaluation = evaluate_model(&posterior, Scope { split: Split::Test, pairs: None, evolved: 1 }, progress)?;
         Report::of_evaluation(&evaluation, Some(&run))?.write(&run.report_path())?;
         let table = score_table(&evaluation, &Metric::ALL);

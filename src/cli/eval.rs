@@ -76,6 +76,7 @@ impl Args {
                 "{}: the report's name must end in .html",
                 path.display()
             );
+            Report::check_place(path)?;
         }
         let (evaluation, run, default_report) = match &self.samples {
             Some(samples) => {

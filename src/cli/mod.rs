@@ -36,7 +36,7 @@ enum Command {
     Grid(grid::Args),
     Train(train::Args),
     Sample(sample::Args),
-    Eval(eval::Args),
+    Eval(Box<eval::Args>),
     Power(power::Args),
     Bench(bench::Args),
     Check(check::Args),

@@ -1,6 +1,6 @@
 //! Options that several commands share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
@@ -60,6 +60,9 @@ pub struct SamplingArgs {
     solver: Option<Solver>,
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Samples to draw together, which changes only speed and memory [default: enough to occupy the device]
+    #[arg(long, value_parser = count_up_to(256))]
+    batch: Option<usize>,
 }
 
 impl SamplingArgs {
@@ -70,7 +73,7 @@ impl SamplingArgs {
             steps: self.steps.unwrap_or(defaults.steps),
             samples: samples.unwrap_or(defaults.samples),
         };
-        Posterior { run, sampling, seed: self.seed, compute }
+        Posterior { run, sampling, seed: self.seed, batch: self.batch, compute }
     }
 }
 
@@ -99,13 +102,12 @@ pub fn announce(run: Run, progress: &dyn Progress) -> Run {
     run
 }
 
-pub fn check_free(path: &Path, overwrite: bool) -> Result<()> {
-    ensure!(
-        overwrite || !path.exists(),
-        "{}: this file exists; choose another name, or pass --overwrite",
-        path.display()
-    );
-    Ok(())
+pub fn number_within(low: f64, high: f64) -> impl Fn(&str) -> Result<f64> + Clone {
+    move |text| {
+        let number = text.parse()?;
+        ensure!((low..=high).contains(&number), "it must be from {low:?} to {high:?}");
+        Ok(number)
+    }
 }
 
 pub fn count_up_to(limit: usize) -> RangedU64ValueParser<usize> {

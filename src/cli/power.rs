@@ -1,9 +1,9 @@
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::options::{box_size, field_address};
-use crate::data::check_mean;
-use crate::field::{BoxSize, mean_and_variance};
-use crate::io::fields::{BoxRule, FieldAddress, Role, read_field};
+use crate::field::BoxSize;
+use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
+use crate::memory::check_cube;
 use crate::mesh::Scheme;
 use crate::progress::Progress;
 use crate::stats::power_spectrum;
@@ -11,7 +11,7 @@ use crate::stats::power_spectrum;
 /// Print a field's power spectrum, in Pylians' bins
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .npy or HDF5 file, or file.h5:dataset
+    /// A .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field of a stack
     #[arg(value_parser = field_address)]
     field: FieldAddress,
     /// The window to divide out [default: the scheme that the file records, or none]
@@ -27,9 +27,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let (field, provenance) =
-            read_field(&self.field, Role::Any, BoxRule { stated: self.box_size, fallback: None })?;
-        check_mean(mean_and_variance(field.values()).0, 0.5).with_context(|| self.field.to_string())?;
+        let stack =
+            FieldStack::open(&self.field, Role::Any.dataset(), BoxRule { stated: self.box_size, fallback: None })?;
+        check_cube(stack.grid, 8.0, &format!("the spectrum of {}", self.field), "use a coarser grid")?;
+        let (field, provenance) = stack.into_overdensity()?;
+        provenance.tell(&self.field, progress)?;
         let scheme = self.mas.map_or(provenance.scheme, |name| Scheme::from_name(&name));
         progress.note(&format!("box: {}; window removed: {}", field.box_size(), scheme.map_or("none", Scheme::name)));
         let spectrum = power_spectrum(&field, scheme);

@@ -1,19 +1,22 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::options::{DeviceArgs, SamplingArgs, announce, box_size, check_free, count_up_to, field_address};
+use super::options::{DeviceArgs, SamplingArgs, announce, box_size, count_up_to, field_address};
 use crate::cosmology::Cosmology;
 use crate::field::BoxSize;
+use crate::io::atomic::{Existing, Output};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::io::tables::parse_cosmology;
 use crate::progress::Progress;
 use crate::run::Run;
 
-/// Draw initial conditions that could have led to an observed field
+const DEFAULT_NAME: &str = "samples.h5";
+
+/// Draw initial conditions that could have led to an observed field; the same command resumes a killed job
 #[derive(clap::Args)]
 pub struct Args {
-    /// The overdensity today: a .npy or HDF5 file, or file.h5:dataset
+    /// The overdensity today: a .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field of a stack
     #[arg(long, value_name = "FIELD", value_parser = field_address)]
     obs: FieldAddress,
     /// A run folder [default: the newest in runs/ that fits the observation's grid]
@@ -51,13 +54,14 @@ impl Args {
                 Run::newest(Some(grid)).with_context(|| self.obs.to_string())?
             }
         };
-        let mut names =
-            std::iter::once("samples.h5".to_owned()).chain((2..).map(|n| format!("samples-{n}.h5"))).map(PathBuf::from);
-        let out = self.out.or_else(|| names.find(|path| self.overwrite || !path.exists())).expect("some name is free");
-        check_free(&out, self.overwrite)?;
+        let output = match (&self.out, self.overwrite) {
+            (None, false) => Output { path: Path::new(DEFAULT_NAME), existing: Existing::Renumber },
+            (path, overwrite) => Output::new(path.as_deref().unwrap_or(Path::new(DEFAULT_NAME)), overwrite),
+        };
+        output.check()?;
         let (run, compute) = (announce(run, progress), self.device.open(progress)?);
         let posterior = self.sampling.posterior(&run, self.samples, &compute);
-        let sampling = posterior.write_samples(&self.obs, self.box_size, self.cosmology, &out, progress)?;
+        let (out, sampling) = posterior.write_samples(&self.obs, self.box_size, self.cosmology, output, progress)?;
         Ok(format!("{}: {} samples, by {}", out.display(), sampling.samples, sampling.describe()))
     }
 }

@@ -7,12 +7,15 @@ use anyhow::{Context, Result, bail, ensure};
 use include_dir::{Dir, include_dir};
 use toml::{Table, Value};
 
-use super::Config;
+use super::{Config, ranges};
 
 static PRESETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/configs");
 const DEFAULTS: [&str; 2] = ["paper/common.toml", "common.toml"];
-const KEYS_WITHOUT_DEFAULT: [&str; 10] = [
+const KEYS_WITHOUT_DEFAULT: [&str; 13] = [
     "data.grid",
+    "data.mas",
+    "data.target_mas",
+    "data.types",
     "data.params",
     "data.path",
     "data.observation",
@@ -42,7 +45,7 @@ pub fn load(given: &Path, overrides: &[String]) -> Result<(Config, String)> {
     for text in overrides {
         let set = |settings: &mut Settings| {
             let (key, value) = text.split_once('=').context("expected key=value")?;
-            let (key, value) = (key.trim(), value.trim());
+            let (key, value) = (&*key.trim().to_lowercase(), value.trim());
             let parsed = value.parse().ok().filter(|parsed: &Value| parsed.is_str() || !PATH_KEYS.contains(&key));
             merge(settings, [(key.to_owned(), parsed.unwrap_or_else(|| value.into()))].into(), Path::new(""))
         };
@@ -52,7 +55,10 @@ pub fn load(given: &Path, overrides: &[String]) -> Result<(Config, String)> {
     let stem = source.path().file_stem().unwrap_or_default().to_string_lossy();
     let finish = || {
         ensure!(settings.contains_key("data.grid"), "data.grid is not set");
-        let mut config = resolve(&settings, &Path::new("data").join(&*stem))?;
+        // A file's own data is found from any working folder.
+        let default_data = Path::new("data").join(&*stem);
+        let beside = source.folder().join(&default_data);
+        let mut config = resolve(&settings, if beside.exists() { &beside } else { &default_data })?;
         config.validate()?;
         config.data.path = std::path::absolute(&config.data.path)?;
         config.data.cache = std::path::absolute(&config.data.cache)?;
@@ -103,6 +109,14 @@ impl Source {
         path
     }
 
+    /// Where its paths start from.
+    fn folder(&self) -> &Path {
+        match self {
+            Self::File(path) => path.parent().unwrap_or(Path::new("")),
+            Self::Preset(_) => Path::new(""),
+        }
+    }
+
     fn read(&self) -> Result<Table> {
         let text = match self {
             Self::File(path) => std::fs::read_to_string(path).context("cannot read it as UTF-8 text")?,
@@ -128,11 +142,7 @@ impl Source {
                 .with_context(in_this)?
                 .apply(settings, depth + 1)?;
         }
-        let folder = match self {
-            Self::File(path) => path.parent().unwrap_or(Path::new("")),
-            Self::Preset(_) => Path::new(""),
-        };
-        let layer = flatten(table);
+        let (folder, layer) = (self.folder(), flatten(table));
         // Patterns with no data.path start from this file's folder, like any other path in it.
         if layer.contains_key("data.observation") && !settings.contains_key("data.path") {
             merge(settings, [("data.path".to_owned(), ".".into())].into(), folder)?;
@@ -147,12 +157,13 @@ impl std::fmt::Display for Source {
     }
 }
 
-fn flatten(table: Table) -> Settings {
+/// Keys may have any case.
+pub(super) fn flatten(table: Table) -> Settings {
     let entries = |(section, value): (String, Value)| match value {
         Value::Table(keys) => keys.into_iter().map(|(key, value)| (format!("{section}.{key}"), value)).collect(),
         value => vec![(section, value)],
     };
-    table.into_iter().flat_map(entries).collect()
+    table.into_iter().flat_map(entries).map(|(key, value)| (key.to_lowercase(), value)).collect()
 }
 
 /// Checks each key and type as it arrives, so that an error names the layer at fault.
@@ -172,10 +183,31 @@ fn merge(settings: &mut Settings, layer: Settings, folder: &Path) -> Result<()> 
         } else if let (false, Some(choice)) = (PATTERN_KEYS.contains(&key.as_str()), value.as_str()) {
             value = choice.to_lowercase().into();
         }
-        settings.insert(key.clone(), value);
-        resolve(settings, folder).with_context(|| format!("bad value for {key}"))?;
+        let mut attempt = |value| {
+            settings.insert(key.clone(), value);
+            resolve(settings, folder)
+        };
+        if let Err(error) = attempt(value.clone())
+            && respelled(&key, &value).is_none_or(|value| attempt(value).is_err())
+        {
+            ranges::check(&key, &value)?;
+            return Err(error.context(format!("bad value for {key}")));
+        }
     }
     Ok(())
+}
+
+/// What a value of the wrong type can only mean: `1e3` for 1000, `"32"` for 32, or `[0, 1]` for "0,1".
+fn respelled(key: &str, value: &Value) -> Option<Value> {
+    match value {
+        _ if key == "data.types" => Some(value.to_string().trim_matches(['[', ']']).into()),
+        Value::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => Some((*number as i64).into()),
+        Value::String(text) if key == "model.multipliers" => {
+            format!("[{}]", text.trim_matches(['[', ']'])).parse().ok()
+        }
+        Value::String(text) => text.trim().parse().ok().or_else(|| text.trim().parse::<f64>().ok().map(Value::from)),
+        _ => None,
+    }
 }
 
 /// Fills in the keys whose defaults depend on others, and checks the types.

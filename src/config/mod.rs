@@ -1,9 +1,8 @@
 //! A run's settings. `layers` builds them from presets, files and `--set`.
 
 mod layers;
+mod ranges;
 mod upgrade;
-
-use std::ops::RangeBounds;
 
 use anyhow::{Result, ensure};
 pub use layers::load;
@@ -52,6 +51,12 @@ pub struct TrainConfig {
     pub spectrum_weight: f64,
     pub augment: bool,
     pub seed: u64,
+    #[serde(default = "two_minutes")]
+    pub checkpoint_seconds: f64,
+}
+
+fn two_minutes() -> f64 {
+    120.0
 }
 
 impl TrainConfig {
@@ -104,37 +109,21 @@ impl Config {
         let Self { data, method, physics, model, train, sample } = self;
         let is_physics = method.recipe == Recipe::Physics;
         data.effects().check()?;
-        within("physics.refinements", physics.refinements, 0..=8)?;
-        within("physics.force_steps", physics.force_steps, 1..=32)?;
+        layers::flatten(toml::Table::try_from(self)?).iter().try_for_each(|(key, value)| ranges::check(key, value))?;
         ensure!(
             is_physics || physics.cosmology == Knowledge::Unknown,
             "physics.cosmology is given, but only method.recipe = \"physics\" can use it"
         );
-        within("data.grid", data.grid, 8..=256)?;
-        within("data.redshift", data.redshift, 0.0..9.0)?;
-        within("data.validation", data.validation, 0.0..1.0)?;
-        within("data.test", data.test, 0.0..1.0)?;
-        within("data.validation + data.test", data.validation + data.test, 0.0..1.0)?;
-        within("data.memory_gb", data.memory_gb, 0.0..=1e6)?;
+        ranges::check("data.validation + data.test", &(data.validation + data.test).into())?;
         ensure!(
             data.observation.is_some() == data.target.is_some(),
             "data.observation and data.target go together; give both"
         );
-        for pattern in [&data.observation, &data.target].into_iter().flatten() {
-            ensure!(
-                pattern.contains("{id}"),
-                "the pattern `{pattern}` needs {{id}} where the simulation's number goes"
-            );
-        }
 
-        within("the length of model.multipliers", model.multipliers.len(), 1..=6)?;
-        within("model.blocks", model.blocks, 1..=8)?;
+        ranges::check("the length of model.multipliers", &(model.multipliers.len() as i64).into())?;
         ensure!(model.width.is_multiple_of(8), "model.width is {}, but must be a multiple of 8", model.width);
-        within("model.width", model.width, 8..=256)?;
-        within("model.stem_width", model.stem_width, 4..=256)?;
-        within("model.stem_blocks", model.stem_blocks, 0..=32)?;
         for multiplier in &model.multipliers {
-            within("model.width × model.multipliers", model.width.saturating_mul(*multiplier), 8..=1024)?;
+            ranges::check("model.width × model.multipliers", &((model.width * multiplier) as i64).into())?;
         }
         let (levels, divisor, (side, margin)) = (model.multipliers.len(), self.side_divisor(), self.example_shape());
         ensure!(
@@ -143,32 +132,18 @@ impl Config {
             data.grid
         );
         ensure!(!(1..8).contains(&train.crop), "train.crop is {}, but must be at least 8, or 0 for none", train.crop);
-        ensure!(margin.is_multiple_of(2), "train.margin is {margin}, but must be even");
-        within("train.margin", margin, 0..=side / 2 - 2)?;
+        let most = side / 2 - 2;
+        ensure!(
+            margin.is_multiple_of(2) && margin <= most,
+            "train.margin is {margin}, but must be even, from 0 to {most}"
+        );
         ensure!(
             side == data.grid || !model.group_norm,
             "train.crop needs model.group_norm = false, since a crop's statistics are not the whole box's"
         );
-
-        within("train.epochs", train.epochs, usize::from(!is_physics)..=10_000_000)?;
-        within("train.max_steps", train.max_steps.unwrap_or(1), 1..)?;
-        within("train.batch", train.batch, 1..=4096)?;
-        within("train.learning_rate", train.learning_rate, 1e-12..=1.0)?;
-        within("train.weight_decay", train.weight_decay, 0.0..=1.0)?;
-        within("train.max_norm", train.max_norm, 1e-12..)?;
-        within("train.ema", train.ema, 0.0..1.0)?;
-        within("train.dropout", train.dropout, 0.0..1.0)?;
-        within("train.spectrum_weight", train.spectrum_weight, 0.0..=1e3)?;
-        within("sample.steps", sample.steps, usize::from(!is_physics)..=100_000)?;
-        within("sample.samples", sample.samples, 1..=100_000)
+        for (key, count) in [("train.epochs", train.epochs), ("sample.steps", sample.steps)] {
+            ensure!(is_physics || count > 0, "{key} is 0, but must be at least 1 unless method.recipe = \"physics\"");
+        }
+        Ok(())
     }
-}
-
-fn within<T: PartialOrd + std::fmt::Debug>(
-    key: &str,
-    value: T,
-    range: impl RangeBounds<T> + std::fmt::Debug,
-) -> Result<()> {
-    ensure!(range.contains(&value), "{key} is {value:?}, but must be in {range:?}");
-    Ok(())
 }

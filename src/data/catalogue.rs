@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{DataConfig, snapshot_tree};
-use crate::io::fields::FieldAddress;
+use super::patterns::{self, ID, numbered};
+use super::{DataConfig, names, snapshot_tree};
+use crate::io::fields::{CONTAINERS, FieldAddress, Role};
 use crate::progress::Progress;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,8 +48,8 @@ impl Splits {
 
     /// Points the held-out pairs at the same simulations in the place that `config` now names.
     pub fn relocate_held_out(&mut self, config: &DataConfig, progress: &dyn Progress) -> Result<()> {
-        let found = find_pairs(config, progress)?;
-        let moved = |pair: &Pair| found.iter().find(|other| other.id == pair.id).cloned();
+        let found: BTreeMap<_, _> = find_pairs(config, progress)?.into_iter().map(|pair| (pair.id, pair)).collect();
+        let moved = |pair: &Pair| found.get(&pair.id).cloned();
         for pair in &mut self.test {
             *pair = moved(pair)
                 .with_context(|| format!("{}: test simulation {} is not here", config.path.display(), pair.id))?;
@@ -63,16 +64,26 @@ fn find_pairs(config: &DataConfig, progress: &dyn Progress) -> Result<Vec<Pair>>
     if let (Some(observation), Some(target)) = (&config.observation, &config.target) {
         return match_patterns(&config.path, observation, target, progress);
     }
-    let mut files = numbered(&config.path, "{id}.h5")?;
-    if files.is_empty() {
-        let mut folders = numbered(&config.path, "{id}")?;
-        folders.retain(|_, path| path.is_dir());
-        if folders.is_empty() {
-            bail!(no_data(config));
+    let in_files =
+        |files: BTreeMap<u64, PathBuf>| files.iter().map(|(id, path)| Pair::in_one_file(*id, path)).collect();
+    for extension in CONTAINERS {
+        let files = numbered(&config.path, &format!("{ID}.{extension}"))?;
+        if !files.is_empty() {
+            return Ok(in_files(files));
         }
-        files = snapshot_tree::cached_pairs(config, &folders, progress)?;
     }
-    Ok(files.iter().map(|(id, path)| Pair::in_one_file(*id, path)).collect())
+    let mut folders = numbered(&config.path, ID)?;
+    folders.retain(|_, path| path.is_dir());
+    if !snapshot_tree::is_tree(config, &folders)?
+        && let Some([observation, target]) = names::guess_patterns(config)?
+    {
+        progress.note(&format!("by their names, the observations are {observation} and the targets {target}"));
+        return match_patterns(&config.path, &observation, &target, progress);
+    }
+    if folders.is_empty() {
+        bail!(no_data(config));
+    }
+    snapshot_tree::cached_pairs(config, &folders, progress).map(in_files)
 }
 
 fn no_data(config: &DataConfig) -> String {
@@ -82,22 +93,22 @@ fn no_data(config: &DataConfig) -> String {
          - fetch Quijote's snapshots through Globus (https://quijote-simulations.readthedocs.io/en/latest/access.html) and\n    \
          pass --set data.path=FOLDER, where FOLDER holds 0/ICs, 0/snapdir_004, 1/ICs and so on; or\n  \
          - name your own grids with data.observation and data.target, such as \"z0_{{id}}.npy\"; or\n  \
-         - make a stand-in: cosmoflow simulate --suite {suite} --grid {grid} --count 200 --out {:?}",
-        config.path
+         - make a stand-in: cosmoflow simulate --suite {suite} --grid {grid} --count 200 --out {}",
+        shell_words::quote(&config.path.to_string_lossy())
     )
 }
 
 fn match_patterns(folder: &Path, observation: &str, target: &str, progress: &dyn Progress) -> Result<Vec<Pair>> {
-    let fields = |pattern: &str| {
-        let FieldAddress { path, dataset } = FieldAddress::parse(pattern);
-        let files = numbered(folder, &path.to_string_lossy())?;
-        ensure!(!files.is_empty(), "{}: no file matches this pattern", folder.join(path).display());
-        Ok(files
-            .into_iter()
-            .map(|(id, path)| (id, FieldAddress { path, dataset: dataset.clone() }))
-            .collect::<BTreeMap<_, _>>())
-    };
-    let (observations, targets) = (fields(observation)?, fields(target)?);
+    let observations = patterns::fields(folder, observation, Role::Observation)?;
+    let targets = patterns::fields(folder, target, Role::Target)?;
+    // A stack that lacks a row cannot say which, and every later one would be paired wrongly.
+    ensure!(
+        observation.contains(ID) && target.contains(ID) || observations.keys().eq(targets.keys()),
+        "{}: a stack's row i is simulation i, but {observation} has {} fields and {target} {}, or they are numbered otherwise",
+        folder.display(),
+        observations.len(),
+        targets.len()
+    );
     for (own, others) in [(&observations, &targets), (&targets, &observations)] {
         for (id, field) in own.iter().filter(|(id, _)| !others.contains_key(id)) {
             progress.note(&format!("leaving out simulation {id}: {field} has no partner"));
@@ -105,32 +116,4 @@ fn match_patterns(folder: &Path, observation: &str, target: &str, progress: &dyn
     }
     let pair = |(id, observation)| Some(Pair { id, observation, target: targets.get(&id)?.clone() });
     Ok(observations.into_iter().filter_map(pair).collect())
-}
-
-/// The paths under `folder` that match `pattern`, where each `{id}` is the same number, padded or not.
-fn numbered(folder: &Path, pattern: &str) -> Result<BTreeMap<u64, PathBuf>> {
-    let in_folder = folder.join(pattern).components().collect::<PathBuf>();
-    let in_folder = in_folder.to_string_lossy();
-    let literals: Vec<&str> = in_folder.split("{id}").collect();
-    let wildcard = literals.iter().map(|text| glob::Pattern::escape(text)).collect::<Vec<_>>().join("[0-9]*");
-    let mut found = BTreeMap::new();
-    for path in glob::glob(&wildcard)? {
-        let path = path?;
-        if let Some(id) = number_in(&path.to_string_lossy(), &literals)
-            && let Some(other) = found.insert(id, path.clone())
-        {
-            bail!("{} and {} are both simulation {id}", other.display(), path.display());
-        }
-    }
-    Ok(found)
-}
-
-fn number_in(path: &str, literals: &[&str]) -> Option<u64> {
-    let (mut rest, mut id) = (path.strip_prefix(literals[0])?, None);
-    for literal in &literals[1..] {
-        let (digits, after) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
-        let number = digits.parse().ok()?;
-        rest = after.strip_prefix(literal).filter(|_| *id.get_or_insert(number) == number)?;
-    }
-    id.filter(|_| rest.is_empty())
 }

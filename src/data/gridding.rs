@@ -1,52 +1,68 @@
 //! A snapshot's particles to a density field.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::field::{BoxSize, Field};
-use crate::io::snapshot::{Header, Snapshot};
-use crate::mesh::{Assignment, View, is_start, keep_tracers};
+use crate::field::Field;
+use crate::io::snapshot::{Particles, Snapshot};
+use crate::memory::Limit;
+use crate::mesh::{Assignment, Scheme, View, is_start, keep_tracers, resampled};
 use crate::prefetch::prefetch;
 use crate::progress::Progress;
 use crate::random::Stream;
 
-/// Decompression overlaps assignment, and only a few chunks are ever in memory. Progress is in particles.
-pub fn grid_snapshot(
-    snapshot: &Snapshot,
-    grid: usize,
-    View { scheme, effects, .. }: View,
-    box_size: BoxSize,
-    stream: Stream,
-    progress: &dyn Progress,
-) -> Result<Field> {
-    let header = &snapshot.header;
-    let share = effects.tracer_share(header.particles, box_size)?;
-    let shift = effects.redshift_space.then(|| header.shift_per_velocity(box_size)).transpose()?;
-    let (mut assignment, mut read) = (Assignment::new(grid, scheme, header.box_length, header.particles), 0);
-    prefetch(snapshot.chunks(shift), |chunks| {
-        for chunk in chunks {
-            let mut positions = chunk?;
-            let count = positions.len();
-            keep_tracers(&mut positions, read, share, stream);
-            assignment.add(&positions);
-            read += count;
-            progress.advance(count);
-        }
-        anyhow::Ok(())
-    })?;
-    let mut delta = assignment.into_overdensity();
-    effects.add_noise(&mut delta, stream);
-    Field::new(delta, grid, box_size)
+/// The chunks in flight.
+const STREAM_BYTES: f64 = 1e8;
+
+pub struct Gridding {
+    pub grid: usize,
+    pub view: View,
+    /// A side to assign to first, from [`detour`].
+    pub through: Option<usize>,
+    /// For tracers and noise.
+    pub stream: Stream,
 }
 
-/// A starting snapshot's particles are still on their lattice, and a grid that does not divide it
-/// shows a pattern of beats as strong as δ itself, or far stronger.
-pub fn check_lattice(header: &Header, grid: usize) -> Result<()> {
-    let side = (header.particles as f64).cbrt().round() as usize;
-    let beats =
-        is_start(header.redshift) && side.checked_pow(3) == Some(header.particles) && !side.is_multiple_of(grid);
-    ensure!(
-        !beats,
-        "a grid of {grid} beats against this start's lattice of {side}³ particles; use a grid that divides {side}"
-    );
-    Ok(())
+/// A start's particles are still on their lattice, and a grid that does not divide it shows a pattern of
+/// beats as strong as δ itself, or far stronger. This is then a side that does divide it, and that
+/// holds the grid's nearest aliases if any can.
+pub fn detour(snapshot: &Snapshot, grid: usize) -> Option<usize> {
+    let lattice = snapshot.lattice.filter(|side| is_start(snapshot.redshift) && !side.is_multiple_of(grid))?;
+    Some((5 * grid / 2..lattice).find(|&side| lattice.is_multiple_of(side)).unwrap_or(lattice))
+}
+
+impl Gridding {
+    /// Decompression overlaps assignment, and only a few chunks are ever in memory. Progress is in particles.
+    pub fn apply(&self, snapshot: &Snapshot, progress: &dyn Progress) -> Result<Field> {
+        let Self { grid, view: View { scheme, effects, .. }, through, stream } = *self;
+        let share = effects.tracer_share(snapshot.particles, snapshot.box_size)?;
+        let shift = effects.redshift_space.then(|| snapshot.shift_per_velocity()).transpose()?;
+        // PCS lets the least of the lattice through.
+        let first @ (side, first_scheme) = through.map_or((grid, scheme), |side| (side, Scheme::Pcs));
+        let cube = |side: usize| 4.0 * (side as f64).powi(3);
+        let afterwards =
+            through.map_or(0.0, |_| cube(side) + 2.0 * cube(grid)) + effects.noise.ceil().min(1.0) * cube(grid);
+        let bytes = STREAM_BYTES + Assignment::bytes(side, snapshot.particles) + afterwards;
+        Limit::of_host().check(bytes, &format!("gridding on {side}³ cells"), "lower the grid")?;
+
+        let (mut assignment, mut read) =
+            (Assignment::new(side, first_scheme, snapshot.box_length, snapshot.particles), 0);
+        prefetch(snapshot.chunks(shift), |chunks| {
+            for chunk in chunks {
+                let Particles { mut positions, mut masses } = chunk?;
+                let count = positions.len();
+                keep_tracers(&mut positions, read, share, stream);
+                masses.iter_mut().for_each(|masses| keep_tracers(masses, read, share, stream));
+                assignment.add(&positions, masses.as_deref());
+                read += count;
+                progress.advance(count);
+            }
+            anyhow::Ok(())
+        })?;
+        let mut delta = assignment.into_overdensity();
+        if through.is_some() {
+            delta = resampled(delta, first, (grid, scheme));
+        }
+        effects.add_noise(&mut delta, stream);
+        Field::new(delta, grid, snapshot.box_size)
+    }
 }

@@ -4,22 +4,29 @@ mod augment;
 mod catalogue;
 mod gridding;
 mod loader;
+mod measured;
+mod names;
+mod patterns;
 mod rules;
 mod snapshot_tree;
 mod summary;
+mod texture;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 pub use catalogue::{Pair, Splits};
-pub use gridding::{check_lattice, grid_snapshot};
+pub use gridding::{Gridding, detour};
 pub use loader::{Cut, Loader};
-pub use rules::{FieldRules, check_mean};
+pub use names::patterns_in;
+pub use patterns::numbered;
+pub use rules::FieldRules;
 use serde::{Deserialize, Serialize};
 pub use summary::DataSummary;
 
 use crate::field::BoxSize;
-use crate::mesh::Effects;
+use crate::io::snapshot::Types;
+use crate::mesh::{Effects, Scheme};
 use crate::sim::Suite;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,11 +42,16 @@ pub struct DataConfig {
     pub noise: f64,
     pub tracer_density: f64,
     pub redshift_space: bool,
+    /// The observations' and the targets' schemes: used for a snapshot tree, and declared for files that record none.
+    pub mas: Option<Scheme>,
+    pub target_mas: Option<Scheme>,
+    /// Of a snapshot tree's particles.
+    pub types: Option<Types>,
     /// A table of cosmologies, whose row i is simulation i.
     pub params: Option<PathBuf>,
     /// What to suggest when there is no data.
     pub suite: Suite,
-    /// A folder of pair files, a snapshot tree, or the folder that the patterns start from.
+    /// A folder of pair files or of named grids, a snapshot tree, or the folder that the patterns start from.
     pub path: PathBuf,
     pub observation: Option<String>,
     pub target: Option<String>,

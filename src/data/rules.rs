@@ -23,6 +23,7 @@ impl FieldRules {
     pub fn read(&self, address: &FieldAddress, role: Role, stated_box: Option<BoxSize>) -> Result<(Field, Provenance)> {
         let (field, provenance) =
             read_field(address, role, BoxRule { stated: stated_box, fallback: Some(self.box_size) })?;
+        let provenance = provenance.or_named(&address.path);
         self.check(&field, &provenance, role).with_context(|| address.to_string())?;
         Ok((field, provenance))
     }
@@ -41,9 +42,10 @@ impl FieldRules {
         ensure!(field.grid() == self.grid, "the field's grid is {}³, but {}³ is needed", field.grid(), self.grid);
         ensure!(
             field.box_size().matches(self.box_size),
-            "the field's box is {}, but {} is needed",
+            "the field's box is {}, but {} is needed, for cells of {:.3} Mpc/h",
             field.box_size(),
-            self.box_size
+            self.box_size,
+            self.box_size.mpc_per_h() / self.grid as f64
         );
         let expected = if role == Role::Observation { &self.observation } else { &self.target };
         if let (Some(found), Some(expected)) = (provenance.redshift, expected.redshift) {
@@ -62,25 +64,22 @@ impl FieldRules {
         }
         if let (Role::Observation, Some(found)) = (role, provenance.effects) {
             ensure!(found == self.effects(), "the field shows {found}, but the model is for {}", self.effects());
+            let tracers = |mass: Option<f64>| mass.map_or("matter".into(), |mass| format!("haloes from {mass:e} M☉/h"));
+            let [found, expected] = [provenance, expected].map(|provenance| tracers(provenance.min_halo_mass));
+            ensure!(found == expected, "the field is of {found}, but the model is for {expected}");
         }
         let noise = if role == Role::Observation { self.effects().noise } else { 0.0 };
         let (mean, variance) = mean_and_variance(field.values());
         let lowest = field.values().iter().copied().fold(f32::INFINITY, f32::min);
         ensure!(variance > 0.0, "the field is constant");
-        check_mean(mean, 0.05 + 5.0 * noise / (field.values().len() as f64).sqrt())?;
+        ensure!(
+            mean.abs() < 0.05 + 5.0 * noise / (field.values().len() as f64).sqrt(),
+            "the field's mean is {mean:.3}, so it is not an overdensity on a whole periodic box"
+        );
         ensure!(
             f64::from(lowest) > -1.001 - 7.0 * noise,
             "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go below −1 unless the model was trained with data.noise"
         );
         Ok(())
     }
-}
-
-/// Density and particle counts are the usual things to be mistaken for δ.
-pub fn check_mean(mean: f64, tolerance: f64) -> Result<()> {
-    ensure!(
-        mean.abs() < tolerance,
-        "the field's mean is {mean:.3}, so it is not an overdensity; if it is a density or counts, divide by the mean and subtract 1"
-    );
-    Ok(())
 }

@@ -1,46 +1,50 @@
 //! Grids a tree of snapshots, one folder for each simulation, into pair files that are then reused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{DataConfig, check_lattice, grid_snapshot};
-use crate::io::fields::{Entry, Role, first_difference, write_fields};
-use crate::io::snapshot::{Header, Snapshot, piece_number};
+use super::{DataConfig, Gridding, detour};
+use crate::io::atomic::Output;
+use crate::io::fields::{BoxRule, Entry, Role, first_difference, write_fields};
+use crate::io::snapshot::{Piece, Request, Snapshot, sibling};
 use crate::io::{Attribute, effect_attributes, in_file};
 use crate::mesh::{Effects, View, is_start};
 use crate::progress::{Progress, Silent};
 use crate::random::Stream;
+
+/// Whether these numbered folders hold snapshots, or did when they were gridded.
+pub(super) fn is_tree(config: &DataConfig, folders: &BTreeMap<u64, PathBuf>) -> Result<bool> {
+    let has_snapshot =
+        |folder: &PathBuf| files_near(folder).is_ok_and(|files| files.iter().any(|path| Piece::seems_a_snapshot(path)));
+    Ok(!folders.is_empty() && (cache_folder(config)?.exists() || folders.values().take(8).any(has_snapshot)))
+}
 
 pub(super) fn cached_pairs(
     config: &DataConfig,
     folders: &BTreeMap<u64, PathBuf>,
     progress: &dyn Progress,
 ) -> Result<BTreeMap<u64, PathBuf>> {
-    let tree = config.path.canonicalize()?;
-    // The hash keeps apart trees whose folders share a name, and one tree's different effects.
-    let effects = config.effects();
-    let seen_as = if effects == Effects::default() { String::new() } else { effects.to_string() };
-    let hash = Stream::new(0).named(&tree.to_string_lossy()).named(&seen_as).key();
-    let name = tree.file_name().unwrap_or_default().to_string_lossy();
-    let cache = config.cache.join(format!("{name}-{hash:08x}-z{}-{}", config.redshift, config.grid));
+    let (tree, cache) = (config.path.canonicalize()?, cache_folder(config)?);
+    let types = config.types.clone().unwrap_or_default();
+    let request = Request { types, box_rule: BoxRule::or(config.box_size), ..Request::default() };
+    let open = |name: &PathBuf| Snapshot::open(name, &request);
 
     let (mut pairs, mut missing, mut purged) = (BTreeMap::new(), Vec::new(), 0);
     for (&id, folder) in folders {
-        let (files, path) = (hdf5_files(folder)?, cache.join(format!("{id}.h5")));
+        let (files, path) = (snapshot_files(folder)?, cache.join(format!("{id}.h5")));
         let settings = [
             ("origin", Attribute::text(format!("N-body snapshots in {}", tree.display()))),
             ("fingerprint", Attribute::Count(fingerprint(&files)?)),
         ];
-        let settings = [&settings[..], &effect_attributes(effects)].concat();
+        let settings = [&settings[..], &effect_attributes(config.effects())].concat();
         if !path.exists() || first_difference(&path, &settings)?.is_some() {
-            match find_snapshots(folder, &files, config.redshift) {
-                Ok(snapshots) => {
-                    in_file(folder, || check_lattice(&snapshots[0].header, config.grid))?;
-                    missing.push((id, snapshots, path.clone(), settings));
-                }
+            // Opening them all now finds a missing piece before hours of gridding.
+            let found = find_snapshots(folder, &files, config.redshift);
+            match found.and_then(|names| names.iter().try_for_each(|name| open(name).map(drop)).map(|()| names)) {
+                Ok(names) => missing.push((id, names, path.clone(), settings)),
                 // Snapshots are often deleted once they are gridded.
                 Err(_) if path.exists() => purged += 1,
                 Err(error) => return Err(error),
@@ -56,27 +60,56 @@ pub(super) fn cached_pairs(
     if !missing.is_empty() {
         progress.begin("gridding snapshots", pairs.len() - missing.len(), pairs.len());
     }
-    for (id, snapshots, path, settings) in missing {
+    for (id, names, path, settings) in missing {
         let mut fields = Vec::new();
-        for (snapshot, role) in snapshots.iter().zip([Role::Target, Role::Observation]) {
-            let box_size = (snapshot.header.box_size(Some(config.box_size)))
-                .with_context(|| format!("{}: if its lengths are in Mpc/h, set data.box_size", tree.display()))?;
-            let effects = if role == Role::Observation { effects } else { Effects::default() };
-            let (view, stream) = (View { effects, ..View::usual(snapshot.header.redshift) }, Stream::new(id));
-            fields.push((role.dataset(), grid_snapshot(snapshot, config.grid, view, box_size, stream, &Silent)?, view));
+        let ways =
+            [(Role::Target, config.target_mas, Effects::default()), (Role::Observation, config.mas, config.effects())];
+        for (name, (role, scheme, effects)) in names.iter().zip(ways) {
+            let snapshot = open(name)?;
+            let usual = View::usual(snapshot.redshift);
+            let (grid, view) = (config.grid, View { scheme: scheme.unwrap_or(usual.scheme), effects, ..usual });
+            let gridding = Gridding { grid, view, through: detour(&snapshot, grid), stream: Stream::new(id) };
+            fields.push((role.dataset(), in_file(name, || gridding.apply(&snapshot, &Silent))?, view));
         }
         let entries: Vec<_> = fields.iter().map(|&(name, ref field, view)| Entry { name, field, view }).collect();
-        write_fields(&path, &entries, &settings)?;
+        write_fields(Output::new(&path, true), &entries, &settings)?;
         progress.advance(1);
     }
     Ok(pairs)
 }
 
-/// Those in a simulation's folder and in the folders directly under it.
-fn hdf5_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let folder = glob::Pattern::escape(&folder.to_string_lossy());
-    let files = glob::glob(&format!("{folder}/*.hdf5"))?.chain(glob::glob(&format!("{folder}/*/*.hdf5"))?);
-    Ok(files.collect::<Result<_, _>>()?)
+/// The hash keeps apart trees whose folders share a name, and the different ways to see one tree.
+fn cache_folder(config: &DataConfig) -> Result<PathBuf> {
+    let tree = config.path.canonicalize()?;
+    let choices = [
+        Some(config.effects()).filter(|effects| *effects != Effects::default()).map(|effects| effects.to_string()),
+        config.mas.map(|scheme| format!("mas {}", scheme.name())),
+        config.target_mas.map(|scheme| format!("target {}", scheme.name())),
+        config.types.clone().map(String::from),
+    ];
+    let hash =
+        choices.iter().flatten().fold(Stream::new(0).named(&tree.to_string_lossy()), |hash, text| hash.named(text));
+    let name = tree.file_name().unwrap_or_default().to_string_lossy();
+    Ok(config.cache.join(format!("{name}-{:08x}-z{}-{}", hash.key(), config.redshift, config.grid)))
+}
+
+/// What lies in a folder and in the folders directly under it, without hidden files.
+pub(super) fn files_near(folder: &Path) -> Result<Vec<PathBuf>> {
+    let folder = glob::Pattern::escape(&std::path::absolute(folder)?.to_string_lossy());
+    let paths = glob::glob(&format!("{folder}/[!.]*"))?.chain(glob::glob(&format!("{folder}/[!.]*/[!.]*"))?);
+    Ok(paths.collect::<Result<_, _>>()?)
+}
+
+/// Every `.hdf5` file, and others by their content. One piece is looked at for all.
+fn snapshot_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut verdicts) = (files_near(folder)?, HashMap::new());
+    files.retain(|path| {
+        path.extension().is_some_and(|extension| extension == "hdf5")
+            || *verdicts
+                .entry(sibling(path, 0).unwrap_or(path.clone()))
+                .or_insert_with(|| Piece::seems_a_snapshot(path))
+    });
+    Ok(files)
 }
 
 /// Changes when any of the files is replaced.
@@ -91,30 +124,29 @@ fn fingerprint(files: &[PathBuf]) -> Result<u64> {
     Ok(files.iter().try_fold(Stream::new(0), add)?.key().into())
 }
 
-/// The start and the observation, told by their headers: a snapshot's number differs between suites.
-fn find_snapshots(folder: &Path, files: &[PathBuf], observed_redshift: f64) -> Result<[Snapshot; 2]> {
-    let (mut found, mut contents) = (Vec::new(), Vec::new());
-    let mut seen = std::collections::HashSet::new();
-    for path in files
-        .iter()
-        .filter(|path| piece_number(path).is_none() || seen.insert(path.with_extension("").with_extension("")))
-    {
-        match Header::read(path) {
-            Ok(header) => {
-                contents.push(format!("{} (z = {:.2})", path.display(), header.redshift));
-                found.push((header.redshift, path));
+/// A piece of the start and one of the observation, told by their headers: a snapshot's number differs between suites.
+fn find_snapshots(folder: &Path, files: &[PathBuf], observed_redshift: f64) -> Result<[PathBuf; 2]> {
+    let (mut found, mut contents, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for path in files {
+        if seen.contains(&sibling(path, 0)) {
+            continue;
+        }
+        match Piece::open(path) {
+            Ok(Piece { header, .. }) => {
+                seen.extend(sibling(path, 0).filter(|_| !header.is_whole()).map(Some));
+                contents.extend(header.redshift.map(|z| format!("{} (z = {z:.2})", path.display())));
+                found.extend(header.redshift.map(|z| (z, path)));
             }
             // Other products may lie beside the snapshots; this matters only if a snapshot is lacking.
             Err(error) => contents.push(format!("{error:#}")),
         }
     }
-    let lacking = |what: &str| {
-        format!("{}: there is no HDF5 snapshot {what}. Found: [{}]", folder.display(), contents.join("; "))
-    };
+    let lacking =
+        |what: &str| format!("{}: there is no snapshot {what}. Found: [{}]", folder.display(), contents.join("; "));
     let start = found.iter().filter(|(z, _)| is_start(*z)).max_by(|a, b| a.0.total_cmp(&b.0));
     let observed = found.iter().find(|(z, _)| (z - observed_redshift).abs() < 0.01);
     Ok([
-        Snapshot::open(start.with_context(|| lacking("of the initial conditions"))?.1)?,
-        Snapshot::open(observed.with_context(|| lacking(&format!("at z = {observed_redshift}")))?.1)?,
+        start.with_context(|| lacking("of the initial conditions"))?.1.clone(),
+        observed.with_context(|| lacking(&format!("at z = {observed_redshift}")))?.1.clone(),
     ])
 }

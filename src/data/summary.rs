@@ -7,17 +7,18 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::measured::{Measured, check_correlations, check_doubts, remark_on};
+use super::texture::{Envelope, Texture};
 use super::{DataConfig, FieldRules, Pair, Splits};
 use crate::cosmology::Cosmology;
-use crate::field::{BoxSize, Field, mean_and_variance};
-use crate::flow::{Normalisation, Standardiser, log_density};
+use crate::field::{BoxSize, Field, pair_checksum};
+use crate::flow::{Normalisation, Standardiser};
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
 use crate::io::tables::read_cosmologies;
 use crate::mesh::Effects;
 use crate::posterior::Observation;
 use crate::progress::Progress;
-use crate::random::Stream;
-use crate::stats::{Spectrum, power_spectrum};
+use crate::stats::Spectrum;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataSummary {
@@ -25,8 +26,11 @@ pub struct DataSummary {
     pub origin: String,
     pub rules: FieldRules,
     pub normalisation: Normalisation,
-    /// The largest [`Texture::roughness`] in training, if there were enough pairs to show the range.
+    /// The largest [`Texture::roughness`] in the data, if there were enough pairs to show the range.
     pub max_roughness: Option<f64>,
+    /// Runs from before 0.4.0 have none.
+    #[serde(default)]
+    pub envelope: Option<Envelope>,
     /// The mean spectrum of the training targets as gridded, with window and aliases left in.
     pub prior: Spectrum,
     /// Of each pair's values, by simulation number, so that files may move but not change.
@@ -38,11 +42,13 @@ pub struct DataSummary {
 
 impl DataSummary {
     /// Reads every pair once, so that a bad file stops the run before training does any work. Only
-    /// the training split enters the statistics.
+    /// the training split enters what the model computes with.
     pub fn measure(config: &DataConfig, splits: &Splits, progress: &dyn Progress) -> Result<Self> {
         let first = &splits.train[0];
         let (field, observation) = read_field(&first.observation, Role::Observation, BoxRule::or(config.box_size))?;
         let (_, target) = read_field(&first.target, Role::Target, BoxRule::or(config.box_size))?;
+        let (observation, target) =
+            (observation.or_named(&first.observation.path), target.or_named(&first.target.path));
         if let Some(recorded) = observation.redshift {
             let (address, wanted) = (&first.observation, config.redshift);
             ensure!(
@@ -52,8 +58,13 @@ impl DataSummary {
         }
         let declared = Some(config.effects()).filter(|effects| *effects != Effects::default());
         let effects = Some(declared.or(observation.effects).unwrap_or_default());
-        let observation = Provenance { redshift: Some(config.redshift), effects, ..observation };
-        let target = Provenance { effects: None, ..target };
+        let observation = Provenance {
+            redshift: Some(config.redshift),
+            scheme: config.mas.or(observation.scheme),
+            effects,
+            ..observation
+        };
+        let target = Provenance { scheme: config.target_mas.or(target.scheme), effects: None, ..target };
         let rules = FieldRules { grid: config.grid, box_size: field.box_size(), observation, target };
 
         let pairs: Vec<&Pair> = splits.all().collect();
@@ -61,16 +72,20 @@ impl DataSummary {
         progress.begin("checking pairs", 0, pairs.len());
         let mut measured = Vec::new();
         // In small groups, because a thread that waits on an FFT takes up another pair meanwhile.
-        for group in pairs.chunks(16) {
+        for group in pairs.chunks(((1 << 22) / config.grid.pow(3)).clamp(1, 16)) {
             // In order, so that an error names the first bad pair and not the fastest thread's.
             for outcome in group.par_iter().map(|pair| Measured::of(pair, &rules)).collect::<Vec<_>>() {
                 measured.push(outcome?);
             }
             progress.advance(group.len());
         }
+        check_doubts(&pairs, &measured)?;
+        check_correlations(&pairs, &measured)?;
+        remark_on(&pairs, &measured, splits.train.len(), progress);
+        let textures: Vec<_> = measured.iter().map(|pair| &pair.texture).collect();
         let unlabelled = format!("grids in {}", config.path.display());
         let origins: BTreeSet<&str> =
-            measured.iter().map(|pair| pair.origin.as_deref().unwrap_or(&unlabelled)).collect();
+            measured.iter().map(|pair| pair.provenances[0].origin.as_deref().unwrap_or(&unlabelled)).collect();
 
         let training = &measured[..splits.train.len()];
         let pooled = |moments: fn(&Measured) -> (f64, f64)| {
@@ -86,15 +101,15 @@ impl DataSummary {
                 observation: pooled(|pair| pair.texture.moments),
                 target: pooled(|pair| pair.target),
             },
-            max_roughness: (training.len() >= 20)
-                .then(|| training.iter().map(|pair| pair.texture.roughness).fold(0.0, f64::max)),
+            max_roughness: (textures.len() >= 20).then(|| textures.iter().map(|one| one.roughness).fold(0.0, f64::max)),
+            envelope: Some(Envelope::of(&textures)),
             prior: Spectrum { power: (0..bins.k.len()).map(mean_power).collect(), ..bins },
             checksums: pairs.iter().zip(&measured).map(|(pair, measured)| (pair.id, measured.checksum)).collect(),
             cosmologies: tabulated.unwrap_or_else(|| {
                 pairs
                     .iter()
                     .zip(&measured)
-                    .filter_map(|(pair, measured)| Some((pair.id, measured.cosmology?)))
+                    .filter_map(|(pair, measured)| Some((pair.id, measured.provenances[0].cosmology?)))
                     .collect()
             }),
         })
@@ -104,7 +119,7 @@ impl DataSummary {
     pub fn read_pair(&self, pair: &Pair) -> Result<(Observation, Field)> {
         let (observation, provenance) = self.rules.read(&pair.observation, Role::Observation, None)?;
         let (target, _) = self.rules.read(&pair.target, Role::Target, None)?;
-        let is_same = self.checksums.get(&pair.id) == Some(&checksum(&observation, &target));
+        let is_same = self.checksums.get(&pair.id) == Some(&pair_checksum(&observation, &target));
         ensure!(is_same, "{}: this pair has changed since the model was trained", pair.observation);
         Ok((
             Observation {
@@ -127,12 +142,18 @@ impl DataSummary {
     }
 
     /// Reads an observation, and refuses one that the model could only answer wrongly.
-    pub fn read_observation(&self, address: &FieldAddress, stated_box: Option<BoxSize>) -> Result<Observation> {
+    pub fn read_observation(
+        &self,
+        address: &FieldAddress,
+        stated_box: Option<BoxSize>,
+        progress: &dyn Progress,
+    ) -> Result<Observation> {
         let (field, provenance) = self.rules.read(address, Role::Observation, stated_box)?;
+        provenance.tell(address, progress)?;
         let texture = Texture::of(&field);
         let spread = texture.moments.1.sqrt() / self.normalisation.observation.sigma;
         ensure!(
-            (0.2..5.0).contains(&spread),
+            self.envelope.is_some() || (0.2..5.0).contains(&spread),
             "{address}: log(1 + δ) varies {spread:.3} times as much as in training; is this the field at the model's redshift?"
         );
         // At 32³, CIC in place of PCS makes a field about 1.4 times as rough.
@@ -142,6 +163,7 @@ impl DataSummary {
             "{address}: from cell to cell it is {excess:.1} times as rough as any training field; was it gridded with {}?",
             self.rules.observation.scheme.map_or("the same scheme", |scheme| scheme.name())
         );
+        self.envelope.iter().try_for_each(|envelope| envelope.check(&texture)).with_context(|| address.to_string())?;
         Ok(Observation { field, cosmology: provenance.cosmology })
     }
 }
@@ -153,54 +175,4 @@ fn tabulated(path: &Path, pairs: &[&Pair]) -> Result<BTreeMap<u64, Cosmology>> {
         Ok((pair.id, *rows.get(pair.id as usize).with_context(lacking)?))
     };
     pairs.iter().map(row).collect()
-}
-
-/// Of an observation's [`log_density`].
-struct Texture {
-    /// The mean and the variance.
-    moments: (f64, f64),
-    /// The mean square step between neighbouring cells, over the variance.
-    roughness: f64,
-}
-
-impl Texture {
-    fn of(observation: &Field) -> Self {
-        let logarithm: Vec<f32> = observation.values().iter().map(|&delta| log_density(delta)).collect();
-        let moments = mean_and_variance(&logarithm);
-        let next_plane = &logarithm[observation.grid().pow(2)..];
-        let steps: f64 = logarithm.iter().zip(next_plane).map(|(a, b)| f64::from(a - b).powi(2)).sum();
-        Self { moments, roughness: steps / next_plane.len() as f64 / moments.1 }
-    }
-}
-
-struct Measured {
-    origin: Option<String>,
-    cosmology: Option<Cosmology>,
-    texture: Texture,
-    /// The target's mean and variance.
-    target: (f64, f64),
-    spectrum: Spectrum,
-    checksum: u32,
-}
-
-impl Measured {
-    fn of(pair: &Pair, rules: &FieldRules) -> Result<Self> {
-        let (observation, Provenance { origin, cosmology, .. }) =
-            rules.read(&pair.observation, Role::Observation, None)?;
-        let (target, _) = rules.read(&pair.target, Role::Target, None)?;
-        let moments = mean_and_variance(target.values());
-        ensure!(
-            moments.1 < mean_and_variance(observation.values()).1,
-            "{}: these initial conditions vary no less than their observation, {}; check data.observation and data.target",
-            pair.target,
-            pair.observation
-        );
-        let (texture, spectrum) = (Texture::of(&observation), power_spectrum(&target, None));
-        Ok(Self { origin, cosmology, texture, target: moments, spectrum, checksum: checksum(&observation, &target) })
-    }
-}
-
-fn checksum(observation: &Field, target: &Field) -> u32 {
-    let add = |stream: Stream, (a, b): (&f32, &f32)| stream.at(u64::from(a.to_bits()) << 32 | u64::from(b.to_bits()));
-    observation.values().iter().zip(target.values()).fold(Stream::new(0), add).key()
 }

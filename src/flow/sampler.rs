@@ -49,13 +49,14 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Hands each sample to `take` as it is made. Sample i depends on `stream` and i alone.
+    /// Hands `take` each sample from number `first` on, as it is made. Sample i depends on `stream` and i alone.
     ///
     /// Returns the growth back to the start, if the model had to infer it.
     pub fn draw(
         &self,
         observation: &Observation,
         stream: Stream,
+        first: usize,
         progress: &dyn Progress,
         mut take: impl FnMut(Field) -> Result<()>,
     ) -> Result<Option<f64>> {
@@ -69,7 +70,7 @@ impl Sampler {
             })
         };
 
-        let streams: Vec<_> = (0..samples).map(|i| stream.at(i as u64)).collect();
+        let streams: Vec<_> = (first..samples).map(|i| stream.at(i as u64)).collect();
         let Some(flow) = flow else {
             for stream in streams {
                 progress.advance(1);
@@ -78,7 +79,7 @@ impl Sampler {
             return Ok(decoder.inferred_growth());
         };
         let batch = Self::batch(grid, &self.compute);
-        let (whole, rest) = streams.split_at(samples / batch * batch);
+        let (whole, rest) = streams.split_at(streams.len() / batch * batch);
         for streams in [whole, rest].into_iter().filter(|streams| !streams.is_empty()) {
             flow.draw(streams, batch.min(streams.len()), progress, &mut finish)?;
         }
@@ -143,6 +144,10 @@ impl<'a> Flow<'a> {
             let end = start(streams);
             waiting.take().into_iter().try_for_each(|(values, streams)| finish(values, streams))?;
             waiting = Some((to_host(end)?, streams));
+            waiting
+                .take_if(|_| !compute.is_gpu)
+                .into_iter()
+                .try_for_each(|(values, streams)| finish(values, streams))?;
         }
         waiting.into_iter().try_for_each(|(values, streams)| finish(values, streams))
     }

@@ -1,12 +1,15 @@
 //! What our HDF5 readers and writers share.
 
 use std::io::Read;
-use std::path::Path;
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
-use hdf5::types::{VarLenAscii, VarLenUnicode};
-use hdf5::{Dataset, File, Location};
+use anyhow::{Context, Result, anyhow, ensure};
+use hdf5::dataset::Layout;
+use hdf5::types::{FixedAscii, FixedUnicode, VarLenAscii, VarLenUnicode};
+use hdf5::{Container, Dataset, File, Location};
 
+use super::atomic::Output;
 use super::{FORMAT_VERSION, PROGRAM, check_format_version};
 use crate::field::BoxSize;
 
@@ -22,6 +25,26 @@ pub enum Attribute {
 impl Attribute {
     pub fn text(text: impl ToString) -> Self {
         Self::Text(text.to_string())
+    }
+
+    /// A text, or up to three equal numbers, such as a cube's sides.
+    pub(super) fn read(stored: &Container) -> Option<Self> {
+        fn text<T: hdf5::H5Type + AsRef<[u8]>>(stored: &Container) -> Option<String> {
+            String::from_utf8(stored.read_raw::<T>().ok()?.first()?.as_ref().to_vec()).ok()
+        }
+        if stored.size() > 3 {
+            return None;
+        }
+        let texts = [text::<VarLenUnicode>, text::<VarLenAscii>, text::<FixedAscii<256>>, text::<FixedUnicode<256>>];
+        match stored.read_raw() {
+            Ok(numbers) => Self::of_equal(numbers),
+            Err(_) => texts.iter().find_map(|text| text(stored)).map(Self::Text),
+        }
+    }
+
+    pub(super) fn of_equal(numbers: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let mut numbers = numbers.into_iter();
+        numbers.next().filter(|&first| numbers.all(|other| other == first)).map(Self::Number)
     }
 
     pub(super) fn write(&self, location: &Location, name: &str) -> Result<()> {
@@ -57,29 +80,85 @@ pub(super) fn signature(path: &Path) -> Result<[u8; 4]> {
 pub(super) fn open(path: &Path) -> Result<File> {
     // This gives the system's plain message for a missing file.
     signature(path)?;
-    let file = File::open(path)
-        .map_err(|error| anyhow!("not a whole HDF5 file; if it is a truncated download, fetch it again ({error})"))?;
-    if is_ours(&file) {
+    let file = File::open(path).map_err(|error| match error.to_string().contains("lock") {
+        true => anyhow!("another program has it open for writing; close it there ({error})"),
+        false => anyhow!("not a whole HDF5 file; if it is a truncated download, fetch it again ({error})"),
+    })?;
+    if text(&file, "program").is_some_and(|program| is_our_program(&program)) {
         check_format_version(number(&file, "format_version").unwrap_or_default() as u32)?;
     }
     Ok(file)
 }
 
-pub(super) fn is_ours(file: &File) -> bool {
-    text(file, "program").is_some_and(|program| program.starts_with("cosmoflow"))
+pub(super) fn is_our_program(program: &str) -> bool {
+    program.starts_with("cosmoflow")
+}
+
+/// The shape and the name of each dataset, in groups too. Links can form a circle, hence the limit on depth.
+pub(super) fn contents(file: &File) -> Result<Vec<(Vec<usize>, String)>> {
+    let (mut found, mut groups) = (Vec::new(), vec![String::new()]);
+    for _ in 0..5 {
+        for prefix in std::mem::take(&mut groups) {
+            for name in file.group(&format!("/{prefix}"))?.member_names()? {
+                let name = format!("{prefix}{name}");
+                match file.dataset(&name) {
+                    Ok(dataset) => found.push((dataset.shape(), name)),
+                    Err(_) => groups.extend(file.group(&name).ok().map(|_| name + "/")),
+                }
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// HDF5 gives zeros, without a word, for values that were never written.
+pub(super) fn check_written(dataset: &Dataset) -> Result<()> {
+    let is_whole = match (dataset.layout(), dataset.chunk()) {
+        (Layout::Virtual, _) => true,
+        (_, Some(chunk)) => {
+            let chunks = dataset.shape().iter().zip(chunk).map(|(side, chunk)| side.div_ceil(chunk)).product();
+            dataset.num_chunks().is_none_or(|written| written >= chunks)
+        }
+        _ => dataset.storage_size() > 0,
+    };
+    ensure!(is_whole, "{} has shape {:?}, but not all of it was ever written", dataset.name(), dataset.shape());
+    Ok(())
+}
+
+/// Explains a failure to read a dataset's values.
+pub(super) fn decoded<T>(dataset: &Dataset, values: hdf5::Result<T>) -> Result<T> {
+    values.with_context(|| {
+        format!(
+            "{} is damaged, does not hold real numbers, or has a filter other than gzip, LZF or Blosc",
+            dataset.name()
+        )
+    })
 }
 
 /// A new file that says what made it.
-pub(super) fn create(path: &Path, box_size: BoxSize, settings: &[(&str, Attribute)]) -> Result<File> {
-    let file = File::create(path)?;
-    let stamp = [
-        ("format_version", Attribute::Count(FORMAT_VERSION.into())),
-        ("program", Attribute::text(PROGRAM)),
-        ("box_size", Attribute::Number(box_size.mpc_per_h())),
-    ];
-    let others = settings.iter().filter(|(name, _)| stamp.iter().all(|(stamped, _)| stamped != name));
-    stamp.iter().chain(others).try_for_each(|(name, value)| value.write(&file, name))?;
-    Ok(file)
+pub(super) fn write(
+    output: Output,
+    box_size: BoxSize,
+    settings: &[(&str, Attribute)],
+    fill: impl FnOnce(&File) -> Result<()>,
+) -> Result<PathBuf> {
+    output.write_with(|path| {
+        // The staged file is locked already. HDF5 can crash as it closes what it has failed to write, as on a
+        // full disk, so it buffers no values, and a file that fails stays open.
+        let mut options = File::with_options();
+        let file =
+            ManuallyDrop::new(options.with_fapl(|access| access.file_locking(false).sieve_buf_size(0)).create(path)?);
+        let stamp = [
+            ("format_version", Attribute::Count(FORMAT_VERSION.into())),
+            ("program", Attribute::text(PROGRAM)),
+            ("box_size", Attribute::Number(box_size.mpc_per_h())),
+        ];
+        let others = settings.iter().filter(|(name, _)| stamp.iter().all(|(stamped, _)| stamped != name));
+        stamp.iter().chain(others).try_for_each(|(name, value)| value.write(&file, name))?;
+        fill(&file)?;
+        file.flush()?;
+        Ok(ManuallyDrop::into_inner(file).close()?)
+    })
 }
 
 pub(super) fn write_cube(file: &File, name: &str, grid: usize, values: &[f32]) -> Result<Dataset> {
@@ -97,8 +176,9 @@ pub(super) fn number(location: &Location, name: &str) -> Option<f64> {
     numbers(location, name)?.first().copied()
 }
 
-pub(super) fn text(location: &Location, name: &str) -> Option<String> {
-    let attribute = location.attr(name).ok()?;
-    let unicode = attribute.read_scalar::<VarLenUnicode>().map(|text| text.to_string());
-    unicode.or_else(|_| attribute.read_scalar::<VarLenAscii>().map(|text| text.to_string())).ok()
+fn text(location: &Location, name: &str) -> Option<String> {
+    match Attribute::read(&*location.attr(name).ok()?)? {
+        Attribute::Text(text) => Some(text),
+        _ => None,
+    }
 }

@@ -1,9 +1,10 @@
 //! Files: one reader for each kind of input, and writers that never leave half a file.
 
 pub mod atomic;
+mod binary;
 pub mod fields;
 mod h5;
-mod npy;
+pub mod journal;
 mod provenance;
 pub mod samples;
 pub mod snapshot;
@@ -11,7 +12,7 @@ pub mod tables;
 pub mod tensors;
 
 pub use h5::Attribute;
-pub use provenance::{INFERRED_OMEGA_M, cosmology_attributes, effect_attributes};
+pub use provenance::{INFERRED_OMEGA_M, MIN_HALO_MASS, cosmology_attributes, effect_attributes};
 
 /// The version of every format that we write. Readers refuse a later one.
 pub const FORMAT_VERSION: u32 = 2;

@@ -1,65 +1,48 @@
-//! The file that `sample` writes, one sample at a time.
+//! The file that `sample` writes.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ndarray::ArrayView3;
 
-use super::atomic::Staged;
+use super::atomic::Output;
 use super::fields::Entry;
+use super::journal::Journal;
 use super::{Attribute, h5};
 use crate::field::Field;
+use crate::interrupt;
 use crate::mesh::View;
 
 pub const SAMPLES: &str = "samples";
 pub const OBSERVATION: &str = "observation";
 
-pub struct SamplesFile {
-    samples: hdf5::Dataset,
-    file: hdf5::File,
-    staged: Staged,
-    grid: usize,
-    written: usize,
+/// All but the samples themselves.
+pub struct SamplesFile<'a> {
+    pub observation: (&'a Field, View),
+    pub count: usize,
+    pub cubes: &'a [(&'a str, &'a [f32])],
+    pub curves: &'a [(&'a str, &'a [f64])],
+    pub settings: &'a [(&'a str, Attribute)],
 }
 
-impl SamplesFile {
-    pub fn create(
-        path: &Path,
-        (observation, view): (&Field, View),
-        count: usize,
-        settings: &[(&str, Attribute)],
-    ) -> Result<Self> {
-        let (staged, grid) = (Staged::new(path)?, observation.grid());
-        let file = h5::create(staged.path(), observation.box_size(), settings)?;
-        Entry { name: OBSERVATION, field: observation, view }.write(&file)?;
-        let samples = file.new_dataset::<f32>().shape([count, grid, grid, grid]).create(SAMPLES)?;
-        Ok(Self { samples, file, staged, grid, written: 0 })
-    }
-
-    pub fn push(&mut self, sample: &Field) -> Result<()> {
-        let cube = ArrayView3::from_shape([self.grid; 3], sample.values())?;
-        self.samples
-            .write_slice(cube, (self.written, .., .., ..))
-            .context("cannot write a sample; is the disk full?")?;
-        self.written += 1;
-        Ok(())
-    }
-
-    pub fn finish(
-        self,
-        cubes: &[(&str, &[f32])],
-        curves: &[(&str, &[f64])],
-        findings: &[(&str, Attribute)],
-    ) -> Result<()> {
-        findings.iter().try_for_each(|(name, value)| value.write(&self.file, name))?;
-        for (name, values) in cubes {
-            h5::write_cube(&self.file, name, self.grid, values)?;
-        }
-        for (name, values) in curves {
-            self.file.new_dataset_builder().with_data(*values).create(*name)?;
-        }
-        drop(self.samples);
-        self.file.close()?;
-        self.staged.commit()
+impl SamplesFile<'_> {
+    pub fn write(&self, output: Output, samples: &Journal) -> Result<PathBuf> {
+        let (field, view) = self.observation;
+        let grid = field.grid();
+        h5::write(output, field.box_size(), self.settings, |file| {
+            Entry { name: OBSERVATION, field, view }.write(file)?;
+            let stack = file.new_dataset::<f32>().shape([self.count, grid, grid, grid]).create(SAMPLES)?;
+            for index in 0..self.count {
+                interrupt::check()?;
+                stack.write_slice(ArrayView3::from_shape([grid; 3], &samples.read(index)?)?, (index, .., .., ..))?;
+            }
+            for (name, values) in self.cubes {
+                h5::write_cube(file, name, grid, values)?;
+            }
+            for (name, values) in self.curves {
+                file.new_dataset_builder().with_data(*values).create(*name)?;
+            }
+            Ok(())
+        })
     }
 }

@@ -32,6 +32,7 @@ pub struct Outcome {
 
 impl<'a> Trial<'a> {
     pub fn new(config: &'a Config) -> Result<Self> {
+        super::footprint::check_training(config, 2, &Compute::cpu())?;
         let stream = Stream::new(config.train.seed);
         let network = config.network();
         Ok(Self {

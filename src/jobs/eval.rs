@@ -6,12 +6,14 @@ use super::predictive::PredictiveCheck;
 use super::sample::Posterior;
 use crate::cosmology::Cosmology;
 use crate::data::{FieldRules, Pair};
-use crate::field::BoxSize;
+use crate::field::{BoxSize, mean_of};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES};
+use crate::memory::check_cube;
 use crate::posterior::Observation;
 use crate::progress::Progress;
 use crate::report::{Evaluation, Example};
+use crate::sim::Resolution;
 use crate::stats::Scorer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
@@ -36,6 +38,9 @@ pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progre
         Split::Test => ("test", &run.splits.test),
     };
     let pairs = &pairs[..pairs.len().min(scope.pairs.unwrap_or(usize::MAX))];
+    if scope.evolved > 0 {
+        Resolution::new(run.config.data.grid, None, 1, run.data.rules.box_size).context("--predictive")?;
+    }
     let (mut scorer, mut first) = (Scorer::default(), None);
     progress.begin(&format!("sampling the {name} split"), 0, pairs.len() * sampler.config.passes());
     for pair in pairs {
@@ -44,7 +49,7 @@ pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progre
         let (mut kept, wanted) = (Vec::new(), if first.is_none() { scope.evolved.max(1) } else { 0 });
         let mut growth = None;
         scorer.add_pair(&truth, |score| {
-            growth = sampler.draw(&observation, posterior.stream().at(pair.id), progress, |sample| {
+            growth = sampler.draw(&observation, posterior.stream().at(pair.id), 0, progress, |sample| {
                 score(&sample);
                 kept.extend((kept.len() < wanted).then_some(sample));
                 Ok(())
@@ -89,14 +94,28 @@ impl SampleFiles<'_> {
         let stack = FieldStack::open(samples, SAMPLES, BoxRule { stated: stated_box, fallback })?;
         ensure!(stack.grid >= 4, "{samples}: a grid of {}³ is too small to score", stack.grid);
         let (grid, box_size) = (stack.grid, stack.box_size);
-        let rules = FieldRules { grid, box_size, observation: Provenance::default(), target: stack.provenance.clone() };
+        check_cube(grid, 55.0, "scoring these samples", "use a coarser grid")?;
+        stack.provenance.tell(samples, progress)?;
+        let target = stack.provenance.clone().or_named(&samples.path);
+        let rules = FieldRules { grid, box_size, observation: Provenance::default(), target };
+        // Another program's samples need not average to exactly zero, so nothing can be converted by its mean.
+        let read = |index| {
+            let sample = stack.read(index)?;
+            let mean = mean_of(sample.values(), |value| value);
+            ensure!(
+                mean.abs() < 0.5,
+                "{samples}: a sample's mean is {mean:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1"
+            );
+            Ok(sample)
+        };
 
         let score = |truth: &FieldAddress| {
             let unsuited = || format!("the truth does not suit {samples}");
-            let (field, _) = rules.read(truth, Role::Target, stated_box).with_context(unsuited)?;
+            let (field, provenance) = rules.read(truth, Role::Target, stated_box).with_context(unsuited)?;
+            provenance.tell(truth, progress)?;
             let mut scorer = Scorer::default();
             scorer.add_pair(&field, |score| {
-                (0..stack.count).try_for_each(|index| stack.read(index).map(|sample| score(&sample)))
+                (0..stack.count).try_for_each(|index| read(index).map(|sample| score(&sample)))
             })?;
             anyhow::Ok((field, scorer.finish()))
         };
@@ -109,8 +128,9 @@ impl SampleFiles<'_> {
         };
         let mut prediction = None;
         if let Some((observation, provenance)) = &observed {
-            let check = PredictiveCheck { observation, provenances: [&stack.provenance, provenance] };
-            prediction = check.run(evolved.min(stack.count), |index| stack.read(index), progress)?;
+            provenance.tell(self.observation.unwrap_or(samples), progress)?;
+            let check = PredictiveCheck { observation, provenances: [&rules.target, provenance] };
+            prediction = check.run(evolved.min(stack.count), read, progress)?;
         }
         let observation = observed.map(|(observation, _)| observation.field);
         Ok(Evaluation {
@@ -123,7 +143,7 @@ impl SampleFiles<'_> {
     }
 
     fn read_observation(&self, rules: &FieldRules) -> Result<(Observation, Provenance)> {
-        let stored = FieldAddress { path: self.samples.path.clone(), dataset: Some(OBSERVATION.into()) };
+        let stored = FieldAddress { path: self.samples.path.clone(), dataset: Some(OBSERVATION.into()), index: None };
         let address = self.observation.unwrap_or(&stored);
         let (_, own) = read_field(address, Role::Observation, BoxRule::or(rules.box_size))?;
         let rules = FieldRules { observation: own, ..rules.clone() };

@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod check;
 pub mod eval;
+mod footprint;
 mod predictive;
 pub mod sample;
 pub mod simulate;

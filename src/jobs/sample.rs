@@ -1,17 +1,20 @@
 //! Writes posterior samples for one observation.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::footprint::check_sampling;
 use crate::compute::Compute;
 use crate::cosmology::{Cosmology, omega_m_for_growth};
-use crate::field::{BoxSize, Field};
+use crate::field::{BoxSize, Field, pair_checksum};
 use crate::flow::{Sampler, SamplingConfig};
+use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
+use crate::io::journal::Journal;
 use crate::io::samples::SamplesFile;
-use crate::io::{Attribute, INFERRED_OMEGA_M, cosmology_attributes, effect_attributes};
-use crate::posterior::Knowledge;
+use crate::io::{Attribute, INFERRED_OMEGA_M, PROGRAM, cosmology_attributes, effect_attributes};
+use crate::posterior::{Knowledge, Observation};
 use crate::progress::Progress;
 use crate::random::Stream;
 use crate::run::Run;
@@ -23,6 +26,8 @@ pub struct Posterior<'a> {
     pub run: &'a Run,
     pub sampling: SamplingConfig,
     pub seed: u64,
+    /// Samples that are drawn together, in place of what suits the device.
+    pub batch: Option<usize>,
     pub compute: &'a Compute,
 }
 
@@ -32,7 +37,11 @@ impl Posterior<'_> {
     }
 
     pub fn sampler(&self) -> Result<Sampler> {
-        self.run.sampler(self.sampling, self.compute)
+        let (grid, mut compute) = (self.run.config.data.grid, self.compute.clone());
+        compute.batch_cells = self.batch.map_or(compute.batch_cells, |batch| batch * grid.pow(3));
+        let batch = Sampler::batch(grid, &compute).min(self.sampling.samples);
+        check_sampling(&self.run.config, (self.run.steps(self.sampling) > 0).then_some(batch), &compute)?;
+        self.run.sampler(self.sampling, &compute)
     }
 
     /// The Ω_m that goes with a growth from the observation's time back to the start.
@@ -41,16 +50,17 @@ impl Posterior<'_> {
         omega_m_for_growth(growth, [start, self.run.config.data.redshift])
     }
 
-    /// `cosmology` replaces any that the file records. Returns how the samples were drawn.
+    /// Goes on from what a killed job of the same kind had drawn. `cosmology` replaces any that the file
+    /// records. Returns where the samples are, and how they were drawn.
     pub fn write_samples(
         &self,
         address: &FieldAddress,
         stated_box: Option<BoxSize>,
         cosmology: Option<Cosmology>,
-        out: &Path,
+        output: Output,
         progress: &dyn Progress,
-    ) -> Result<SamplingConfig> {
-        let mut observation = self.run.data.read_observation(address, stated_box)?;
+    ) -> Result<(PathBuf, SamplingConfig)> {
+        let mut observation = self.run.data.read_observation(address, stated_box, progress)?;
         observation.cosmology = cosmology.or(observation.cosmology);
         if cosmology.is_some() && self.run.config.physics.cosmology == Knowledge::Unknown {
             progress.note("this model infers the cosmology itself, so --cosmology is only recorded, for `eval`");
@@ -59,21 +69,42 @@ impl Posterior<'_> {
         let mut settings = self.settings(address, sampler.config)?;
         settings.extend(effect_attributes(view.effects));
         settings.extend(observation.cosmology.into_iter().flat_map(cosmology_attributes));
-        let mut file = SamplesFile::create(out, (&observation.field, view), sampler.config.samples, &settings)?;
-        let mut ensemble = Ensemble::new(observation.field.values().len());
-        progress.begin("sampling", 0, sampler.config.passes());
-        let growth = sampler.draw(&observation, self.stream(), progress, |sample: Field| {
+
+        let (sampling @ SamplingConfig { samples: count, .. }, cells) =
+            (sampler.config, observation.field.values().len());
+        let (mut ensemble, key) = (Ensemble::new(cells), self.key(&observation, sampling)?);
+        let mut journal = Journal::open(output.path, key, cells, count, |sample| ensemble.add(sample))?;
+        let first = journal.count();
+        if first > 0 {
+            progress.note(&format!("resuming after {first} samples, from {}", journal.path().display()));
+        }
+        progress.begin("sampling", sampling.passes() / count * first, sampling.passes());
+        let growth = sampler.draw(&observation, self.stream(), first, progress, |sample: Field| {
             ensemble.add(sample.values());
-            file.push(&sample)
+            journal.push(sample.values())
         })?;
-        let std: Vec<f32> = ensemble.variance().map(f32::sqrt).collect();
-        let prior = &self.run.data.prior;
-        file.finish(
-            &[("mean", ensemble.mean()), ("std", &std)],
-            &[("prior_k", &prior.k), ("prior_power", &prior.power)],
-            growth.map(|growth| (INFERRED_OMEGA_M, Attribute::Number(self.omega_m(growth)))).as_slice(),
-        )?;
-        Ok(sampler.config)
+
+        settings.extend(growth.map(|growth| (INFERRED_OMEGA_M, Attribute::Number(self.omega_m(growth)))));
+        let (std, prior): (Vec<f32>, _) = (ensemble.variance().map(f32::sqrt).collect(), &self.run.data.prior);
+        let file = SamplesFile {
+            observation: (&observation.field, view),
+            count,
+            cubes: &[("mean", ensemble.mean()), ("std", &std)],
+            curves: &[("prior_k", &prior.k), ("prior_power", &prior.power)],
+            settings: &settings,
+        };
+        let path = file.write(output, &journal)?;
+        for other in journal.remove(output.path)? {
+            progress.note(&format!("{} holds an unfinished job's samples; delete it if unwanted", other.display()));
+        }
+        Ok((path, sampling))
+    }
+
+    /// Stands for all that a sample depends on, but its number.
+    fn key(&self, observation: &Observation, SamplingConfig { solver, steps, .. }: SamplingConfig) -> Result<u64> {
+        let (Observation { field, cosmology }, model) = (observation, self.run.model_checksum()?);
+        let choices = (PROGRAM, model, cosmology, solver, steps, self.seed, self.compute.precision);
+        Ok(u64::from(crc32fast::hash(&serde_json::to_vec(&choices)?)) << 32 | u64::from(pair_checksum(field, field)))
     }
 
     fn settings(&self, address: &FieldAddress, sampling: SamplingConfig) -> Result<Vec<(&'static str, Attribute)>> {

@@ -5,8 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use crate::cosmology::{Cosmology, LinearSpectrum, SpectrumTable};
-use crate::io::fields::{Entry, Role, first_difference, write_fields};
-use crate::io::{Attribute, cosmology_attributes, effect_attributes};
+use crate::data::numbered;
+use crate::field::{Field, pair_checksum};
+use crate::io::atomic::Output;
+use crate::io::fields::{BoxRule, Entry, FieldAddress, FieldStack, Role, first_difference, write_fields};
+use crate::io::{Attribute, PROGRAM, cosmology_attributes, effect_attributes};
 use crate::mesh::{Effects, View};
 use crate::progress::Progress;
 use crate::random::Stream;
@@ -33,7 +36,7 @@ impl SimulationSet {
         for (id, &cosmology) in self.cosmologies.iter().enumerate() {
             LinearSpectrum::check(cosmology, self.spectrum.as_ref()).with_context(|| format!("simulation {id}"))?;
             let path = folder.join(format!("{id}.h5"));
-            if overwrite || !path.exists() {
+            if !path.exists() || overwrite && !self.is_intact(&path, id).unwrap_or(false) {
                 missing.push((id, path));
             } else if let Some(name) = first_difference(&path, &self.settings(id))? {
                 bail!(
@@ -44,15 +47,16 @@ impl SimulationSet {
         }
 
         // Training would take a leftover of another set for this set's test split.
-        let (count, next) = (self.cosmologies.len(), folder.join(format!("{}.h5", self.cosmologies.len())));
-        if next.exists()
-            && let Some(name) = first_difference(&next, &self.shared_settings())?
-        {
-            bail!(
-                "{}: this pair was made with another {name}, and a set of {count} would leave it in place; remove it, or choose another folder",
-                next.display()
-            );
+        let count = self.cosmologies.len();
+        for later in numbered(folder, "{id}.h5")?.split_off(&(count as u64)).values() {
+            if let Some(name) = first_difference(later, &self.shared_settings())? {
+                bail!(
+                    "{}: this pair was made with another {name}, and a set of {count} would leave it in place; remove it, or choose another folder",
+                    later.display()
+                );
+            }
         }
+        missing.iter().take(1).try_for_each(|(_, path)| Output::new(path, overwrite).check().map(drop))?;
 
         progress.begin("simulating", self.cosmologies.len() - missing.len(), self.cosmologies.len());
         for (id, path) in missing {
@@ -61,10 +65,19 @@ impl SimulationSet {
                 simulate(self.cosmologies[id], self.spectrum.as_ref(), self.resolution, self.effects, phases)?;
             let entries = [(Role::Observation, &today, 0.0), (Role::Target, &start, START_REDSHIFT)]
                 .map(|(role, field, redshift)| Entry { name: role.dataset(), field, view: View::usual(redshift) });
-            write_fields(&path, &entries, &self.settings(id))?;
+            let settings = [self.settings(id), vec![checksum(&today, &start)]].concat();
+            write_fields(Output::new(&path, overwrite), &entries, &settings)?;
             progress.advance(1);
         }
         Ok(())
+    }
+
+    /// Whether replacing this pair would change nothing, so that an interrupted `--overwrite` goes on too.
+    fn is_intact(&self, path: &Path, id: usize) -> Result<bool> {
+        let read =
+            |role: Role| FieldStack::open(&FieldAddress::whole_file(path), role.dataset(), BoxRule::default())?.read(0);
+        let marks = [("program", Attribute::text(PROGRAM)), checksum(&read(Role::Observation)?, &read(Role::Target)?)];
+        Ok(first_difference(path, &[&self.settings(id)[..], &marks].concat())?.is_none())
     }
 
     fn settings(&self, id: usize) -> Vec<(&'static str, Attribute)> {
@@ -88,4 +101,8 @@ impl SimulationSet {
         settings.extend(effect_attributes(self.effects));
         settings
     }
+}
+
+fn checksum(today: &Field, start: &Field) -> (&'static str, Attribute) {
+    ("checksum", Attribute::Count(pair_checksum(today, start).into()))
 }

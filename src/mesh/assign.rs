@@ -4,15 +4,15 @@ use rayon::prelude::*;
 
 use super::deposit::{deposit, unpadded, zeros};
 use super::scheme::Scheme;
-use super::stencil::Spline;
+use super::stencil::{PADDING, Spline};
 
-/// Equal-mass particles being added to a grid, in as many instalments as the caller likes.
+/// Particles being added to a grid, in as many instalments as the caller likes.
 pub struct Assignment {
     counts: Counts,
     grid: usize,
     scheme: Scheme,
     box_length: f64,
-    particles: usize,
+    mass: f64,
 }
 
 /// On the padded grid.
@@ -24,38 +24,54 @@ enum Counts {
 impl Assignment {
     /// `box_length` is in the unit of the positions.
     pub fn new(grid: usize, scheme: Scheme, box_length: f64, expected_particles: usize) -> Self {
-        // With many particles a cell, f32 rounding would show beside the start's δ of about 0.003.
-        // With few, f32 is accurate and halves the memory of what is then a large grid.
-        let counts = if expected_particles > 8 * grid.pow(3) {
-            Counts::Double(zeros(grid))
-        } else {
-            Counts::Single(zeros(grid))
+        let counts = match Self::is_double(grid, expected_particles) {
+            true => Counts::Double(zeros(grid)),
+            false => Counts::Single(zeros(grid)),
         };
-        Self { counts, grid, scheme, box_length, particles: 0 }
+        Self { counts, grid, scheme, box_length, mass: 0.0 }
     }
 
-    /// Positions must lie from 0 to the box's length, both included.
-    pub fn add(&mut self, positions: &[[f32; 3]]) {
+    /// With many particles a cell, f32 rounding would show beside the start's δ of about 0.003.
+    /// With few, f32 is accurate and halves the memory of what is then a large grid.
+    fn is_double(grid: usize, particles: usize) -> bool {
+        particles > 8 * grid.pow(3)
+    }
+
+    /// At its peak, which is as the result is made.
+    pub fn bytes(grid: usize, particles: usize) -> f64 {
+        ((grid + PADDING) as f64).powi(3) * if Self::is_double(grid, particles) { 12.0 } else { 4.0 }
+    }
+
+    /// Positions must lie from 0 to the box's length, both included. Without `masses`, each has a mass of 1.
+    pub fn add(&mut self, positions: &[[f32; 3]], masses: Option<&[f32]>) {
+        let Some(masses) = masses else {
+            self.mass += positions.len() as f64;
+            return self.add_weighted(positions, |_| 1.0);
+        };
+        self.mass += masses.iter().map(|&mass| f64::from(mass)).sum::<f64>();
+        self.add_weighted(positions, |particle| masses[particle]);
+    }
+
+    fn add_weighted(&mut self, positions: &[[f32; 3]], mass: impl Fn(usize) -> f32 + Sync) {
         match self.scheme {
-            Scheme::Ngp => self.add_with::<1>(positions),
-            Scheme::Cic => self.add_with::<2>(positions),
-            Scheme::Tsc => self.add_with::<3>(positions),
-            Scheme::Pcs => self.add_with::<4>(positions),
+            Scheme::Ngp => self.add_with::<1>(positions, mass),
+            Scheme::Cic => self.add_with::<2>(positions, mass),
+            Scheme::Tsc => self.add_with::<3>(positions, mass),
+            Scheme::Pcs => self.add_with::<4>(positions, mass),
         }
-        self.particles += positions.len();
     }
 
-    fn add_with<const ORDER: usize>(&mut self, positions: &[[f32; 3]]) {
+    fn add_with<const ORDER: usize>(&mut self, positions: &[[f32; 3]], mass: impl Fn(usize) -> f32 + Sync) {
         let spline = Spline::<ORDER>::new(self.grid, self.box_length);
         match &mut self.counts {
-            Counts::Single(counts) => deposit(counts, spline, positions, |_| 1.0),
-            Counts::Double(counts) => deposit(counts, spline, positions, |_| 1.0),
+            Counts::Single(counts) => deposit(counts, spline, positions, mass),
+            Counts::Double(counts) => deposit(counts, spline, positions, mass),
         }
     }
 
     /// δ = ρ/ρ̄ − 1.
     pub fn into_overdensity(self) -> Vec<f32> {
-        let per_mean = self.grid.pow(3) as f64 / self.particles as f64;
+        let per_mean = self.grid.pow(3) as f64 / self.mass;
         let delta = |count: f64| (count * per_mean - 1.0) as f32;
         match self.counts {
             Counts::Single(counts) => {
@@ -71,7 +87,7 @@ impl Assignment {
 /// δ of particles that are all in memory.
 pub fn overdensity(positions: &[[f32; 3]], box_length: f64, grid: usize, scheme: Scheme) -> Vec<f32> {
     let mut assignment = Assignment::new(grid, scheme, box_length, positions.len());
-    assignment.add(positions);
+    assignment.add(positions, None);
     assignment.into_overdensity()
 }
 

@@ -81,9 +81,9 @@ impl std::fmt::Display for Effects {
 }
 
 /// Keeps each particle with probability `share`, by its number, so that chunks of any size agree.
-pub fn keep_tracers(positions: &mut Vec<[f32; 3]>, first_number: usize, share: f64, stream: Stream) {
+pub fn keep_tracers<T>(particles: &mut Vec<T>, first_number: usize, share: f64, stream: Stream) {
     if share < 1.0 {
         let (stream, mut numbers) = (stream.named("tracers"), first_number as u64..);
-        positions.retain(|_| numbers.next().is_some_and(|n| f64::from(stream.at(n).key()) < share * 2f64.powi(32)));
+        particles.retain(|_| numbers.next().is_some_and(|n| f64::from(stream.at(n).key()) < share * 2f64.powi(32)));
     }
 }

@@ -5,6 +5,7 @@ mod deposit;
 mod effects;
 mod gravity;
 mod interpolate;
+mod resample;
 mod scheme;
 mod stencil;
 
@@ -12,4 +13,5 @@ pub use assign::{Assignment, overdensity, weighted_counts};
 pub use effects::{Effects, View, keep_tracers};
 pub use gravity::{derivative, displacement, drift, force_mesh, tidal_component};
 pub use interpolate::{CubicMesh, SplineMesh};
+pub use resample::resampled;
 pub use scheme::{Scheme, is_start};

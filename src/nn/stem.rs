@@ -12,7 +12,7 @@ use crate::kernels::{Dropout, Padding};
 /// Bounds |ln σ|, so that no observation can make σ overflow.
 const LOG_SIGMA_LIMIT: f32 = 2.0;
 /// A box of twice this side or more is taken in slabs of about this many planes, to bound its memory.
-const SLAB: usize = 64;
+pub(super) const SLAB: usize = 64;
 
 #[derive(Module, Debug)]
 pub(super) struct Stem {

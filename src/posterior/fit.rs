@@ -28,6 +28,18 @@ struct Leftover {
     context_variances: [f64; CONTEXT_FIELDS],
 }
 
+/// Lets a fit go on from the stages that an earlier attempt finished.
+pub struct Stages<'a> {
+    pub finished: Vec<Table>,
+    pub save: &'a dyn Fn(&[Table]) -> Result<()>,
+}
+
+impl Default for Stages<'_> {
+    fn default() -> Self {
+        Self { finished: Vec::new(), save: &|_| Ok(()) }
+    }
+}
+
 impl Physics {
     /// How many of the training pairs the filters are fitted to.
     pub fn fitted_pairs(grid: usize, cosmology_varies: bool, pairs: usize) -> usize {
@@ -40,6 +52,7 @@ impl Physics {
         setting: Setting,
         pairs: &[String],
         read: impl Fn(usize) -> Result<(Observation, Field)>,
+        stages: Stages,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (_, first) = read(0)?;
@@ -51,7 +64,7 @@ impl Physics {
             growth: GrowthModel::default(),
             cosmologies: None,
             context_scales: [1.0; CONTEXT_FIELDS],
-            filters: Vec::new(),
+            filters: stages.finished,
             log_sigma: Table::default(),
         };
         let (pools, centres) = (physics.nodes.pools(&first), physics.nodes.centres());
@@ -72,8 +85,13 @@ impl Physics {
         let modulators = physics.summary.modulators();
         let fitted = Self::fitted_pairs(first.grid(), modulators > 1, pairs.len());
 
-        progress.begin("fitting the Gaussian posterior", 0, (1 + config.refinements) * fitted + pairs.len());
-        for _ in 0..=config.refinements {
+        let finished = physics.filters.len();
+        progress.begin(
+            "fitting the Gaussian posterior",
+            finished * fitted,
+            (1 + config.refinements) * fitted + pairs.len(),
+        );
+        for _ in finished..=config.refinements {
             let mut regression = Regression::new(&members, modulators);
             for index in 0..fitted {
                 let ((observation, target), modulation) = (read(index)?, physics.summary.modulation(&spectra[index]));
@@ -94,6 +112,7 @@ impl Physics {
                 "the Gaussian posterior cannot be fitted to these pairs"
             );
             physics.filters.push(filter);
+            (stages.save)(&physics.filters)?;
         }
 
         let mut leftovers = Vec::new();

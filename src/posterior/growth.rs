@@ -108,13 +108,9 @@ pub(super) fn on_large_scales(target: &Modes, scene: &Scene) -> Result<f64> {
     let windows = [scene.setting.target_scheme, scene.setting.scheme].map(|scheme| scheme.window(scene.grid));
     let kaiser = |[x, y, z]: WaveVector| 1.0 + scene.shift_rate() * (z * z) as f32 / (x * x + y * y + z * z) as f32;
     let reach = (scene.grid / 4).clamp(3, 5);
-    let [power, cross, observed] =
+    let [power, cross, _] =
         products(target, &scene.delta, reach * reach, |n| windows[0](n) / windows[1](n) / kaiser(n));
-    let correlation = cross / (power * observed).sqrt();
-    ensure!(
-        correlation > 0.25,
-        "on large scales its two fields have a correlation of {correlation:.2}; they must be the same simulation, with the same axes, and not lost in noise"
-    );
+    ensure!(cross > 0.0, "its two fields are unrelated on the largest scales");
     Ok(power / cross)
 }
 

@@ -26,6 +26,7 @@ use features::Scene;
 pub use features::Setting;
 pub use filter::Table;
 pub use first_guess::FirstGuess;
+pub use fit::Stages;
 use growth::{CosmologyRange, GrowthModel};
 use pools::{Nodes, Pools};
 use rayon::prelude::*;

@@ -15,7 +15,8 @@ const SETTING: Setting = Setting {
 };
 
 fn fit(config: PhysicsConfig, count: usize, pair: impl Fn(usize) -> (Observation, Field)) -> Physics {
-    Physics::fit(config, SETTING, &vec![String::new(); count], |index| Ok(pair(index)), &Silent).unwrap()
+    Physics::fit(config, SETTING, &vec![String::new(); count], |index| Ok(pair(index)), Stages::default(), &Silent)
+        .unwrap()
 }
 
 fn config(first_guess: FirstGuess, refinements: usize, cosmology: Knowledge) -> PhysicsConfig {

@@ -6,7 +6,7 @@ mod slices;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::prelude::*;
 use html_escape::encode_safe;
 
@@ -125,7 +125,15 @@ impl Report {
         self.paragraph(caption);
     }
 
+    /// A report replaces an earlier one, but no other page.
+    pub fn check_place(path: &Path) -> Result<()> {
+        let is_report = || std::fs::read_to_string(path).is_ok_and(|page| page.contains("<title>cosmoflow report<"));
+        ensure!(!path.exists() || is_report(), "{}: this file exists, and is not one of our reports", path.display());
+        Ok(())
+    }
+
     pub fn write(&self, path: &Path) -> Result<()> {
+        Self::check_place(path)?;
         atomic::write(path, format!(include_str!("page.html"), body = self.0.join("\n"), program = PROGRAM))
     }
 }

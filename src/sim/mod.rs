@@ -11,6 +11,7 @@ pub use suite::Suite;
 use crate::cosmology::{Cosmology, Growth, GrowthHistory, LinearSpectrum, SpectrumTable};
 use crate::fft::{Fft3, Modes};
 use crate::field::{BoxSize, Field};
+use crate::memory::check_cube;
 use crate::mesh::{Effects, View, keep_tracers, overdensity};
 use crate::random::Stream;
 use nbody::Lagrangian;
@@ -18,6 +19,7 @@ use nbody::Lagrangian;
 /// Quijote's.
 pub const START_REDSHIFT: f64 = 127.0;
 pub const MAX_PARTICLES: usize = 512;
+const BYTES_PER_PARTICLE: f64 = 92.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Resolution {
@@ -49,6 +51,12 @@ impl Resolution {
             "--particles ({particles}) must be a multiple of the grid ({grid}), or the starting lattice beats against it"
         );
         ensure!((1..=1000).contains(&steps), "--steps must be from 1 to 1000, not {steps}");
+        check_cube(
+            particles,
+            BYTES_PER_PARTICLE,
+            &format!("simulating {particles}³ particles"),
+            "lower --particles or the grid",
+        )?;
         Ok(Self { grid, particles, steps, box_size })
     }
 }

@@ -9,4 +9,4 @@ mod spectrum;
 pub use ensemble::Ensemble;
 pub use metric::Metric;
 pub use scores::{Band, Curves, Scorer, Scores};
-pub use spectrum::{Spectrum, cross_spectrum, power_spectrum};
+pub use spectrum::{Spectrum, cross_spectrum, large_scale_correlation, power_spectrum};

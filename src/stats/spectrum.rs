@@ -46,6 +46,17 @@ pub fn cross_spectrum(a: &Modes, b: &Modes, box_size: BoxSize) -> Spectrum {
     }
 }
 
+/// The correlation coefficient over the modes with |n| < 6, or with |n| < N/2 on a smaller grid.
+pub fn large_scale_correlation(a: &Modes, b: &Modes) -> f64 {
+    let term = |_, i: usize| {
+        let (a, b) = (a.values()[i], b.values()[i]);
+        [a.norm_sqr(), (a * b.conj()).re, b.norm_sqr()].map(f64::from)
+    };
+    let reach = (a.grid() / 2).min(6);
+    let [first, cross, second] = shell_sums(a.grid(), 1, |n2| (1..reach * reach).contains(&n2).then_some(0), term)[0];
+    cross / (first * second).sqrt().max(f64::MIN_POSITIVE)
+}
+
 /// Where n_z is its own negative, a mode's conjugate is stored too; this picks one of the two.
 fn counts([x, y, z]: WaveVector, grid: usize) -> bool {
     let own_negative = |n: i32| n == 0 || 2 * n == grid as i32;

@@ -13,7 +13,7 @@ fn a_bad_field_is_named_with_its_cause_by_every_command() {
     scratch.write("empty.npy", "");
     scratch.npy("slab.npy", &Array3::<f32>::zeros((16, 16, 8)));
     scratch.npy("plane.npy", &Array2::<f32>::zeros((16, 16)));
-    scratch.npy("integers.npy", &good.mapv(|value| value as i32));
+    scratch.npy("mask.npy", &good.mapv(|value| value > 0.0));
     let mut holed = good.clone();
     holed[[1, 2, 3]] = f32::NAN;
     scratch.npy("nan.npy", &holed);
@@ -26,7 +26,7 @@ fn a_bad_field_is_named_with_its_cause_by_every_command() {
         ("tiny.toml", "neither"),
         ("slab.npy", "not cubic"),
         ("plane.npy", "three axes"),
-        ("integers.npy", "float32"),
+        ("mask.npy", "float32"),
         ("nan.npy", "(NaN) at cell [1, 2, 3]"),
         ("huge.npy", "non-finite"),
     ];
@@ -46,14 +46,14 @@ fn a_field_that_the_model_was_not_trained_for_is_refused() {
     let scratch = Scratch::with_model();
     scratch.ok("simulate --out coarse --count 1 --grid 8 --particles 16");
     scratch.ok("simulate --out small --count 1 --grid 16 --particles 16 --box-size 500");
-    scratch.npy("density.npy", &(scratch.cube("data/tiny/3.h5", "z0") + 1.0));
+    scratch.npy("offset.npy", &(scratch.cube("data/tiny/3.h5", "z0") + 0.2));
     scratch.npy("early.npy", &scratch.cube("data/tiny/3.h5", "z127"));
     scratch.npy("flat.npy", &Array3::<f32>::zeros((16, 16, 16)));
     for (name, cause) in [
         ("coarse/0.h5", "8³, but 16³"),
         ("small/0.h5", "500 Mpc/h"),
         ("data/tiny/3.h5:z127", "redshift 127"),
-        ("density.npy", "not an overdensity"),
+        ("offset.npy", "not an overdensity"),
         ("early.npy", "redshift"),
         ("flat.npy", "constant"),
     ] {
@@ -65,28 +65,6 @@ fn a_field_that_the_model_was_not_trained_for_is_refused() {
     scratch.refuses("train --config tiny.toml --out new", &["4.h5", "8³, but 16³"]);
     scratch.write("runs/tiny/weights.safetensors", &scratch.read("runs/tiny/weights.safetensors")[..50_000]);
     scratch.refuses("sample --obs data/tiny/3.h5", &["weights.safetensors", "truncated"]);
-}
-
-#[test]
-fn a_bad_config_is_named_with_its_cause() {
-    let scratch = Scratch::new();
-    for (text, cause) in [
-        (TINY.replace("epochs", "epocs"), "`train.epocs`; the nearest valid one is `train.epochs`"),
-        (TINY.replace("[model]", "[modle]"), "the nearest valid one is `model.blocks`"),
-        (TINY.replace("batch = 2", "batch = 0"), "train.batch is 0"),
-        (TINY.replace("batch = 2", "batch = \"two\""), "train.batch"),
-        (TINY.replace("grid = 16", "grid = 18"), "multiple of 4"),
-        (TINY.replace("grid = 16", ""), "data.grid is not set"),
-        (TINY.replace("= 16", "16"), "line 2"),
-        (format!("extends = \"bad.toml\"\n{TINY}"), "circle"),
-    ] {
-        scratch.write("bad.toml", text);
-        scratch.refuses("train --config bad.toml", &["bad.toml", cause]);
-    }
-    scratch.refuses("train --config lh32.toml --set learning_rate=1", &["train.learning_rate"]);
-    scratch.refuses("train --config lh33.toml", &["lh33.toml", "lh32.toml"]);
-    scratch
-        .refuses("train --config lh128.toml", &["data/lh128", "Quijote", "cosmoflow simulate --suite lh --grid 128"]);
 }
 
 #[test]
@@ -129,6 +107,13 @@ fn nothing_of_the_users_is_replaced_or_left_stale() {
     let scratch = Scratch::with_model();
     scratch.write("mine/config.toml", TINY);
     scratch.refuses("train --config tiny.toml --out mine", &["mine", "config.toml"]);
+    scratch.write("notes/report.html", "<p>Mine");
+    scratch.refuses("train --config tiny.toml --out notes", &["notes", "report.html"]);
+    scratch.refuses("eval --report notes/report.html", &["report.html", "not one of our reports"]);
+    scratch.write("earlier/samples.h5", "");
+    scratch.refuses("demo --out earlier", &["samples.h5", "would replace"]);
+    scratch.write("gap/7.h5", scratch.read("data/tiny/3.h5"));
+    scratch.refuses("simulate --out gap --count 2 --grid 16 --particles 16", &["7.h5", "particles"]);
     scratch.refuses("eval --report data/tiny/0.h5", &["0.h5", ".html"]);
     scratch.refuses("simulate --out data/tiny --count 2 --grid 16 --particles 16 --overwrite", &["2.h5", "particles"]);
 }

@@ -48,6 +48,29 @@ fn samples_follow_from_the_seed_alone_and_carry_their_statistics() {
 }
 
 #[test]
+fn a_seed_gives_the_same_samples_whatever_the_threads_the_batch_and_the_count() {
+    let scratch = Scratch::with_pairs(4);
+    scratch.write("flow.toml", "extends = [\"paper/lh32.toml\", \"tiny.toml\"]\n");
+    let busy = "--set data.path=data/tiny --set train.learning_rate=0.01 --set train.warmup_steps=0";
+    for (run, config, solver) in [
+        ("a", "tiny.toml", "lagged"),
+        ("b", "flow.toml", "heun"),
+        ("c", "flow.toml --set method.recipe=diffusion --set method.wavelets=false", "euler"),
+    ] {
+        scratch.ok(&format!("train --config {config} {busy} --out {run}"));
+        let draw = |options: &str| {
+            scratch.ok(&format!("sample --model {run} --obs data/tiny/3.h5 --solver {solver} --overwrite {options}"));
+            scratch.dataset("samples.h5", "samples")
+        };
+        let all = draw("--samples 7");
+        for options in ["--samples 7 --batch 1 --threads 1", "--samples 5 --batch 3 --threads 5", "--samples 1"] {
+            let some = draw(options);
+            assert!(some.outer_iter().eq(all.outer_iter().take(some.shape()[0])), "{config} with {options}");
+        }
+    }
+}
+
+#[test]
 fn eval_scores_a_scaled_truth_exactly_and_escapes_its_name() {
     let scratch = Scratch::with_pairs(1);
     let truth = scratch.cube("data/tiny/0.h5", "z127");

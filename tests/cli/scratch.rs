@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{Command, ExitStatus, Output, Stdio};
+use std::time::Duration;
 
 use ndarray::{Array3, ArrayD};
 
@@ -8,7 +10,18 @@ pub const TINY: &str = "[data]\ngrid = 16\n[model]\nwidth = 8\nblocks = 1\nmulti
                         stem_width = 8\nstem_blocks = 1\n\
                         [train]\nepochs = 1\nbatch = 2\n[sample]\nsteps = 2\nsamples = 2\n";
 
+const BINARY: &str = env!("CARGO_BIN_EXE_cosmoflow");
+
 pub struct Scratch(tempfile::TempDir);
+
+/// Does not outlive a test that fails.
+struct Job(std::process::Child);
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
 
 impl Scratch {
     pub fn new() -> Self {
@@ -34,10 +47,52 @@ impl Scratch {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cosmoflow"));
+        self.in_folder(Command::new(BINARY), arguments)
+    }
+
+    /// Under `ulimit` with these options.
+    pub fn limited(&self, limit: &str, arguments: &str) -> Command {
+        let mut shell = Command::new("bash");
+        shell.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "bash", BINARY]);
+        self.in_folder(shell, arguments)
+    }
+
+    fn in_folder(&self, mut command: Command, arguments: &str) -> Command {
         // Hiding any GPU keeps these tests exact and quick in a CUDA build.
         command.args(arguments.split(' ')).current_dir(self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
         command
+    }
+
+    /// Sends the signal as soon as the command `is_ready`, which must be before it ends. Returns its log too.
+    pub fn signal_when(
+        &self,
+        arguments: &str,
+        signal: &str,
+        mut is_ready: impl FnMut() -> bool,
+    ) -> (ExitStatus, String) {
+        let log = std::fs::File::create(self.path("job.log")).unwrap();
+        let mut job = Job(self.command(arguments).stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        while !is_ready() {
+            assert!(job.0.try_wait().unwrap().is_none(), "`{arguments}` ended too soon:\n{}", self.log());
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        match signal {
+            "KILL" => job.0.kill().unwrap(),
+            _ => drop(Command::new("bash").args(["-c", &format!("kill -{signal} {}", job.0.id())]).status().unwrap()),
+        }
+        (job.0.wait().unwrap(), self.log())
+    }
+
+    /// Of the command that [`Self::signal_when`] is running.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&self.read("job.log")).into_owned()
+    }
+
+    /// A kill between making a staged file and writing to it leaves it empty, which does no harm.
+    pub fn assert_nothing_is_half_written(&self) {
+        let is_half =
+            |path: &PathBuf| path.to_string_lossy().contains(".partial-") && path.metadata().unwrap().len() > 0;
+        assert_eq!(self.files().into_iter().find(is_half), None);
     }
 
     /// Stdout, then stderr.
@@ -54,8 +109,12 @@ impl Scratch {
 
     /// The command must fail without a panic, say each of `words`, and leave no new file.
     pub fn refuses(&self, arguments: &str, words: &[&str]) {
-        let before = self.files();
-        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        self.assert_refused(self.command(arguments), words);
+    }
+
+    pub fn assert_refused(&self, mut command: Command, words: &[&str]) {
+        let (before, arguments) = (self.files(), format!("{command:?}"));
+        let Output { status, stdout, stderr } = command.output().unwrap();
         let stderr = String::from_utf8(stderr).unwrap();
         assert!(matches!(status.code(), Some(1 | 2)) && stdout.is_empty(), "`{arguments}` gave {status}:\n{stderr}");
         assert!(words.iter().all(|word| stderr.contains(word)), "`{arguments}` should say {words:?}:\n{stderr}");
@@ -63,7 +122,7 @@ impl Scratch {
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        glob::glob(self.path("**/*").to_str().unwrap()).unwrap().map(Result::unwrap).collect()
+        glob::glob(self.path("**/*").to_str().unwrap()).unwrap().flatten().collect()
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -79,6 +138,13 @@ impl Scratch {
         let mut bytes = Vec::new();
         array.write_npy(&mut bytes).unwrap();
         self.write(name, bytes);
+    }
+
+    /// Of a safetensors file.
+    pub fn arrays(&self, name: &str) -> BTreeMap<String, Vec<u8>> {
+        let bytes = self.read(name);
+        let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+        file.iter().map(|(name, view)| (name.to_owned(), view.data().to_vec())).collect()
     }
 
     pub fn dataset(&self, file: &str, name: &str) -> ArrayD<f32> {
@@ -108,4 +174,8 @@ impl Scratch {
 
 pub fn largest_difference(a: &ArrayD<f32>, b: &ArrayD<f32>) -> f32 {
     (a - b).iter().fold(0.0, |largest, difference| difference.abs().max(largest))
+}
+
+pub fn write_number(place: &hdf5::Location, name: &str, value: f64) {
+    place.new_attr::<f64>().create(name).unwrap().write_scalar(&value).unwrap();
 }

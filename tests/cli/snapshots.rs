@@ -56,6 +56,24 @@ fn a_wave_is_gridded_with_its_axis_phase_and_window() {
     }
 }
 
+/// Gridded directly, the lattice would leave a pattern several times as strong as the wave.
+#[test]
+fn a_start_is_gridded_without_beats_on_a_grid_that_does_not_divide_its_lattice() {
+    let scratch = Scratch::new();
+    write_snapshot(&scratch, "ics", 127.0, 0.003);
+    for grid in [9, 20, 36, 96] {
+        assert!(scratch.ok(&format!("grid ics --grid {grid} --out field.h5 --overwrite")).1.contains("resampled"));
+        let step = PI / grid as f32;
+        let wave =
+            |(_, y, _): (usize, usize, usize)| 0.003 * (step.sin() / step).powi(2) * (2.0 * step * y as f32).cos();
+        let exact = Array3::from_shape_fn((grid, grid, grid), wave).into_dyn();
+        let error = largest_difference(&scratch.dataset("field.h5", "delta"), &exact);
+        assert!(error < 3e-5, "{grid}: {error}");
+    }
+    assert!(scratch.ok("grid ics --grid 20 --mas cic --out direct.h5").1.contains("warning"));
+    assert!(scratch.cube("direct.h5", "delta").std(0.0) > 0.02);
+}
+
 /// Today, 200 km/s looks like 2 Mpc/h, and δ is minus the gradient of that shift.
 #[test]
 fn redshift_space_shifts_particles_along_z_and_noise_follows_its_seed() {
@@ -88,7 +106,7 @@ fn a_damaged_snapshot_is_refused() {
     scratch.refuses(grid, &["snap.0.hdf5", "non-finite"]);
     scratch.refuses("grid nothing --grid 8 --out field.h5", &["nothing", "no such snapshot"]);
     scratch.write("binary.0", 256_u32.to_le_bytes());
-    scratch.refuses("grid binary --grid 8 --out field.h5", &["binary.0", "binary Gadget"]);
+    scratch.refuses("grid binary --grid 8 --out field.h5", &["binary.0", "truncated"]);
 }
 
 #[test]
@@ -117,7 +135,5 @@ fn a_snapshot_tree_is_gridded_once_by_redshift_and_again_when_it_changes() {
     assert!(matches_snapshot());
     std::fs::remove_dir_all(scratch.path("quijote/1/ICs")).unwrap();
     assert!(scratch.ok(&format!("{train} --out fourth")).1.contains("earlier grids are used"));
-    scratch.refuses(&format!("{train} --set data.grid=20"), &["quijote/0", "divides 48"]);
-    scratch.refuses("grid quijote/0/ICs/ics --grid 20 --out beats.h5", &["ics", "divides 48"]);
     scratch.refuses(&format!("{train} --set data.redshift=1"), &["quijote/0", "at z = 1"]);
 }

@@ -1,12 +1,4 @@
-use std::collections::BTreeMap;
-
 use crate::scratch::{Scratch, TINY};
-
-fn arrays(scratch: &Scratch, name: &str) -> BTreeMap<String, Vec<u8>> {
-    let bytes = scratch.read(name);
-    let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-    file.iter().map(|(name, view)| (name.to_owned(), view.data().to_vec())).collect()
-}
 
 #[test]
 fn a_resumed_run_ends_as_an_unbroken_one_whatever_the_threads_and_memory() {
@@ -16,7 +8,7 @@ fn a_resumed_run_ends_as_an_unbroken_one_whatever_the_threads_and_memory() {
     scratch.ok(&format!("{train} --out whole --threads 1"));
     scratch.ok(&format!("{train} --out parts --set train.max_steps=4 --set data.memory_gb=0"));
     assert!(scratch.ok(&format!("{train} --out parts --threads 3")).1.contains("resuming at step 4"));
-    assert!(arrays(&scratch, "whole/state.safetensors") == arrays(&scratch, "parts/state.safetensors"));
+    assert!(scratch.arrays("whole/state.safetensors") == scratch.arrays("parts/state.safetensors"));
     scratch.refuses(&format!("{train} --out parts --set train.batch=3"), &["parts", "batch = 2", "batch = 3"]);
     scratch.ok("simulate --out data/tiny --count 7 --grid 16 --particles 32 --seed 9 --overwrite");
     scratch.refuses(&format!("{train} --out parts"), &["parts", "data has changed"]);
@@ -35,7 +27,7 @@ fn the_weights_kept_are_those_of_the_best_validation() {
     let best = 1 + losses.windows(2).position(|pair| pair[1] > pair[0]).expect("the loss rises at some epoch");
     scratch.ok(&format!("{train} --set train.epochs={best} --out short"));
     scratch.ok(&format!("{train} --set train.epochs={} --out long", best + 1));
-    assert!(arrays(&scratch, "long/weights.safetensors") == arrays(&scratch, "short/weights.safetensors"));
+    assert!(scratch.arrays("long/weights.safetensors") == scratch.arrays("short/weights.safetensors"));
 }
 
 #[test]
@@ -54,7 +46,7 @@ fn patterns_pair_files_by_number_and_start_from_the_configs_folder() {
     scratch.write("own [1]/own.toml", TINY.replace("[data]\n", patterns));
     let output = scratch.command("train --config").arg("own [1]/own.toml").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("leaving out simulation 5"), "{output:?}");
-    assert!(arrays(&scratch, "runs/own/weights.safetensors") == arrays(&scratch, "runs/tiny/weights.safetensors"));
+    assert!(scratch.arrays("runs/own/weights.safetensors") == scratch.arrays("runs/tiny/weights.safetensors"));
 }
 
 #[test]
@@ -65,7 +57,7 @@ fn held_out_pairs_have_no_effect_on_training() {
         scratch.write(&format!("data/tiny/{to}.h5"), scratch.read(&format!("other/{from}.h5")));
     }
     scratch.ok("train --config tiny.toml --out again");
-    assert!(arrays(&scratch, "again/state.safetensors") == arrays(&scratch, "runs/tiny/state.safetensors"));
+    assert!(scratch.arrays("again/state.safetensors") == scratch.arrays("runs/tiny/state.safetensors"));
 }
 
 #[test]
@@ -78,7 +70,7 @@ fn a_config_extends_presets_and_overrides_come_last() {
     assert_eq!(config["train"]["seed"].as_integer(), Some(7));
     // A run's own config repeats it.
     scratch.ok("train --config runs/a/config.toml --out b");
-    assert!(arrays(&scratch, "b/state.safetensors") == arrays(&scratch, "runs/a/state.safetensors"));
+    assert!(scratch.arrays("b/state.safetensors") == scratch.arrays("runs/a/state.safetensors"));
 }
 
 #[test]

@@ -13,10 +13,11 @@ use crate::config::Config;
 use crate::cosmology::Cosmology;
 use crate::field::BoxSize;
 use crate::flow::{Encoding, Normalisation, Recipe, Sampler, SamplingConfig, Standardiser};
+use crate::jobs::footprint::check_training;
 use crate::jobs::train::Plan;
 use crate::mesh::{Effects, Scheme};
 use crate::ode::Solver;
-use crate::posterior::{Knowledge, Observation, Physics, PhysicsConfig, Setting};
+use crate::posterior::{Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages};
 use crate::progress::Silent;
 use crate::random::Stream;
 use crate::sim::{Resolution, Suite, simulate};
@@ -45,6 +46,7 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     pub fn run(config: &Config, compute: &Compute) -> Result<Self> {
+        check_training(config, config.train.batch, compute)?;
         let resolution = Resolution::new(config.data.grid, Some(config.data.grid), 1, BoxSize::QUIJOTE)?;
         let effects = Effects::default();
         let [start, today] = simulate(Cosmology::FIDUCIAL, None, resolution, effects, Stream::new(0))?;
@@ -55,7 +57,9 @@ impl Rehearsal {
             let physics = PhysicsConfig { cosmology: Knowledge::Unknown, ..config.physics };
             let setting = Setting { redshift: 0.0, scheme: Scheme::Pcs, effects, target_scheme: Scheme::Cic };
             let read = |_| Ok((observation(), start.clone()));
-            Encoding::Whitened(Physics::fit(physics, setting, &["the trial pair".into()], read, &Silent)?.into())
+            Encoding::Whitened(
+                Physics::fit(physics, setting, &["the trial pair".into()], read, Stages::default(), &Silent)?.into(),
+            )
         } else {
             let unit = Standardiser { mean: 0.0, sigma: 1.0 };
             Encoding::Standardised(Normalisation { observation: unit, target: unit })
@@ -116,7 +120,7 @@ fn time_sampling(
     let sampling = SamplingConfig { solver: Solver::Euler, steps, samples: BATCHES * batch };
     let sampler = Sampler { method: config.method, encoding, network, config: sampling, compute: compute.clone() };
     let (clock, mut times) = (Instant::now(), Vec::new());
-    sampler.draw(observation, Stream::new(0), &Silent, |_| {
+    sampler.draw(observation, Stream::new(0), 0, &Silent, |_| {
         times.push(clock.elapsed().as_secs_f64());
         Ok(())
     })?;

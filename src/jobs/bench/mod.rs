@@ -11,6 +11,7 @@ pub use forecast::{Forecast, Rehearsal};
 use measure::{median_seconds, peak_bytes};
 use serde::Serialize;
 
+use super::footprint::{check_sampling, check_training};
 use super::train::Learner;
 use crate::compute::Compute;
 use crate::config::Config;
@@ -42,6 +43,8 @@ pub struct Timings {
 }
 
 pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<Timings> {
+    check_sampling(config, Some(1), compute)?;
+    with_training.then(|| check_training(config, config.train.batch, compute)).transpose()?;
     let (stream, grid) = (Stream::new(0), config.data.grid);
     let (network, space, context_fields) = (config.network(), config.method.space(), config.method.context_fields());
     let mut learner = Learner::new(&network, config, Learner::starting_state(&network.busy_weights(stream)?), compute);

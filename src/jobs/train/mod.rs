@@ -13,11 +13,12 @@ pub use learner::Learner;
 pub use plan::Plan;
 use session::Session;
 
+use super::footprint::check_training;
 use crate::compute::Compute;
 use crate::config::{Config, TrainConfig};
 use crate::data::{DataSummary, Splits};
 use crate::flow::Recipe;
-use crate::posterior::{Knowledge, Physics};
+use crate::posterior::{Knowledge, Physics, Stages};
 use crate::progress::Progress;
 use crate::report::{Evaluation, Report};
 use crate::run::{EpochMetrics, Run};
@@ -32,7 +33,12 @@ pub struct Trained {
 /// Trains in `folder`, or carries on from its checkpoint.
 pub fn train(mut config: Config, folder: &Path, compute: &Compute, progress: &dyn Progress) -> Result<Trained> {
     Run::check_usable(folder)?;
+    // A new folder is made only once the data has passed its checks.
+    let lock = folder.exists().then(|| Run::lock(folder, progress)).transpose()?;
+    check_training(&config, 1, compute)?;
     let splits = Splits::find(&config.data, progress)?;
+    let examples = Plan::new(&config, splits.train.len(), splits.validation.len()).examples_per_epoch;
+    let spare_bytes = check_training(&config, config.train.batch.min(examples), compute)?;
     let data = DataSummary::measure(&config.data, &splits, progress)?;
     config.data.box_size = data.rules.box_size;
     if config.physics.cosmology == Knowledge::Given
@@ -54,7 +60,7 @@ pub fn train(mut config: Config, folder: &Path, compute: &Compute, progress: &dy
         test.len()
     ));
 
-    let _lock = Run::lock(folder)?;
+    let _lock = lock.map_or_else(|| Run::lock(folder, progress), Ok)?;
     let is_resumed = Run::exists(folder);
     if is_resumed {
         check_resumable(&run)?;
@@ -62,24 +68,30 @@ pub fn train(mut config: Config, folder: &Path, compute: &Compute, progress: &dy
     let physics = (run.config.method.recipe == Recipe::Physics && !is_resumed).then(|| {
         let names: Vec<String> = train.iter().map(|pair| pair.observation.to_string()).collect();
         let read = |index: usize| run.data.reread_pair(&train[index]);
-        Physics::fit(run.config.physics, run.data.rules.setting(), &names, read, progress)
+        let stages = Stages { finished: run.finished_stages(), save: &|filters| run.save_stages(filters) };
+        if !stages.finished.is_empty() {
+            progress.note(&format!("resuming the fit after {} stages", stages.finished.len()));
+        }
+        Physics::fit(run.config.physics, run.data.rules.setting(), &names, read, stages, progress)
     });
     let physics = physics.transpose()?;
-    let network = run.config.network();
-    let session = (run.config.train.epochs > 0).then(|| Session::open(&run, &network, compute, progress));
+    let network = (run.config.train.epochs > 0).then(|| run.config.network());
+    let session = network.as_ref().map(|network| Session::open(&run, network, compute, progress));
     let mut session = session.transpose()?;
     run.save_settings()?;
     physics.iter().try_for_each(|physics| run.save_physics(physics))?;
 
-    session.iter_mut().try_for_each(Session::run)?;
+    // The estimate is rough, so examples take only part of what it leaves.
+    let memory_gb = run.config.data.memory_gb.min(0.5 * spare_bytes / 1e9);
+    session.iter_mut().try_for_each(|session| session.run(memory_gb))?;
     let validation = calibration::calibration(&run, compute, progress)?;
     let best = session.map(|mut session| session.record_calibration(&validation)).transpose()?;
     Report::of_evaluation(&validation, Some(&run))?.write(&run.report_path())?;
     Ok(Trained { run, best, validation })
 }
 
-/// Only the length of training, where the data lies, the memory budget and the sampling defaults may change on a
-/// restart, and the network's settings until it has a checkpoint.
+/// Only the length of training, where the data lies, the memory budget, the checkpoint interval and the sampling
+/// defaults may change on a restart, and the network's settings until it has a checkpoint.
 fn check_resumable(run: &Run) -> Result<()> {
     let (mut stored, folder) = (Run::open(&run.folder)?, run.folder.display());
     let Config { data, method, physics, model, train, sample } = &run.config;
@@ -92,15 +104,22 @@ fn check_resumable(run: &Run) -> Result<()> {
         (stored.config.model.stem_width, stored.config.model.stem_blocks) = (model.stem_width, model.stem_blocks);
     }
     (stored.config.train.epochs, stored.config.train.max_steps) = (train.epochs, train.max_steps);
+    stored.config.train.checkpoint_seconds = train.checkpoint_seconds;
     (stored.config.data.memory_gb, stored.config.sample) = (data.memory_gb, *sample);
     (stored.config.data.path, stored.config.data.cache) = (data.path.clone(), data.cache.clone());
     stored.config.data.params.clone_from(&data.params);
     let (before, now) = (toml::to_string(&stored.config)?, toml::to_string(&run.config)?);
-    let (was, is) = before.lines().zip(now.lines()).find(|(was, is)| was != is).unwrap_or_default();
+    let only_in = |own: &str, other: &str| {
+        let lines = own.lines().filter(|line| !other.lines().any(|shared| shared == *line));
+        lines.collect::<Vec<_>>().join(", ")
+    };
+    let quoted = shell_words::quote(&run.folder.to_string_lossy()).into_owned();
     ensure!(
         stored.config == run.config,
-        "{folder}: this run was trained with `{was}`, not `{is}`; resume it with `train --config {folder}/config.toml \
-         --out {folder}`, or train into another folder with --out"
+        "{folder}: this run was trained with [{}], not [{}]; resume it with `train --config {quoted}/config.toml \
+         --out {quoted}`, or train into another folder with --out",
+        only_in(&before, &now),
+        only_in(&now, &before)
     );
     // JSON may round an f64's last bit.
     let given = |run: &Run| -> Vec<_> { run.data.cosmologies.values().map(ToString::to_string).collect() };

@@ -20,11 +20,11 @@ pub(super) struct Position {
 }
 
 impl Position {
-    pub fn learning_rate(&self, config: &TrainConfig, total_steps: usize) -> f64 {
-        let warmup = ((self.step + 1) as f64 / (config.warmup_steps + 1) as f64).min(1.0);
+    pub fn learning_rate(&self, config: &TrainConfig, step: usize, total_steps: usize) -> f64 {
+        let warmup = ((step + 1) as f64 / (config.warmup_steps + 1) as f64).min(1.0);
         let decay = match config.schedule {
             Schedule::Plateau => 0.5_f64.powi(self.plateau.halvings),
-            Schedule::Cosine => (1.0 + (PI * self.step as f64 / total_steps as f64).cos()) / 2.0,
+            Schedule::Cosine => (1.0 + (PI * step as f64 / total_steps as f64).cos()) / 2.0,
         };
         config.learning_rate * warmup * decay
     }

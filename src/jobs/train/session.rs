@@ -14,6 +14,7 @@ use crate::compute::{Compute, to_host};
 use crate::config::Config;
 use crate::data::{Cut, Loader};
 use crate::flow::Batch;
+use crate::interrupt;
 use crate::nn::{DropoutMasks, Network};
 use crate::prefetch::prefetch;
 use crate::progress::{Progress, Silent};
@@ -22,7 +23,6 @@ use crate::report::Evaluation;
 use crate::run::{EpochMetrics, Run};
 use crate::stats::Metric;
 
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(120);
 /// Reading a loss makes the host wait for the GPU, so losses are read in groups.
 const READ_INTERVAL: Duration = Duration::from_millis(500);
 /// Or longer, so that sampling takes at most a twentieth of the time.
@@ -42,10 +42,9 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     /// From the run's checkpoint, if it has one.
     pub fn open(run: &'a Run, network: &'a Network, compute: &'a Compute, progress: &'a dyn Progress) -> Result<Self> {
-        let (state, position) = if run.has_network() {
-            run.load_state(network)?
-        } else {
-            (Learner::starting_state(&network.starting_weights()?), Position::default())
+        let (state, position) = match run.load_state(network)? {
+            Some(checkpoint) => checkpoint,
+            None => (Learner::starting_state(&network.starting_weights()?), Position::default()),
         };
         let millions = network.parameter_count() as f64 / 1e6;
         progress.note(&format!("model: {millions:.2} M parameters, in {}", run.folder.display()));
@@ -54,14 +53,17 @@ impl<'a> Session<'a> {
         Ok(Self { run, network, learner, plan, position, unsaved_best: None, compute, progress })
     }
 
-    pub fn run(&mut self) -> Result<()> {
+    /// `memory_gb` of the examples stay in memory.
+    pub fn run(&mut self, memory_gb: f64) -> Result<()> {
         let (run, compute) = (self.run, self.compute);
-        let Run { config: Config { train: config, data: data_config, .. }, data, splits, .. } = run;
-        let plan @ Plan { steps: total, steps_per_epoch, .. } = self.plan;
+        let Run { config: Config { data: data_config, .. }, data, splits, .. } = run;
+        let plan @ Plan { steps: total, .. } = self.plan;
         let (training, validation) = (run.training_pairs(), &splits.validation[..plan.validation_pairs]);
         match self.position.step {
             0 => {}
-            step if step < total => self.progress.note(&format!("resuming at step {step}")),
+            step if step < total || step == total && self.awaits_validation() => {
+                self.progress.note(&format!("resuming at step {step}"))
+            }
             step if self.position.loss_count == 0 => {
                 self.progress.note(&format!(
                     "this run has already taken its {step} steps; raise train.epochs or train.max_steps to go on"
@@ -78,7 +80,7 @@ impl<'a> Session<'a> {
         let (encoding, pairs) = (run.encoding()?, training.len() + validation.len());
         self.progress.begin("preparing examples", 0, pairs);
         let load = |own| {
-            let memory_gb = data_config.memory_gb * <[_]>::len(own) as f64 / pairs as f64;
+            let memory_gb = memory_gb * <[_]>::len(own) as f64 / pairs as f64;
             Loader::new(own, data, &encoding, memory_gb, &data_config.cache, self.progress)
         };
         let (training, validation) = (load(training)?, load(validation)?);
@@ -86,44 +88,66 @@ impl<'a> Session<'a> {
         self.progress.begin("training", self.position.step, total);
         let batches = (self.position.step..total)
             .map(|step| training_batch(&training, &run.config, plan, step).map(|batch| batch.staged(compute)));
-        prefetch(batches, |batches| {
-            let (mut unread, mut last_read, mut last_save) = (Vec::new(), Instant::now(), Instant::now());
+        prefetch(batches, |mut batches| {
             let mut next_calibration = Instant::now() + CALIBRATION_INTERVAL;
-            for batch in batches {
-                let learning_rate = self.position.learning_rate(config, total);
-                unread.push(self.learner.step(self.position.step, batch?, learning_rate));
+            loop {
+                interrupt::deferred(|| self.run_to_checkpoint(&mut batches, &validation))?;
+                let saved = Instant::now();
+                if self.position.step == total {
+                    return Ok(());
+                } else if saved > next_calibration && self.position.best().is_some() {
+                    let validation = calibration(run, compute, &Silent)?;
+                    let epoch = self.record_calibration(&validation)?.epoch;
+                    self.progress.note(&format!("epoch {epoch}: {}", validation.summary()));
+                    next_calibration = Instant::now() + CALIBRATION_INTERVAL.max(20 * saved.elapsed());
+                }
+            }
+        })
+    }
+
+    /// Trains until it is time to save, or a signal comes, and saves.
+    fn run_to_checkpoint(
+        &mut self,
+        batches: &mut impl Iterator<Item = Result<Batch>>,
+        validation: &Loader,
+    ) -> Result<()> {
+        let (config, Plan { steps: total, steps_per_epoch, .. }) = (&self.run.config.train, self.plan);
+        let due = Instant::now() + Duration::from_secs_f64(config.checkpoint_seconds);
+        let (mut unread, mut last_read) = (Vec::new(), Instant::now());
+        loop {
+            if !self.awaits_validation() {
+                let (step, batch) = (self.position.step, batches.next().expect("each step has a batch")?);
+                unread.push(self.learner.step(step, batch, self.position.learning_rate(config, step, total)));
                 self.position.step += 1;
                 self.progress.advance(1);
-
-                let (ends_epoch, is_last) =
-                    (self.position.step.is_multiple_of(steps_per_epoch), self.position.step == total);
-                if !(ends_epoch || is_last || last_read.elapsed() > READ_INTERVAL) {
+                let must_read = self.ends_epoch_or_run() || interrupt::is_pending() || Instant::now() > due;
+                if !must_read && last_read.elapsed() < READ_INTERVAL {
                     continue;
                 }
                 self.record_losses(std::mem::take(&mut unread))?;
                 self.position.seconds += std::mem::replace(&mut last_read, Instant::now()).elapsed().as_secs_f64();
-                if ends_epoch || is_last {
-                    let loss =
-                        self.validate(&validation, self.position.step.div_ceil(steps_per_epoch), learning_rate)?;
-                    if ends_epoch {
-                        self.position.plateau.observe(loss, config.patience);
-                    }
-                }
-                let is_first_epoch = self.position.step == steps_per_epoch;
-                if is_last || is_first_epoch || last_save.elapsed() > CHECKPOINT_INTERVAL {
-                    self.save()?;
-                    last_save = Instant::now();
-                    if !is_last && last_save > next_calibration && self.position.best().is_some() {
-                        let validation = calibration(run, compute, &Silent)?;
-                        let epoch = self.record_calibration(&validation)?.epoch;
-                        self.progress.note(&format!("epoch {epoch}: {}", validation.summary()));
-                        next_calibration = Instant::now() + CALIBRATION_INTERVAL.max(20 * last_save.elapsed());
-                        last_read = Instant::now();
-                    }
-                }
             }
-            Ok(())
-        })
+            if self.awaits_validation() {
+                self.validate(validation)?;
+            }
+            if [steps_per_epoch, total].contains(&self.position.step) || interrupt::is_pending() || Instant::now() > due
+            {
+                break;
+            }
+        }
+        self.save()?;
+        if interrupt::is_pending() {
+            self.progress.note(&format!("saved at step {}; the same command resumes", self.position.step));
+        }
+        Ok(())
+    }
+
+    fn ends_epoch_or_run(&self) -> bool {
+        self.position.step.is_multiple_of(self.plan.steps_per_epoch) || self.position.step == self.plan.steps
+    }
+
+    fn awaits_validation(&self) -> bool {
+        self.ends_epoch_or_run() && self.position.loss_count > 0
     }
 
     /// Adds the scores to the best epoch, whose weights they are of, and returns it.
@@ -153,14 +177,15 @@ impl<'a> Session<'a> {
     fn finite(&self, loss: f64) -> Result<f64> {
         ensure!(
             loss.is_finite(),
-            "the loss became {loss} by step {}; the last checkpoint is kept. Try a lower train.learning_rate, with a new --out",
+            "the loss became {loss} by step {}; the last checkpoint, if any, is kept. Try a lower train.learning_rate, with a new --out",
             self.position.step
         );
         Ok(loss)
     }
 
-    /// The averaged weights' loss, with the same noise and evenly spread times at every epoch.
-    fn validate(&mut self, loader: &Loader, epoch: usize, learning_rate: f64) -> Result<f64> {
+    /// The averaged weights' loss, with the same noise and evenly spread times at every epoch. A signal leaves
+    /// it for the restart, since Slurm waits only half a minute.
+    fn validate(&mut self, loader: &Loader) -> Result<()> {
         let (config, cut) = (&self.run.config.train, Cut { side: self.run.config.example_shape().0, augment: false });
         let draws: Vec<usize> = (0..self.plan.validation_draws()).collect();
         let batches = draws.chunks(config.batch).map(|chunk| {
@@ -173,17 +198,22 @@ impl<'a> Session<'a> {
             let share = batch.times.len() as f64 / draws.len() as f64;
             self.learner.objective.loss(&network, batch, &mut DropoutMasks::none()) * share
         };
-        let losses = prefetch(batches, |batches| batches.map(|batch| batch.map(weighted)).collect::<Result<_>>())?;
+        let losses = prefetch(batches, |batches| {
+            batches.take_while(|_| !interrupt::is_pending()).map(|batch| batch.map(weighted)).collect::<Result<_>>()
+        })?;
+        if interrupt::is_pending() {
+            return Ok(());
+        }
         let validation_loss = self.finite(to_host(Tensor::cat(losses, 0))?.into_iter().map(f64::from).sum())?;
 
-        let position = &mut self.position;
+        let (position, Plan { steps, steps_per_epoch, .. }) = (&mut self.position, self.plan);
         let train_loss = std::mem::take(&mut position.loss_sum) / std::mem::take(&mut position.loss_count) as f64;
         let metrics = EpochMetrics {
-            epoch,
+            epoch: position.step.div_ceil(steps_per_epoch),
             step: position.step,
             train_loss,
             validation_loss,
-            learning_rate,
+            learning_rate: position.learning_rate(config, position.step - 1, steps),
             seconds: position.seconds,
             vrmse: None,
             spread_skill: None,
@@ -193,7 +223,10 @@ impl<'a> Session<'a> {
             self.unsaved_best = Some((self.learner.averaged_weights() * 1.0, metrics));
         }
         position.history.push(metrics);
-        Ok(validation_loss)
+        if position.step.is_multiple_of(steps_per_epoch) {
+            position.plateau.observe(validation_loss, config.patience);
+        }
+        Ok(())
     }
 
     /// The state goes last, so that it never claims a best epoch whose weights were not written.

@@ -15,6 +15,13 @@ pub fn open_cuda(index: usize) -> Result<(Device, String), Unusable> {
     Ok((Device::cuda(index), name))
 }
 
+/// In bytes.
+pub fn cuda_memory(index: usize) -> Option<usize> {
+    let device = find_device(index).ok()?;
+    // SAFETY: the driver gave us `device`.
+    unsafe { result::device::total_mem(device) }.ok()
+}
+
 /// Keeps compiled kernels in the user's cache folder, unless a `cubecl.toml` names a path and so takes charge.
 ///
 /// Nodes share a home folder. Each has its own cache, since the database must not be shared over a

@@ -1,20 +1,21 @@
 //! A run folder: everything that training leaves for `sample`, `eval` and a restart.
 
+mod fit;
+mod network;
+
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use burn::tensor::{Tensor, TensorData};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use anyhow::{Result, bail, ensure};
+pub use network::named_arrays;
+use serde::{Deserialize, Serialize};
 
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::data::{DataSummary, Pair, Splits};
-use crate::flow::{Encoding, Recipe, Sampler, SamplingConfig};
-use crate::io::tensors::{self, NamedArray};
+use crate::flow::{Recipe, Sampler, SamplingConfig};
 use crate::io::{FORMAT_VERSION, PROGRAM, atomic, check_format_version, in_file};
-use crate::nn::{Network, UNet};
-use crate::posterior::Physics;
+use crate::progress::Progress;
 
 /// Where runs go, and are looked for, by default.
 pub const RUNS: &str = "runs";
@@ -23,8 +24,8 @@ const CONFIG: &str = "config.toml";
 const WEIGHTS: &str = "weights.safetensors";
 const PHYSICS: &str = "physics.safetensors";
 const STATE: &str = "state.safetensors";
-/// The runs of the optimiser's state, in order.
-const STATE_PREFIXES: [&str; 4] = ["weights/", "average/", "moment1/", "moment2/"];
+const METRICS: &str = "metrics.jsonl";
+const REPORT: &str = "report.html";
 
 pub struct Run {
     pub folder: PathBuf,
@@ -72,27 +73,28 @@ impl Run {
         &self.splits.train[..self.config.train.pairs_used(self.splits.train.len())]
     }
 
-    /// Training writes a config.toml, which must not replace one of the user's own.
+    /// Training must not replace files of the user's own that have the names of a run's.
     pub fn check_usable(folder: &Path) -> Result<()> {
-        let is_foreign = folder.join(CONFIG).exists() && !folder.join(RECORD).exists();
-        ensure!(
-            !is_foreign,
-            "{}: this is not a run folder, and training would replace its {CONFIG}; choose another --out",
-            folder.display()
-        );
+        let is_run = fs::read_to_string(folder.join(RECORD)).is_ok_and(|text| text.contains("\"cosmoflow "));
+        if let Some(name) = [CONFIG, RECORD, METRICS, REPORT].iter().find(|name| !is_run && folder.join(name).exists())
+        {
+            bail!(
+                "{}: this is not a run folder, and training would replace its {name}; choose another --out",
+                folder.display()
+            );
+        }
         Ok(())
     }
 
     /// Holds the folder for this process until the file is dropped.
-    pub fn lock(folder: &Path) -> Result<File> {
+    pub fn lock(folder: &Path, progress: &dyn Progress) -> Result<File> {
         in_file(folder, || {
             fs::create_dir_all(folder)?;
             let file = File::create(folder.join(".lock"))?;
-            // Some cluster file systems have no locks, and training must still work there.
-            ensure!(
-                !matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)),
-                "another process is training in this folder"
-            );
+            if !atomic::lock(&file, "training in this folder")? {
+                progress
+                    .note("this file system has no locks, so a second process in this run folder would go unnoticed");
+            }
             Ok(file)
         })
     }
@@ -146,34 +148,27 @@ impl Run {
     }
 
     pub fn report_path(&self) -> PathBuf {
-        self.folder.join("report.html")
+        self.folder.join(REPORT)
     }
 
-    pub fn encoding(&self) -> Result<Encoding> {
-        if self.config.method.recipe != Recipe::Physics {
-            return Ok(Encoding::Standardised(self.data.normalisation));
+    /// Of all that turns an observation and a seed into a sample.
+    pub fn model_checksum(&self) -> Result<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(&serde_json::to_vec(&(self.config.method, &self.config.model, self.data.normalisation))?);
+        for path in [WEIGHTS, PHYSICS].map(|name| self.folder.join(name)).iter().filter(|path| path.exists()) {
+            hasher.update(&in_file(path, || Ok(fs::read(path)?))?);
         }
-        let physics = tensors::read(&self.folder.join(PHYSICS), |physics: &mut Physics, copy| {
-            physics.check(self.config.physics)?;
-            physics.tables_mut().try_for_each(|(name, table)| {
-                table.values = vec![0.0; table.shape.iter().product()];
-                copy(&name, &table.shape, &mut table.values)
-            })
-        })?;
-        Ok(Encoding::Whitened(physics.into()))
-    }
-
-    pub fn save_physics(&self, physics: &Physics) -> Result<()> {
-        let arrays =
-            physics.tables().map(|(name, table)| NamedArray { name, shape: &table.shape, values: &table.values });
-        tensors::write(&self.folder.join(PHYSICS), &arrays.collect::<Vec<_>>(), physics)
+        Ok(hasher.finalize())
     }
 
     /// A run that trains no network takes no steps, whatever `sampling` asks.
+    pub fn steps(&self, sampling: SamplingConfig) -> usize {
+        if self.config.train.epochs == 0 && !self.has_network() { 0 } else { sampling.steps }
+    }
+
     pub fn sampler(&self, sampling: SamplingConfig, compute: &Compute) -> Result<Sampler> {
         let (method, folder) = (self.config.method, self.folder.display());
-        let has_no_network = self.config.train.epochs == 0 && !self.has_network();
-        let config = SamplingConfig { steps: if has_no_network { 0 } else { sampling.steps }, ..sampling };
+        let config = SamplingConfig { steps: self.steps(sampling), ..sampling };
         ensure!(
             config.steps > 0 || method.recipe == Recipe::Physics,
             "{folder}: --steps 0 asks for the Gaussian posterior, which only method.recipe = \"physics\" has"
@@ -182,74 +177,17 @@ impl Run {
         Ok(Sampler { method, encoding: self.encoding()?, network, config, compute: compute.clone() })
     }
 
-    fn trained_network(&self, compute: &Compute) -> Result<UNet> {
-        let path = self.folder.join(WEIGHTS);
-        ensure!(
-            path.exists(),
-            "{}: there are no weights yet; they appear after the first epoch",
-            self.folder.display()
-        );
-        let network = self.config.network();
-        let (weights, _): (_, EpochMetrics) = read_flat(&path, &network, &[""])?;
-        Ok(network.with_weights(Tensor::from_data(TensorData::new(weights, [network.flat_length()]), &compute.device)))
-    }
-
-    pub fn save_weights(&self, network: &Network, weights: &[f32], metrics: &EpochMetrics) -> Result<()> {
-        write_flat(&self.folder.join(WEIGHTS), network, &[""], weights, metrics)
-    }
-
-    pub fn save_state(&self, network: &Network, state: &[f32], position: &impl Serialize) -> Result<()> {
-        write_flat(&self.folder.join(STATE), network, &STATE_PREFIXES, state, position)
-    }
-
-    pub fn load_state<Position: DeserializeOwned>(&self, network: &Network) -> Result<(Vec<f32>, Position)> {
-        read_flat(&self.folder.join(STATE), network, &STATE_PREFIXES)
-            .context("cannot resume this run; train into another folder with --out")
-    }
-
     pub fn save_history(&self, history: &[EpochMetrics]) -> Result<()> {
         let lines: Result<String> = history.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n")).collect();
-        atomic::write(&self.folder.join("metrics.jsonl"), lines?)
+        atomic::write(&self.folder.join(METRICS), lines?)
     }
 
     /// Empty for a run that was shared without its metrics.
     pub fn history(&self) -> Result<Vec<EpochMetrics>> {
-        let path = self.folder.join("metrics.jsonl");
+        let path = self.folder.join(METRICS);
         if !path.exists() {
             return Ok(Vec::new());
         }
         in_file(&path, || fs::read_to_string(&path)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect())
     }
-}
-
-/// Stores flat vectors, one for each prefix, by parameter name, so files outlive a change of layout.
-pub fn named_arrays<'a>(network: &'a Network, prefixes: &[&str], values: &'a [f32]) -> Vec<NamedArray<'a>> {
-    let mut arrays = Vec::new();
-    for (prefix, flat) in prefixes.iter().zip(values.chunks(network.flat_length())) {
-        for slot in network.slots() {
-            arrays.push(NamedArray {
-                name: format!("{prefix}{}", slot.name),
-                shape: &slot.shape,
-                values: &flat[slot.range.clone()],
-            });
-        }
-    }
-    arrays
-}
-
-fn write_flat(path: &Path, network: &Network, prefixes: &[&str], values: &[f32], note: &impl Serialize) -> Result<()> {
-    tensors::write(path, &named_arrays(network, prefixes, values), note)
-}
-
-fn read_flat<Note: DeserializeOwned>(path: &Path, network: &Network, prefixes: &[&str]) -> Result<(Vec<f32>, Note)> {
-    let mut values = vec![0.0; prefixes.len() * network.flat_length()];
-    let note = tensors::read(path, |_, copy| {
-        for (prefix, flat) in prefixes.iter().zip(values.chunks_mut(network.flat_length())) {
-            for slot in network.slots() {
-                copy(&format!("{prefix}{}", slot.name), &slot.shape, &mut flat[slot.range.clone()])?;
-            }
-        }
-        Ok(())
-    })?;
-    Ok((values, note))
 }

@@ -1,0 +1,84 @@
+//! The statistics by which an observation is told to be of another kind than a model was trained on.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::field::{Field, mean_and_variance, mean_of};
+use crate::flow::log_density;
+
+pub(super) struct Texture {
+    /// The mean and the variance of [`log_density`].
+    pub moments: (f64, f64),
+    /// Its mean square step between neighbouring cells, over that variance.
+    pub roughness: f64,
+    /// Of δ itself.
+    skewness: f64,
+}
+
+impl Texture {
+    pub fn of(observation: &Field) -> Self {
+        let logarithm: Vec<f32> = observation.values().iter().map(|&delta| log_density(delta)).collect();
+        let moments = mean_and_variance(&logarithm);
+        let next_plane = &logarithm[observation.grid().pow(2)..];
+        let steps: f64 = logarithm.iter().zip(next_plane).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+        let (mean, variance) = mean_and_variance(observation.values());
+        let skewness = mean_of(observation.values(), |delta| (delta - mean).powi(3)) / variance.powf(1.5);
+        // Below five times its chance scatter, √(6/cells), it says nothing.
+        let skewness = skewness.max(5.0 * (6.0 / logarithm.len() as f64).sqrt());
+        Self { moments, roughness: steps / next_plane.len() as f64 / moments.1, skewness }
+    }
+}
+
+/// The range of a data set's observations. It decides only what is refused, so held-out pairs count too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Envelope {
+    pairs: usize,
+    spread: [f64; 2],
+    roughness: [f64; 2],
+    skewness: [f64; 2],
+}
+
+impl Envelope {
+    pub(super) fn of(textures: &[&Texture]) -> Self {
+        let range = |statistic: fn(&Texture) -> f64| {
+            let values = textures.iter().map(|texture| statistic(texture));
+            values.fold([f64::MAX, 0.0], |[low, high], value| [low.min(value), high.max(value)])
+        };
+        Self {
+            pairs: textures.len(),
+            spread: range(|texture| texture.moments.1.sqrt()),
+            roughness: range(|texture| texture.roughness),
+            skewness: range(|texture| texture.skewness),
+        }
+    }
+
+    pub(super) fn check(&self, texture: &Texture) -> Result<()> {
+        // How far outside its range a value lies, as a factor, if that is past `margin`. A few pairs understate a range.
+        let excess = |value: f64, [low, high]: [f64; 2], margin: f64| {
+            let (margin, factor) =
+                (margin * (high / low).powf(3.0 / self.pairs as f64), value / value.clamp(low, high));
+            if (1.0 / margin..margin).contains(&factor) { 1.0 } else { factor }
+        };
+        ensure!(
+            [self.spread, self.roughness, self.skewness].iter().all(|[low, high]| low <= high),
+            "run.json is damaged"
+        );
+        let spread = excess(texture.moments.1.sqrt(), self.spread, 1.5);
+        ensure!(
+            spread == 1.0,
+            "log(1 + δ) varies {spread:.3} times as much as in the nearest training field; is this δ at the model's \
+             redshift, in cells of the model's size?"
+        );
+        let roughness = excess(texture.roughness, self.roughness, 1.7);
+        ensure!(
+            roughness == 1.0,
+            "from cell to cell it is {roughness:.2} times as rough as the nearest training field; was it smoothed, or \
+             is it noisier, or of sparser tracers?"
+        );
+        ensure!(
+            excess(texture.skewness, self.skewness, 2.5) >= 1.0,
+            "it has none of the skewness that gravity gave the training fields; is it a logarithm, or a linear field?"
+        );
+        Ok(())
+    }
+}

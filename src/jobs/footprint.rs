@@ -1,0 +1,76 @@
+//! The memory that training and sampling need, known before they start. `benches/scaling.py` checks the factors.
+
+use anyhow::Result;
+
+use crate::compute::{Compute, Precision};
+use crate::config::Config;
+use crate::flow::Recipe;
+use crate::memory::Limit;
+use crate::nn::Size;
+
+/// Bytes for each cell of the box: to fit the Gaussian posterior, to apply it, and to do without it.
+const FIT: f64 = 300.0;
+const POSTERIOR: f64 = 220.0;
+const PLAIN: f64 = 50.0;
+/// Bytes for each parameter. The host holds the copies that files are read and written through.
+const STATE: f64 = 24.0;
+const STATE_COPIES: f64 = 30.0;
+const WEIGHTS: f64 = 4.0;
+const WEIGHT_COPIES: f64 = 8.0;
+/// For gradients in flight and the allocator's slack, on the CPU and on a GPU.
+const TRAINING_OVERHEAD: [f64; 2] = [1.5, 1.15];
+
+/// Returns the host's bytes to spare.
+pub fn check_training(config: &Config, batch: usize, compute: &Compute) -> Result<f64> {
+    let is_physics = config.method.recipe == Recipe::Physics;
+    let fit = cells(config) * if is_physics { FIT } else { PLAIN };
+    Limit::of_host().check(fit, "preparing this grid's pairs", "lower data.grid")?;
+    let has_network = config.train.epochs > 0;
+    // Training ends by sampling, which is better refused now.
+    let sampling = check_sampling(config, has_network.then_some(1), compute)?;
+    if !has_network {
+        return Ok(sampling);
+    }
+    let size = size(config, config.example_shape().0);
+    let activations =
+        batch as f64 * size.training * bytes_per_value(compute) * TRAINING_OVERHEAD[usize::from(compute.is_gpu)];
+    let halve = if compute.precision == Precision::F32 { ", or pass --precision bf16" } else { "" };
+    let remedy = format!("lower train.batch, train.crop or the model's widths{halve}");
+    let needs = [size.parameters * STATE_COPIES, activations + size.parameters * STATE];
+    Ok(check(needs, &format!("training at a batch of {batch}"), &remedy, compute)?.min(sampling))
+}
+
+/// `batch` is None without a network. Returns the host's bytes to spare.
+pub fn check_sampling(config: &Config, batch: Option<usize>, compute: &Compute) -> Result<f64> {
+    let mut needs = [cells(config) * if config.method.recipe == Recipe::Physics { POSTERIOR } else { PLAIN }, 0.0];
+    if let Some(batch) = batch {
+        let size = size(config, config.data.grid);
+        needs[0] += size.parameters * WEIGHT_COPIES;
+        needs[1] = (batch as f64 * size.pass).max(size.stem) * bytes_per_value(compute) + size.parameters * WEIGHTS;
+    }
+    let remedy = match batch {
+        Some(2..) => "lower --batch",
+        Some(_) if compute.precision == Precision::F32 => "pass --precision bf16, or use a smaller model or grid",
+        _ => "use a smaller model or grid",
+    };
+    check(needs, &format!("sampling at {}³", config.data.grid), remedy, compute)
+}
+
+fn check([host, device]: [f64; 2], work: &str, remedy: &str, compute: &Compute) -> Result<f64> {
+    let (limit, host) = (Limit::of_host(), if compute.is_gpu { host } else { host + device });
+    compute.memory.iter().try_for_each(|gpu| gpu.check(device, work, remedy))?;
+    limit.check(host, work, remedy)?;
+    Ok(limit.bytes - host)
+}
+
+fn size(config: &Config, side: usize) -> Size {
+    Size::new(&config.model, side, config.method.wavelets, config.method.recipe == Recipe::Physics)
+}
+
+fn cells(config: &Config) -> f64 {
+    config.data.grid.pow(3) as f64
+}
+
+fn bytes_per_value(compute: &Compute) -> f64 {
+    if compute.precision == Precision::Bf16 { 2.0 } else { 4.0 }
+}

@@ -1,0 +1,208 @@
+//! Jobs that are really killed, stopped, starved of disk or started twice.
+
+use std::os::unix::process::ExitStatusExt;
+use std::time::{Duration, Instant};
+
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+use crate::scratch::Scratch;
+
+/// Saving after every step puts many kills in the middle of a checkpoint.
+const TRAIN: &str = "train --config tiny.toml --set train.epochs=40 --set train.dropout=0.1 --set train.patience=0 \
+                     --set train.schedule=plateau --set train.checkpoint_seconds=0";
+
+fn assert_same_run(scratch: &Scratch, run: &str) {
+    for name in ["physics", "state", "weights"] {
+        let arrays = |run: &str| scratch.arrays(&format!("{run}/{name}.safetensors"));
+        assert!(arrays(run) == arrays("whole"), "{name} differs");
+    }
+    let losses = |run: &str| -> Vec<_> {
+        let loss = |epoch: serde_json::Value| {
+            ["train_loss", "validation_loss"].map(|name| epoch[name].as_f64().unwrap() as f32)
+        };
+        let text = String::from_utf8(scratch.read(&format!("{run}/metrics.jsonl"))).unwrap();
+        text.lines().map(|line| loss(serde_json::from_str(line).unwrap())).collect()
+    };
+    assert_eq!(losses(run), losses("whole"));
+    scratch.assert_nothing_is_half_written();
+}
+
+fn date(scratch: &Scratch, name: &str) -> Option<std::time::SystemTime> {
+    scratch.path(name).metadata().ok()?.modified().ok()
+}
+
+#[test]
+fn training_killed_many_times_ends_with_the_weights_of_an_unbroken_run() {
+    let scratch = Scratch::with_pairs(7);
+    scratch.ok(&format!("{TRAIN} --out whole"));
+    let train = format!("{TRAIN} --out parts");
+    // First as each kind of file appears, and then at random moments after a checkpoint.
+    for name in ["stages.safetensors", "run.json", "physics.safetensors", "state.safetensors", "weights.safetensors"] {
+        scratch.signal_when(&train, "KILL", || scratch.path(&format!("parts/{name}")).exists());
+    }
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(5);
+    for _ in 0..25 {
+        let (before, delay, mut saved) = (date(&scratch, "parts/state.safetensors"), rng.random_range(0..20_000), None);
+        scratch.signal_when(&train, "KILL", || {
+            date(&scratch, "parts/state.safetensors") != before
+                && saved.get_or_insert(Instant::now()).elapsed() > Duration::from_micros(delay)
+        });
+    }
+    assert!(scratch.ok(&train).1.contains("resuming at step"));
+    assert_same_run(&scratch, "parts");
+}
+
+#[test]
+fn sigint_and_sigterm_save_first() {
+    let scratch = Scratch::with_pairs(7);
+    let train = |out: &str| format!("{TRAIN} --set train.checkpoint_seconds=3600 --set train.epochs=100 --out {out}");
+    scratch.ok(&train("whole"));
+    let mut last_step = 0;
+    for (signal, number) in [("TERM", 15), ("INT", 2), ("TERM", 15)] {
+        let mut began = None;
+        let (status, log) = scratch.signal_when(&train("parts"), signal, || {
+            // The examples are ready just before the first step.
+            scratch.log().contains("preparing examples: done")
+                && began.get_or_insert(Instant::now()).elapsed().as_millis() > 60
+        });
+        let step = log.split_once("saved at step ").and_then(|(_, rest)| rest.split(';').next()?.parse().ok());
+        assert!(status.signal() == Some(number) && step > Some(last_step), "{status}: {log}");
+        last_step = step.unwrap();
+    }
+    assert!(scratch.ok(&train("parts")).1.contains(&format!("resuming at step {last_step}")));
+    assert_same_run(&scratch, "parts");
+}
+
+/// A limit on file size fails a write part of the way through, as a full disk does.
+#[test]
+fn a_write_that_fails_leaves_no_half_file_and_loses_no_work() {
+    let scratch = Scratch::with_pairs(7);
+    let (train, sample) =
+        (|out| format!("{TRAIN} --set train.epochs=3 --out {out}"), "sample --model whole --obs data/tiny/6.h5");
+    let fails = |kilobytes: usize, command: &str| {
+        let output = scratch.limited(&format!("-f {kilobytes}"), command).output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(output.status.code() == Some(1) && log.contains("cannot write"), "{}: {log}", output.status);
+        scratch.assert_nothing_is_half_written();
+        log
+    };
+    scratch.ok(&train("whole"));
+    let kilobytes = |name: &str| scratch.read(&format!("whole/{name}.safetensors")).len() / 1024;
+    assert!(fails(4, &train("parts")).contains("stages.safetensors"));
+    assert!(fails(kilobytes("state") - 1, &train("parts")).contains("state.safetensors"));
+    scratch.ok(&train("parts"));
+    assert_same_run(&scratch, "parts");
+
+    // Room for 3 samples, then for all 6 but not for the result.
+    scratch.ok(&format!("{sample} --samples 6 --out whole.h5"));
+    for kilobytes in [60, 120] {
+        fails(kilobytes, &format!("{sample} --samples 6 --out parts.h5"));
+        assert!(!scratch.path("parts.h5").exists());
+    }
+    assert!(scratch.ok(&format!("{sample} --samples 6 --out parts.h5")).1.contains("resuming after 6 samples"));
+    assert_eq!(scratch.dataset("parts.h5", "samples"), scratch.dataset("whole.h5", "samples"));
+    for kilobytes in [1, 20, 36] {
+        fails(kilobytes, "simulate --out set --count 1 --grid 16 --particles 16");
+        assert!(!scratch.path("set/0.h5").exists());
+    }
+}
+
+#[test]
+fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_its_samples() {
+    let scratch = Scratch::with_model();
+    let sample = |options: &str| format!("sample --obs data/tiny/3.h5 --samples 120 --steps 6 --batch 2 {options}");
+    scratch.ok(&sample("--out whole.h5"));
+    let journals = || {
+        Vec::from_iter(scratch.files().into_iter().filter(|path| path.extension().is_some_and(|end| end == "resume")))
+    };
+    let kept = || journals().iter().map(|path| path.metadata().unwrap().len()).sum::<u64>();
+    for signal in ["KILL", "TERM", "KILL", "INT"] {
+        let before = kept();
+        scratch.signal_when(&sample("--out parts.h5"), signal, || kept() > before + 50_000);
+        assert!(!scratch.path("parts.h5").exists());
+    }
+    // As after a power cut, one sample is not what was written.
+    let mut bytes = std::fs::read(&journals()[0]).unwrap();
+    bytes[7 * 16_388 + 5] ^= 1;
+    std::fs::write(&journals()[0], bytes).unwrap();
+
+    let log = scratch.ok(&sample("--out parts.h5 --seed 1")).1;
+    assert!(!log.contains("resuming") && log.contains("unfinished"), "{log}");
+    assert!(scratch.ok(&sample("--out parts.h5 --overwrite")).1.contains("resuming after 7 samples"));
+    for name in ["samples", "mean", "std"] {
+        assert_eq!(scratch.dataset("parts.h5", name), scratch.dataset("whole.h5", name));
+    }
+    assert!(journals().is_empty());
+}
+
+#[test]
+fn a_killed_simulation_goes_on_even_when_it_overwrites() {
+    let scratch = Scratch::new();
+    let simulate = |options: &str| format!("simulate --count 20 --grid 16 --particles 32 {options}");
+    scratch.ok(&simulate("--out whole"));
+    scratch.ok(&simulate("--out parts --seed 1"));
+    let mut first = None;
+    for id in [3, 7] {
+        let (name, command) = (format!("parts/{id}.h5"), simulate("--out parts --overwrite"));
+        let before = date(&scratch, &name);
+        scratch.signal_when(&command, "KILL", || date(&scratch, &name) != before);
+        first.get_or_insert(date(&scratch, "parts/0.h5"));
+    }
+    scratch.ok(&simulate("--out parts --overwrite"));
+    assert_eq!(first, Some(date(&scratch, "parts/0.h5")));
+    for id in 0..20 {
+        assert_eq!(scratch.dataset(&format!("parts/{id}.h5"), "z0"), scratch.dataset(&format!("whole/{id}.h5"), "z0"));
+    }
+    scratch.assert_nothing_is_half_written();
+}
+
+#[test]
+fn two_processes_never_share_a_run_folder_or_a_result() {
+    let scratch = Scratch::with_model();
+    scratch.signal_when("train --config tiny.toml --set train.epochs=100000", "KILL", || {
+        scratch.log().contains("resuming") && {
+            let second = scratch.command("train --config tiny.toml").output().unwrap();
+            assert!(!second.status.success() && String::from_utf8_lossy(&second.stderr).contains("another process"));
+            true
+        }
+    });
+    // Each of these finds the name free when it starts.
+    let race = |options: &str| {
+        let start = |seed| format!("sample --obs data/tiny/3.h5 --samples 64 --steps 4 --seed {seed}{options}");
+        let children = [1, 2].map(|seed| {
+            scratch
+                .command(&start(seed))
+                .stdout(std::process::Stdio::null())
+                .stderr(std::process::Stdio::null())
+                .spawn()
+                .unwrap()
+        });
+        children.map(|mut child| child.wait().unwrap().success())
+    };
+    assert_eq!(race(""), [true; 2]);
+    assert_ne!(scratch.dataset("samples.h5", "mean"), scratch.dataset("samples-2.h5", "mean"));
+    let [first, second] = race(" --out named.h5");
+    let seed = scratch.h5("named.h5", |file| file.attr("seed").unwrap().read_scalar::<u64>().unwrap());
+    assert_eq!([first, second], [seed == 1, seed == 2]);
+}
+
+#[test]
+fn a_loss_that_is_not_finite_stops_training_and_the_last_good_state_stays() {
+    let scratch = Scratch::with_model();
+    // Weights this large are finite, but their products are not.
+    let mut state = scratch.read("runs/tiny/state.safetensors");
+    let (header_length, header) = safetensors::SafeTensors::read_metadata(&state).unwrap();
+    for (_, tensor) in header.tensors().iter().filter(|(name, _)| name.starts_with("weights/")) {
+        let values = &mut state[8 + header_length..][tensor.data_offsets.0..tensor.data_offsets.1];
+        values.chunks_mut(4).for_each(|value| value.copy_from_slice(&1e20_f32.to_le_bytes()));
+    }
+    scratch.write("runs/tiny/state.safetensors", &state);
+    let weights = scratch.read("runs/tiny/weights.safetensors");
+    scratch.refuses("train --config tiny.toml --set train.epochs=5", &["the loss became", "train.learning_rate"]);
+    assert!(
+        scratch.read("runs/tiny/state.safetensors") == state
+            && scratch.read("runs/tiny/weights.safetensors") == weights
+    );
+    scratch.ok("sample --obs data/tiny/3.h5");
+}

@@ -1,0 +1,7 @@
+//! Seeded tests of the library: invariants over random inputs, and parsers over damaged ones.
+
+#[path = "../common/binary_files.rs"]
+mod binary_files;
+mod fuzz;
+mod parsers;
+mod properties;
