@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401
 import numpy as np
 from numpy.typing import NDArray
 
@@ -89,14 +90,19 @@ class Checker:
                 self.at_most(f"{paths[-1].name}, types {choice}, against NumPy", float(error.max()), 1e-5)
 
     def resampled_start(self) -> None:
-        """Both grids hold the same modes, so only aliases and the lattice's own images can differ."""
-        powers = []
-        for grid in (32, 24, 48, 96):
-            out = self.scratch / f"start{grid}.h5"
-            self.run("grid", self.data / "quijote-like/0/ICs/ics", "--grid", grid, "--out", out)
-            powers.append(self.power(out, "delta")[:6])
-        error = float(abs(np.array(powers[1:]) / powers[0] - 1).max())
-        self.at_most("P(k) of a start at 24³, 48³ and 96³ against 32³, in six bins", error, 0.01)
+        """Against the sum of exp(−ik·x) over the particles."""
+        pieces, n = sorted(self.data.glob("quijote-like/0/ICs/ics.*")), np.arange(-4, 5)
+        positions = np.concatenate([read(path, "PartType1/Coordinates") for path in pieces])
+        x, y, z = np.exp(-2j * np.pi * positions.T[:, :, None] * n / 1e6)
+        exact = np.array([(x[:, [i]] * y).T @ z for i in range(len(n))]) / len(positions)
+        exact[4, 4, 4] = 0
+        for grid in (48, 96):
+            out, window = self.scratch / f"start{grid}.h5", np.sinc(n / grid) ** 2
+            self.run("grid", pieces[0], "--grid", grid, "--out", out)
+            modes = np.fft.fftn(read(out, "delta"))[np.ix_(n, n, n)] / grid**3
+            error = modes / np.einsum("x,y,z->xyz", window, window, window) - exact
+            relative = float(np.linalg.norm(error) / np.linalg.norm(exact))
+            self.at_most(f"the largest modes of a start at {grid}³, against its particles'", relative, 0.001)
 
     def spectra(self) -> None:
         k, modes, z0, _, _, deconvolved, z127, _ = np.loadtxt(self.data / "pylians/101_spectra_32.txt").T

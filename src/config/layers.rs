@@ -29,6 +29,7 @@ const KEYS_WITHOUT_DEFAULT: [&str; 13] = [
 const PATH_KEYS: [&str; 3] = ["data.path", "data.cache", "data.params"];
 /// Any text that is not a path or a pattern names a choice.
 const PATTERN_KEYS: [&str; 2] = ["data.observation", "data.target"];
+pub const DEFAULT_CACHE: &str = "data/grids";
 const MAX_DEPTH: usize = 16;
 
 /// Values by dotted key.
@@ -55,10 +56,13 @@ pub fn load(given: &Path, overrides: &[String]) -> Result<(Config, String)> {
     let stem = source.path().file_stem().unwrap_or_default().to_string_lossy();
     let finish = || {
         ensure!(settings.contains_key("data.grid"), "data.grid is not set");
-        // A file's own data is found from any working folder.
-        let default_data = Path::new("data").join(&*stem);
-        let beside = source.folder().join(&default_data);
-        let mut config = resolve(&settings, if beside.exists() { &beside } else { &default_data })?;
+        let mut config = resolve(&settings, &Path::new("data").join(&*stem))?;
+        // A file's own data and grids are found from any working folder.
+        for (key, path) in [("data.path", &mut config.data.path), ("data.cache", &mut config.data.cache)] {
+            if !settings.contains_key(key) && path.starts_with("data") && source.folder().join(&path).exists() {
+                *path = source.folder().join(&path);
+            }
+        }
         config.validate()?;
         config.data.path = std::path::absolute(&config.data.path)?;
         config.data.cache = std::path::absolute(&config.data.cache)?;
@@ -178,9 +182,10 @@ fn merge(settings: &mut Settings, layer: Settings, folder: &Path) -> Result<()> 
             bail!("unknown key `{key}`; the nearest valid one is `{}`", nearest.unwrap_or_default());
         }
         if let (true, Some(path)) = (PATH_KEYS.contains(&key.as_str()), value.as_str()) {
-            let at_home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-            value = Value::try_from(at_home.unwrap_or_else(|| folder.join(path)))?;
-        } else if let (false, Some(choice)) = (PATTERN_KEYS.contains(&key.as_str()), value.as_str()) {
+            value = Value::try_from(at_home(path).unwrap_or_else(|| folder.join(path)))?;
+        } else if PATTERN_KEYS.contains(&key.as_str()) {
+            value = value.as_str().and_then(at_home).map(Value::try_from).transpose()?.unwrap_or(value);
+        } else if let Some(choice) = value.as_str() {
             value = choice.to_lowercase().into();
         }
         let mut attempt = |value| {
@@ -195,6 +200,10 @@ fn merge(settings: &mut Settings, layer: Settings, folder: &Path) -> Result<()> 
         }
     }
     Ok(())
+}
+
+fn at_home(path: &str) -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(path.strip_prefix("~/")?))
 }
 
 /// What a value of the wrong type can only mean: `1e3` for 1000, `"32"` for 32, or `[0, 1]` for "0,1".
@@ -232,7 +241,7 @@ fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
             "data.path",
             Value::try_from(if settings.contains_key("data.observation") { Path::new(".") } else { default_data })?,
         ),
-        ("data.cache", "data/grids".into()),
+        ("data.cache", DEFAULT_CACHE.into()),
         ("model.multipliers", multipliers.into()),
         ("sample.solver", solver.into()),
         ("sample.steps", steps.into()),

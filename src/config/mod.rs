@@ -5,7 +5,7 @@ mod ranges;
 mod upgrade;
 
 use anyhow::{Result, ensure};
-pub use layers::load;
+pub use layers::{DEFAULT_CACHE, load};
 use serde::{Deserialize, Serialize};
 
 use crate::compute::Compute;

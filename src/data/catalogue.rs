@@ -66,11 +66,12 @@ fn find_pairs(config: &DataConfig, progress: &dyn Progress) -> Result<Vec<Pair>>
     }
     let in_files =
         |files: BTreeMap<u64, PathBuf>| files.iter().map(|(id, path)| Pair::in_one_file(*id, path)).collect();
-    for extension in CONTAINERS {
-        let files = numbered(&config.path, &format!("{ID}.{extension}"))?;
-        if !files.is_empty() {
-            return Ok(in_files(files));
-        }
+    let mut files = BTreeMap::new();
+    for extension in CONTAINERS.iter().rev() {
+        files.append(&mut numbered(&config.path, &format!("{ID}.{extension}"))?);
+    }
+    if !files.is_empty() {
+        return Ok(in_files(files));
     }
     let mut folders = numbered(&config.path, ID)?;
     folders.retain(|_, path| path.is_dir());

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::field::Field;
-use crate::io::snapshot::{Particles, Snapshot};
+use crate::io::snapshot::{Extent, Particles, Snapshot};
 use crate::memory::Limit;
 use crate::mesh::{Assignment, Scheme, View, is_start, keep_tracers, resampled};
 use crate::prefetch::prefetch;
@@ -47,8 +47,10 @@ impl Gridding {
         let (mut assignment, mut read) =
             (Assignment::new(side, first_scheme, snapshot.box_length, snapshot.particles), 0);
         prefetch(snapshot.chunks(shift), |chunks| {
+            let mut extent = Extent::EMPTY;
             for chunk in chunks {
-                let Particles { mut positions, mut masses } = chunk?;
+                let Particles { mut positions, mut masses, extent: own } = chunk?;
+                extent = extent.join(own);
                 let count = positions.len();
                 keep_tracers(&mut positions, read, share, stream);
                 masses.iter_mut().for_each(|masses| keep_tracers(masses, read, share, stream));
@@ -56,7 +58,7 @@ impl Gridding {
                 read += count;
                 progress.advance(count);
             }
-            anyhow::Ok(())
+            snapshot.check_unit(extent)
         })?;
         let mut delta = assignment.into_overdensity();
         if through.is_some() {

@@ -102,7 +102,7 @@ impl<'a> Loader<'a> {
     }
 
     fn make(&self, index: usize) -> Result<Vec<f32>> {
-        let (observation, target) = self.summary.reread_pair(&self.pairs[index])?;
+        let (observation, target) = self.summary.read_pair(&self.pairs[index])?;
         self.encoding.example(&observation, &target)
     }
 

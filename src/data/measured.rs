@@ -8,7 +8,8 @@ use super::texture::Texture;
 use super::{FieldRules, Pair};
 use crate::fft::Fft3;
 use crate::field::{mean_and_variance, pair_checksum};
-use crate::io::fields::{Provenance, Role};
+use crate::io::fields::{FieldAddress, Provenance, Role};
+use crate::mesh::Scheme;
 use crate::progress::{Progress, Silent};
 use crate::stats::{Spectrum, cross_spectrum, large_scale_correlation};
 
@@ -65,14 +66,32 @@ pub(super) fn check_correlations(pairs: &[&Pair], measured: &[Measured]) -> Resu
     )
 }
 
+/// The observations, for a `role` of 0, or the targets.
+fn fields<'a>(
+    pairs: &'a [&Pair],
+    measured: &'a [Measured],
+    role: usize,
+) -> impl Iterator<Item = (&'a FieldAddress, &'a Provenance)> {
+    pairs.iter().zip(measured).map(move |(pair, own)| ([&pair.observation, &pair.target][role], &own.provenances[role]))
+}
+
+/// That of whichever [`fields`] record one.
+pub(super) fn shared_scheme(pairs: &[&Pair], measured: &[Measured], role: usize) -> Result<Option<Scheme>> {
+    let mut recorded = fields(pairs, measured, role).filter_map(|(address, own)| Some((address, own.scheme?)));
+    let Some((first, scheme)) = recorded.next() else { return Ok(None) };
+    match recorded.find(|(_, other)| *other != scheme) {
+        Some((address, other)) => {
+            bail!("{address} was gridded with {}, but {first} with {}", other.name(), scheme.name())
+        }
+        None => Ok(Some(scheme)),
+    }
+}
+
 /// A faint δ can look like a logarithm by chance, but half of a set cannot.
 pub(super) fn check_doubts(pairs: &[&Pair], measured: &[Measured]) -> Result<()> {
     for role in 0..2 {
-        let fields = pairs
-            .iter()
-            .zip(measured)
-            .map(|(pair, own)| ([&pair.observation, &pair.target][role], &own.provenances[role]));
-        let doubted: Vec<_> = fields.filter(|(_, provenance)| provenance.might_hold.is_some()).collect();
+        let doubted: Vec<_> =
+            fields(pairs, measured, role).filter(|(_, provenance)| provenance.might_hold.is_some()).collect();
         if let (true, Some((address, provenance))) = (2 * doubted.len() >= pairs.len(), doubted.first()) {
             provenance.tell(address, &Silent)?;
         }

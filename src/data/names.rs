@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use super::DataConfig;
 use super::patterns::ID;
 use super::snapshot_tree::files_near;
-use crate::io::fields::{BoxRule, CONTAINERS, FieldAddress, FieldStack, Provenance, Role};
+use crate::io::fields::{BoxRule, CONTAINERS, FieldAddress, FieldStack, Provenance, Role, redshift_in};
 use crate::mesh::is_start;
 
 /// Of the observations and of the targets. None if no name gives a redshift.
@@ -17,7 +17,8 @@ pub(super) fn guess_patterns(config: &DataConfig) -> Result<Option<[String; 2]>>
     let mut by_pattern: BTreeMap<String, (f64, Vec<_>)> = BTreeMap::new();
     for path in files_near(&config.path)? {
         let name = path.strip_prefix(std::path::absolute(&config.path)?).unwrap_or(&path).to_string_lossy();
-        for (pattern, redshift) in patterns_in(&name) {
+        // Quijote's NCV runs lie beside a suite's own, and share one seed.
+        for (pattern, redshift) in patterns_in(&name).into_iter().filter(|_| !name.starts_with("NCV_")) {
             by_pattern.entry(pattern).or_insert((redshift, Vec::new())).1.push(path.clone());
         }
     }
@@ -29,7 +30,7 @@ pub(super) fn guess_patterns(config: &DataConfig) -> Result<Option<[String; 2]>>
         // A file that will not open stays in, so that its own error is the one shown.
         let suits = |path: &Path| {
             let stack = FieldStack::open(&FieldAddress::whole_file(path), role.dataset(), BoxRule::or(config.box_size));
-            let named = Provenance::default().or_named(path).scheme;
+            let named = Provenance::default().or_named(&FieldAddress::whole_file(path), role).scheme;
             stack.map_or(true, |stack| stack.grid == config.grid) && named.zip(scheme).is_none_or(|(a, b)| a == b)
         };
         // A number that is not the simulation's varies less than the one that is.
@@ -62,17 +63,16 @@ pub fn patterns_in(name: &str) -> Vec<(String, f64)> {
     let is_field = |extension: &str| extension == "npy" || CONTAINERS.contains(&extension);
     let stem = name.rsplit_once('.').filter(|(_, extension)| is_field(&extension.to_lowercase())).map(|(stem, _)| stem);
     let Some((stem, (redshift, place))) = stem.zip(stem.and_then(redshift_in)) else { return Vec::new() };
-    patterns_of(name, &place, stem.len()).into_iter().map(|pattern| (pattern, redshift)).collect()
-}
-
-/// The last `z0`, `z=0.5` or `Z_127` that is a word of its own, and where its number lies.
-fn redshift_in(name: &str) -> Option<(f64, Range<usize>)> {
-    name.rmatch_indices(['z', 'Z']).find_map(|(at, _)| {
-        let start = name.len() - name[at + 1..].trim_start_matches(['=', '_']).len();
-        let digits = name[start..].split(|c: char| !c.is_ascii_digit() && c != '.').next()?.trim_end_matches('.');
-        let is_word = !name[..at].ends_with(|c: char| c.is_alphabetic());
-        Some((digits.parse().ok().filter(|_| is_word)?, start..start + digits.len()))
-    })
+    // Unless the 5 of `z0_5` is the simulation's number, it may be a decimal.
+    let is_decimal = |pattern: &String| {
+        let rest = pattern.rsplit_once(&name[place.start - 1..place.end]).and_then(|(_, rest)| rest.strip_prefix('_'));
+        rest.is_some_and(|rest| rest.chars().take_while(char::is_ascii_digit).count() == 1)
+    };
+    patterns_of(name, &place, stem.len())
+        .into_iter()
+        .filter(|pattern| !is_decimal(pattern))
+        .map(|pattern| (pattern, redshift))
+        .collect()
 }
 
 /// The name with `{id}` for each of its other numbers before `end`: singly, and together where they are equal.

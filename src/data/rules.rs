@@ -23,9 +23,23 @@ impl FieldRules {
     pub fn read(&self, address: &FieldAddress, role: Role, stated_box: Option<BoxSize>) -> Result<(Field, Provenance)> {
         let (field, provenance) =
             read_field(address, role, BoxRule { stated: stated_box, fallback: Some(self.box_size) })?;
-        let provenance = provenance.or_named(&address.path);
+        let provenance = provenance.or_named(address, role);
         self.check(&field, &provenance, role).with_context(|| address.to_string())?;
         Ok((field, provenance))
+    }
+
+    /// Wherever both record something.
+    pub fn agree_with(&self, other: &Self) -> bool {
+        let agree = |a: &Provenance, b: &Provenance| {
+            a.scheme.zip(b.scheme).is_none_or(|(a, b)| a == b)
+                && a.redshift.zip(b.redshift).is_none_or(|(a, b)| is_same_redshift(a, b))
+                && a.min_halo_mass.map(|mass| mass as f32) == b.min_halo_mass.map(|mass| mass as f32)
+        };
+        // As text, since JSON may round an f64's last bit.
+        let effects = |rules: &Self| format!("{:.9?}", rules.effects());
+        agree(&self.observation, &other.observation)
+            && agree(&self.target, &other.target)
+            && effects(self) == effects(other)
     }
 
     pub fn effects(&self) -> Effects {
@@ -50,7 +64,7 @@ impl FieldRules {
         let expected = if role == Role::Observation { &self.observation } else { &self.target };
         if let (Some(found), Some(expected)) = (provenance.redshift, expected.redshift) {
             ensure!(
-                ((1.0 + found) / (1.0 + expected) - 1.0).abs() < 0.01,
+                is_same_redshift(found, expected),
                 "the field is at redshift {found:.2}, but {expected:.2} is needed"
             );
         }
@@ -69,17 +83,17 @@ impl FieldRules {
             ensure!(found == expected, "the field is of {found}, but the model is for {expected}");
         }
         let noise = if role == Role::Observation { self.effects().noise } else { 0.0 };
-        let (mean, variance) = mean_and_variance(field.values());
+        let (_, variance) = mean_and_variance(field.values());
         let lowest = field.values().iter().copied().fold(f32::INFINITY, f32::min);
         ensure!(variance > 0.0, "the field is constant");
-        ensure!(
-            mean.abs() < 0.05 + 5.0 * noise / (field.values().len() as f64).sqrt(),
-            "the field's mean is {mean:.3}, so it is not an overdensity on a whole periodic box"
-        );
         ensure!(
             f64::from(lowest) > -1.001 - 7.0 * noise,
             "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go below −1 unless the model was trained with data.noise"
         );
         Ok(())
     }
+}
+
+fn is_same_redshift(a: f64, b: f64) -> bool {
+    ((1.0 + a) / (1.0 + b) - 1.0).abs() < 0.01
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{DataConfig, Gridding, detour};
+use crate::field::BoxSize;
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, Entry, Role, first_difference, write_fields};
 use crate::io::snapshot::{Piece, Request, Snapshot, sibling};
@@ -40,7 +41,16 @@ pub(super) fn cached_pairs(
             ("fingerprint", Attribute::Count(fingerprint(&files)?)),
         ];
         let settings = [&settings[..], &effect_attributes(config.effects())].concat();
-        if !path.exists() || first_difference(&path, &settings)?.is_some() {
+        // data.box_size can settle the unit of a snapshot that names none.
+        let has_box = |size: BoxSize| {
+            first_difference(&path, &[("box_size", Attribute::Number(size.mpc_per_h()))])
+                .is_ok_and(|name| name.is_none())
+        };
+        let box_has_changed = || {
+            let observed = || open(&find_snapshots(folder, &files, config.redshift).ok()?[1]).ok();
+            !has_box(config.box_size) && observed().is_some_and(|snapshot| !has_box(snapshot.box_size))
+        };
+        if !path.exists() || first_difference(&path, &settings)?.is_some() || box_has_changed() {
             // Opening them all now finds a missing piece before hours of gridding.
             let found = find_snapshots(folder, &files, config.redshift);
             match found.and_then(|names| names.iter().try_for_each(|name| open(name).map(drop)).map(|()| names)) {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::measured::{Measured, check_correlations, check_doubts, remark_on};
+use super::measured::{Measured, check_correlations, check_doubts, remark_on, shared_scheme};
 use super::texture::{Envelope, Texture};
 use super::{DataConfig, FieldRules, Pair, Splits};
 use crate::cosmology::Cosmology;
@@ -28,7 +28,7 @@ pub struct DataSummary {
     pub normalisation: Normalisation,
     /// The largest [`Texture::roughness`] in the data, if there were enough pairs to show the range.
     pub max_roughness: Option<f64>,
-    /// Runs from before 0.4.0 have none.
+    /// A stored run may have none.
     #[serde(default)]
     pub envelope: Option<Envelope>,
     /// The mean spectrum of the training targets as gridded, with window and aliases left in.
@@ -48,7 +48,7 @@ impl DataSummary {
         let (field, observation) = read_field(&first.observation, Role::Observation, BoxRule::or(config.box_size))?;
         let (_, target) = read_field(&first.target, Role::Target, BoxRule::or(config.box_size))?;
         let (observation, target) =
-            (observation.or_named(&first.observation.path), target.or_named(&first.target.path));
+            (observation.or_named(&first.observation, Role::Observation), target.or_named(&first.target, Role::Target));
         if let Some(recorded) = observation.redshift {
             let (address, wanted) = (&first.observation, config.redshift);
             ensure!(
@@ -65,7 +65,7 @@ impl DataSummary {
             ..observation
         };
         let target = Provenance { scheme: config.target_mas.or(target.scheme), effects: None, ..target };
-        let rules = FieldRules { grid: config.grid, box_size: field.box_size(), observation, target };
+        let mut rules = FieldRules { grid: config.grid, box_size: field.box_size(), observation, target };
 
         let pairs: Vec<&Pair> = splits.all().collect();
         let tabulated = config.params.as_deref().map(|path| tabulated(path, &pairs)).transpose()?;
@@ -79,10 +79,15 @@ impl DataSummary {
             }
             progress.advance(group.len());
         }
+        rules.observation.scheme = rules.observation.scheme.or(shared_scheme(&pairs, &measured, 0)?);
+        rules.target.scheme = rules.target.scheme.or(shared_scheme(&pairs, &measured, 1)?);
+        if rules.observation.scheme.is_none() {
+            progress.note("the observations record no mass-assignment scheme; if it is not pcs, set data.mas");
+        }
         check_doubts(&pairs, &measured)?;
         check_correlations(&pairs, &measured)?;
         remark_on(&pairs, &measured, splits.train.len(), progress);
-        let textures: Vec<_> = measured.iter().map(|pair| &pair.texture).collect();
+        let envelope = Envelope::of(&Vec::from_iter(measured.iter().map(|pair| &pair.texture)));
         let unlabelled = format!("grids in {}", config.path.display());
         let origins: BTreeSet<&str> =
             measured.iter().map(|pair| pair.provenances[0].origin.as_deref().unwrap_or(&unlabelled)).collect();
@@ -101,8 +106,8 @@ impl DataSummary {
                 observation: pooled(|pair| pair.texture.moments),
                 target: pooled(|pair| pair.target),
             },
-            max_roughness: (textures.len() >= 20).then(|| textures.iter().map(|one| one.roughness).fold(0.0, f64::max)),
-            envelope: Some(Envelope::of(&textures)),
+            max_roughness: envelope.max_roughness(),
+            envelope: Some(envelope),
             prior: Spectrum { power: (0..bins.k.len()).map(mean_power).collect(), ..bins },
             checksums: pairs.iter().zip(&measured).map(|(pair, measured)| (pair.id, measured.checksum)).collect(),
             cosmologies: tabulated.unwrap_or_else(|| {
@@ -115,30 +120,19 @@ impl DataSummary {
         })
     }
 
-    /// The observation and the target of a pair that was measured.
+    /// The observation and the target of a pair that was measured. Its checksum stands for the checks made then.
     pub fn read_pair(&self, pair: &Pair) -> Result<(Observation, Field)> {
-        let (observation, provenance) = self.rules.read(&pair.observation, Role::Observation, None)?;
-        let (target, _) = self.rules.read(&pair.target, Role::Target, None)?;
-        let is_same = self.checksums.get(&pair.id) == Some(&pair_checksum(&observation, &target));
-        ensure!(is_same, "{}: this pair has changed since the model was trained", pair.observation);
-        Ok((
-            Observation {
-                field: observation,
-                cosmology: self.cosmologies.get(&pair.id).copied().or(provenance.cosmology),
-            },
-            target,
-        ))
-    }
-
-    /// [`Self::read_pair`] without its checks, for training, which has just made them.
-    pub fn reread_pair(&self, pair: &Pair) -> Result<(Observation, Field)> {
-        let read = |address, role| {
-            let (field, _) = read_field(address, role, BoxRule::or(self.rules.box_size))?;
-            ensure!(field.grid() == self.rules.grid, "{address}: the file has changed since training began");
-            Ok(field)
-        };
-        let (field, cosmology) = (read(&pair.observation, Role::Observation)?, self.cosmologies.get(&pair.id).copied());
-        Ok((Observation { field, cosmology }, read(&pair.target, Role::Target)?))
+        let read = |address, role| read_field(address, role, BoxRule::or(self.rules.box_size));
+        let ((field, provenance), (target, _)) =
+            (read(&pair.observation, Role::Observation)?, read(&pair.target, Role::Target)?);
+        let fits = |field: &Field| field.grid() == self.rules.grid && field.box_size().matches(self.rules.box_size);
+        ensure!(
+            fits(&field) && fits(&target) && self.checksums.get(&pair.id) == Some(&pair_checksum(&field, &target)),
+            "{}: this pair has changed since training began",
+            pair.observation
+        );
+        let cosmology = self.cosmologies.get(&pair.id).copied().or(provenance.cosmology);
+        Ok((Observation { field, cosmology }, target))
     }
 
     /// Reads an observation, and refuses one that the model could only answer wrongly.
@@ -156,14 +150,17 @@ impl DataSummary {
             self.envelope.is_some() || (0.2..5.0).contains(&spread),
             "{address}: log(1 + δ) varies {spread:.3} times as much as in training; is this the field at the model's redshift?"
         );
+        let scheme = self.rules.observation.scheme.map_or("the same scheme", |scheme| scheme.name());
+        self.envelope
+            .iter()
+            .try_for_each(|envelope| envelope.check(&texture, scheme))
+            .with_context(|| address.to_string())?;
         // At 32³, CIC in place of PCS makes a field about 1.4 times as rough.
         let excess = self.max_roughness.map_or(0.0, |most| texture.roughness / most);
         ensure!(
             excess < 1.25 || provenance.scheme.is_some() && provenance.scheme == self.rules.observation.scheme,
-            "{address}: from cell to cell it is {excess:.1} times as rough as any training field; was it gridded with {}?",
-            self.rules.observation.scheme.map_or("the same scheme", |scheme| scheme.name())
+            "{address}: from cell to cell it is {excess:.1} times as rough as any training field; was it gridded with {scheme}?"
         );
-        self.envelope.iter().try_for_each(|envelope| envelope.check(&texture)).with_context(|| address.to_string())?;
         Ok(Observation { field, cosmology: provenance.cosmology })
     }
 }

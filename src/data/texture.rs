@@ -52,32 +52,37 @@ impl Envelope {
         }
     }
 
-    pub(super) fn check(&self, texture: &Texture) -> Result<()> {
-        // How far outside its range a value lies, as a factor, if that is past `margin`. A few pairs understate a range.
-        let excess = |value: f64, [low, high]: [f64; 2], margin: f64| {
-            let (margin, factor) =
-                (margin * (high / low).powf(3.0 / self.pairs as f64), value / value.clamp(low, high));
+    /// If there are enough pairs to tell a sharper scheme by it.
+    pub(super) fn max_roughness(&self) -> Option<f64> {
+        (self.pairs >= 5).then(|| self.roughness[1] * self.widening(self.roughness))
+    }
+
+    /// A few pairs understate a range.
+    fn widening(&self, [low, high]: [f64; 2]) -> f64 {
+        (high / low).powf(3.0 / self.pairs as f64)
+    }
+
+    pub(super) fn check(&self, texture: &Texture, scheme: &str) -> Result<()> {
+        // How far outside its range a value lies, as a factor, if that is past `margin`.
+        let excess = |value: f64, range @ [low, high]: [f64; 2], margin: f64| {
+            let (margin, factor) = (margin * self.widening(range), value / value.max(low).min(high));
             if (1.0 / margin..margin).contains(&factor) { 1.0 } else { factor }
         };
-        ensure!(
-            [self.spread, self.roughness, self.skewness].iter().all(|[low, high]| low <= high),
-            "run.json is damaged"
-        );
         let spread = excess(texture.moments.1.sqrt(), self.spread, 1.5);
         ensure!(
             spread == 1.0,
             "log(1 + δ) varies {spread:.3} times as much as in the nearest training field; is this δ at the model's \
-             redshift, in cells of the model's size?"
-        );
-        let roughness = excess(texture.roughness, self.roughness, 1.7);
-        ensure!(
-            roughness == 1.0,
-            "from cell to cell it is {roughness:.2} times as rough as the nearest training field; was it smoothed, or \
-             is it noisier, or of sparser tracers?"
+             redshift, in cells of the model's size, gridded with {scheme}?"
         );
         ensure!(
             excess(texture.skewness, self.skewness, 2.5) >= 1.0,
             "it has none of the skewness that gravity gave the training fields; is it a logarithm, or a linear field?"
+        );
+        let roughness = excess(texture.roughness, self.roughness, 1.7);
+        ensure!(
+            roughness == 1.0,
+            "from cell to cell it is {roughness:.2} times as rough as the nearest training field; was it gridded with \
+             {scheme}, and not smoothed or made noisier?"
         );
         Ok(())
     }

@@ -53,7 +53,11 @@ impl<'a> Output<'a> {
             let staged = stage(self.path)?;
             fill(staged.path())?;
             staged.as_file().sync_all()?;
-            self.commit(staged)
+            let folder = staged.path().parent().map(File::open);
+            let path = self.commit(staged)?;
+            // So that a crash of the node keeps renames in their order. Not every file system can.
+            folder.into_iter().flatten().for_each(|folder| drop(folder.sync_all()));
+            anyhow::Ok(path)
         };
         interrupt::deferred(|| write().with_context(|| self.cannot_write()))
     }

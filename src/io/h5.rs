@@ -27,26 +27,6 @@ impl Attribute {
         Self::Text(text.to_string())
     }
 
-    /// A text, or up to three equal numbers, such as a cube's sides.
-    pub(super) fn read(stored: &Container) -> Option<Self> {
-        fn text<T: hdf5::H5Type + AsRef<[u8]>>(stored: &Container) -> Option<String> {
-            String::from_utf8(stored.read_raw::<T>().ok()?.first()?.as_ref().to_vec()).ok()
-        }
-        if stored.size() > 3 {
-            return None;
-        }
-        let texts = [text::<VarLenUnicode>, text::<VarLenAscii>, text::<FixedAscii<256>>, text::<FixedUnicode<256>>];
-        match stored.read_raw() {
-            Ok(numbers) => Self::of_equal(numbers),
-            Err(_) => texts.iter().find_map(|text| text(stored)).map(Self::Text),
-        }
-    }
-
-    pub(super) fn of_equal(numbers: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let mut numbers = numbers.into_iter();
-        numbers.next().filter(|&first| numbers.all(|other| other == first)).map(Self::Number)
-    }
-
     pub(super) fn write(&self, location: &Location, name: &str) -> Result<()> {
         match self {
             Self::Text(text) => {
@@ -129,7 +109,7 @@ pub(super) fn check_written(dataset: &Dataset) -> Result<()> {
 pub(super) fn decoded<T>(dataset: &Dataset, values: hdf5::Result<T>) -> Result<T> {
     values.with_context(|| {
         format!(
-            "{} is damaged, does not hold real numbers, or has a filter other than gzip, LZF or Blosc",
+            "{} is damaged, does not hold real numbers, or has a filter other than gzip, LZF or Blosc (without Snappy)",
             dataset.name()
         )
     })
@@ -177,8 +157,14 @@ pub(super) fn number(location: &Location, name: &str) -> Option<f64> {
 }
 
 fn text(location: &Location, name: &str) -> Option<String> {
-    match Attribute::read(&*location.attr(name).ok()?)? {
-        Attribute::Text(text) => Some(text),
-        _ => None,
+    text_in(&*location.attr(name).ok()?)
+}
+
+/// Of an attribute or a dataset, in any of the ways that h5py stores one.
+pub(super) fn text_in(stored: &Container) -> Option<String> {
+    fn read<T: hdf5::H5Type + AsRef<[u8]>>(stored: &Container) -> Option<String> {
+        String::from_utf8(stored.read_raw::<T>().ok()?.first()?.as_ref().to_vec()).ok()
     }
+    let ways = [read::<VarLenUnicode>, read::<VarLenAscii>, read::<FixedAscii<256>>, read::<FixedUnicode<256>>];
+    ways.iter().find_map(|read| read(stored))
 }

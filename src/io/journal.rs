@@ -63,9 +63,13 @@ impl Journal {
         Ok(values)
     }
 
-    /// Once the result is written. Returns the journals that other jobs for that result have left.
-    pub fn remove(self, result: &Path) -> Result<Vec<PathBuf>> {
-        in_file(&self.path, || Ok(fs::remove_file(&self.path)?))?;
+    /// Once the result is written. Returns the journals that other jobs for that result have left, which may
+    /// include this one, if a longer job had drawn more.
+    pub fn remove(mut self, result: &Path) -> Result<Vec<PathBuf>> {
+        if self.read(self.count).is_err() {
+            in_file(&self.path, || Ok(fs::remove_file(&self.path)?))?;
+        }
+        self.file = None;
         let start = glob::Pattern::escape(&result.with_file_name(prefix(result)).to_string_lossy());
         let is_idle = |path: &PathBuf| File::open(path).is_ok_and(|file| file.try_lock_shared().is_ok());
         Ok(glob::glob(&format!("{start}{}{SUFFIX}", "?".repeat(16)))?.flatten().filter(is_idle).collect())

@@ -44,26 +44,42 @@ fn cosmologies(text: &str) -> Result<Vec<Cosmology>> {
     if let Some(stray) = table.preamble.iter().find(|line| line.number > header.number && !line.is_comment) {
         bail!("line {} is not a row of numbers: {}", stray.number, stray.cells.join(" "));
     }
-    let mut columns = Vec::new();
+    // pandas writes its index under an empty name.
+    let width = table.rows[0].1.len();
+    let is_unnamed =
+        width == header.cells.len() + 1 && (0..).zip(&table.rows).all(|(i, (_, row))| row[0] == f64::from(i));
+    // None is the simulation's number.
+    let mut columns = Vec::from_iter(is_unnamed.then_some(None));
     for name in &header.cells {
-        let column = parameter_index(name).with_context(|| {
-            format!("cannot simulate the column `{name}`; the parameters are {}", Cosmology::NAMES.join(", "))
-        })?;
-        ensure!(!columns.contains(&column), "the header names {} twice", Cosmology::NAMES[column]);
+        let column = parameter_index(name);
+        ensure!(
+            column.is_some() || ["id", "sim", "simulation", "index"].contains(&&*name.to_lowercase()),
+            "cannot simulate the column `{name}`; the parameters are {}",
+            Cosmology::NAMES.join(", ")
+        );
+        ensure!(!columns.contains(&column), "the header names {} twice", column.map_or("id", |i| Cosmology::NAMES[i]));
         columns.push(column);
     }
+    ensure!(
+        width == columns.len(),
+        "line {} has {width} numbers, but the header names {} columns",
+        table.rows[0].0,
+        columns.len()
+    );
+
+    let mut rows = Vec::from_iter(&table.rows);
+    if let Some(id) = columns.iter().position(Option::is_none) {
+        rows.sort_by(|a, b| a.1[id].total_cmp(&b.1[id]));
+        if let Some((expected, (number, row))) = (0..).zip(&rows).find(|(i, (_, row))| row[id] != f64::from(*i)) {
+            bail!("line {number} is simulation {}, but the next must be {expected}: they are numbered from 0", row[id]);
+        }
+    }
     let cosmology = |(number, row): &(usize, Vec<f64>)| {
-        ensure!(
-            row.len() == columns.len(),
-            "line {number} has {} numbers, but the header names {} columns",
-            row.len(),
-            columns.len()
-        );
         let mut values = Cosmology::FIDUCIAL.values();
-        columns.iter().zip(row).for_each(|(&column, &value)| values[column] = value);
+        columns.iter().zip(row).for_each(|(column, &value)| column.iter().for_each(|&column| values[column] = value));
         Cosmology::from_values(values).with_context(|| format!("line {number}"))
     };
-    table.rows.iter().map(cosmology).collect()
+    rows.into_iter().map(cosmology).collect()
 }
 
 /// From text such as `Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834`. Only f_NL may be left out.
@@ -188,6 +204,8 @@ mod tests {
             "\u{feff}My runs, by h\r\n\r\nSIGMA8,omega_M\r\n9.0e-1,.25\r\n,\r\n0.7, 4D-1\r\n",
             "Omega_m;sigma_8\r0,25;0,9\r0,4;0,7 # the second\r# done",
             "\"Omega_m\",\"sigma_8\"\n\"0,25\",\"0,9\"\n\"0.4\",\"0.7\"\n",
+            ",Omega_m,sigma_8\n0,0.25,0.9\n1,0.4,0.7\n",
+            "Omega_m ID sigma_8\n0.4 1 0.7\n0.25 0 0.9\n",
             "# Ωm\tσ8\n# drawn at random\n0,25\t0,9\n+0.4\t0.7\n",
         ] {
             assert_eq!(cosmologies(text).unwrap(), expected, "{text:?}");
@@ -214,6 +232,7 @@ mod tests {
             ("Omega_m h\n0.3 O.7\n0.3 0.7\n", "line 2"),
             ("Omega_m h\n0.3 0.7\n0.3\n", "line 3"),
             ("Omega_m,h\n0.3,0.7\n#DIV/0!,0.7\n", "line 3"),
+            ("sim Omega_m\n1 0.3\n2 0.3\n", "numbered from 0"),
             ("Omega_m,name\n0.3,first\n", "`first`"),
             ("Omega_m h\n0.3 67.11\n", "h is 67.11"),
         ] {

@@ -40,6 +40,12 @@ pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progre
     let pairs = &pairs[..pairs.len().min(scope.pairs.unwrap_or(usize::MAX))];
     if scope.evolved > 0 {
         Resolution::new(run.config.data.grid, None, 1, run.data.rules.box_size).context("--predictive")?;
+        check_cube(
+            run.config.data.grid,
+            4.0 * scope.evolved as f64,
+            "keeping samples to evolve",
+            "lower --predictive",
+        )?;
     }
     let (mut scorer, mut first) = (Scorer::default(), None);
     progress.begin(&format!("sampling the {name} split"), 0, pairs.len() * sampler.config.passes());
@@ -96,7 +102,7 @@ impl SampleFiles<'_> {
         let (grid, box_size) = (stack.grid, stack.box_size);
         check_cube(grid, 55.0, "scoring these samples", "use a coarser grid")?;
         stack.provenance.tell(samples, progress)?;
-        let target = stack.provenance.clone().or_named(&samples.path);
+        let target = stack.provenance.clone().or_named(samples, Role::Target);
         let rules = FieldRules { grid, box_size, observation: Provenance::default(), target };
         // Another program's samples need not average to exactly zero, so nothing can be converted by its mean.
         let read = |index| {

@@ -12,6 +12,8 @@ use crate::nn::Size;
 const FIT: f64 = 300.0;
 const POSTERIOR: f64 = 220.0;
 const PLAIN: f64 = 50.0;
+/// For each cell of each sample in a batch: its noise, the solver's stages and the observation's features.
+const FLOW: f64 = 32.0;
 /// Bytes for each parameter. The host holds the copies that files are read and written through.
 const STATE: f64 = 24.0;
 const STATE_COPIES: f64 = 30.0;
@@ -45,8 +47,9 @@ pub fn check_sampling(config: &Config, batch: Option<usize>, compute: &Compute) 
     let mut needs = [cells(config) * if config.method.recipe == Recipe::Physics { POSTERIOR } else { PLAIN }, 0.0];
     if let Some(batch) = batch {
         let size = size(config, config.data.grid);
+        let passes = batch as f64 * (size.pass * bytes_per_value(compute) + cells(config) * FLOW);
         needs[0] += size.parameters * WEIGHT_COPIES;
-        needs[1] = (batch as f64 * size.pass).max(size.stem) * bytes_per_value(compute) + size.parameters * WEIGHTS;
+        needs[1] = passes.max(size.stem * bytes_per_value(compute)) + size.parameters * WEIGHTS;
     }
     let remedy = match batch {
         Some(2..) => "lower --batch",

@@ -9,6 +9,7 @@ use crate::compute::Compute;
 use crate::cosmology::{Cosmology, omega_m_for_growth};
 use crate::field::{BoxSize, Field, pair_checksum};
 use crate::flow::{Sampler, SamplingConfig};
+use crate::interrupt;
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
 use crate::io::journal::Journal;
@@ -93,10 +94,13 @@ impl Posterior<'_> {
             curves: &[("prior_k", &prior.k), ("prior_power", &prior.power)],
             settings: &settings,
         };
-        let path = file.write(output, &journal)?;
-        for other in journal.remove(output.path)? {
-            progress.note(&format!("{} holds an unfinished job's samples; delete it if unwanted", other.display()));
-        }
+        let path = interrupt::deferred(|| {
+            let path = file.write(output, &journal)?;
+            for other in journal.remove(output.path)? {
+                progress.note(&format!("{} holds an unfinished job's samples; delete it if unwanted", other.display()));
+            }
+            Ok(path)
+        })?;
         Ok((path, sampling))
     }
 

@@ -25,6 +25,8 @@ const WEIGHTS: &str = "weights.safetensors";
 const PHYSICS: &str = "physics.safetensors";
 const STATE: &str = "state.safetensors";
 const METRICS: &str = "metrics.jsonl";
+/// Why training stopped, if its loss was not finite.
+const DIVERGED: &str = "diverged.txt";
 const REPORT: &str = "report.html";
 
 pub struct Run {
@@ -144,7 +146,17 @@ impl Run {
             splits: self.splits.clone(),
         };
         atomic::write(&self.folder.join(RECORD), serde_json::to_string_pretty(&record)?)?;
-        atomic::write(&self.folder.join(CONFIG), toml::to_string(&self.config)?)
+        atomic::write(&self.folder.join(CONFIG), toml::to_string(&self.config)?)?;
+        fs::remove_file(self.folder.join(DIVERGED)).ok();
+        Ok(())
+    }
+
+    pub fn record_divergence(&self, cause: &str) -> Result<()> {
+        atomic::write(&self.folder.join(DIVERGED), cause)
+    }
+
+    pub fn has_diverged(&self) -> bool {
+        self.folder.join(DIVERGED).exists()
     }
 
     pub fn report_path(&self) -> PathBuf {

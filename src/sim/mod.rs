@@ -18,7 +18,7 @@ use nbody::Lagrangian;
 
 /// Quijote's.
 pub const START_REDSHIFT: f64 = 127.0;
-pub const MAX_PARTICLES: usize = 512;
+pub const MAX_PARTICLES: usize = 2048;
 const BYTES_PER_PARTICLE: f64 = 92.0;
 
 #[derive(Clone, Copy, Debug)]

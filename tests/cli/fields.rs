@@ -1,6 +1,6 @@
 use hdf5::filters::{Blosc, BloscShuffle};
 use hdf5::types::FixedAscii;
-use ndarray::{Array3, Axis, ShapeBuilder, stack};
+use ndarray::{Array3, Axis, ShapeBuilder, s, stack};
 
 use crate::binary_files::{npy, npz};
 use crate::scratch::{Scratch, largest_difference, write_number};
@@ -83,8 +83,13 @@ fn density_counts_and_logarithms_are_converted_if_they_can_be_told_apart() {
         let error = largest_difference(&scratch.dataset("samples.h5", "observation"), &field.clone().into_dyn());
         assert!(error < 1e-6, "{held}: {error}");
     }
-    let unclear: [Form; 4] =
-        [|rho| (4096.0 * rho).ln(), |rho| rho.ln_1p(), |rho| (2.7e-30 * rho).log10(), |rho| 3.7 * rho];
+    let unclear: [Form; 5] = [
+        |rho| (4096.0 * rho).ln(),
+        |rho| rho.ln_1p(),
+        |rho| (2.7e-30 * rho).log10(),
+        |rho| 3.7 * rho,
+        |rho| (0.1 + rho).log10(),
+    ];
     for form in unclear {
         scratch.npy("form.npy", &field.mapv(|delta| form(1.0 + f64::from(delta))));
         scratch.refuses("power form.npy --box-size 1000", &["form.npy", "not an overdensity", "logarithm"]);
@@ -132,10 +137,45 @@ fn what_a_file_records_must_be_the_models_however_it_is_spelt() {
         dataset.new_attr::<FixedAscii<3>>().create("MAS").unwrap().write_scalar(&scheme).unwrap();
     });
     scratch.refuses("sample --obs cic.h5", &["cic.h5", "--mas pcs"]);
-    for (name, cause) in [("df_m_16_CIC_z=0.npy", "--mas pcs"), ("df_m_16_PCS_z=0.5.npy", "redshift 0.50")] {
+    for (name, cause) in [
+        ("df_m_16_CIC_z=0.npy", "--mas pcs"),
+        ("df_m_16_PCS_z=0.5.npy", "redshift 0.50"),
+        ("7_z0p5.npy", "redshift 0.50"),
+        ("delta_tsc.npy", "--mas pcs"),
+        ("df_m_16_z=0.npy", "with cic"),
+    ] {
         scratch.npy(name, &field);
         scratch.refuses(&format!("sample --obs {name}"), &[name, cause]);
     }
+}
+
+#[test]
+fn labels_go_with_their_own_field_and_must_agree() {
+    let scratch = Scratch::with_model();
+    let [today, start] = ["z0", "z127"].map(|name| scratch.cube("data/tiny/3.h5", name));
+    let with_arrays = |arrays: &[(&str, &[f64])]| {
+        scratch.write_h5("own.h5", |file| {
+            let stack = file.new_dataset::<f32>().shape([4, 16, 16, 16]).create("all").unwrap();
+            (0..2).for_each(|row| stack.write_slice(&today, (row, .., .., ..)).unwrap());
+            stack.write_slice(today.slice(s![..8, .., ..]), (2, ..8, .., ..)).unwrap();
+            arrays.iter().for_each(|(name, values)| drop(file.new_dataset_builder().with_data(*values).create(*name)));
+        });
+    };
+    with_arrays(&[("REDSHIFT", &[0.0, 1.0, 0.0, 0.0])]);
+    scratch.ok("sample --obs own.h5[0]");
+    scratch.refuses("sample --obs own.h5[1]", &["redshift 1.00"]);
+    scratch.refuses("power own.h5[2] --box-size 1000", &["ever written"]);
+    with_arrays(&[("BoxSize", &[1000.0, 1000.0, 500.0])]);
+    scratch.refuses("sample --obs own.h5[0]", &["not a cube"]);
+    with_arrays(&[("BoxSize", &[1000.0]), ("cell_size", &[10.0])]);
+    scratch.refuses("sample --obs own.h5[0]", &["cell size makes that 160"]);
+
+    let unit = npy("|S5", "()", false, *b"kpc/h");
+    let arrays = [("z0", single(&today)), ("z127", single(&start)), ("Redshift", scalar(127.0))];
+    scratch.write("pair.npz", npz(&arrays, false));
+    scratch.ok("sample --obs pair.npz");
+    scratch.write("small.npz", npz(&[("z0", single(&today)), ("BoxSize", scalar(5000.0)), ("units", unit)], false));
+    assert!(scratch.ok("power small.npz").1.contains("box: 5 Mpc/h"));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use crate::scratch::Scratch;
 
 /// Saving after every step puts many kills in the middle of a checkpoint.
-const TRAIN: &str = "train --config tiny.toml --set train.epochs=40 --set train.dropout=0.1 --set train.patience=0 \
+const TRAIN: &str = "train --config tiny.toml --set train.epochs=100 --set train.dropout=0.1 --set train.patience=0 \
                      --set train.schedule=plateau --set train.checkpoint_seconds=0";
 
 fn assert_same_run(scratch: &Scratch, run: &str) {
@@ -35,18 +35,24 @@ fn date(scratch: &Scratch, name: &str) -> Option<std::time::SystemTime> {
 #[test]
 fn training_killed_many_times_ends_with_the_weights_of_an_unbroken_run() {
     let scratch = Scratch::with_pairs(7);
+    let start = Instant::now();
     scratch.ok(&format!("{TRAIN} --out whole"));
-    let train = format!("{TRAIN} --out parts");
-    // First as each kind of file appears, and then at random moments after a checkpoint.
+    let (train, step_time) = (format!("{TRAIN} --out parts"), start.elapsed() / 300);
+    let exists = |name: &str| scratch.path(&format!("parts/{name}")).exists();
+    // First as each kind of file appears.
     for name in ["stages.safetensors", "run.json", "physics.safetensors", "state.safetensors", "weights.safetensors"] {
-        scratch.signal_when(&train, "KILL", || scratch.path(&format!("parts/{name}")).exists());
+        scratch.signal_when(&train, "KILL", || exists(name) || exists("weights.safetensors"));
     }
+    // Then, after a checkpoint, at a random moment or while the next is being written.
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(5);
-    for _ in 0..25 {
-        let (before, delay, mut saved) = (date(&scratch, "parts/state.safetensors"), rng.random_range(0..20_000), None);
+    let is_writing = || scratch.files().iter().any(|path| path.to_string_lossy().contains("parts/.partial-"));
+    for kill in 0..30 {
+        let (before, delay, mut saved) =
+            (date(&scratch, "parts/state.safetensors"), step_time.mul_f64(rng.random()), None);
         scratch.signal_when(&train, "KILL", || {
             date(&scratch, "parts/state.safetensors") != before
-                && saved.get_or_insert(Instant::now()).elapsed() > Duration::from_micros(delay)
+                && saved.get_or_insert(Instant::now()).elapsed() > delay
+                && (kill % 2 == 0 || is_writing())
         });
     }
     assert!(scratch.ok(&train).1.contains("resuming at step"));
@@ -56,19 +62,21 @@ fn training_killed_many_times_ends_with_the_weights_of_an_unbroken_run() {
 #[test]
 fn sigint_and_sigterm_save_first() {
     let scratch = Scratch::with_pairs(7);
-    let train = |out: &str| format!("{TRAIN} --set train.checkpoint_seconds=3600 --set train.epochs=100 --out {out}");
+    let train = |out: &str| format!("{TRAIN} --set train.checkpoint_seconds=3600 --out {out}");
     scratch.ok(&train("whole"));
     let mut last_step = 0;
     for (signal, number) in [("TERM", 15), ("INT", 2), ("TERM", 15)] {
-        let mut began = None;
-        let (status, log) = scratch.signal_when(&train("parts"), signal, || {
-            // The examples are ready just before the first step.
-            scratch.log().contains("preparing examples: done")
-                && began.get_or_insert(Instant::now()).elapsed().as_millis() > 60
-        });
-        let step = log.split_once("saved at step ").and_then(|(_, rest)| rest.split(';').next()?.parse().ok());
-        assert!(status.signal() == Some(number) && step > Some(last_step), "{status}: {log}");
-        last_step = step.unwrap();
+        // On a busy machine, a signal may come before there is a new step to save.
+        let stop_after = |milliseconds: u128| {
+            let mut began = None;
+            let (status, log) = scratch.signal_when(&train("parts"), signal, || {
+                scratch.log().contains("preparing examples: done")
+                    && began.get_or_insert(Instant::now()).elapsed().as_millis() > milliseconds
+            });
+            assert_eq!(status.signal(), Some(number), "{log}");
+            log.split_once("saved at step ")?.1.split(';').next()?.parse().ok().filter(|&step| step > last_step)
+        };
+        last_step = (4..12).map(|power| 1 << power).find_map(stop_after).expect("some signal saves a new step");
     }
     assert!(scratch.ok(&train("parts")).1.contains(&format!("resuming at step {last_step}")));
     assert_same_run(&scratch, "parts");
@@ -111,7 +119,7 @@ fn a_write_that_fails_leaves_no_half_file_and_loses_no_work() {
 #[test]
 fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_its_samples() {
     let scratch = Scratch::with_model();
-    let sample = |options: &str| format!("sample --obs data/tiny/3.h5 --samples 120 --steps 6 --batch 2 {options}");
+    let sample = |options: &str| format!("sample --obs data/tiny/3.h5 --samples 120 --steps 16 --batch 2 {options}");
     scratch.ok(&sample("--out whole.h5"));
     let journals = || {
         Vec::from_iter(scratch.files().into_iter().filter(|path| path.extension().is_some_and(|end| end == "resume")))
@@ -127,7 +135,9 @@ fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_it
     bytes[7 * 16_388 + 5] ^= 1;
     std::fs::write(&journals()[0], bytes).unwrap();
 
-    let log = scratch.ok(&sample("--out parts.h5 --seed 1")).1;
+    // A shorter job takes its samples from there, and leaves the rest.
+    assert!(scratch.ok(&sample("--out parts.h5").replace("120", "2")).1.contains("resuming after 2"));
+    let log = scratch.ok(&sample("--out parts.h5 --seed 1 --overwrite")).1;
     assert!(!log.contains("resuming") && log.contains("unfinished"), "{log}");
     assert!(scratch.ok(&sample("--out parts.h5 --overwrite")).1.contains("resuming after 7 samples"));
     for name in ["samples", "mean", "std"] {
@@ -139,7 +149,7 @@ fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_it
 #[test]
 fn a_killed_simulation_goes_on_even_when_it_overwrites() {
     let scratch = Scratch::new();
-    let simulate = |options: &str| format!("simulate --count 20 --grid 16 --particles 32 {options}");
+    let simulate = |options: &str| format!("simulate --count 16 --grid 16 --particles 64 --steps 2 {options}");
     scratch.ok(&simulate("--out whole"));
     scratch.ok(&simulate("--out parts --seed 1"));
     let mut first = None;
@@ -151,7 +161,7 @@ fn a_killed_simulation_goes_on_even_when_it_overwrites() {
     }
     scratch.ok(&simulate("--out parts --overwrite"));
     assert_eq!(first, Some(date(&scratch, "parts/0.h5")));
-    for id in 0..20 {
+    for id in 0..16 {
         assert_eq!(scratch.dataset(&format!("parts/{id}.h5"), "z0"), scratch.dataset(&format!("whole/{id}.h5"), "z0"));
     }
     scratch.assert_nothing_is_half_written();
@@ -188,6 +198,19 @@ fn two_processes_never_share_a_run_folder_or_a_result() {
 }
 
 #[test]
+fn data_that_changes_under_a_run_stops_it() {
+    let scratch = Scratch::with_pairs(4);
+    let mut train = scratch
+        .command("train --config tiny.toml --set method.recipe=flow --set data.memory_gb=0 --set train.epochs=2000");
+    let job = train.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    while !scratch.path("runs/tiny/weights.safetensors").exists() {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    std::fs::rename(scratch.path("data/tiny/3.h5"), scratch.path("data/tiny/0.h5")).unwrap();
+    assert!(String::from_utf8_lossy(&job.wait_with_output().unwrap().stderr).contains("0.h5: this pair has changed"));
+}
+
+#[test]
 fn a_loss_that_is_not_finite_stops_training_and_the_last_good_state_stays() {
     let scratch = Scratch::with_model();
     // Weights this large are finite, but their products are not.
@@ -199,7 +222,12 @@ fn a_loss_that_is_not_finite_stops_training_and_the_last_good_state_stays() {
     }
     scratch.write("runs/tiny/state.safetensors", &state);
     let weights = scratch.read("runs/tiny/weights.safetensors");
-    scratch.refuses("train --config tiny.toml --set train.epochs=5", &["the loss became", "train.learning_rate"]);
+    for rate in ["3e-3", "1e-3"] {
+        // A lower rate is not refused as a changed config.
+        let train = format!("train --config tiny.toml --set train.epochs=5 --set train.learning_rate={rate}");
+        let output = scratch.command(&train).output().unwrap();
+        assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("the loss became"));
+    }
     assert!(
         scratch.read("runs/tiny/state.safetensors") == state
             && scratch.read("runs/tiny/weights.safetensors") == weights

@@ -39,6 +39,11 @@ fn users_names_and_quijotes_are_paired_by_number_without_a_pattern() {
         }
         scratch.npy(&format!("cubes/{id}/df_m_8_PCS_z=0.npy"), &Array3::<f32>::zeros((8, 8, 8)));
     }
+    for id in 0..9 {
+        for name in ["cubes/NCV_{id}/df_m_16_PCS_z=0", "a/{id}_z0p5", "a/z0_5_sim{id}"] {
+            scratch.npy(&format!("{}.npy", name.replace("{id}", &id.to_string())), &pairs[0][0]);
+        }
+    }
     scratch.npy("a/5_z0.npy", &pairs[0][0]);
     assert!(assert_fits_the_same(&scratch, "a", "").contains("simulation 5"));
     assert!(assert_fits_the_same(&scratch, "b", "").contains("z0/z0_{id}.npy"));
@@ -159,7 +164,7 @@ fn the_three_suites_trees_give_the_same_grids_by_their_headers() {
 #[test]
 fn gridding_a_tree_goes_on_after_a_kill() {
     let scratch = Scratch::new();
-    for id in 0..24 {
+    for id in 0..60 {
         scratch.write(&format!("tree/{id}/ics"), universe(id, 127.0).bytes(0, 1));
         scratch.write(&format!("tree/{id}/snap"), universe(id, 0.0).bytes(0, 1));
     }
@@ -172,7 +177,7 @@ fn gridding_a_tree_goes_on_after_a_kill() {
     };
     let (kept, made) = (grids(), dates(&grids()));
     scratch.ok(&train);
-    assert!(kept.len() < 24 && grids().len() == 24 && dates(&kept) == made);
+    assert!(kept.len() < 60 && grids().len() == 60 && dates(&kept) == made);
     scratch.assert_nothing_is_half_written();
 }
 

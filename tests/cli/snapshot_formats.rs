@@ -91,6 +91,14 @@ fn binary_snapshots_give_the_textbook_field_in_either_format_byte_order_and_widt
     scratch.refuses(&grid(""), &["snap_004.1", "truncated"]);
     std::fs::remove_file(scratch.path("snap_004.1")).unwrap();
     scratch.refuses(&grid(""), &["snap_004.1", "missing"]);
+    std::fs::rename(scratch.path("snap_004.0"), scratch.path("snap_004.1")).unwrap();
+    scratch.refuses(&grid(""), &["snap_004.0", "missing"]);
+    scratch.write("whole", gadget().bytes(0, 1));
+    scratch.refuses(&format!("grid whole {GRID} --omega-m 0.5"), &["Omega0 is 0.3"]);
+    for unit in [1e-3, 1.0 / 0.7, 1e3] {
+        scratch.write("mixed", Gadget { species: scaled(&universe(), unit, 1.0), ..gadget() }.bytes(0, 1));
+        scratch.refuses(&format!("grid mixed {GRID}"), &["mixed", " 80000"]);
+    }
 }
 
 #[test]
@@ -102,7 +110,7 @@ fn a_box_without_a_size_or_a_unit_is_asked_for_and_checked() {
         scratch.refuses(&format!("grid snap {GRID}"), &["snap", "--box-size"]);
         assert_gives(&scratch, "snap --box-size 80", &exact);
         if box_length == 0.0 {
-            scratch.refuses(&format!("grid snap {GRID} --box-size 100"), &["positions run from", "100 Mpc/h"]);
+            scratch.refuses(&format!("grid snap {GRID} --box-size 83"), &["positions run from", "83 Mpc/h"]);
         }
     }
     // These masses make up Ω_m only if the box of 8000 is in kpc/h.

@@ -135,5 +135,8 @@ fn a_snapshot_tree_is_gridded_once_by_redshift_and_again_when_it_changes() {
     assert!(matches_snapshot());
     std::fs::remove_dir_all(scratch.path("quijote/1/ICs")).unwrap();
     assert!(scratch.ok(&format!("{train} --out fourth")).1.contains("earlier grids are used"));
+    scratch.write("elsewhere/tiny.toml", crate::scratch::TINY);
+    let mut resume = scratch.command("train --config tiny.toml --set data.path=../quijote --out ../fourth");
+    assert!(resume.current_dir(scratch.path("elsewhere")).output().unwrap().status.success());
     scratch.refuses(&format!("{train} --set data.redshift=1"), &["quijote/0", "at z = 1"]);
 }

@@ -15,6 +15,28 @@ fn a_resumed_run_ends_as_an_unbroken_one_whatever_the_threads_and_memory() {
 }
 
 #[test]
+fn a_command_that_has_nothing_to_train_changes_nothing_and_relabelled_data_is_refused() {
+    let scratch = Scratch::with_pairs(4);
+    scratch.ok("train --config tiny.toml --set train.epochs=3");
+    scratch.ok("eval");
+    let stored =
+        || ["config.toml", "report.html", "state.safetensors"].map(|name| scratch.read(&format!("runs/tiny/{name}")));
+    let before = stored();
+    for epochs in [3, 1, 0] {
+        assert!(
+            scratch.ok(&format!("train --config tiny.toml --set train.epochs={epochs}")).1.contains("already taken")
+        );
+        assert!(stored() == before, "{epochs}");
+    }
+    assert!(scratch.ok("train --config tiny.toml --set train.epochs=4 --precision bf16").1.contains("in f32 so far"));
+
+    for (id, (name, dataset)) in (0..4).flat_map(|id| [(id, ("TSC_z0", "z0")), (id, ("z127", "z127"))]) {
+        scratch.npy(&format!("copy/{id}_{name}.npy"), &scratch.cube(&format!("data/tiny/{id}.h5"), dataset));
+    }
+    scratch.refuses("train --config tiny.toml --set train.epochs=5 --set data.path=copy", &["data has changed"]);
+}
+
+#[test]
 fn the_weights_kept_are_those_of_the_best_validation() {
     let scratch = Scratch::with_pairs(4);
     // A rate this high makes the loss rise and fall.

@@ -1,6 +1,8 @@
 //! Density fields in `.npy`, `.npz` and HDF5 files. Every command reads them through here.
 
 mod address;
+mod file_name;
+mod labels;
 mod npy;
 mod quantity;
 mod store;
@@ -10,6 +12,7 @@ use std::path::Path;
 
 pub use address::{CONTAINERS, FieldAddress};
 use anyhow::{Context, Result, ensure};
+pub use file_name::redshift_in;
 use store::Store;
 pub use write::{Entry, first_difference, write_fields};
 
@@ -76,13 +79,14 @@ impl FieldStack {
     /// `preferred` names the dataset to take when the address gives none and there are several.
     pub fn open(address: &FieldAddress, preferred: &str, box_rule: BoxRule) -> Result<Self> {
         in_file(&address.path, || {
-            let (store, labels) = Store::open(&address.path, address.dataset.as_deref(), preferred)?;
+            let (store, mut labels) = Store::open(&address.path, address.dataset.as_deref(), preferred)?;
             let (mut count, grid) = store.cubes()?;
             if let Some(index) = address.index {
                 ensure!(index < count, "there is no field [{index}]: the file holds {count}, numbered from 0");
+                labels.keep_row(index, count);
                 count = 1;
             }
-            let mut provenance = Provenance::read(&labels)?;
+            let mut provenance = labels.provenance()?;
             let box_size = box_rule.apply(labels.box_size(grid, box_rule.hint(), &mut provenance.remarks)?)?;
             Ok(Self { address: address.clone(), store, count, grid, box_size, provenance })
         })

@@ -11,7 +11,7 @@ use ndarray::{ArrayD, IxDyn, ShapeBuilder};
 use ndarray_npy::npy::header::Header;
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::io::Attribute;
+use super::labels::{Label, MAX_NUMBERS};
 use crate::io::binary::Number;
 use crate::memory::Limit;
 
@@ -136,17 +136,18 @@ impl Array {
         Ok(data)
     }
 
-    /// The array as a label, if it is one short text or a few equal numbers.
-    pub fn label(&self) -> Option<Attribute> {
-        let count = self.shape.iter().try_fold(1_usize, |count, &side| count.checked_mul(side)).filter(|&n| n <= 3)?;
-        if !"US".contains(self.number.kind) {
-            return Attribute::of_equal(self.read_all().ok()?.into_iter().map(f64::from));
+    /// The array as a label, if it is one text or a row of numbers.
+    pub fn label(&self) -> Option<Label> {
+        let count =
+            Some(self.shape.first().copied().unwrap_or(1)).filter(|&n| n <= MAX_NUMBERS && self.shape.len() < 2)?;
+        if count != 1 || !"US".contains(self.number.kind) {
+            return Some(Label::Numbers(self.read_all().ok()?.into_iter().map(f64::from).collect()));
         }
-        let mut bytes = vec![0; count * self.number.width];
+        let mut bytes = vec![0; self.number.width];
         self.with_data(|reader| Ok(reader.read_exact(&mut bytes)?)).ok()?;
         // Labels are ASCII, which NumPy pads with zeros to four bytes a letter.
         bytes.retain(|&byte| byte != 0);
-        String::from_utf8(bytes).ok().map(Attribute::Text)
+        String::from_utf8(bytes).ok().map(Label::Text)
     }
 }
 

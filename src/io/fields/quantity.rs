@@ -59,12 +59,12 @@ pub(super) fn make_overdensity(values: &mut [f32], provenance: &mut Provenance) 
              or a logarithm of one; save δ = ρ/ρ̄ − 1"
         );
     }
-    // Part of a larger box has a mean of its own, but a logarithm's is about −½ of its variance.
-    if mean.abs() > 0.5 || mean < -(0.25 * variance).max(5.0 * scatter) && variance > 1e-3 {
-        bail!(
-            "the field's mean is {mean:.4}, so it is not an overdensity, nor log(1 + δ). If it is a logarithm with \
-             another offset or unit, undo that and save δ = ρ/ρ̄ − 1"
-        );
-    }
+    // A mock's mean may stray a little, but not as a logarithm's does, to about −½ of its variance.
+    let is_like_a_logarithm = mean < -(0.25 * variance).max(5.0 * scatter) && variance > 1e-3;
+    ensure!(
+        mean.abs() < (0.05 * variance.sqrt()).max(5.0 * scatter).clamp(1e-3, 0.5) && !is_like_a_logarithm,
+        "the field's mean is {mean:.4}, so it is not an overdensity on a whole box, nor log(1 + δ). If it is a \
+         logarithm with another offset or unit, undo that and save δ = ρ/ρ̄ − 1"
+    );
     Ok(())
 }

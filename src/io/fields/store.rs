@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use hdf5::{Hyperslab, SliceOrIndex};
 
+use super::labels::Labels;
 use super::npy::{self, Archive};
 use crate::field::MAX_GRID;
 use crate::io::h5;
-use crate::io::provenance::Labels;
 
 const MAX_STACK: usize = 1 << 24;
 /// Arrays that an error lists.
@@ -31,13 +31,16 @@ impl Store {
                 for name in names.iter().filter(|name| Labels::is_read(name)) {
                     labels.add(name, archive.array(name).ok().and_then(|array| array.label()));
                 }
-                if names.iter().any(|name| name == wanted) || names.len() == 1 && named.is_none() {
-                    let name = if names.len() == 1 { &names[0] } else { wanted };
-                    return Ok((Self::Npy(archive.array(name)?), labels));
-                }
-                let mut shaped = |name: String| (archive.array(&name).map_or(Vec::new(), |array| array.shape), name);
-                let name = only_cube(names.into_iter().map(&mut shaped).collect(), named, "file.npz:name")?;
-                Ok((Self::Npy(archive.array(&name)?), labels))
+                let name = match &names[..] {
+                    _ if names.iter().any(|name| name == wanted) => wanted.to_owned(),
+                    [only] if named.is_none() => only.clone(),
+                    _ => {
+                        let shaped =
+                            |name: String| (archive.array(&name).map_or(Vec::new(), |array| array.shape), name);
+                        only_cube(names.into_iter().map(shaped).collect(), named, "file.npz:name")?
+                    }
+                };
+                Ok((Self::Npy(archive.array(&name)?), labels.for_array(&name)))
             }
             h5::SIGNATURE => {
                 let file = h5::open(path)?;
@@ -86,7 +89,14 @@ impl Store {
         let along = |axis| if Some(axis) == stack_axis { SliceOrIndex::from(index) } else { SliceOrIndex::from(..) };
         let cube =
             dataset.read_slice::<f32, _, ndarray::IxDyn>(Hyperslab::from(Vec::from_iter((0..shape.len()).map(along))));
-        Ok(h5::decoded(dataset, cube)?.into_raw_vec_and_offset().0)
+        let values = h5::decoded(dataset, cube)?.into_raw_vec_and_offset().0;
+        // A stack is filled bit by bit, and HDF5 gives zeros for the rest. Only sparse counts have such planes.
+        if values.chunks(grid * grid).any(|plane| plane.iter().all(|&value| value == 0.0)) {
+            h5::check_written(dataset)?;
+            let is_counts = values.iter().all(|&value| value >= 0.0) && values.iter().any(|&value| value > 0.0);
+            ensure!(is_counts, "a whole plane of field {index} is zero; was it ever written?");
+        }
+        Ok(values)
     }
 }
 

@@ -75,8 +75,12 @@ impl Header {
             // Gas and stars, which may be a fifth of the mass, are often not in the table.
             [1e-3, 1.0].into_iter().find(|unit| (0.88..1.02).contains(&(size / (length * unit))))
         };
-        let by_size = || BoxSize::must_be_in_kpc(length, expected).then_some(1e-3);
-        self.length_unit.or_else(by_mass).or_else(by_size).map(|unit| BoxSize::new(length * unit)).transpose()
+        let unit = match (self.length_unit, by_mass()) {
+            // A copied header may name the wrong unit.
+            (Some(named), Some(weighed)) if !(0.5..2.0).contains(&(named / weighed)) => None,
+            (named, weighed) => named.or(weighed).or(BoxSize::must_be_in_kpc(length, expected).then_some(1e-3)),
+        };
+        unit.map(|unit| BoxSize::new(length * unit)).transpose()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Snapshots and halo catalogues, in one or many pieces, streamed a chunk at a time.
 
+mod extent;
 mod gadget;
 mod groups;
 mod header;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+pub use extent::Extent;
 use header::Header;
 use piece::Column;
 pub use piece::{Piece, sibling};
@@ -17,6 +19,7 @@ pub use types::Types;
 
 use super::fields::BoxRule;
 use crate::field::BoxSize;
+use crate::mesh::is_start;
 
 /// Particles read at once: a whole number of Quijote's compressed chunks.
 const CHUNK: usize = 16 * 65_536;
@@ -57,12 +60,15 @@ pub struct Particles {
     pub positions: Vec<[f32; 3]>,
     /// None if they all count the same.
     pub masses: Option<Vec<f32>>,
+    /// Of some of the coordinates, as they are stored.
+    pub extent: Extent,
 }
 
 impl Snapshot {
     /// `name` is any piece, or the base name without piece number and extension.
     pub fn open(name: &Path, request: &Request) -> Result<Self> {
-        let spellings = ["", "0.hdf5", "hdf5", "0", "0.h5", "h5"].map(|extension| name.with_added_extension(extension));
+        let spellings = ["", "0.hdf5", "hdf5", "0", "0.h5", "h5", "1.hdf5", "1"]
+            .map(|extension| name.with_added_extension(extension));
         let given: PathBuf = spellings.into_iter().find(|path| path.is_file()).with_context(|| {
             let name = name.display();
             format!(
@@ -84,6 +90,9 @@ impl Snapshot {
             .context("a FoF catalogue records no redshift or box size; pass --redshift and --box-size")?;
         if let Some(stated) = request.redshift {
             ensure!((stated - redshift).abs() < 0.01, "the header's redshift is {redshift:.2}, not {stated}");
+        }
+        if let (Some(stated), Some(recorded)) = (request.omega_m, header.omega_m) {
+            ensure!((stated - recorded).abs() < 0.005, "the header's Omega0 is {recorded}, not {stated}");
         }
         let present: Vec<usize> = (0..totals.len()).filter(|&kind| totals[kind] > 0).collect();
         let types = request.types.among(&present)?;
@@ -166,7 +175,7 @@ impl Snapshot {
         let fits = |size: &BoxSize| [1.0, 1e3].iter().any(|unit| (length / unit / size.mpc_per_h() - 1.0).abs() < 1e-4);
         let size = match (recorded, rule.stated.or(rule.fallback.filter(fits))) {
             (None, Some(size)) => size,
-            (None, None) => bail!("the header's BoxSize of {length} has no unit; pass --box-size, in Mpc/h"),
+            (None, None) => bail!("the header's BoxSize of {length} has no clear unit; pass --box-size, in Mpc/h"),
             _ => rule.apply(recorded)?,
         };
         Ok((size, length))
@@ -174,18 +183,22 @@ impl Snapshot {
 
     /// Only the positions can tell their unit, and whether the user's box is the right one.
     fn length_from_extent(&self, size: BoxSize, unit: Option<f64>) -> Result<f64> {
-        let (mut low, mut high) = (f32::MAX, f32::MIN);
+        let mut extent = Extent::EMPTY;
         for (piece, kind, rows) in self.ranges() {
-            let values = piece.read(Column::Positions, kind, rows)?;
-            (low, high) = values.iter().fold((low, high), |(low, high), &x| (low.min(x), high.max(x)));
+            extent = extent.join(Extent::of(&piece.read(Column::Positions, kind, rows)?));
         }
-        let (span, least_share) = (f64::from(high - low), 0.98 - 2.0 / (self.particles as f64).cbrt());
+        let (Extent { low, high }, lattice) = (extent, self.lattice.filter(|_| is_start(self.redshift)));
         let lengths = unit.map_or(vec![1.0, 1e-3], |unit| vec![unit]).into_iter().map(|unit| size.mpc_per_h() / unit);
-        lengths.into_iter().find(|length| (least_share..1.05).contains(&(span / length))).with_context(|| {
+        lengths.into_iter().find(|&length| extent.fills(length, self.particles, lattice)).with_context(|| {
             format!(
                 "its positions run from {low} to {high}, which is not a box of {size} in its unit; check --box-size"
             )
         })
+    }
+
+    /// Given the extent of all the chunks. A few particles can lie anywhere.
+    pub fn check_unit(&self, extent: Extent) -> Result<()> {
+        if self.particles < 1000 { Ok(()) } else { extent.check_unit(self.box_length, &self.pieces[0].header) }
     }
 
     /// How far a unit of stored velocity shifts a position in redshift space. The comoving shift is v/(aH),
@@ -215,6 +228,7 @@ impl Snapshot {
         self.ranges().map(move |(piece, kind, rows)| {
             let read = |column| piece.read(column, kind, rows.clone());
             let mut values = read(Column::Positions)?;
+            let extent = Extent::of(values.iter().step_by(7));
             if let Some(shift) = shift {
                 let along_z = values.iter_mut().zip(read(Column::Velocities)?).skip(2).step_by(3);
                 along_z.for_each(|(z, velocity)| *z += shift * velocity);
@@ -237,7 +251,7 @@ impl Snapshot {
                 mass => Some(vec![mass as f32; positions.len()]),
             };
             ensure!(masses.iter().flatten().all(|&mass| mass >= 0.0), "{}: a mass is negative", piece.path.display());
-            Ok(Particles { positions, masses })
+            Ok(Particles { positions, masses, extent })
         })
     }
 }

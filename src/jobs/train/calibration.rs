@@ -16,7 +16,7 @@ const CELLS: usize = 1 << 19;
 /// With the weights that the run has saved.
 pub(super) fn calibration(run: &Run, compute: &Compute, progress: &dyn Progress) -> Result<Evaluation> {
     let sampling = SamplingConfig { steps: run.config.sample.steps.min(10), samples: 2, ..run.config.sample };
-    let posterior = Posterior { run, sampling, seed: run.config.train.seed, batch: None, compute };
+    let posterior = Posterior { run, sampling, seed: run.config.train.seed, batch: Some(1), compute };
     let pairs = Some((CELLS / run.config.data.grid.pow(3)).clamp(1, 8));
     evaluate_model(&posterior, Scope { split: Split::Validation, pairs, evolved: 0 }, progress)
 }

@@ -4,6 +4,7 @@ use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
+use crate::compute::Precision;
 use crate::config::{Schedule, TrainConfig};
 use crate::run::EpochMetrics;
 
@@ -17,6 +18,8 @@ pub(super) struct Position {
     pub loss_count: usize,
     pub history: Vec<EpochMetrics>,
     pub plateau: Plateau,
+    /// Of the latest steps.
+    pub precision: Option<Precision>,
 }
 
 impl Position {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use burn::tensor::Tensor;
 use rand::RngExt;
 use rand::seq::SliceRandom;
@@ -42,7 +42,7 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     /// From the run's checkpoint, if it has one.
     pub fn open(run: &'a Run, network: &'a Network, compute: &'a Compute, progress: &'a dyn Progress) -> Result<Self> {
-        let (state, position) = match run.load_state(network)? {
+        let (state, mut position) = match run.load_state(network)? {
             Some(checkpoint) => checkpoint,
             None => (Learner::starting_state(&network.starting_weights()?), Position::default()),
         };
@@ -50,7 +50,29 @@ impl<'a> Session<'a> {
         progress.note(&format!("model: {millions:.2} M parameters, in {}", run.folder.display()));
         let learner = Learner::new(network, &run.config, state, compute);
         let plan = Plan::new(&run.config, run.splits.train.len(), run.splits.validation.len());
+        ensure!(
+            position.step <= plan.steps || position.best().is_some(),
+            "{}: this run is already at step {}, past the {} asked for",
+            run.folder.display(),
+            position.step,
+            plan.steps
+        );
+        if let Some(earlier) = position.precision.replace(compute.precision).filter(|&was| was != compute.precision) {
+            progress.note(&format!(
+                "warning: this run was trained in {0} so far; --precision {0} keeps that",
+                earlier.name()
+            ));
+        }
         Ok(Self { run, network, learner, plan, position, unsaved_best: None, compute, progress })
+    }
+
+    /// Whether it has taken more steps than its config now asks for.
+    pub fn is_ahead(&self) -> bool {
+        self.position.step > self.plan.steps
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_ahead() || self.position.step == self.plan.steps && !self.awaits_validation()
     }
 
     /// `memory_gb` of the examples stay in memory.
@@ -61,19 +83,13 @@ impl<'a> Session<'a> {
         let (training, validation) = (run.training_pairs(), &splits.validation[..plan.validation_pairs]);
         match self.position.step {
             0 => {}
-            step if step < total || step == total && self.awaits_validation() => {
-                self.progress.note(&format!("resuming at step {step}"))
-            }
-            step if self.position.loss_count == 0 => {
+            step if self.is_finished() => {
                 self.progress.note(&format!(
                     "this run has already taken its {step} steps; raise train.epochs or train.max_steps to go on"
                 ));
                 return Ok(());
             }
-            step => anyhow::bail!(
-                "{}: this run is already at step {step}, past the {total} asked for",
-                self.run.folder.display()
-            ),
+            step => self.progress.note(&format!("resuming at step {step}")),
         }
 
         // The two splits share the memory budget in proportion to their sizes.
@@ -96,9 +112,12 @@ impl<'a> Session<'a> {
                 if self.position.step == total {
                     return Ok(());
                 } else if saved > next_calibration && self.position.best().is_some() {
-                    let validation = calibration(run, compute, &Silent)?;
-                    let epoch = self.record_calibration(&validation)?.epoch;
-                    self.progress.note(&format!("epoch {epoch}: {}", validation.summary()));
+                    self.progress.note(&match calibration(run, compute, &Silent) {
+                        Ok(scores) => {
+                            format!("epoch {}: {}", self.record_calibration(&scores)?.epoch, scores.summary())
+                        }
+                        Err(error) => format!("training goes on, but its calibration failed: {error:#}"),
+                    });
                     next_calibration = Instant::now() + CALIBRATION_INTERVAL.max(20 * saved.elapsed());
                 }
             }
@@ -175,12 +194,12 @@ impl<'a> Session<'a> {
     }
 
     fn finite(&self, loss: f64) -> Result<f64> {
-        ensure!(
-            loss.is_finite(),
-            "the loss became {loss} by step {}; the last checkpoint, if any, is kept. Try a lower train.learning_rate, with a new --out",
-            self.position.step
-        );
-        Ok(loss)
+        if loss.is_finite() {
+            return Ok(loss);
+        }
+        let cause = format!("the loss became {loss} by step {}", self.position.step);
+        self.run.record_divergence(&cause)?;
+        bail!("{cause}. The last checkpoint is kept, and the run can resume with a lower train.learning_rate")
     }
 
     /// The averaged weights' loss, with the same noise and evenly spread times at every epoch. A signal leaves
