@@ -1,6 +1,6 @@
 """Measures how time and memory grow with an input's size, and how near the memory estimates are.
 
-Run it on an idle machine. It needs about 3 GB of disk, and `limits` needs 5 GB, and 10 GB of memory.
+Run it on an idle machine. It takes 20 minutes on two cores, and needs 5 GB of disk and 10 GB of memory.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 from timing import Cosmoflow, print_header, print_row
 
 PIECE = 256**3
-TINY = ["--config=lh32", "--set=data.grid=8", "--set=train.max_pairs=0", "--set=physics.refinements=0"]
+TINY = ["--config=paper/lh32", "--set=data.grid=8", "--set=model.width=8", "--set=sample.steps=1"]
 Command = list[object]
 
 

@@ -108,6 +108,9 @@ fn density_counts_and_logarithms_are_converted_if_they_can_be_told_apart() {
     let power =
         |name: &str| scratch.json(&format!("power {name} --box-size 1000 --mas none"))["power"][3].as_f64().unwrap();
     assert_eq!(power("ngp.npy"), power("ngp_delta.npy"));
+    // All the mass in one cell has P = L³, though its mean is small beside its σ.
+    scratch.npy("spike.npy", &Array3::from_shape_fn((16, 16, 16), |cell| if cell == (1, 2, 3) { 64.0 } else { 0.0 }));
+    assert!((power("spike.npy") / 1e9 - 1.0).abs() < 1e-5);
 }
 
 #[test]

@@ -23,7 +23,9 @@ pub(super) fn make_overdensity(values: &mut [f32], provenance: &mut Provenance) 
         Ok(())
     };
     ensure!(variance > 0.0 || mean == 0.0, "the field is constant");
-    if mean.abs() <= (0.2 * variance).min(5.0 * scatter).max(5.0 * noise / cells.sqrt()) {
+    let has_negatives = values.iter().any(|&value| value < 0.0);
+    if mean == 0.0 || has_negatives && mean.abs() <= (0.2 * variance).min(5.0 * scatter).max(5.0 * noise / cells.sqrt())
+    {
         return Ok(());
     }
 
@@ -46,7 +48,7 @@ pub(super) fn make_overdensity(values: &mut [f32], provenance: &mut Provenance) 
     if (mean - 1.0).abs() < 1e-4 + 5.0 * noise / cells.sqrt() {
         return convert(&|value| value - 1.0, "ρ/ρ̄", values);
     }
-    if values.iter().all(|&value| value >= 0.0) {
+    if !has_negatives {
         let particles = mean * cells;
         let is_lattice = (particles.cbrt().round().powi(3) / particles - 1.0).abs() < 2e-5;
         if !MEANS_OF_LOGARITHMS.contains(&mean) {

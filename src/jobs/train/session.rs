@@ -102,8 +102,8 @@ impl<'a> Session<'a> {
         let (training, validation) = (load(training)?, load(validation)?);
 
         self.progress.begin("training", self.position.step, total);
-        let batches = (self.position.step..total)
-            .map(|step| training_batch(&training, &run.config, plan, step).map(|batch| batch.staged(compute)));
+        let batches = training_batches(&training, &run.config, plan, self.position.step)
+            .map(|batch| batch.map(|batch| batch.staged(compute)));
         prefetch(batches, |mut batches| {
             let mut next_calibration = Instant::now() + CALIBRATION_INTERVAL;
             loop {
@@ -260,15 +260,26 @@ impl<'a> Session<'a> {
     }
 }
 
-fn training_batch(loader: &Loader, run_config: &Config, plan: Plan, step: usize) -> Result<Batch> {
-    let Plan { examples_per_epoch: examples, steps_per_epoch, .. } = plan;
+/// From step `first` to the last. Each depends on the seed and its step alone.
+fn training_batches(
+    loader: &Loader,
+    run_config: &Config,
+    plan: Plan,
+    first: usize,
+) -> impl Iterator<Item = Result<Batch>> {
+    let Plan { examples_per_epoch: examples, steps_per_epoch, steps, .. } = plan;
     let (config, seed) = (&run_config.train, Stream::new(run_config.train.seed));
-    let mut order: Vec<usize> = (0..loader.pair_count()).cycle().take(examples).collect();
-    order.shuffle(&mut seed.named("order").at((step / steps_per_epoch) as u64).rng());
-    let indices = order.chunks(config.batch).nth(step % steps_per_epoch).expect("an epoch has this many batches");
-    // Each time is uniform, and together they cover [0, 1) evenly, which steadies the gradient.
-    let stream = seed.named("step").at(step as u64);
-    let offset: f32 = stream.rng().random();
-    let times = (0..indices.len()).map(|slot| (offset + slot as f32 / indices.len() as f32).fract()).collect();
-    loader.batch(indices, times, Cut { side: run_config.example_shape().0, augment: config.augment }, stream)
+    let mut order: Vec<usize> = Vec::new();
+    (first..steps).map(move |step| {
+        if step == first || step.is_multiple_of(steps_per_epoch) {
+            order = (0..loader.pair_count()).cycle().take(examples).collect();
+            order.shuffle(&mut seed.named("order").at((step / steps_per_epoch) as u64).rng());
+        }
+        let indices = order.chunks(config.batch).nth(step % steps_per_epoch).expect("an epoch has this many batches");
+        // Each time is uniform, and together they cover [0, 1) evenly, which steadies the gradient.
+        let stream = seed.named("step").at(step as u64);
+        let offset: f32 = stream.rng().random();
+        let times = (0..indices.len()).map(|slot| (offset + slot as f32 / indices.len() as f32).fract()).collect();
+        loader.batch(indices, times, Cut { side: run_config.example_shape().0, augment: config.augment }, stream)
+    })
 }
