@@ -46,7 +46,7 @@ impl Gridding {
 
         let (mut assignment, mut read) =
             (Assignment::new(side, first_scheme, snapshot.box_length, snapshot.particles), 0);
-        prefetch(snapshot.chunks(shift), |chunks| {
+        let warning = prefetch(snapshot.chunks(shift), |chunks| {
             let mut extent = Extent::EMPTY;
             for chunk in chunks {
                 let Particles { mut positions, mut masses, extent: own } = chunk?;
@@ -60,6 +60,7 @@ impl Gridding {
             }
             snapshot.check_unit(extent)
         })?;
+        warning.iter().for_each(|warning| progress.note(warning));
         let mut delta = assignment.into_overdensity();
         if through.is_some() {
             delta = resampled(delta, first, (grid, scheme));

@@ -9,7 +9,9 @@ use anyhow::{Result, bail};
 use super::DataConfig;
 use super::patterns::ID;
 use super::snapshot_tree::files_near;
-use crate::io::fields::{BoxRule, CONTAINERS, FieldAddress, FieldStack, Provenance, Role, redshift_in};
+use crate::io::fields::{
+    BoxRule, CONTAINERS, FieldAddress, FieldStack, Provenance, Role, redshift_in, starts_as_a_decimal,
+};
 use crate::mesh::is_start;
 
 /// Of the observations and of the targets. None if no name gives a redshift.
@@ -65,8 +67,7 @@ pub fn patterns_in(name: &str) -> Vec<(String, f64)> {
     let Some((stem, (redshift, place))) = stem.zip(stem.and_then(redshift_in)) else { return Vec::new() };
     // Unless the 5 of `z0_5` is the simulation's number, it may be a decimal.
     let is_decimal = |pattern: &String| {
-        let rest = pattern.rsplit_once(&name[place.start - 1..place.end]).and_then(|(_, rest)| rest.strip_prefix('_'));
-        rest.is_some_and(|rest| rest.chars().take_while(char::is_ascii_digit).count() == 1)
+        pattern.rsplit_once(&name[place.start - 1..place.end]).is_some_and(|(_, rest)| starts_as_a_decimal(rest))
     };
     patterns_of(name, &place, stem.len())
         .into_iter()

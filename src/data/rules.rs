@@ -61,17 +61,18 @@ impl FieldRules {
             self.box_size,
             self.box_size.mpc_per_h() / self.grid as f64
         );
+        let caveat = provenance.caveat();
         let expected = if role == Role::Observation { &self.observation } else { &self.target };
         if let (Some(found), Some(expected)) = (provenance.redshift, expected.redshift) {
             ensure!(
                 is_same_redshift(found, expected),
-                "the field is at redshift {found:.2}, but {expected:.2} is needed"
+                "the field is at redshift {found:.2}, but {expected:.2} is needed{caveat}"
             );
         }
         if let (Some(found), Some(expected)) = (provenance.scheme, expected.scheme) {
             ensure!(
                 found == expected,
-                "the field was gridded with {}; grid it again with --mas {}",
+                "the field was gridded with {}{caveat}; grid it again with --mas {}",
                 found.name(),
                 expected.name()
             );

@@ -13,9 +13,9 @@ use super::{DataConfig, FieldRules, Pair, Splits};
 use crate::cosmology::Cosmology;
 use crate::field::{BoxSize, Field, pair_checksum};
 use crate::flow::{Normalisation, Standardiser};
-use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
+use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, has_older_name, read_field};
 use crate::io::tables::read_cosmologies;
-use crate::mesh::Effects;
+use crate::mesh::{Effects, Scheme};
 use crate::posterior::Observation;
 use crate::progress::Progress;
 use crate::stats::Spectrum;
@@ -53,7 +53,8 @@ impl DataSummary {
             let (address, wanted) = (&first.observation, config.redshift);
             ensure!(
                 (recorded - wanted).abs() < 0.01,
-                "{address}: the observation is at redshift {recorded:.2}, but data.redshift is {wanted}"
+                "{address}: the observation is at redshift {recorded:.2}, but data.redshift is {wanted}{}",
+                observation.caveat()
             );
         }
         let declared = Some(config.effects()).filter(|effects| *effects != Effects::default());
@@ -79,11 +80,21 @@ impl DataSummary {
             }
             progress.advance(group.len());
         }
-        rules.observation.scheme = rules.observation.scheme.or(shared_scheme(&pairs, &measured, 0)?);
+        let by_default = has_older_name(&first.observation).then_some(Scheme::Cic);
+        let recorded = rules.observation.scheme.or(shared_scheme(&pairs, &measured, 0)?);
+        rules.observation.scheme = recorded.or(by_default);
         rules.target.scheme = rules.target.scheme.or(shared_scheme(&pairs, &measured, 1)?);
-        if rules.observation.scheme.is_none() {
-            progress.note("the observations record no mass-assignment scheme; if it is not pcs, set data.mas");
+        if recorded.is_none() {
+            let assumed = rules.setting().scheme.name();
+            progress.note(&format!(
+                "the observations record no scheme, so {assumed} is assumed; data.mas sets a new run's"
+            ));
         }
+        ensure!(
+            rules.target.redshift.is_none_or(|start| start > config.redshift),
+            "{}: the target's recorded redshift is no higher than the observation's",
+            first.target
+        );
         check_doubts(&pairs, &measured)?;
         check_correlations(&pairs, &measured)?;
         remark_on(&pairs, &measured, splits.train.len(), progress);

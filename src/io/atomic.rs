@@ -111,10 +111,14 @@ fn stage(destination: &Path) -> Result<NamedTempFile> {
     if SWEPT.lock().is_ok_and(|mut swept| swept.insert(folder.to_owned())) {
         sweep(folder, &prefix);
     }
-    // File::create_new honours the umask, where a temporary file would be private.
-    let staged = tempfile::Builder::new().prefix(&prefix).make_in(folder, |path| File::create_new(path))?;
-    staged.as_file().lock().ok();
-    Ok(staged)
+    loop {
+        // File::create_new honours the umask, where a temporary file would be private.
+        let staged = tempfile::Builder::new().prefix(&prefix).make_in(folder, |path| File::create_new(path))?;
+        // Another process may sweep it away just before the lock.
+        if staged.as_file().lock().is_err() || staged.path().exists() {
+            return Ok(staged);
+        }
+    }
 }
 
 /// Removes what killed processes left. Locks may not reach across nodes, so another's file must also be old.
@@ -124,11 +128,8 @@ fn sweep(folder: &Path, own_prefix: &str) {
         let (host, _) = name.strip_prefix(PREFIX)?.split_once('-')?;
         u32::from_str_radix(host, 16).ok().filter(|_| host.len() == 8)?;
         let file = File::options().write(true).open(entry.path()).ok()?;
-        let details = file.metadata().ok()?;
-        let is_old = details.modified().ok()?.elapsed().is_ok_and(|age| age > Duration::from_secs(3600));
-        // An empty file may be about to be locked.
-        let is_ours = name.starts_with(own_prefix) && details.len() > 0;
-        ((is_old || is_ours) && file.try_lock().is_ok()).then(|| fs::remove_file(entry.path()))
+        let is_old = file.metadata().ok()?.modified().ok()?.elapsed().is_ok_and(|age| age > Duration::from_secs(3600));
+        ((is_old || name.starts_with(own_prefix)) && file.try_lock().is_ok()).then(|| fs::remove_file(entry.path()))
     };
     fs::read_dir(folder).into_iter().flatten().flatten().for_each(|entry| drop(remove_if_abandoned(entry)));
 }

@@ -157,13 +157,13 @@ pub(super) fn number(location: &Location, name: &str) -> Option<f64> {
 }
 
 fn text(location: &Location, name: &str) -> Option<String> {
-    text_in(&*location.attr(name).ok()?)
+    texts_in(&*location.attr(name).ok()?)?.pop()
 }
 
 /// Of an attribute or a dataset, in any of the ways that h5py stores one.
-pub(super) fn text_in(stored: &Container) -> Option<String> {
-    fn read<T: hdf5::H5Type + AsRef<[u8]>>(stored: &Container) -> Option<String> {
-        String::from_utf8(stored.read_raw::<T>().ok()?.first()?.as_ref().to_vec()).ok()
+pub(super) fn texts_in(stored: &Container) -> Option<Vec<String>> {
+    fn read<T: hdf5::H5Type + AsRef<[u8]>>(stored: &Container) -> Option<Vec<String>> {
+        stored.read_raw::<T>().ok()?.iter().map(|text| String::from_utf8(text.as_ref().to_vec()).ok()).collect()
     }
     let ways = [read::<VarLenUnicode>, read::<VarLenAscii>, read::<FixedAscii<256>>, read::<FixedUnicode<256>>];
     ways.iter().find_map(|read| read(stored))

@@ -31,6 +31,9 @@ pub struct Provenance {
     /// What reading it changed, which the user is to be told.
     #[serde(skip)]
     pub remarks: Vec<String>,
+    /// Whether the redshift or the scheme is taken from the file's name.
+    #[serde(skip)]
+    pub is_by_name: bool,
     /// A logarithm so faint that a δ could have its mean by chance. It is read as δ.
     #[serde(skip)]
     pub might_hold: Option<&'static str>,
@@ -44,6 +47,11 @@ impl Provenance {
         bail!(
             "{address}: its mean is that of {held}, but it is too faint to be sure; save δ = ρ/ρ̄ − 1, with a mean of zero"
         )
+    }
+
+    /// For the end of a message that disputes the redshift or the scheme.
+    pub fn caveat(&self) -> &'static str {
+        if self.is_by_name { " (going by the file's name; if that misleads, rename it)" } else { "" }
     }
 
     /// With what is usual at `redshift` for whatever is not recorded.

@@ -6,7 +6,7 @@ use super::predictive::PredictiveCheck;
 use super::sample::Posterior;
 use crate::cosmology::Cosmology;
 use crate::data::{FieldRules, Pair};
-use crate::field::{BoxSize, mean_of};
+use crate::field::{BoxSize, mean_and_variance, mean_of};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES};
 use crate::memory::check_cube;
@@ -119,6 +119,11 @@ impl SampleFiles<'_> {
             let unsuited = || format!("the truth does not suit {samples}");
             let (field, provenance) = rules.read(truth, Role::Target, stated_box).with_context(unsuited)?;
             provenance.tell(truth, progress)?;
+            let ratio = (mean_and_variance(field.values()).1 / mean_and_variance(read(0)?.values()).1).sqrt();
+            ensure!(
+                !(20.0..f64::INFINITY).contains(&ratio),
+                "{truth}: it varies {ratio:.0} times as much as the samples; is it the start, at their redshift?"
+            );
             let mut scorer = Scorer::default();
             scorer.add_pair(&field, |score| {
                 (0..stack.count).try_for_each(|index| read(index).map(|sample| score(&sample)))

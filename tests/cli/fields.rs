@@ -143,13 +143,17 @@ fn what_a_file_records_must_be_the_models_however_it_is_spelt() {
     for (name, cause) in [
         ("df_m_16_CIC_z=0.npy", "--mas pcs"),
         ("df_m_16_PCS_z=0.5.npy", "redshift 0.50"),
-        ("7_z0p5.npy", "redshift 0.50"),
+        ("7_z0p5.npy", "rename it"),
         ("delta_tsc.npy", "--mas pcs"),
-        ("df_m_16_z=0.npy", "with cic"),
     ] {
         scratch.npy(name, &field);
         scratch.refuses(&format!("sample --obs {name}"), &[name, cause]);
     }
+    for name in ["z7.npy", "z_7.npy", "7_z=2.2e-16.npy", "z1_5.npy", "z127_to_z0.npy"] {
+        scratch.npy(name, &field);
+        scratch.ok(&format!("sample --obs {name} --steps 0 --overwrite"));
+    }
+    scratch.refuses("eval --samples samples.h5 --truth z7.npy", &["z7.npy", "is it the start"]);
 }
 
 #[test]
@@ -164,7 +168,7 @@ fn labels_go_with_their_own_field_and_must_agree() {
             arrays.iter().for_each(|(name, values)| drop(file.new_dataset_builder().with_data(*values).create(*name)));
         });
     };
-    with_arrays(&[("REDSHIFT", &[0.0, 1.0, 0.0, 0.0])]);
+    with_arrays(&[("z", &[9.0, 8.0, 7.0, 6.0]), ("REDSHIFT", &[0.0, 1.0, 0.0, 0.0])]);
     scratch.ok("sample --obs own.h5[0]");
     scratch.refuses("sample --obs own.h5[1]", &["redshift 1.00"]);
     scratch.refuses("power own.h5[2] --box-size 1000", &["ever written"]);

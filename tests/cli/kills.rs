@@ -214,7 +214,8 @@ fn data_that_changes_under_a_run_stops_it() {
 fn a_loss_that_is_not_finite_stops_training_and_the_last_good_state_stays() {
     let scratch = Scratch::with_model();
     // Weights this large are finite, but their products are not.
-    let mut state = scratch.read("runs/tiny/state.safetensors");
+    let sound = scratch.read("runs/tiny/state.safetensors");
+    let mut state = sound.clone();
     let (header_length, header) = safetensors::SafeTensors::read_metadata(&state).unwrap();
     for (_, tensor) in header.tensors().iter().filter(|(name, _)| name.starts_with("weights/")) {
         let values = &mut state[8 + header_length..][tensor.data_offsets.0..tensor.data_offsets.1];
@@ -233,4 +234,8 @@ fn a_loss_that_is_not_finite_stops_training_and_the_last_good_state_stays() {
             && scratch.read("runs/tiny/weights.safetensors") == weights
     );
     scratch.ok("sample --obs data/tiny/3.h5");
+    scratch.write("runs/tiny/state.safetensors", sound);
+    let lower = |rate| format!("train --config tiny.toml --set train.epochs=5 --set train.learning_rate={rate}");
+    assert!(scratch.ok(&lower("1e-4")).1.contains("resuming at step 1"));
+    scratch.refuses(&lower("1e-5"), &["learning_rate"]);
 }

@@ -2,8 +2,8 @@
 
 use ndarray::{Array3, Axis, stack};
 
-use crate::binary_files::{Gadget, Species};
-use crate::scratch::Scratch;
+use crate::binary_files::{Gadget, Species, npy, npz};
+use crate::scratch::{Scratch, write_number};
 
 const TRAIN: &str = "train --config tiny.toml --set train.epochs=0";
 /// The order of these as text is not that of their values. One is also the grid's size.
@@ -74,6 +74,8 @@ fn stacks_and_groups_are_paired_by_row_and_by_number() {
     scratch.refuses(&format!("{TRAIN} --out new {short}"), &["4 fields", "short.npy 3"]);
 
     scratch.write_h5("groups/all.h5", |file| {
+        // This is of the late fields alone.
+        write_number(file, "redshift", 0.0);
         for (id, pair) in NUMBERS.into_iter().zip(&pairs) {
             for (name, field) in ["late", "early"].into_iter().zip(pair) {
                 file.new_dataset_builder().with_data(field).create(&*format!("sim{id:03}/{name}")).unwrap();
@@ -103,6 +105,33 @@ fn a_pair_of_two_universes_is_caught_in_any_split_by_any_recipe() {
             );
         }
     }
+}
+
+#[test]
+fn a_sets_scheme_is_the_one_that_any_of_its_files_record() {
+    let (scratch, pairs) = fitted();
+    let write = |id: usize, scheme: Option<&str>| {
+        let mut arrays = Vec::from_iter(["z0", "z127"].into_iter().zip(&pairs[id]).map(|(name, field)| {
+            (name, npy("<f4", "(16, 16, 16)", false, field.iter().flat_map(|value| value.to_le_bytes())))
+        }));
+        arrays.extend(scheme.map(|scheme| ("mas", npy("|S3", "()", false, scheme.bytes()))));
+        scratch.write(&format!("own/{id}.npz"), npz(&arrays, false));
+    };
+    [None, Some("tsc"), Some("ngp"), None].into_iter().enumerate().for_each(|(id, scheme)| write(id, scheme));
+    scratch.refuses(
+        &format!("{TRAIN} --set data.path=own --out own_run"),
+        &["2.npz was gridded with ngp", "1.npz with tsc"],
+    );
+    write(2, None);
+    scratch.ok(&format!("{TRAIN} --set data.path=own --out own_run"));
+    scratch.refuses("sample --model own_run --obs data/tiny/3.h5", &["--mas tsc"]);
+
+    for (id, [today, start]) in pairs.iter().enumerate() {
+        scratch.npy(&format!("older/{id}/df_m_16_z=0.npy"), today);
+        scratch.npy(&format!("older/{id}/df_m_z=127.npy"), start);
+    }
+    assert!(scratch.ok(&format!("{TRAIN} --set data.path=older --out cic")).1.contains("cic is assumed"));
+    assert_fits_the_same(&scratch, "older", " --set data.mas=pcs");
 }
 
 #[test]
@@ -157,6 +186,14 @@ fn the_three_suites_trees_give_the_same_grids_by_their_headers() {
             assert!(crate::scratch::largest_difference(&found, &scratch.dataset("whole.h5", "delta")) < 2e-6);
         }
     }
+    scratch
+        .refuses(&format!("{TRAIN} --set data.path=BSQ --set data.types=[0,1] --out new"), &["no particles of type 0"]);
+    scratch.ok(&format!(
+        "{TRAIN} --set data.path=BSQ --set data.types=all --set data.mas=tsc --set data.target_mas=pcs --out tsc"
+    ));
+    scratch.ok("grid BSQ/10/snap_010 --grid 16 --mas tsc --out tsc.h5");
+    scratch.ok("sample --model tsc --obs tsc.h5");
+    scratch.refuses("eval --samples samples.h5 --truth whole.h5", &["--mas pcs"]);
     std::fs::remove_file(scratch.path("BSQ/2/ICs/ics.11")).unwrap();
     scratch.refuses(&format!("{TRAIN} --set data.path=BSQ --out new"), &["BSQ/2/ICs/ics.11", "missing"]);
 }

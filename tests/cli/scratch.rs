@@ -88,11 +88,8 @@ impl Scratch {
         String::from_utf8_lossy(&self.read("job.log")).into_owned()
     }
 
-    /// A kill between making a staged file and writing to it leaves it empty, which does no harm.
     pub fn assert_nothing_is_half_written(&self) {
-        let is_half =
-            |path: &PathBuf| path.to_string_lossy().contains(".partial-") && path.metadata().unwrap().len() > 0;
-        assert_eq!(self.files().into_iter().find(is_half), None);
+        assert_eq!(self.files().into_iter().find(|path| path.to_string_lossy().contains(".partial-")), None);
     }
 
     /// Stdout, then stderr.

@@ -95,7 +95,7 @@ fn binary_snapshots_give_the_textbook_field_in_either_format_byte_order_and_widt
     scratch.refuses(&grid(""), &["snap_004.0", "missing"]);
     scratch.write("whole", gadget().bytes(0, 1));
     scratch.refuses(&format!("grid whole {GRID} --omega-m 0.5"), &["Omega0 is 0.3"]);
-    for unit in [1e-3, 1.0 / 0.7, 1e3] {
+    for unit in [1e-3, 1.0 / 0.7, 1e3, 0.5, 1.0 / BOX] {
         scratch.write("mixed", Gadget { species: scaled(&universe(), unit, 1.0), ..gadget() }.bytes(0, 1));
         scratch.refuses(&format!("grid mixed {GRID}"), &["mixed", " 80000"]);
     }

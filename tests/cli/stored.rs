@@ -23,7 +23,7 @@ fn resampled(version: &str) -> Scratch {
 
 #[test]
 fn every_versions_run_samples_as_it_did_and_resumes() {
-    for version in ["v1", "v2"] {
+    for version in ["v1", "v2", "v2-stack"] {
         let log = resampled(version).ok("train --config run/config.toml --out run --set train.epochs=301").1;
         assert!(log.contains("resuming at step 300"), "{version}: {log}");
     }

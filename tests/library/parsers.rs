@@ -6,7 +6,7 @@ use anyhow::Result;
 use cosmoflow::cosmology::{Cosmology, LinearSpectrum};
 use cosmoflow::data::{Gridding, detour};
 use cosmoflow::field::BoxSize;
-use cosmoflow::io::fields::{BoxRule, FieldAddress, FieldStack};
+use cosmoflow::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role};
 use cosmoflow::io::snapshot::{Request, Snapshot, Types};
 use cosmoflow::io::tables::{parse_cosmology, read_cosmologies, read_spectrum};
 use cosmoflow::mesh::{Effects, View};
@@ -57,7 +57,11 @@ pub fn parse(input: &[u8], folder: &Path) -> Result<()> {
             Ok(())
         }
         OPTION => {
-            drop((FieldAddress::parse(&text), text.parse::<Types>(), cosmoflow::data::patterns_in(&text)));
+            drop((
+                Provenance::default().or_named(&FieldAddress::parse(&text), Role::Observation),
+                text.parse::<Types>(),
+                cosmoflow::data::patterns_in(&text),
+            ));
             parse_cosmology(&text).map(drop)
         }
         _ => Ok(()),

@@ -14,26 +14,37 @@ impl Provenance {
         if !is_alone && !name.starts_with("df_") {
             return self;
         }
-        // `z_7` may be simulation 7, `z127_z0` is of two minds, and a start may be named for its observation.
+        // `z7` and `z_7` may be simulation 7, `z127_z0` is of two minds, and a start may be named for its observation.
         let is_clear = |(redshift, place): &(f64, Range<usize>)| {
-            !(name[..place.start].ends_with('_') && redshift.fract() == 0.0)
+            let may_be_a_number = name[..place.start].ends_with('_') || *place == (1..name.len());
+            !(may_be_a_number && redshift.fract() == 0.0 || starts_as_a_decimal(&name[place.end..]))
                 && redshift_in(&name[..place.start]).is_none()
                 && (role == Role::Observation || is_start(*redshift))
         };
         let redshift = redshift_in(&name).filter(is_clear).map(|(redshift, _)| redshift);
-        // Quijote's older names give no scheme, and those grids are CIC.
-        let is_older = match name.split('_').collect::<Vec<_>>()[..] {
-            ["df", "m", side, last] => side.parse::<usize>().is_ok() && last.starts_with("z="),
-            ["df", "m", last] => last.starts_with("z="),
-            _ => false,
-        };
         let scheme = name.split(|c: char| !c.is_alphabetic()).find_map(Scheme::from_name);
         Self {
+            is_by_name: self.redshift.is_none() && redshift.is_some() || self.scheme.is_none() && scheme.is_some(),
             redshift: self.redshift.or(redshift),
-            scheme: self.scheme.or(scheme).or(is_older.then_some(Scheme::Cic)),
+            scheme: self.scheme.or(scheme),
             ..self
         }
     }
+}
+
+/// Quijote's older grids, such as `df_m_128_z=0.npy`, are CIC. But users give their own grids such names too.
+pub fn has_older_name(address: &FieldAddress) -> bool {
+    match address.path.file_stem().unwrap_or_default().to_string_lossy().split('_').collect::<Vec<_>>()[..] {
+        ["df", "m", side, last] => side.parse::<usize>().is_ok() && last.starts_with("z="),
+        ["df", "m", last] => last.starts_with("z="),
+        _ => false,
+    }
+}
+
+/// Of what follows a redshift: `z0_5` may mean 0.5.
+pub fn starts_as_a_decimal(rest: &str) -> bool {
+    let word = rest.strip_prefix('_').and_then(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
+    word.is_some_and(|word| word.len() == 1 && word.parse::<u8>().is_ok())
 }
 
 /// The last `z0`, `z=0.5`, `z0p5` or `Z_127` that is a word of its own, and where its number lies.
@@ -42,6 +53,11 @@ pub fn redshift_in(name: &str) -> Option<(f64, Range<usize>)> {
         let start = name.len() - name[at + 1..].trim_start_matches(['=', '_']).len();
         let is_part = |c: char| c.is_ascii_digit() || matches!(c, '.' | 'p');
         let digits = name[start..].split(|c| !is_part(c)).next()?.trim_end_matches(['.', 'p']);
+        // A header's zero is often printed as 2.2e-16.
+        let exponent = name[start + digits.len()..]
+            .strip_prefix("e-")
+            .map(|rest| 2 + rest.chars().take_while(char::is_ascii_digit).count());
+        let digits = &name[start..][..digits.len() + exponent.filter(|&length| length > 2).unwrap_or(0)];
         let redshift: f64 = digits.replace('p', ".").parse().ok()?;
         // `z05` could be 0.5, 5 or a simulation's number.
         let is_padded = digits.starts_with('0') && redshift >= 1.0 && !digits.contains(['.', 'p']);

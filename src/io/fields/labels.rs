@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::Provenance;
+use super::{Provenance, Role};
 use crate::cosmology::Cosmology;
 use crate::field::BoxSize;
 use crate::io::h5;
@@ -23,28 +23,35 @@ pub(super) const MAX_NUMBERS: usize = 1 << 16;
 const MAX_MEMBERS: u64 = 100;
 
 pub(super) enum Label {
-    Text(String),
+    Texts(Vec<String>),
     Numbers(Vec<f64>),
 }
 
 #[derive(Default)]
-pub(super) struct Labels(BTreeMap<String, Label>);
+pub(super) struct Labels {
+    by_name: BTreeMap<String, Label>,
+    /// Those of the array itself. The others may be about another array in its file.
+    own: Vec<String>,
+}
 
 impl Labels {
     /// The nearest wins: the dataset's, those of each group round it, then a Gadget-like header's.
     pub fn of_dataset(file: &hdf5::File, dataset: &hdf5::Dataset) -> Self {
         let read = |stored: &hdf5::Container| match stored.size() {
             1..=MAX_NUMBERS => {
-                stored.read_raw().ok().map(Label::Numbers).or_else(|| h5::text_in(stored).map(Label::Text))
+                stored.read_raw().ok().map(Label::Numbers).or_else(|| h5::texts_in(stored).map(Label::Texts))
             }
             _ => None,
         };
         let (mut labels, name) = (Self::default(), dataset.name());
         let places = Path::new(&name).ancestors().skip(1).filter_map(Path::to_str).chain(["Header"]);
         let groups: Vec<_> = places.filter_map(|place| file.group(place).ok()).collect();
-        for location in std::iter::once(&***dataset).chain(groups.iter().map(|group| &**group)) {
+        for (depth, location) in std::iter::once(&***dataset).chain(groups.iter().map(|group| &**group)).enumerate() {
             for name in location.attr_names().unwrap_or_default() {
                 labels.add(&name, location.attr(&name).ok().and_then(|attribute| read(&attribute)));
+            }
+            if depth == 0 {
+                labels.own = labels.by_name.keys().cloned().collect();
             }
         }
         for group in groups.iter().filter(|group| group.len() <= MAX_MEMBERS) {
@@ -55,7 +62,7 @@ impl Labels {
                 );
             }
         }
-        labels.for_array(name.rsplit('/').next().unwrap_or_default())
+        labels
     }
 
     /// Whether an array of this name beside a field is a label.
@@ -66,27 +73,37 @@ impl Labels {
             .any(|known| plain(known) == plain(name))
     }
 
+    /// The first of a name, or of its synonyms, stays.
     pub fn add(&mut self, name: &str, label: Option<Label>) {
-        if let Some(label) = label {
-            self.0.entry(plain(name)).or_insert(label);
+        let synonyms = [BOX, UNIT, REDSHIFT, SCHEME]
+            .into_iter()
+            .find(|names| names.iter().any(|known| plain(known) == plain(name)));
+        // A row of z is an axis.
+        let is_axis =
+            |label: &Label| plain(name) == "z" && matches!(label, Label::Numbers(numbers) if numbers.len() > 1);
+        if let Some(label) = label.filter(|label| !is_axis(label)) {
+            self.by_name.entry(plain(synonyms.map_or(name, |names| names[0]))).or_insert(label);
         }
     }
 
-    /// A file of both `z0` and `z127` may record the redshift of only one.
-    pub fn for_array(mut self, name: &str) -> Self {
-        if self.number(REDSHIFT).is_some_and(|redshift| name == if is_start(redshift) { "z0" } else { "z127" }) {
-            self.0.retain(|name, _| !REDSHIFT.contains(&&**name));
+    /// A file of both fields of a pair may record the redshift and the scheme of only one.
+    pub fn drop_partners(&mut self, role: Role) {
+        let inherited = |names: &[&str]| !self.own.contains(&plain(names[0]));
+        let is_partners = |redshift| role == if is_start(redshift) { Role::Observation } else { Role::Target };
+        if inherited(REDSHIFT) && self.number(REDSHIFT).is_some_and(is_partners) {
+            for names in [REDSHIFT, SCHEME].into_iter().filter(|names| inherited(names)) {
+                self.by_name.remove(names[0]);
+            }
         }
-        self
     }
 
-    /// Of each label that has a number for every field of a stack, keeps one field's.
+    /// Of each label that has a value for every field of a stack, keeps one field's.
     pub fn keep_row(&mut self, row: usize, count: usize) {
-        for label in self.0.values_mut() {
-            if let Label::Numbers(numbers) = label
-                && numbers.len() == count
-            {
-                *numbers = vec![numbers[row]];
+        for label in self.by_name.values_mut() {
+            match label {
+                Label::Numbers(numbers) if numbers.len() == count => *numbers = vec![numbers[row]],
+                Label::Texts(texts) if texts.len() == count => *texts = vec![texts.swap_remove(row)],
+                _ => {}
             }
         }
     }
@@ -117,7 +134,7 @@ impl Labels {
         expected: Option<BoxSize>,
         remarks: &mut Vec<String>,
     ) -> Result<Option<BoxSize>> {
-        if let Some(Label::Numbers(sides)) = self.find(BOX).next() {
+        if let Some(Label::Numbers(sides)) = self.find(BOX) {
             ensure!(
                 self.number(BOX).is_some(),
                 "the box is not a cube: its sides are {:?}",
@@ -134,7 +151,9 @@ impl Labels {
         };
         let by_cells = self.number(CELL).map(|cell| cell * grid as f64);
         if let (Some(length), Some(by_cells)) = (self.number(BOX), by_cells) {
-            let agree = [1e-3, 1.0, 1e3].iter().any(|unit| (by_cells * unit / length - 1.0).abs() < 0.01);
+            // The cell may be in kpc, or without h.
+            let ratios = [1e-3, 1.0, 1e3].map(|unit| by_cells * unit / length);
+            let agree = ratios.iter().any(|ratio| (ratio - 1.0).abs() < 0.01 || (1.3..1.55).contains(ratio));
             ensure!(agree, "it records a box of {length}, but its cell size makes that {by_cells}");
         }
         self.number(BOX).or(by_cells).map(&mut size).transpose()
@@ -144,25 +163,24 @@ impl Labels {
         self.text(&["program"]).is_some_and(h5::is_our_program)
     }
 
-    fn find(&self, names: &[&str]) -> impl Iterator<Item = &Label> {
-        names.iter().filter_map(|name| self.0.get(&plain(name)))
+    fn find(&self, names: &[&str]) -> Option<&Label> {
+        self.by_name.get(&plain(names[0]))
     }
 
     /// Several count as one if they are equal.
     fn number(&self, names: &[&str]) -> Option<f64> {
-        self.find(names).find_map(|label| match label {
-            Label::Numbers(numbers) => {
-                numbers.first().copied().filter(|first| numbers.iter().all(|other| other == first))
-            }
-            Label::Text(text) => text.trim().parse().ok(),
-        })
+        match self.find(names)? {
+            Label::Numbers(numbers) => numbers
+                .first()
+                .copied()
+                .filter(|first| numbers.iter().all(|other| (other - first).abs() <= 1e-6 * first.abs())),
+            Label::Texts(_) => self.text(names)?.trim().parse().ok(),
+        }
     }
 
     fn text(&self, names: &[&str]) -> Option<&str> {
-        self.find(names).find_map(|label| match label {
-            Label::Text(text) => Some(&**text),
-            Label::Numbers(_) => None,
-        })
+        let Label::Texts(texts) = self.find(names)? else { return None };
+        texts.first().filter(|first| texts.iter().all(|other| other == *first)).map(String::as_str)
     }
 }
 

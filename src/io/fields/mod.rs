@@ -12,7 +12,7 @@ use std::path::Path;
 
 pub use address::{CONTAINERS, FieldAddress};
 use anyhow::{Context, Result, ensure};
-pub use file_name::redshift_in;
+pub use file_name::{has_older_name, redshift_in, starts_as_a_decimal};
 use store::Store;
 pub use write::{Entry, first_difference, write_fields};
 
@@ -85,6 +85,11 @@ impl FieldStack {
                 ensure!(index < count, "there is no field [{index}]: the file holds {count}, numbered from 0");
                 labels.keep_row(index, count);
                 count = 1;
+            }
+            for role in [Role::Observation, Role::Target] {
+                if store.is_named(role.dataset()) || preferred == role.dataset() && address.dataset.is_some() {
+                    labels.drop_partners(role);
+                }
             }
             let mut provenance = labels.provenance()?;
             let box_size = box_rule.apply(labels.box_size(grid, box_rule.hint(), &mut provenance.remarks)?)?;

@@ -29,7 +29,7 @@ pub(super) struct Array {
     is_fortran: bool,
     header_length: u64,
     path: PathBuf,
-    member: Option<String>,
+    pub member: Option<String>,
     /// Where it begins in the file, unless it is compressed.
     start: Option<u64>,
     modified: SystemTime,
@@ -136,18 +136,18 @@ impl Array {
         Ok(data)
     }
 
-    /// The array as a label, if it is one text or a row of numbers.
+    /// The array as a label, if it is no more than a row of texts or numbers.
     pub fn label(&self) -> Option<Label> {
         let count =
             Some(self.shape.first().copied().unwrap_or(1)).filter(|&n| n <= MAX_NUMBERS && self.shape.len() < 2)?;
-        if count != 1 || !"US".contains(self.number.kind) {
+        if !"US".contains(self.number.kind) {
             return Some(Label::Numbers(self.read_all().ok()?.into_iter().map(f64::from).collect()));
         }
-        let mut bytes = vec![0; self.number.width];
+        let mut bytes = vec![0; Some(count * self.number.width).filter(|&length| length <= 16 * MAX_NUMBERS)?];
         self.with_data(|reader| Ok(reader.read_exact(&mut bytes)?)).ok()?;
         // Labels are ASCII, which NumPy pads with zeros to four bytes a letter.
-        bytes.retain(|&byte| byte != 0);
-        String::from_utf8(bytes).ok().map(Label::Text)
+        let text = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte != 0).map(|&byte| char::from(byte)).collect();
+        Some(Label::Texts(bytes.chunks(self.number.width).map(text).collect()))
     }
 }
 

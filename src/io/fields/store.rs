@@ -40,7 +40,7 @@ impl Store {
                         only_cube(names.into_iter().map(shaped).collect(), named, "file.npz:name")?
                     }
                 };
-                Ok((Self::Npy(archive.array(&name)?), labels.for_array(&name)))
+                Ok((Self::Npy(archive.array(&name)?), labels))
             }
             h5::SIGNATURE => {
                 let file = h5::open(path)?;
@@ -64,6 +64,13 @@ impl Store {
             npy::ARCHIVE_SIGNATURE => Archive::open(path)?.names(),
             _ => h5::contents(&h5::open(path)?)?.into_iter().map(|(_, name)| name).collect(),
         })
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        match self {
+            Self::Npy(array) => array.member.as_ref().and_then(|member| member.strip_suffix(".npy")) == Some(name),
+            Self::Hdf5(dataset) => dataset.name().rsplit('/').next() == Some(name),
+        }
     }
 
     /// The number of cubes, and their side.

@@ -19,7 +19,6 @@ pub use types::Types;
 
 use super::fields::BoxRule;
 use crate::field::BoxSize;
-use crate::mesh::is_start;
 
 /// Particles read at once: a whole number of Quijote's compressed chunks.
 const CHUNK: usize = 16 * 65_536;
@@ -187,18 +186,18 @@ impl Snapshot {
         for (piece, kind, rows) in self.ranges() {
             extent = extent.join(Extent::of(&piece.read(Column::Positions, kind, rows)?));
         }
-        let (Extent { low, high }, lattice) = (extent, self.lattice.filter(|_| is_start(self.redshift)));
+        let Extent { low, high } = extent;
         let lengths = unit.map_or(vec![1.0, 1e-3], |unit| vec![unit]).into_iter().map(|unit| size.mpc_per_h() / unit);
-        lengths.into_iter().find(|&length| extent.fills(length, self.particles, lattice)).with_context(|| {
+        lengths.into_iter().find(|&length| extent.fills(length, self.particles, self.lattice)).with_context(|| {
             format!(
                 "its positions run from {low} to {high}, which is not a box of {size} in its unit; check --box-size"
             )
         })
     }
 
-    /// Given the extent of all the chunks. A few particles can lie anywhere.
-    pub fn check_unit(&self, extent: Extent) -> Result<()> {
-        if self.particles < 1000 { Ok(()) } else { extent.check_unit(self.box_length, &self.pieces[0].header) }
+    /// Given the extent of all the chunks. A few particles can lie anywhere. Returns any warning.
+    pub fn check_unit(&self, extent: Extent) -> Result<Option<String>> {
+        if self.particles < 1000 { Ok(None) } else { extent.check_unit(self.box_length, &self.pieces[0].header) }
     }
 
     /// How far a unit of stored velocity shifts a position in redshift space. The comoving shift is v/(aH),

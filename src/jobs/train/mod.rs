@@ -87,7 +87,9 @@ pub fn train(mut config: Config, folder: &Path, compute: &Compute, progress: &dy
     let session = network.as_ref().map(|network| Session::open(&run, network, compute, progress));
     let mut session = session.transpose()?;
     let was_finished = is_resumed && session.as_ref().is_none_or(Session::is_finished);
-    if !session.as_ref().is_some_and(Session::is_ahead) {
+    if session.as_ref().is_some_and(Session::is_ahead) {
+        progress.note("this config is shorter than the run so far, so the run's stored settings stay as they are");
+    } else {
         run.save_settings()?;
     }
     physics.iter().try_for_each(|physics| run.save_physics(physics))?;

@@ -23,6 +23,10 @@ pub(super) fn check_resumable(run: &Run) -> Result<FieldRules> {
         (stored.config.model.stem_width, stored.config.model.stem_blocks) = (model.stem_width, model.stem_blocks);
     }
     (stored.config.train.epochs, stored.config.train.max_steps) = (train.epochs, train.max_steps);
+    let schemes = |rules: &FieldRules| (rules.setting().scheme, rules.setting().target_scheme);
+    if schemes(&stored.data.rules) == schemes(&run.data.rules) {
+        (stored.config.data.mas, stored.config.data.target_mas) = (data.mas, data.target_mas);
+    }
     if run.has_diverged() {
         stored.config.train.learning_rate = stored.config.train.learning_rate.min(train.learning_rate);
     }
