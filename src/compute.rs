@@ -25,7 +25,11 @@ impl std::str::FromStr for DeviceChoice {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.to_lowercase();
-        match text.split_once(':').map_or((&*text, None), |(name, index)| (name, Some(index.parse::<u16>()))) {
+        match text
+            .split_once(':')
+            .map_or((&*text, None), |(name, index)| {
+                (name, Some(index.parse::<u16>()))
+            }) {
             ("auto", None) => Ok(Self::Auto),
             ("cpu", None) => Ok(Self::Cpu),
             ("cuda", None) => Ok(Self::Cuda(None)),
@@ -75,7 +79,11 @@ pub struct Compute {
 
 impl Compute {
     pub fn cpu() -> Self {
-        let name = format!("CPU ({}, {} threads)", Isa::best().name(), rayon::current_num_threads());
+        let name = format!(
+            "CPU ({}, {} threads)",
+            Isa::best().name(),
+            rayon::current_num_threads()
+        );
         Self {
             device: Device::flex(),
             precision: Precision::F32,
@@ -87,7 +95,11 @@ impl Compute {
     }
 
     /// Without a `precision`, CUDA computes in bf16 and the rest in f32.
-    pub fn open(choice: DeviceChoice, precision: Option<Precision>, progress: &dyn Progress) -> Result<Self> {
+    pub fn open(
+        choice: DeviceChoice,
+        precision: Option<Precision>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         let mut compute = match (open_cuda(choice, progress)?, precision) {
             (Some(cuda), _) => cuda,
             (None, Some(Precision::Bf16)) if matches!(choice, DeviceChoice::Wgpu(_)) => {
@@ -97,7 +109,11 @@ impl Compute {
             (None, _) => open_wgpu(choice, progress)?.unwrap_or_else(Self::cpu),
         };
         compute.precision = precision.unwrap_or(compute.precision);
-        progress.note(&format!("device: {}, {}", compute.name, compute.precision.name()));
+        progress.note(&format!(
+            "device: {}, {}",
+            compute.name,
+            compute.precision.name()
+        ));
         Ok(compute)
     }
 }
@@ -108,11 +124,28 @@ fn open_cuda(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Co
         DeviceChoice::Auto | DeviceChoice::Cuda(_) => {
             // Slurm may show each rank only its own GPU.
             let own = || crate::ranks::on_node().0 % gpu::cuda_count().unwrap_or(1).max(1);
-            let index = if let DeviceChoice::Cuda(Some(index)) = choice { index } else { own() };
-            let cuda =
-                usable(gpu::open_cuda(index), &format!("cuda:{index}"), (Precision::Bf16, 1 << 23), choice, _progress)?;
-            let memory = || gpu::cuda_memory(index).map(|bytes| Limit { bytes: bytes as f64, source: "the GPU has" });
-            Ok(cuda.map(|cuda| Compute { memory: memory(), ..cuda }))
+            let index = if let DeviceChoice::Cuda(Some(index)) = choice {
+                index
+            } else {
+                own()
+            };
+            let cuda = usable(
+                gpu::open_cuda(index),
+                &format!("cuda:{index}"),
+                (Precision::Bf16, 1 << 23),
+                choice,
+                _progress,
+            )?;
+            let memory = || {
+                gpu::cuda_memory(index).map(|bytes| Limit {
+                    bytes: bytes as f64,
+                    source: "the GPU has",
+                })
+            };
+            Ok(cuda.map(|cuda| Compute {
+                memory: memory(),
+                ..cuda
+            }))
         }
         #[cfg(not(feature = "cuda"))]
         DeviceChoice::Cuda(_) => {
@@ -127,11 +160,19 @@ fn open_wgpu(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Co
         #[cfg(feature = "wgpu")]
         DeviceChoice::Auto | DeviceChoice::Wgpu(_) => {
             let adapter = match choice {
-                DeviceChoice::Wgpu(index) => index.map_or(gpu::Adapter::Any, gpu::Adapter::Discrete),
+                DeviceChoice::Wgpu(index) => {
+                    index.map_or(gpu::Adapter::Any, gpu::Adapter::Discrete)
+                }
                 _ => gpu::Adapter::Hardware,
             };
             // Most drivers limit a buffer to 2 GB.
-            usable(gpu::open_wgpu(adapter), "wgpu", (Precision::F32, 1 << 21), choice, _progress)
+            usable(
+                gpu::open_wgpu(adapter),
+                "wgpu",
+                (Precision::F32, 1 << 21),
+                choice,
+                _progress,
+            )
         }
         #[cfg(not(feature = "wgpu"))]
         DeviceChoice::Wgpu(_) => {
@@ -171,7 +212,11 @@ fn usable(
 /// Runs the CPU's work on one of the pool's own threads. From outside, each parallel loop would have to
 /// wake the pool and then its caller, which costs as much as a small layer. A GPU's stream stays put.
 pub fn on_workers<R: Send>(device: &Device, work: impl FnOnce() -> R + Send) -> R {
-    if *device == Device::flex() { rayon::scope(|_| work()) } else { work() }
+    if *device == Device::flex() {
+        rayon::scope(|_| work())
+    } else {
+        work()
+    }
 }
 
 /// A tensor's values on the host. On a GPU this waits for all queued work, so its faults show here.

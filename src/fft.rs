@@ -43,24 +43,34 @@ impl Fft3 {
 
     /// The transform of the cube that has `cell(i)` at index i, which is never stored.
     pub fn forward_of(&self, cell: impl Fn(usize) -> f32 + Sync) -> Modes {
-        self.forward_rows(|start, row| row.iter_mut().zip(start..).for_each(|(value, i)| *value = cell(i)))
+        self.forward_rows(|start, row| {
+            row.iter_mut()
+                .zip(start..)
+                .for_each(|(value, i)| *value = cell(i))
+        })
     }
 
     fn forward_rows(&self, fill: impl Fn(usize, &mut [f32]) + Sync) -> Modes {
         let (n, half) = (self.grid, self.grid / 2 + 1);
         let mut modes = Modes::zeros(n);
-        modes.values.par_chunks_mut(n * half).enumerate().for_each(|(x, plane)| {
-            let (mut line, mut scratch) = (vec![0.0; n], self.real_forward.make_scratch_vec());
-            for (y, row) in plane.chunks_mut(half).enumerate() {
-                fill((x * n + y) * n, &mut line);
-                self.real_forward
-                    .process_with_scratch(&mut line, row, &mut scratch)
-                    .expect("the buffers have the plan's lengths");
-            }
-            transform_columns(&*self.forward, &mut Vec::from_iter(plane.chunks_mut(half)));
-        });
+        modes
+            .values
+            .par_chunks_mut(n * half)
+            .enumerate()
+            .for_each(|(x, plane)| {
+                let (mut line, mut scratch) = (vec![0.0; n], self.real_forward.make_scratch_vec());
+                for (y, row) in plane.chunks_mut(half).enumerate() {
+                    fill((x * n + y) * n, &mut line);
+                    self.real_forward
+                        .process_with_scratch(&mut line, row, &mut scratch)
+                        .expect("the buffers have the plan's lengths");
+                }
+                transform_columns(&*self.forward, &mut Vec::from_iter(plane.chunks_mut(half)));
+            });
         let mut rows_by_y = rows_across(modes.values.chunks_mut(n * half), n);
-        rows_by_y.par_iter_mut().for_each(|rows| transform_columns(&*self.forward, rows));
+        rows_by_y
+            .par_iter_mut()
+            .for_each(|rows| transform_columns(&*self.forward, rows));
         modes
     }
 
@@ -69,10 +79,19 @@ impl Fft3 {
     }
 
     /// The inverse of [`Modes::map`], with the filter applied on the way.
-    pub fn filtered(&self, modes: &Modes, filter: impl Fn(WaveVector, Complex32) -> Complex32 + Sync) -> Vec<f32> {
+    pub fn filtered(
+        &self,
+        modes: &Modes,
+        filter: impl Fn(WaveVector, Complex32) -> Complex32 + Sync,
+    ) -> Vec<f32> {
         assert_eq!(modes.grid, self.grid);
         self.inverse_rows(|[x, y], row, sheet| {
-            sheet.extend(modes.values[row].iter().enumerate().map(|(z, mode)| filter([x, y, z as i32], *mode)));
+            sheet.extend(
+                modes.values[row]
+                    .iter()
+                    .enumerate()
+                    .map(|(z, mode)| filter([x, y, z as i32], *mode)),
+            );
         })
     }
 
@@ -82,13 +101,20 @@ impl Fft3 {
     }
 
     /// `append` makes the row with these indices. Each sheet of one y is transformed along x while it is in cache.
-    fn inverse_rows(&self, append: impl Fn([i32; 2], Range<usize>, &mut Vec<Complex32>) + Sync) -> Vec<f32> {
+    fn inverse_rows(
+        &self,
+        append: impl Fn([i32; 2], Range<usize>, &mut Vec<Complex32>) + Sync,
+    ) -> Vec<f32> {
         let (n, half) = (self.grid, self.grid / 2 + 1);
         let sheet = |y: usize| {
             let mut sheet = Vec::with_capacity(n * half);
             for x in 0..n {
                 let start = (x * n + y) * half;
-                append([frequency(x, n), frequency(y, n)], start..start + half, &mut sheet);
+                append(
+                    [frequency(x, n), frequency(y, n)],
+                    start..start + half,
+                    &mut sheet,
+                );
             }
             transform_columns(&*self.inverse, &mut Vec::from_iter(sheet.chunks_mut(half)));
             sheet
@@ -97,30 +123,39 @@ impl Fft3 {
         let mut rows_by_x = rows_across(sheets.iter_mut().map(Vec::as_mut_slice), n);
         let mut values: Vec<f32> = rayon::iter::repeat_n(0.0, n * n * n).collect();
         let scale = 1.0 / values.len() as f32;
-        rows_by_x.par_iter_mut().zip(values.par_chunks_mut(n * n)).for_each(|(rows, real)| {
-            let mut scratch = self.real_inverse.make_scratch_vec();
-            transform_columns(&*self.inverse, rows);
-            for (row, real) in rows.iter_mut().zip(real.chunks_mut(n)) {
-                // A real line has no imaginary part here, and realfft refuses even a rounding error.
-                row[0].im = 0.0;
-                if n.is_multiple_of(2) {
-                    row[half - 1].im = 0.0;
+        rows_by_x
+            .par_iter_mut()
+            .zip(values.par_chunks_mut(n * n))
+            .for_each(|(rows, real)| {
+                let mut scratch = self.real_inverse.make_scratch_vec();
+                transform_columns(&*self.inverse, rows);
+                for (row, real) in rows.iter_mut().zip(real.chunks_mut(n)) {
+                    // A real line has no imaginary part here, and realfft refuses even a rounding error.
+                    row[0].im = 0.0;
+                    if n.is_multiple_of(2) {
+                        row[half - 1].im = 0.0;
+                    }
+                    self.real_inverse
+                        .process_with_scratch(row, real, &mut scratch)
+                        .expect("the buffers have the plan's lengths");
+                    real.iter_mut().for_each(|value| *value *= scale);
                 }
-                self.real_inverse
-                    .process_with_scratch(row, real, &mut scratch)
-                    .expect("the buffers have the plan's lengths");
-                real.iter_mut().for_each(|value| *value *= scale);
-            }
-        });
+            });
         values
     }
 }
 
 /// Entry i holds row i of every sheet.
-fn rows_across<'a>(sheets: impl Iterator<Item = &'a mut [Complex32]>, grid: usize) -> Vec<Vec<&'a mut [Complex32]>> {
+fn rows_across<'a>(
+    sheets: impl Iterator<Item = &'a mut [Complex32]>,
+    grid: usize,
+) -> Vec<Vec<&'a mut [Complex32]>> {
     let mut across: Vec<Vec<_>> = (0..grid).map(|_| Vec::with_capacity(grid)).collect();
     for sheet in sheets {
-        across.iter_mut().zip(sheet.chunks_mut(grid / 2 + 1)).for_each(|(rows, row)| rows.push(row));
+        across
+            .iter_mut()
+            .zip(sheet.chunks_mut(grid / 2 + 1))
+            .for_each(|(rows, row)| rows.push(row));
     }
     across
 }
@@ -131,7 +166,11 @@ fn transform_columns(fft: &dyn Fft<f32>, rows: &mut [&mut [Complex32]]) {
     let (mut strip, width) = (vec![Complex32::ZERO; STRIP * rows.len()], rows[0].len());
     let mut scratch = vec![Complex32::ZERO; fft.get_inplace_scratch_len()];
     // Rows move two at a time, which halves the strip's loads and stores.
-    let in_pairs = if rows.len().is_multiple_of(2) { width / STRIP * STRIP } else { 0 };
+    let in_pairs = if rows.len().is_multiple_of(2) {
+        width / STRIP * STRIP
+    } else {
+        0
+    };
     for start in (0..in_pairs).step_by(STRIP) {
         transform_strip::<2, STRIP>(fft, rows, start, &mut strip, &mut scratch);
     }
@@ -147,10 +186,17 @@ fn transform_strip<const ROWS: usize, const COLUMNS: usize>(
     strip: &mut [Complex32],
     scratch: &mut [Complex32],
 ) {
-    let (strip, groups) = (&mut strip[..COLUMNS * rows.len()], rows.as_chunks_mut::<ROWS>().0);
+    let (strip, groups) = (
+        &mut strip[..COLUMNS * rows.len()],
+        rows.as_chunks_mut::<ROWS>().0,
+    );
     let (cells, length) = (strip.as_chunks_mut::<ROWS>().0, groups.len());
     for (i, group) in groups.iter().enumerate() {
-        let block = group.each_ref().map(|row| *row[start..].first_chunk::<COLUMNS>().expect("the strip fits"));
+        let block = group.each_ref().map(|row| {
+            *row[start..]
+                .first_chunk::<COLUMNS>()
+                .expect("the strip fits")
+        });
         (0..COLUMNS).for_each(|j| cells[j * length + i] = std::array::from_fn(|row| block[row][j]));
     }
     fft.process_with_scratch(cells.as_flattened_mut(), scratch);
@@ -194,12 +240,15 @@ impl Modes {
     /// Changes each mode in place, given its wave vector and its index.
     pub fn update(&mut self, change: impl Fn(WaveVector, usize, &mut Complex32) + Sync) {
         let (grid, half) = (self.grid, self.grid / 2 + 1);
-        self.values.par_chunks_mut(half).enumerate().for_each(|(row, values)| {
-            let (x, y) = (frequency(row / grid, grid), frequency(row % grid, grid));
-            for (z, value) in values.iter_mut().enumerate() {
-                change([x, y, z as i32], row * half + z, value);
-            }
-        });
+        self.values
+            .par_chunks_mut(half)
+            .enumerate()
+            .for_each(|(row, values)| {
+                let (x, y) = (frequency(row / grid, grid), frequency(row % grid, grid));
+                for (z, value) in values.iter_mut().enumerate() {
+                    change([x, y, z as i32], row * half + z, value);
+                }
+            });
     }
 
     pub fn map(&self, filter: impl Fn(WaveVector, Complex32) -> Complex32 + Sync) -> Self {
@@ -229,16 +278,25 @@ impl Modes {
 }
 
 /// Πₐ `along_axis`(|nₐ|), from a table.
-pub fn separable<F: Fn(usize) -> f32>(grid: usize, along_axis: F) -> impl Fn(WaveVector) -> f32 + Sync + use<F> {
+pub fn separable<F: Fn(usize) -> f32>(
+    grid: usize,
+    along_axis: F,
+) -> impl Fn(WaveVector) -> f32 + Sync + use<F> {
     let table: Vec<f32> = (0..=grid / 2).map(along_axis).collect();
     move |[x, y, z]| {
-        table[x.unsigned_abs() as usize] * table[y.unsigned_abs() as usize] * table[z.unsigned_abs() as usize]
+        table[x.unsigned_abs() as usize]
+            * table[y.unsigned_abs() as usize]
+            * table[z.unsigned_abs() as usize]
     }
 }
 
 /// The signed frequency of an array index.
 pub fn frequency(index: usize, grid: usize) -> i32 {
-    if index > grid / 2 { index as i32 - grid as i32 } else { index as i32 }
+    if index > grid / 2 {
+        index as i32 - grid as i32
+    } else {
+        index as i32
+    }
 }
 
 /// Sums `term(n, index)` over the stored modes into shells, where `shell_of` maps |n|² to a shell.
@@ -252,7 +310,9 @@ pub fn shell_sums<const TERMS: usize>(
     let half = grid / 2 + 1;
     let shell_table: Vec<_> = (0..=3 * (grid / 2).pow(2)).map(shell_of).collect();
     let add = |sums: &mut [f64; TERMS], terms: [f64; TERMS]| {
-        sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+        sums.iter_mut()
+            .zip(terms)
+            .for_each(|(sum, term)| *sum += term);
     };
     let plane_sums = |x: usize| {
         let mut sums = vec![[0.0; TERMS]; shells];
@@ -267,8 +327,15 @@ pub fn shell_sums<const TERMS: usize>(
         sums
     };
     let mut totals = vec![[0.0; TERMS]; shells];
-    for sums in (0..grid).into_par_iter().map(plane_sums).collect::<Vec<_>>() {
-        totals.iter_mut().zip(sums).for_each(|(total, sum)| add(total, sum));
+    for sums in (0..grid)
+        .into_par_iter()
+        .map(plane_sums)
+        .collect::<Vec<_>>()
+    {
+        totals
+            .iter_mut()
+            .zip(sums)
+            .for_each(|(total, sum)| add(total, sum));
     }
     totals
 }

@@ -84,12 +84,25 @@ impl Field {
     pub fn new(values: Vec<f32>, grid: usize, box_size: BoxSize) -> Result<Self> {
         assert_eq!(values.len(), grid.pow(3));
         // The fold vectorises; the search runs only to name a cell.
-        if values.iter().fold(false, |bad, value| bad | !value.is_finite()) {
-            let index = values.iter().position(|value| !value.is_finite()).unwrap_or_default();
+        if values
+            .iter()
+            .fold(false, |bad, value| bad | !value.is_finite())
+        {
+            let index = values
+                .iter()
+                .position(|value| !value.is_finite())
+                .unwrap_or_default();
             let cell = [index / grid / grid, index / grid % grid, index % grid];
-            bail!("the field has a non-finite value ({}) at cell {cell:?}", values[index]);
+            bail!(
+                "the field has a non-finite value ({}) at cell {cell:?}",
+                values[index]
+            );
         }
-        Ok(Self { values, grid, box_size })
+        Ok(Self {
+            values,
+            grid,
+            box_size,
+        })
     }
 
     pub fn values(&self) -> &[f32] {
@@ -111,8 +124,15 @@ impl Field {
 
 /// Tells fields apart. Stored runs hold these numbers.
 pub fn pair_checksum(observation: &Field, target: &Field) -> u32 {
-    let add = |stream: Stream, (a, b): (&f32, &f32)| stream.at(u64::from(a.to_bits()) << 32 | u64::from(b.to_bits()));
-    observation.values().iter().zip(target.values()).fold(Stream::new(0), add).key()
+    let add = |stream: Stream, (a, b): (&f32, &f32)| {
+        stream.at(u64::from(a.to_bits()) << 32 | u64::from(b.to_bits()))
+    };
+    observation
+        .values()
+        .iter()
+        .zip(target.values())
+        .fold(Stream::new(0), add)
+        .key()
 }
 
 /// The mean and the population variance.
@@ -124,5 +144,11 @@ pub fn mean_and_variance(values: &[f32]) -> (f64, f64) {
 /// The order of the sum is fixed, so the result does not depend on the thread count.
 pub fn mean_of(values: &[f32], term: impl Fn(f64) -> f64 + Sync) -> f64 {
     let of_piece = |piece: &[f32]| piece.iter().map(|&value| term(value.into())).sum::<f64>();
-    values.par_chunks(1 << 16).map(of_piece).collect::<Vec<_>>().iter().sum::<f64>() / values.len() as f64
+    values
+        .par_chunks(1 << 16)
+        .map(of_piece)
+        .collect::<Vec<_>>()
+        .iter()
+        .sum::<f64>()
+        / values.len() as f64
 }

@@ -26,7 +26,13 @@ pub fn deferred<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let is_outermost = IS_FATAL.swap(false, SeqCst);
     let outcome = work();
     IS_FATAL.store(is_outermost, SeqCst);
-    outcome.and_then(|value| if is_outermost { check().map(|()| value) } else { Ok(value) })
+    outcome.and_then(|value| {
+        if is_outermost {
+            check().map(|()| value)
+        } else {
+            Ok(value)
+        }
+    })
 }
 
 pub fn is_pending() -> bool {

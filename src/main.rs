@@ -21,5 +21,7 @@ fn main() -> ExitCode {
         std::io::stderr().write_all(message.as_bytes()).ok();
     }
     interrupt::pass_on();
-    outcome.inspect_err(|_| ranks::abort()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    outcome
+        .inspect_err(|_| ranks::abort())
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -34,23 +34,46 @@ impl Limit {
         static LIMIT: LazyLock<Limit> = LazyLock::new(|| {
             let (mut system, id) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
             system.refresh_memory();
-            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, ProcessRefreshKind::nothing());
-            let cgroup = system.process(id).and_then(|process| process.cgroup_limits());
+            system.refresh_processes_specifics(
+                ProcessesToUpdate::Some(&[id]),
+                false,
+                ProcessRefreshKind::nothing(),
+            );
+            let cgroup = system
+                .process(id)
+                .and_then(|process| process.cgroup_limits());
             let [machine, job] = match crate::ranks::on_node().1 {
-                1 => ["this machine has", "this job's cgroup (Slurm's --mem) allows"],
-                _ => ["each rank's share of the node is", "each rank's share of the cgroup (Slurm's --mem) is"],
+                1 => [
+                    "this machine has",
+                    "this job's cgroup (Slurm's --mem) allows",
+                ],
+                _ => [
+                    "each rank's share of the node is",
+                    "each rank's share of the cgroup (Slurm's --mem) is",
+                ],
             };
             let share = |bytes: u64| bytes / crate::ranks::on_node().1 as u64;
             let limits = [
-                (Some(system.total_memory()).filter(|&bytes| bytes > 0).map(share), machine),
+                (
+                    Some(system.total_memory())
+                        .filter(|&bytes| bytes > 0)
+                        .map(share),
+                    machine,
+                ),
                 (cgroup.map(|cgroup| share(cgroup.total_memory)), job),
                 (STATED_BYTES.get().copied(), "--memory-gb allows"),
                 (Resource::AS.get_soft().ok(), "ulimit -v allows"),
                 (Resource::DATA.get_soft().ok(), "ulimit -d allows"),
             ];
             let known = limits.map(|(bytes, source)| (bytes.unwrap_or(u64::MAX), source));
-            let (bytes, source) = known.into_iter().min_by_key(|(bytes, _)| *bytes).expect("there are five");
-            Limit { bytes: bytes as f64, source }
+            let (bytes, source) = known
+                .into_iter()
+                .min_by_key(|(bytes, _)| *bytes)
+                .expect("there are five");
+            Limit {
+                bytes: bytes as f64,
+                source,
+            }
         });
         *LIMIT
     }

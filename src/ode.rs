@@ -33,7 +33,13 @@ impl Solver {
         }
     }
 
-    pub fn integrate<X>(self, mut x: X, span: Range<f64>, steps: usize, mut v: impl FnMut(X, f64) -> X) -> X
+    pub fn integrate<X>(
+        self,
+        mut x: X,
+        span: Range<f64>,
+        steps: usize,
+        mut v: impl FnMut(X, f64) -> X,
+    ) -> X
     where
         X: Clone + Add<Output = X> + Mul<f64, Output = X>,
     {
@@ -42,7 +48,10 @@ impl Solver {
         for step in 0..steps {
             let t = span.start + step as f64 * dt;
             let mut probe = |slope: Option<&X>, fraction: f64| {
-                let ahead = slope.map_or_else(|| x.clone(), |slope| x.clone() + slope.clone() * (fraction * dt));
+                let ahead = slope.map_or_else(
+                    || x.clone(),
+                    |slope| x.clone() + slope.clone() * (fraction * dt),
+                );
                 v(ahead, t + fraction * dt)
             };
             let change = match self {
@@ -76,9 +85,16 @@ mod tests {
     /// dx/dt = x cos t has the solution exp(sin t).
     #[test]
     fn each_solver_has_its_stated_order() {
-        for (solver, stated) in [(Solver::Euler, 1.0), (Solver::Lagged, 2.0), (Solver::Heun, 2.0), (Solver::Rk4, 4.0)] {
-            let error =
-                |steps| (solver.integrate(1.0, 0.0..1.0, steps, |x: f64, t| x * t.cos()) - 1f64.sin().exp()).abs();
+        for (solver, stated) in [
+            (Solver::Euler, 1.0),
+            (Solver::Lagged, 2.0),
+            (Solver::Heun, 2.0),
+            (Solver::Rk4, 4.0),
+        ] {
+            let error = |steps| {
+                (solver.integrate(1.0, 0.0..1.0, steps, |x: f64, t| x * t.cos()) - 1f64.sin().exp())
+                    .abs()
+            };
             let order = (error(64) / error(128)).log2();
             assert!((order - stated).abs() < 0.1, "{solver:?}: {order}");
         }

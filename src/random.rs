@@ -16,14 +16,17 @@ impl Stream {
 
     /// The numbered child of this stream, by SplitMix64's mixing function.
     pub fn at(self, index: u64) -> Self {
-        let mut z = self.0.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let mut z = self
+            .0
+            .wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
         Self(z ^ (z >> 31))
     }
 
     pub fn named(self, name: &str) -> Self {
-        name.bytes().fold(self, |stream, byte| stream.at(byte.into()))
+        name.bytes()
+            .fold(self, |stream, byte| stream.at(byte.into()))
     }
 
     /// 32 random bits that identify this stream.
@@ -44,8 +47,11 @@ pub fn normal_values(stream: Stream, count: usize) -> Vec<f32> {
 }
 
 pub fn fill_normal(stream: Stream, values: &mut [f32]) {
-    values.par_chunks_mut(1 << 14).enumerate().for_each(|(index, chunk)| {
-        let mut rng = stream.at(index as u64).rng();
-        chunk.fill_with(|| rng.sample(StandardNormal));
-    });
+    values
+        .par_chunks_mut(1 << 14)
+        .enumerate()
+        .for_each(|(index, chunk)| {
+            let mut rng = stream.at(index as u64).rng();
+            chunk.fill_with(|| rng.sample(StandardNormal));
+        });
 }

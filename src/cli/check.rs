@@ -33,12 +33,22 @@ impl Args {
             trial.dump(&trial.run(&compute)?, &path)?;
             return Ok(path.display().to_string());
         }
-        ensure!(compute.is_gpu, "there is no GPU to compare with the CPU; --device cuda says why");
+        ensure!(
+            compute.is_gpu,
+            "there is no GPU to compare with the CPU; --device cuda says why"
+        );
         // Rounding in TF32 and bf16 is 2⁻¹¹ and 2⁻⁸ an operand, and it adds up through the layers.
-        let limit = if compute.precision == Precision::Bf16 { 0.05 } else { 0.005 };
+        let limit = if compute.precision == Precision::Bf16 {
+            0.05
+        } else {
+            0.005
+        };
         let differences = trial.differences(&trial.run(&compute)?, &trial.run(&Compute::cpu())?);
-        let table =
-            differences.iter().map(|(name, error)| format!("{error:.1e}  {name}")).collect::<Vec<_>>().join("\n");
+        let table = differences
+            .iter()
+            .map(|(name, error)| format!("{error:.1e}  {name}"))
+            .collect::<Vec<_>>()
+            .join("\n");
         ensure!(
             differences.iter().all(|(_, error)| *error < limit),
             "the GPU differs from the CPU by more than {limit}:\n{table}"

@@ -24,7 +24,12 @@ const SEED: u64 = 127_000;
 #[command(after_help = "Example:\n  cosmoflow demo")]
 pub struct Args {
     /// The run folder [default: runs/demo, or runs/demo64 at 64³]
-    #[arg(long, default_value = "runs/demo", default_value_if("grid", "64", "runs/demo64"), hide_default_value = true)]
+    #[arg(
+        long,
+        default_value = "runs/demo",
+        default_value_if("grid", "64", "runs/demo64"),
+        hide_default_value = true
+    )]
     out: PathBuf,
     /// Cells along a side
     #[arg(long, default_value = "32", value_parser = ["32", "64"])]
@@ -41,7 +46,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let (mut config, _) = config::load(Path::new(&format!("configs/demo{}", self.grid)), &self.set)?;
+        let (mut config, _) =
+            config::load(Path::new(&format!("configs/demo{}", self.grid)), &self.set)?;
         config.data.path = std::path::absolute(self.out.join("data"))?;
         Run::check_usable(&self.out)?;
         let (compute, samples) = (self.device.open(progress)?, self.out.join("samples.h5"));
@@ -51,9 +57,18 @@ impl Args {
             samples.display()
         );
 
-        let resolution = Resolution::new(config.data.grid, None, Resolution::DEFAULT_STEPS, config.data.box_size)?;
+        let resolution = Resolution::new(
+            config.data.grid,
+            None,
+            Resolution::DEFAULT_STEPS,
+            config.data.box_size,
+        )?;
         let universes = SimulationSet {
-            cosmologies: vec![Cosmology::FIDUCIAL; self.count.unwrap_or(if self.grid == "32" { 48 } else { 32 })],
+            cosmologies: vec![
+                Cosmology::FIDUCIAL;
+                self.count
+                    .unwrap_or(if self.grid == "32" { 48 } else { 32 })
+            ],
             spectrum: None,
             resolution,
             effects: config.data.effects(),
@@ -73,7 +88,15 @@ impl Args {
             Part::WHOLE,
             progress,
         )?;
-        let evaluation = evaluate_model(&posterior, Scope { split: Split::Test, pairs: None, evolved: 1 }, progress)?;
+        let evaluation = evaluate_model(
+            &posterior,
+            Scope {
+                split: Split::Test,
+                pairs: None,
+                evolved: 1,
+            },
+            progress,
+        )?;
         Report::of_evaluation(&evaluation, Some(&run))?.write(&report_path(&run.folder))?;
         let table = score_table(&evaluation, &Metric::ALL);
         Ok(format!(

@@ -3,7 +3,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::options::{DeviceArgs, SamplingArgs, announce, box_size, count_up_to, field_address, one_of};
+use super::options::{
+    DeviceArgs, SamplingArgs, announce, box_size, count_up_to, field_address, one_of,
+};
 use crate::cosmology::Cosmology;
 use crate::data::DataConfig;
 use crate::data::survey::SurveyFile;
@@ -77,7 +79,8 @@ impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         if let Some(path) = &self.report {
             ensure!(
-                path.extension().is_some_and(|extension| extension == "html"),
+                path.extension()
+                    .is_some_and(|extension| extension == "html"),
                 "{}: the report's name must end in .html",
                 path.display()
             );
@@ -87,40 +90,86 @@ impl Args {
             (None, None) => newest("", |_| true)?,
             (_, model) => model.clone().unwrap_or_default(),
         };
-        if self.samples.as_ref().map_or_else(|| SurveyRun::is_one(&folder), |samples| SurveyFile::is_one(&samples.path))
-        {
+        if self.samples.as_ref().map_or_else(
+            || SurveyRun::is_one(&folder),
+            |samples| SurveyFile::is_one(&samples.path),
+        ) {
             return self.score_survey(&folder, progress);
         }
         let (evaluation, run, default_report) = match &self.samples {
             Some(samples) => {
                 let (truth, observation) = (self.truth.as_ref(), self.obs.as_ref());
-                let files =
-                    SampleFiles { samples, truth, observation, stated_box: self.box_size, cosmology: self.cosmology };
-                let evolved = self.predictive.unwrap_or(if truth.is_none() || observation.is_some() { 2 } else { 0 });
-                (files.evaluate(evolved, progress)?, None, samples.path.with_extension("report.html"))
+                let files = SampleFiles {
+                    samples,
+                    truth,
+                    observation,
+                    stated_box: self.box_size,
+                    cosmology: self.cosmology,
+                };
+                let evolved =
+                    self.predictive
+                        .unwrap_or(if truth.is_none() || observation.is_some() {
+                            2
+                        } else {
+                            0
+                        });
+                (
+                    files.evaluate(evolved, progress)?,
+                    None,
+                    samples.path.with_extension("report.html"),
+                )
             }
             None => {
                 let mut run = announce(Run::open(&folder)?, progress);
                 if let Some(path) = self.data.clone() {
-                    run.splits.relocate_held_out(&DataConfig { path, ..run.config.data.clone() }, progress)?;
+                    run.splits.relocate_held_out(
+                        &DataConfig {
+                            path,
+                            ..run.config.data.clone()
+                        },
+                        progress,
+                    )?;
                 }
                 let compute = self.device.open(progress)?;
-                let scope = Scope { split: self.split, pairs: self.pairs, evolved: self.predictive.unwrap_or(0) };
-                let evaluation = evaluate_model(&self.sampling.posterior(&run, self.draws, &compute), scope, progress)?;
+                let scope = Scope {
+                    split: self.split,
+                    pairs: self.pairs,
+                    evolved: self.predictive.unwrap_or(0),
+                };
+                let evaluation = evaluate_model(
+                    &self.sampling.posterior(&run, self.draws, &compute),
+                    scope,
+                    progress,
+                )?;
                 (evaluation, Some(run), report_path(&folder))
             }
         };
-        self.write_report(Report::of_evaluation(&evaluation, run.as_ref()), default_report, progress);
+        self.write_report(
+            Report::of_evaluation(&evaluation, run.as_ref()),
+            default_report,
+            progress,
+        );
 
-        let asked = |name: &str| self.metrics.iter().any(|metric| metric.eq_ignore_ascii_case(name));
-        let is_companion =
-            |metric| Metric::ALL.iter().any(|other| asked(other.name()) && other.companion() == Some(metric));
-        let shown = |metric: &Metric| self.metrics.is_empty() || asked(metric.name()) || is_companion(*metric);
+        let asked = |name: &str| {
+            self.metrics
+                .iter()
+                .any(|metric| metric.eq_ignore_ascii_case(name))
+        };
+        let is_companion = |metric| {
+            Metric::ALL
+                .iter()
+                .any(|other| asked(other.name()) && other.companion() == Some(metric))
+        };
+        let shown = |metric: &Metric| {
+            self.metrics.is_empty() || asked(metric.name()) || is_companion(*metric)
+        };
         let metrics: Vec<Metric> = Metric::ALL.into_iter().filter(shown).collect();
         Ok(match (self.json, asked("pk")) {
             (true, _) => to_json(&evaluation, &metrics),
             (false, false) => score_table(&evaluation, &metrics),
-            (false, true) => score_table(&evaluation, &metrics) + "\n\n" + &curve_table(&evaluation),
+            (false, true) => {
+                score_table(&evaluation, &metrics) + "\n\n" + &curve_table(&evaluation)
+            }
         })
     }
 
@@ -129,13 +178,18 @@ impl Args {
         let report = self.report.clone().unwrap_or(default);
         match page.and_then(|page| page.write(&report)) {
             Ok(()) => progress.note(&format!("report: {}", report.display())),
-            Err(error) => progress.note(&format!("no report ({error:#}); choose another place with --report")),
+            Err(error) => progress.note(&format!(
+                "no report ({error:#}); choose another place with --report"
+            )),
         }
     }
 
     fn score_survey(&self, folder: &Path, progress: &dyn Progress) -> Result<String> {
         ensure!(
-            self.predictive.is_none() && self.obs.is_none() && self.cosmology.is_none() && self.box_size.is_none(),
+            self.predictive.is_none()
+                && self.obs.is_none()
+                && self.cosmology.is_none()
+                && self.box_size.is_none(),
             "--predictive, --obs, --cosmology and --box-size are for periodic boxes, not surveys"
         );
         if !self.metrics.is_empty() {
@@ -143,11 +197,14 @@ impl Args {
         }
         let (evaluation, run, default_report) = match &self.samples {
             Some(samples) => {
-                let truth = self
-                    .truth
-                    .as_ref()
-                    .context("a survey's reconstruction is scored against its mock; give that as --truth")?;
-                (evaluate_file(&samples.path, &truth.path, progress)?, None, samples.path.with_extension("report.html"))
+                let truth = self.truth.as_ref().context(
+                    "a survey's reconstruction is scored against its mock; give that as --truth",
+                )?;
+                (
+                    evaluate_file(&samples.path, &truth.path, progress)?,
+                    None,
+                    samples.path.with_extension("report.html"),
+                )
             }
             None => {
                 let (mut run, compute) = (SurveyRun::open(folder)?, self.device.open(progress)?);
@@ -159,33 +216,58 @@ impl Args {
                 (evaluation, Some(run), report_path(folder))
             }
         };
-        self.write_report(Report::of_survey(&evaluation, run.as_ref()), default_report, progress);
-        Ok(if self.json { evaluation.to_json()?.to_string() } else { evaluation.to_text() })
+        self.write_report(
+            Report::of_survey(&evaluation, run.as_ref()),
+            default_report,
+            progress,
+        );
+        Ok(if self.json {
+            evaluation.to_json()?.to_string()
+        } else {
+            evaluation.to_text()
+        })
     }
 }
 
 pub(super) fn score_table(evaluation: &Evaluation, metrics: &[Metric]) -> String {
     let rows = |scores: &Scores, metrics: &[Metric]| -> String {
         let row = |&metric: &Metric| {
-            format!("\n{:<14} {:>7}   {}", metric.name(), scores.formatted(metric), metric.meaning())
+            format!(
+                "\n{:<14} {:>7}   {}",
+                metric.name(),
+                scores.formatted(metric),
+                metric.meaning()
+            )
         };
         metrics.iter().map(row).collect()
     };
-    let mut text = format!("Scores of {}\ndata: {}", evaluation.subject, evaluation.origin);
+    let mut text = format!(
+        "Scores of {}\ndata: {}",
+        evaluation.subject, evaluation.origin
+    );
     if let Some(scores) = &evaluation.scores {
-        text += &format!("\npairs: {}, samples of each: {}\n{}", scores.pairs, scores.samples, rows(scores, metrics));
+        text += &format!(
+            "\npairs: {}, samples of each: {}\n{}",
+            scores.pairs,
+            scores.samples,
+            rows(scores, metrics)
+        );
     }
     if let Some(Prediction { scores, conditions }) = &evaluation.prediction {
         let (count, rows) = (scores.samples, rows(scores, &Prediction::METRICS));
-        text +=
-            &format!("\n\nPredictive check against the observation\nsamples: {count}, evolved {conditions}\n{rows}");
+        text += &format!(
+            "\n\nPredictive check against the observation\nsamples: {count}, evolved {conditions}\n{rows}"
+        );
     }
     text
 }
 
 /// Against the truth, or without one, the predictive check's.
 fn curve_table(evaluation: &Evaluation) -> String {
-    let scores = evaluation.scores.as_ref().or(evaluation.prediction.as_ref().map(|prediction| &prediction.scores));
+    let scores = evaluation.scores.as_ref().or(evaluation
+        .prediction
+        .as_ref()
+        .map(|prediction| &prediction.scores));
     let curves = &scores.expect("something was scored").curves;
     let columns = [
         &curves.k,
@@ -194,18 +276,33 @@ fn curve_table(evaluation: &Evaluation) -> String {
         &curves.correlation.mean,
         &curves.transfer.mean,
     ];
-    let row = |bin: usize| format!("\n{}", columns.map(|column| format!("{:>12.5e}", column[bin])).concat());
-    ["k", "P_truth", "P_sample", "C", "T"].map(|name| format!("{name:>12}")).concat()
+    let row = |bin: usize| {
+        format!(
+            "\n{}",
+            columns
+                .map(|column| format!("{:>12.5e}", column[bin]))
+                .concat()
+        )
+    };
+    ["k", "P_truth", "P_sample", "C", "T"]
+        .map(|name| format!("{name:>12}"))
+        .concat()
         + &(0..curves.k.len()).map(row).collect::<String>()
 }
 
 fn to_json(evaluation: &Evaluation, metrics: &[Metric]) -> String {
     let of = |scores: &Scores, metrics: &[Metric]| {
-        let mut object = json!({"pairs": scores.pairs, "samples": scores.samples, "curves": scores.curves});
-        metrics.iter().for_each(|&metric| object[metric.name()] = json!(scores.get(metric)));
+        let mut object =
+            json!({"pairs": scores.pairs, "samples": scores.samples, "curves": scores.curves});
+        metrics
+            .iter()
+            .for_each(|&metric| object[metric.name()] = json!(scores.get(metric)));
         object
     };
-    let mut object = evaluation.scores.as_ref().map_or(json!({}), |scores| of(scores, metrics));
+    let mut object = evaluation
+        .scores
+        .as_ref()
+        .map_or(json!({}), |scores| of(scores, metrics));
     (object["subject"], object["data"]) = (json!(evaluation.subject), json!(evaluation.origin));
     if let Some(Prediction { scores, conditions }) = &evaluation.prediction {
         object["predictive"] = of(scores, &Prediction::METRICS);

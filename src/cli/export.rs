@@ -50,34 +50,60 @@ enum Program {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let Self { source, cosmology, box_size: stated_box, .. } = &self;
+        let Self {
+            source,
+            cosmology,
+            box_size: stated_box,
+            ..
+        } = &self;
         let output = Output::new(&self.out, self.overwrite).check()?;
         let code = match self.to {
             Program::Monofonic => Code::Monofonic,
             Program::Music => Code::Music,
             Program::Pytorch => return self.weights(output),
         };
-        ensure!(!source.path.is_dir(), "{source}: this is a folder; give a file of samples, or pass --to pytorch");
-        ensure!(source.index.and(self.sample).is_none(), "{source} picks a sample already, so leave out --sample");
+        ensure!(
+            !source.path.is_dir(),
+            "{source}: this is a folder; give a file of samples, or pass --to pytorch"
+        );
+        ensure!(
+            source.index.and(self.sample).is_none(),
+            "{source} picks a sample already, so leave out --sample"
+        );
         let export = NoiseExport {
-            sample: &FieldAddress { index: source.index.or(self.sample), ..source.clone() },
+            sample: &FieldAddress {
+                index: source.index.or(self.sample),
+                ..source.clone()
+            },
             stated_box: *stated_box,
             cosmology: *cosmology,
             spectrum: self.spectrum.as_deref().map(read_spectrum).transpose()?,
             code,
         };
-        let lines = export.write(output.apart_from([&source.path].into_iter().chain(&self.spectrum))?, progress)?;
-        progress.note(&format!("{}: white noise; put these lines in the code's config", self.out.display()));
+        let lines = export.write(
+            output.apart_from([&source.path].into_iter().chain(&self.spectrum))?,
+            progress,
+        )?;
+        progress.note(&format!(
+            "{}: white noise; put these lines in the code's config",
+            self.out.display()
+        ));
         Ok(lines)
     }
 
     fn weights(&self, output: Output) -> Result<String> {
         ensure!(
-            self.sample.is_none() && self.cosmology.is_none() && self.spectrum.is_none() && self.box_size.is_none(),
+            self.sample.is_none()
+                && self.cosmology.is_none()
+                && self.spectrum.is_none()
+                && self.box_size.is_none(),
             "--sample, --cosmology, --spectrum and --box-size are for white noise, not for weights"
         );
         let folder = PathBuf::from(self.source.to_string());
         let count = export_weights(&folder, output.apart_from(crate::run::files(&folder))?)?;
-        Ok(format!("{}: {count} parameters, which `load` in benches/torch_weights.py reads", self.out.display()))
+        Ok(format!(
+            "{}: {count} parameters, which `load` in benches/torch_weights.py reads",
+            self.out.display()
+        ))
     }
 }

@@ -55,23 +55,61 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let Self { grid, types, min_mass, redshift, omega_m, .. } = self;
-        let (output, name) = (Output::new(&self.out, self.overwrite).check()?, self.snapshot.display());
-        let box_rule = BoxRule { stated: self.box_size, fallback: None };
-        let snapshot = Snapshot::open(&self.snapshot, &Request { types, min_mass, box_rule, redshift, omega_m })?;
-        let Snapshot { redshift, box_size, particles, min_halo_mass, ref types, ref other_types, .. } = snapshot;
+        let Self {
+            grid,
+            types,
+            min_mass,
+            redshift,
+            omega_m,
+            ..
+        } = self;
+        let (output, name) = (
+            Output::new(&self.out, self.overwrite).check()?,
+            self.snapshot.display(),
+        );
+        let box_rule = BoxRule {
+            stated: self.box_size,
+            fallback: None,
+        };
+        let snapshot = Snapshot::open(
+            &self.snapshot,
+            &Request {
+                types,
+                min_mass,
+                box_rule,
+                redshift,
+                omega_m,
+            },
+        )?;
+        let Snapshot {
+            redshift,
+            box_size,
+            particles,
+            min_halo_mass,
+            ref types,
+            ref other_types,
+            ..
+        } = snapshot;
         let scheme = self.mas.unwrap_or(Scheme::for_redshift(redshift));
-        let view @ View { effects, .. } = View { redshift, scheme, effects: self.effects.effects()? };
+        let view @ View { effects, .. } = View {
+            redshift,
+            scheme,
+            effects: self.effects.effects()?,
+        };
         ensure!(
             effects == Effects::default() || !is_start(redshift),
             "{name}: this is a start, at z = {redshift:.0}; noise, tracers and redshift space are for observations"
         );
         if !other_types.is_empty() {
-            progress.note(&format!("leaving out particles of types {other_types:?}; --types all adds them, by mass"));
+            progress.note(&format!(
+                "leaving out particles of types {other_types:?}; --types all adds them, by mass"
+            ));
         }
         let mut through = detour(&snapshot, grid);
         if let (Some(side), Some(lattice)) = (through, snapshot.lattice) {
-            let beats = format!("a grid of {grid} beats against this start's lattice of {lattice}³ particles");
+            let beats = format!(
+                "a grid of {grid} beats against this start's lattice of {lattice}³ particles"
+            );
             through = through.filter(|_| self.mas.is_none());
             progress.note(&match through {
                 Some(_) => format!("{beats}, so it is resampled from {side}³ cells"),
@@ -82,21 +120,48 @@ impl Args {
         progress.begin("gridding", 0, particles);
         // One seed for every snapshot would give a whole suite the same noise, which a network could learn.
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        let gridding = Gridding { grid, view, through, stream: Stream::new(seed) };
-        let field = gridding.apply(&snapshot, progress).with_context(|| name.to_string())?;
+        let gridding = Gridding {
+            grid,
+            view,
+            through,
+            stream: Stream::new(seed),
+        };
+        let field = gridding
+            .apply(&snapshot, progress)
+            .with_context(|| name.to_string())?;
         let mut settings = vec![
-            ("origin", Attribute::text(if min_halo_mass.is_some() { "FoF haloes" } else { "N-body snapshots" })),
+            (
+                "origin",
+                Attribute::text(if min_halo_mass.is_some() {
+                    "FoF haloes"
+                } else {
+                    "N-body snapshots"
+                }),
+            ),
             ("snapshot", Attribute::text(&name)),
             ("particle_count", Attribute::Count(particles as u64)),
             match min_halo_mass {
                 Some(mass) => (MIN_HALO_MASS, Attribute::Number(mass)),
-                None => ("types", Attribute::Text(Types::Listed(types.clone()).into())),
+                None => (
+                    "types",
+                    Attribute::Text(Types::Listed(types.clone()).into()),
+                ),
             },
         ];
         settings.extend(effect_attributes(effects));
-        settings
-            .extend((effects.noise > 0.0 || effects.tracer_density > 0.0).then_some(("seed", Attribute::Count(seed))));
-        write_fields(output, &[Entry { name: Role::Any.dataset(), field: &field, view }], &settings)?;
+        settings.extend(
+            (effects.noise > 0.0 || effects.tracer_density > 0.0)
+                .then_some(("seed", Attribute::Count(seed))),
+        );
+        write_fields(
+            output,
+            &[Entry {
+                name: Role::Any.dataset(),
+                field: &field,
+                view,
+            }],
+            &settings,
+        )?;
         let of_haloes = min_halo_mass.map_or(String::new(), |_| format!(" of {particles} haloes"));
         Ok(format!(
             "{}: δ{of_haloes} at z = {redshift:.2} on {grid}³ cells by {}, in a box of {box_size}",

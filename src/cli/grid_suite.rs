@@ -24,6 +24,11 @@ impl Args {
             "this config's data are grids already, not a tree of snapshots"
         );
         let (folder, count) = grid_tree(&config.data, part, progress)?;
-        Ok(format!("{}: {count} pairs at {}³{}", folder.display(), config.data.grid, part.remark()))
+        Ok(format!(
+            "{}: {count} pairs at {}³{}",
+            folder.display(),
+            config.data.grid,
+            part.remark()
+        ))
     }
 }

@@ -119,12 +119,21 @@ impl Command {
 pub fn run() -> Result<()> {
     let (Cli { command, process }, terminal) = (Cli::parse(), Terminal::default());
     if command.is_shared_by_ranks() && !process.alone {
-        ranks::join(Duration::from_secs(process.rank_timeout as u64))?.inspect(|warning| terminal.note(warning));
+        ranks::join(Duration::from_secs(process.rank_timeout as u64))?
+            .inspect(|warning| terminal.note(warning));
     }
     process.memory_gb.into_iter().for_each(Limit::state);
-    let threads = process.threads.or((ranks::count() > 1).then(ranks::own_cores).transpose()?);
-    rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build_global()?;
-    let progress: &dyn Progress = if ranks::is_leader() { &terminal } else { &Silent };
+    let threads = process
+        .threads
+        .or((ranks::count() > 1).then(ranks::own_cores).transpose()?);
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads.unwrap_or(0))
+        .build_global()?;
+    let progress: &dyn Progress = if ranks::is_leader() {
+        &terminal
+    } else {
+        &Silent
+    };
     if ranks::count() > 1 {
         progress.note(&format!(
             "ranks: {}; this is the log of the first, which has {} threads",

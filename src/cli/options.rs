@@ -68,7 +68,12 @@ pub struct SamplingArgs {
 }
 
 impl SamplingArgs {
-    pub fn posterior<'a>(&self, run: &'a Run, samples: Option<usize>, compute: &'a Compute) -> Posterior<'a> {
+    pub fn posterior<'a>(
+        &self,
+        run: &'a Run,
+        samples: Option<usize>,
+        compute: &'a Compute,
+    ) -> Posterior<'a> {
         Posterior {
             run,
             sampling: self.sampling(run.config.sample, samples),
@@ -85,11 +90,22 @@ impl SamplingArgs {
         compute: &'a Compute,
         progress: &dyn Progress,
     ) -> Result<SurveyModel<'a>> {
-        progress.note(&format!("model: {}, trained on {}", run.folder.display(), run.mocks.origin));
-        if run.config.pix2pix().is_some() && (samples.or(self.steps).is_some() || self.solver.is_some()) {
+        progress.note(&format!(
+            "model: {}, trained on {}",
+            run.folder.display(),
+            run.mocks.origin
+        ));
+        if run.config.pix2pix().is_some()
+            && (samples.or(self.steps).is_some() || self.solver.is_some())
+        {
             progress.note("pix2pix gives one estimate and no samples, so the options for sampling change nothing");
         }
-        SurveyModel::load(run, self.sampling(run.config.sample, samples), self.seed, compute)
+        SurveyModel::load(
+            run,
+            self.sampling(run.config.sample, samples),
+            self.seed,
+            compute,
+        )
     }
 
     fn sampling(&self, defaults: SamplingConfig, samples: Option<usize>) -> SamplingConfig {
@@ -113,17 +129,32 @@ pub struct PartArgs {
 
 impl PartArgs {
     pub fn part(&self) -> Result<Part> {
-        if self.array { Part::of_array() } else { Ok(self.part.unwrap_or(Part::WHOLE)) }
+        if self.array {
+            Part::of_array()
+        } else {
+            Ok(self.part.unwrap_or(Part::WHOLE))
+        }
     }
 }
 
 #[derive(clap::Args)]
 pub struct EffectArgs {
     /// σ of Gaussian noise to add to the observed δ in each cell
-    #[arg(long, value_name = "SIGMA", default_value_t = 0.0, hide_default_value = true, allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "SIGMA",
+        default_value_t = 0.0,
+        hide_default_value = true,
+        allow_negative_numbers = true
+    )]
     noise: f64,
     /// Observe a random subset of the particles with this density, in (h/Mpc)³
-    #[arg(long, value_name = "DENSITY", default_value_t = 0.0, hide_default_value = true)]
+    #[arg(
+        long,
+        value_name = "DENSITY",
+        default_value_t = 0.0,
+        hide_default_value = true
+    )]
     tracer_density: f64,
     /// Observe in redshift space, with the line of sight along z
     #[arg(long)]
@@ -132,20 +163,32 @@ pub struct EffectArgs {
 
 impl EffectArgs {
     pub fn effects(&self) -> Result<Effects> {
-        Effects { noise: self.noise, tracer_density: self.tracer_density, redshift_space: self.redshift_space }.check()
+        Effects {
+            noise: self.noise,
+            tracer_density: self.tracer_density,
+            redshift_space: self.redshift_space,
+        }
+        .check()
     }
 }
 
 /// Says which run was chosen, and what it was trained on.
 pub fn announce(run: Run, progress: &dyn Progress) -> Run {
-    progress.note(&format!("model: {}, trained on {}", run.folder.display(), run.data.origin));
+    progress.note(&format!(
+        "model: {}, trained on {}",
+        run.folder.display(),
+        run.data.origin
+    ));
     run
 }
 
 pub fn number_within(low: f64, high: f64) -> impl Fn(&str) -> Result<f64> + Clone {
     move |text| {
         let number = text.parse()?;
-        ensure!((low..=high).contains(&number), "it must be from {low:?} to {high:?}");
+        ensure!(
+            (low..=high).contains(&number),
+            "it must be from {low:?} to {high:?}"
+        );
         Ok(number)
     }
 }
@@ -166,6 +209,7 @@ pub fn field_address(text: &str) -> Result<FieldAddress> {
 pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
     names: &'static [&'static str],
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(names)
-        .try_map(|name| -> Result<T, value::Error> { T::deserialize(name.to_lowercase().into_deserializer()) })
+    PossibleValuesParser::new(names).try_map(|name| -> Result<T, value::Error> {
+        T::deserialize(name.to_lowercase().into_deserializer())
+    })
 }

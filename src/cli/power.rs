@@ -28,18 +28,41 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let stack =
-            FieldStack::open(&self.field, Role::Any.dataset(), BoxRule { stated: self.box_size, fallback: None })?;
-        check_cube(stack.grid, 8.0, &format!("the spectrum of {}", self.field), "use a coarser grid")?;
+        let stack = FieldStack::open(
+            &self.field,
+            Role::Any.dataset(),
+            BoxRule {
+                stated: self.box_size,
+                fallback: None,
+            },
+        )?;
+        check_cube(
+            stack.grid,
+            8.0,
+            &format!("the spectrum of {}", self.field),
+            "use a coarser grid",
+        )?;
         let (field, provenance) = stack.into_overdensity()?;
         provenance.tell(&self.field, progress)?;
-        let scheme = self.mas.map_or(provenance.scheme, |name| Scheme::from_name(&name));
-        progress.note(&format!("box: {}; window removed: {}", field.box_size(), scheme.map_or("none", Scheme::name)));
+        let scheme = self
+            .mas
+            .map_or(provenance.scheme, |name| Scheme::from_name(&name));
+        progress.note(&format!(
+            "box: {}; window removed: {}",
+            field.box_size(),
+            scheme.map_or("none", Scheme::name)
+        ));
         let spectrum = power_spectrum(&field, scheme);
         if self.json {
             return Ok(serde_json::to_string(&spectrum)?);
         }
-        let row = |bin: usize| format!("\n{:.8e} {:.8e} {}", spectrum.k[bin], spectrum.power[bin], spectrum.modes[bin]);
-        Ok("# k [h/Mpc]  P [(Mpc/h)^3]  modes".to_owned() + &(0..spectrum.k.len()).map(row).collect::<String>())
+        let row = |bin: usize| {
+            format!(
+                "\n{:.8e} {:.8e} {}",
+                spectrum.k[bin], spectrum.power[bin], spectrum.modes[bin]
+            )
+        };
+        Ok("# k [h/Mpc]  P [(Mpc/h)^3]  modes".to_owned()
+            + &(0..spectrum.k.len()).map(row).collect::<String>())
     }
 }

@@ -2,7 +2,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::options::{DeviceArgs, PartArgs, SamplingArgs, announce, box_size, count_up_to, field_address};
+use super::options::{
+    DeviceArgs, PartArgs, SamplingArgs, announce, box_size, count_up_to, field_address,
+};
 use crate::config::Config;
 use crate::cosmology::Cosmology;
 use crate::data::survey::SurveyFile;
@@ -53,10 +55,18 @@ pub struct Args {
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         let output = match (&self.out, self.overwrite) {
-            (None, false) => Output { path: Path::new(DEFAULT_NAME), existing: Existing::Renumber },
-            (path, overwrite) => Output::new(path.as_deref().unwrap_or(Path::new(DEFAULT_NAME)), overwrite),
+            (None, false) => Output {
+                path: Path::new(DEFAULT_NAME),
+                existing: Existing::Renumber,
+            },
+            (path, overwrite) => Output::new(
+                path.as_deref().unwrap_or(Path::new(DEFAULT_NAME)),
+                overwrite,
+            ),
         };
-        if SurveyFile::is_one(&self.obs.path) || self.model.as_deref().is_some_and(SurveyRun::is_one) {
+        if SurveyFile::is_one(&self.obs.path)
+            || self.model.as_deref().is_some_and(SurveyRun::is_one)
+        {
             return self.reconstruct(output, progress);
         }
         let run = match &self.model {
@@ -66,20 +76,34 @@ impl Args {
                     FieldStack::open(
                         &self.obs,
                         Role::Observation.dataset(),
-                        BoxRule { stated: self.box_size, fallback },
+                        BoxRule {
+                            stated: self.box_size,
+                            fallback,
+                        },
                     )
                 };
-                let (grid, box_size) =
-                    (open(Some(BoxSize::QUIJOTE))?.grid, open(None).ok().map(|stack| stack.box_size));
+                let (grid, box_size) = (
+                    open(Some(BoxSize::QUIJOTE))?.grid,
+                    open(None).ok().map(|stack| stack.box_size),
+                );
                 Run::newest(grid, box_size).with_context(|| self.obs.to_string())?
             }
         };
         output.check()?;
         let (run, compute) = (announce(run, progress), self.device.open(progress)?);
         let posterior = self.sampling.posterior(&run, self.samples, &compute);
-        let (out, sampling) =
-            posterior.write_samples(&self.obs, self.box_size, self.cosmology, output, self.part.part()?, progress)?;
-        Ok(outcome(out, &format!("{} samples, by {}", sampling.samples, sampling.describe())))
+        let (out, sampling) = posterior.write_samples(
+            &self.obs,
+            self.box_size,
+            self.cosmology,
+            output,
+            self.part.part()?,
+            progress,
+        )?;
+        Ok(outcome(
+            out,
+            &format!("{} samples, by {}", sampling.samples, sampling.describe()),
+        ))
     }
 
     fn reconstruct(&self, output: Output, progress: &dyn Progress) -> Result<String> {
@@ -94,16 +118,31 @@ impl Args {
         );
         let Frame { grid, box_size, .. } = file.frame;
         let fits = |config: &Config| {
-            config.survey.is_some() && config.data.grid == grid && config.data.box_size.matches(box_size)
+            config.survey.is_some()
+                && config.data.grid == grid
+                && config.data.box_size.matches(box_size)
         };
-        let folder = self
-            .model
-            .clone()
-            .map_or_else(|| newest(&format!(" for a survey on {grid}³ cells in {box_size}"), fits), Ok)?;
-        let (run, output) = (SurveyRun::open(&folder)?, output.check()?.apart_from([&file.path])?);
+        let folder = self.model.clone().map_or_else(
+            || {
+                newest(
+                    &format!(" for a survey on {grid}³ cells in {box_size}"),
+                    fits,
+                )
+            },
+            Ok,
+        )?;
+        let (run, output) = (
+            SurveyRun::open(&folder)?,
+            output.check()?.apart_from([&file.path])?,
+        );
         let compute = self.device.open(progress)?;
-        let model = self.sampling.survey_model(&run, self.samples, &compute, progress)?;
-        Ok(outcome(model.write(&file, output, self.part.part()?, progress)?, &model.describe()))
+        let model = self
+            .sampling
+            .survey_model(&run, self.samples, &compute, progress)?;
+        Ok(outcome(
+            model.write(&file, output, self.part.part()?, progress)?,
+            &model.describe(),
+        ))
     }
 }
 

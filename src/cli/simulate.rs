@@ -15,7 +15,9 @@ use crate::sim::{Resolution, Suite};
 
 /// Make Quijote-like pairs of fields, at z = 127 and z = 0, with a particle-mesh simulator
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cosmoflow simulate --suite lh --grid 128 --count 20 --out data/lh128")]
+#[command(
+    after_help = "Example:\n  cosmoflow simulate --suite lh --grid 128 --count 20 --out data/lh128"
+)]
 pub struct Args {
     /// The folder for 0.h5, 1.h5 and so on
     #[arg(long)]
@@ -60,9 +62,16 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let noise = self.white_noise.as_ref().map(|address| read_white_noise(address, self.box_size));
+        let noise = self
+            .white_noise
+            .as_ref()
+            .map(|address| read_white_noise(address, self.box_size));
         let ((white_noise, recorded), part) = (noise.transpose()?.unzip(), self.part.part()?);
-        let box_size = white_noise.as_ref().map(Field::box_size).or(self.box_size).unwrap_or(BoxSize::QUIJOTE);
+        let box_size = white_noise
+            .as_ref()
+            .map(Field::box_size)
+            .or(self.box_size)
+            .unwrap_or(BoxSize::QUIJOTE);
         let resolution = Resolution::new(self.grid, self.particles, self.steps, box_size)?;
         let cosmologies = match &self.params {
             Some(path) => {
@@ -76,16 +85,28 @@ impl Args {
                 );
                 rows[..count].to_vec()
             }
-            None if let Some(recorded) = recorded.flatten() => vec![recorded; self.count.unwrap_or_default()],
-            None => self.suite.cosmologies(self.count.unwrap_or_default(), Stream::new(self.seed).named("suite")),
+            None if let Some(recorded) = recorded.flatten() => {
+                vec![recorded; self.count.unwrap_or_default()]
+            }
+            None => self.suite.cosmologies(
+                self.count.unwrap_or_default(),
+                Stream::new(self.seed).named("suite"),
+            ),
         };
         let spectrum = self.spectrum.as_deref().map(read_spectrum).transpose()?;
         let shape = |cosmology: &Cosmology| cosmology.values()[..4].to_vec();
         ensure!(
-            spectrum.is_none() || cosmologies.iter().all(|cosmology| shape(cosmology) == shape(&cosmologies[0])),
+            spectrum.is_none()
+                || cosmologies
+                    .iter()
+                    .all(|cosmology| shape(cosmology) == shape(&cosmologies[0])),
             "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave it out, or simulate them one at a time"
         );
-        let suite = if self.params.is_some() { "table" } else { self.suite.name() };
+        let suite = if self.params.is_some() {
+            "table"
+        } else {
+            self.suite.name()
+        };
         let set = SimulationSet {
             cosmologies,
             spectrum,
@@ -108,8 +129,18 @@ impl Args {
 }
 
 /// With the cosmology that its file records.
-fn read_white_noise(address: &FieldAddress, stated: Option<BoxSize>) -> Result<(Field, Option<Cosmology>)> {
-    let stack = FieldStack::open(address, WHITE_NOISE, BoxRule { stated, fallback: Some(BoxSize::QUIJOTE) })?;
+fn read_white_noise(
+    address: &FieldAddress,
+    stated: Option<BoxSize>,
+) -> Result<(Field, Option<Cosmology>)> {
+    let stack = FieldStack::open(
+        address,
+        WHITE_NOISE,
+        BoxRule {
+            stated,
+            fallback: Some(BoxSize::QUIJOTE),
+        },
+    )?;
     let noise = stack.read(0)?;
     let sigma = mean_and_variance(noise.values()).1.sqrt();
     ensure!(

@@ -20,7 +20,9 @@ struct Task {
 
 impl Terminal {
     fn task(&self) -> std::sync::MutexGuard<'_, Option<Task>> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        self.0
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 }
 
@@ -32,17 +34,25 @@ fn log(text: &str) {
 impl Progress for Terminal {
     fn begin(&self, task: &str, done: usize, total: usize) {
         self.task().take();
-        let style = ProgressStyle::with_template("{prefix} {bar:25} {pos}/{len}, {eta} left  {wide_msg}")
-            .expect("the template is valid");
-        let bar =
-            ProgressBar::new(total as u64).with_style(style).with_prefix(task.to_owned()).with_position(done as u64);
+        let style =
+            ProgressStyle::with_template("{prefix} {bar:25} {pos}/{len}, {eta} left  {wide_msg}")
+                .expect("the template is valid");
+        let bar = ProgressBar::new(total as u64)
+            .with_style(style)
+            .with_prefix(task.to_owned())
+            .with_position(done as u64);
         bar.reset_eta();
         bar.tick();
-        *self.task() = Some(Task { bar, last_logged: Instant::now() });
+        *self.task() = Some(Task {
+            bar,
+            last_logged: Instant::now(),
+        });
     }
 
     fn advance(&self, units: usize) {
-        let Some(Task { bar, last_logged }) = &mut *self.task() else { return };
+        let Some(Task { bar, last_logged }) = &mut *self.task() else {
+            return;
+        };
         bar.inc(units as u64);
         if !std::io::stderr().is_terminal() && last_logged.elapsed() > LOG_INTERVAL {
             *last_logged = Instant::now();
@@ -58,7 +68,9 @@ impl Progress for Terminal {
     }
 
     fn status(&self, text: &str) {
-        self.task().iter().for_each(|task| task.bar.set_message(text.to_owned()));
+        self.task()
+            .iter()
+            .for_each(|task| task.bar.set_message(text.to_owned()));
     }
 
     fn note(&self, text: &str) {
@@ -82,7 +94,11 @@ impl Drop for Task {
         let is_done = self.is_done();
         self.bar.finish_and_clear();
         if is_done {
-            log(&format!("{}: done in {:.1} s", self.bar.prefix(), self.bar.elapsed().as_secs_f64()));
+            log(&format!(
+                "{}: done in {:.1} s",
+                self.bar.prefix(),
+                self.bar.elapsed().as_secs_f64()
+            ));
         }
     }
 }

@@ -9,7 +9,9 @@ use crate::run::RUNS;
 
 /// Train a model, or resume one with the same command
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cosmoflow train --config lh128.toml --set data.path=Snapshots/latin_hypercube")]
+#[command(
+    after_help = "Example:\n  cosmoflow train --config lh128.toml --set data.path=Snapshots/latin_hypercube"
+)]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
@@ -29,12 +31,20 @@ impl Args {
             let (best, validation) = train_survey(config, &folder, &compute, progress)?;
             (best, validation.subject.clone(), validation.summary())
         } else {
-            let Trained { best, validation, .. } = train(config, &folder, &compute, progress)?;
+            let Trained {
+                best, validation, ..
+            } = train(config, &folder, &compute, progress)?;
             (best, validation.subject.clone(), validation.summary())
         };
         let outcome = best.map_or("fitted, with no network".into(), |best| {
-            format!("kept epoch {}, with a validation loss of {:.5}", best.epoch, best.validation_loss)
+            format!(
+                "kept epoch {}, with a validation loss of {:.5}",
+                best.epoch, best.validation_loss
+            )
         });
-        Ok(format!("{}: {outcome}\non {subject}: {summary}", folder.display()))
+        Ok(format!(
+            "{}: {outcome}\non {subject}: {summary}",
+            folder.display()
+        ))
     }
 }

@@ -39,11 +39,26 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let Self { smoothing, threshold, .. } = self;
-        let output = Output::new(&self.out, self.overwrite).check()?.apart_from([&self.field.path])?;
-        let settings = WebSettings { stated_box: self.box_size, smoothing, threshold, keeps_tensor: self.tensor };
-        let shares = Web::CLASSES.iter().zip(settings.write(&self.field, output, progress)?);
-        let shares: Vec<_> = shares.map(|(name, share)| format!("{:.1}% {name}", 100.0 * share)).collect();
+        let Self {
+            smoothing,
+            threshold,
+            ..
+        } = self;
+        let output = Output::new(&self.out, self.overwrite)
+            .check()?
+            .apart_from([&self.field.path])?;
+        let settings = WebSettings {
+            stated_box: self.box_size,
+            smoothing,
+            threshold,
+            keeps_tensor: self.tensor,
+        };
+        let shares = Web::CLASSES
+            .iter()
+            .zip(settings.write(&self.field, output, progress)?);
+        let shares: Vec<_> = shares
+            .map(|(name, share)| format!("{:.1}% {name}", 100.0 * share))
+            .collect();
         Ok(format!("{}: {}", self.out.display(), shares.join(", ")))
     }
 }

@@ -55,19 +55,36 @@ pub fn load(given: &Path, overrides: &[String]) -> Result<(Config, String)> {
         let set = |settings: &mut Settings| {
             let (key, value) = text.split_once('=').context("expected key=value")?;
             let (key, value) = (&*key.trim().to_lowercase(), value.trim());
-            let parsed = value.parse().ok().filter(|parsed: &Value| parsed.is_str() || !PATH_KEYS.contains(&key));
-            merge(settings, [(key.to_owned(), parsed.unwrap_or_else(|| value.into()))].into(), Path::new(""))
+            let parsed = value
+                .parse()
+                .ok()
+                .filter(|parsed: &Value| parsed.is_str() || !PATH_KEYS.contains(&key));
+            merge(
+                settings,
+                [(key.to_owned(), parsed.unwrap_or_else(|| value.into()))].into(),
+                Path::new(""),
+            )
         };
         set(&mut settings).with_context(|| format!("--set {text}"))?;
     }
 
-    let stem = source.path().file_stem().unwrap_or_default().to_string_lossy();
+    let stem = source
+        .path()
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy();
     let finish = || {
         ensure!(settings.contains_key("data.grid"), "data.grid is not set");
         let mut config = resolve(&settings, &Path::new("data").join(&*stem))?;
         // A file's own data and grids are found from any working folder.
-        for (key, path) in [("data.path", &mut config.data.path), ("data.cache", &mut config.data.cache)] {
-            if !settings.contains_key(key) && path.starts_with("data") && source.folder().join(&path).exists() {
+        for (key, path) in [
+            ("data.path", &mut config.data.path),
+            ("data.cache", &mut config.data.cache),
+        ] {
+            if !settings.contains_key(key)
+                && path.starts_with("data")
+                && source.folder().join(&path).exists()
+            {
                 *path = source.folder().join(&path);
             }
         }
@@ -77,10 +94,17 @@ pub fn load(given: &Path, overrides: &[String]) -> Result<(Config, String)> {
         config.data.params = config.data.params.map(std::path::absolute).transpose()?;
         Ok(config)
     };
-    let is_paper = source.path().parent().is_some_and(|folder| folder.ends_with("paper"));
+    let is_paper = source
+        .path()
+        .parent()
+        .is_some_and(|folder| folder.ends_with("paper"));
     Ok((
         finish().with_context(|| source.to_string())?,
-        if is_paper { format!("paper-{stem}") } else { stem.to_string() },
+        if is_paper {
+            format!("paper-{stem}")
+        } else {
+            stem.to_string()
+        },
     ))
 }
 
@@ -93,12 +117,19 @@ impl Source {
     /// A name is looked for beside the config that gives it, or in the working folder, and then
     /// among the presets.
     fn find(name: &Path, parent: Option<&Self>) -> Result<Self> {
-        let beside = parent.and_then(|parent| parent.path().parent()).unwrap_or(Path::new("")).join(name);
+        let beside = parent
+            .and_then(|parent| parent.path().parent())
+            .unwrap_or(Path::new(""))
+            .join(name);
         if !matches!(parent, Some(Self::Preset(_))) && beside.is_file() {
             return Ok(Self::File(beside));
         }
         let bare = name.strip_prefix("configs").unwrap_or(name);
-        let first = if matches!(parent, Some(Self::Preset(_))) { &beside } else { bare };
+        let first = if matches!(parent, Some(Self::Preset(_))) {
+            &beside
+        } else {
+            bare
+        };
         let preset = [first.to_owned(), bare.with_added_extension("toml")]
             .into_iter()
             .find(|path| PRESETS.get_file(path).is_some());
@@ -131,25 +162,39 @@ impl Source {
 
     fn read(&self) -> Result<Table> {
         let text = match self {
-            Self::File(path) => std::fs::read_to_string(path).context("cannot read it as UTF-8 text")?,
-            Self::Preset(path) => {
-                PRESETS.get_file(path).and_then(|file| file.contents_utf8()).context("no such preset")?.to_owned()
+            Self::File(path) => {
+                std::fs::read_to_string(path).context("cannot read it as UTF-8 text")?
             }
+            Self::Preset(path) => PRESETS
+                .get_file(path)
+                .and_then(|file| file.contents_utf8())
+                .context("no such preset")?
+                .to_owned(),
         };
-        let is_stored = self.path().ends_with("config.toml") && self.path().with_file_name("run.json").exists();
-        Ok(if is_stored { super::upgrade::upgrade(text.parse()?) } else { text.parse()? })
+        let is_stored =
+            self.path().ends_with("config.toml") && self.path().with_file_name("run.json").exists();
+        Ok(if is_stored {
+            super::upgrade::upgrade(text.parse()?)
+        } else {
+            text.parse()?
+        })
     }
 
     fn apply(&self, settings: &mut Settings, depth: usize) -> Result<()> {
         let in_this = || self.to_string();
-        ensure!(depth < MAX_DEPTH, "{self}: `extends` goes round in a circle");
+        ensure!(
+            depth < MAX_DEPTH,
+            "{self}: `extends` goes round in a circle"
+        );
         let mut table = self.read().with_context(in_this)?;
         let parents = match table.remove("extends") {
             Some(Value::Array(names)) => names,
             other => other.into_iter().collect(),
         };
         for name in parents {
-            let name = name.as_str().context("`extends` takes a file name, or a list of them");
+            let name = name
+                .as_str()
+                .context("`extends` takes a file name, or a list of them");
             name.and_then(|name| Self::find(Path::new(name), Some(self)))
                 .with_context(in_this)?
                 .apply(settings, depth + 1)?;
@@ -157,7 +202,11 @@ impl Source {
         let (folder, layer) = (self.folder(), flatten(table));
         // Patterns with no data.path start from this file's folder, like any other path in it.
         if layer.contains_key("data.observation") && !settings.contains_key("data.path") {
-            merge(settings, [("data.path".to_owned(), ".".into())].into(), folder)?;
+            merge(
+                settings,
+                [("data.path".to_owned(), ".".into())].into(),
+                folder,
+            )?;
         }
         merge(settings, layer, folder).with_context(in_this)
     }
@@ -172,10 +221,17 @@ impl std::fmt::Display for Source {
 /// Keys may have any case.
 pub(super) fn flatten(table: Table) -> Settings {
     let entries = |(section, value): (String, Value)| match value {
-        Value::Table(keys) => keys.into_iter().map(|(key, value)| (format!("{section}.{key}"), value)).collect(),
+        Value::Table(keys) => keys
+            .into_iter()
+            .map(|(key, value)| (format!("{section}.{key}"), value))
+            .collect(),
         value => vec![(section, value)],
     };
-    table.into_iter().flat_map(entries).map(|(key, value)| (key.to_lowercase(), value)).collect()
+    table
+        .into_iter()
+        .flat_map(entries)
+        .map(|(key, value)| (key.to_lowercase(), value))
+        .collect()
 }
 
 /// Checks each key and type as it arrives, so that an error names the layer at fault.
@@ -184,15 +240,28 @@ fn merge(settings: &mut Settings, layer: Settings, folder: &Path) -> Result<()> 
         if !settings.contains_key(&key) && !KEYS_WITHOUT_DEFAULT.contains(&key.as_str()) {
             let leaf = |key: &str| key.rsplit('.').next().unwrap_or_default().to_lowercase();
             let closeness = |known: &&str| {
-                (1e3 * (2.0 * strsim::jaro(&leaf(known), &leaf(&key)) + strsim::jaro(known, &key))) as u32
+                (1e3 * (2.0 * strsim::jaro(&leaf(known), &leaf(&key)) + strsim::jaro(known, &key)))
+                    as u32
             };
-            let nearest = settings.keys().map(String::as_str).chain(KEYS_WITHOUT_DEFAULT).max_by_key(closeness);
-            bail!("unknown key `{key}`; the nearest valid one is `{}`", nearest.unwrap_or_default());
+            let nearest = settings
+                .keys()
+                .map(String::as_str)
+                .chain(KEYS_WITHOUT_DEFAULT)
+                .max_by_key(closeness);
+            bail!(
+                "unknown key `{key}`; the nearest valid one is `{}`",
+                nearest.unwrap_or_default()
+            );
         }
         if let (true, Some(path)) = (PATH_KEYS.contains(&key.as_str()), value.as_str()) {
             value = Value::try_from(at_home(path).unwrap_or_else(|| folder.join(path)))?;
         } else if PATTERN_KEYS.contains(&key.as_str()) {
-            value = value.as_str().and_then(at_home).map(Value::try_from).transpose()?.unwrap_or(value);
+            value = value
+                .as_str()
+                .and_then(at_home)
+                .map(Value::try_from)
+                .transpose()?
+                .unwrap_or(value);
         } else if let Some(choice) = value.as_str() {
             value = choice.to_lowercase().into();
         }
@@ -220,22 +289,38 @@ fn respelled(key: &str, value: &Value) -> Option<Value> {
         _ if key == "data.types" => Some(value.to_string().trim_matches(['[', ']']).into()),
         _ if key == "survey.fields" => {
             let text = value.to_string().to_lowercase();
-            Some(text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().into())
+            Some(
+                text.split(|c: char| !c.is_alphanumeric())
+                    .filter(|word| !word.is_empty())
+                    .collect::<Vec<_>>()
+                    .into(),
+            )
         }
-        Value::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => Some((*number as i64).into()),
+        Value::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => {
+            Some((*number as i64).into())
+        }
         Value::String(text) if key == "model.multipliers" => {
             format!("[{}]", text.trim_matches(['[', ']'])).parse().ok()
         }
-        Value::String(text) => text.trim().parse().ok().or_else(|| text.trim().parse::<f64>().ok().map(Value::from)),
+        Value::String(text) => text
+            .trim()
+            .parse()
+            .ok()
+            .or_else(|| text.trim().parse::<f64>().ok().map(Value::from)),
         _ => None,
     }
 }
 
 /// Fills in the keys whose defaults depend on others, and checks the types.
 fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
-    let grid = settings.get("data.grid").and_then(Value::as_integer).unwrap_or(32);
+    let grid = settings
+        .get("data.grid")
+        .and_then(Value::as_integer)
+        .unwrap_or(32);
     // The paper's widths double down to a bottleneck of about 8³, which takes voxels one more level.
-    let levels = (1..=4).rfind(|levels| grid % (1 << levels) == 0 && grid >> levels >= 8).unwrap_or(1);
+    let levels = (1..=4)
+        .rfind(|levels| grid % (1 << levels) == 0 && grid >> levels >= 8)
+        .unwrap_or(1);
     let recipe = settings.get("method.recipe").and_then(Value::as_str);
     let is_physics = recipe == Some("physics");
     // The papers' step counts, but not their Euler steps, whose error bars are too small unless they are many.
@@ -251,7 +336,11 @@ fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
         ("data.grid", grid.into()),
         (
             "data.path",
-            Value::try_from(if settings.contains_key("data.observation") { Path::new(".") } else { default_data })?,
+            Value::try_from(if settings.contains_key("data.observation") {
+                Path::new(".")
+            } else {
+                default_data
+            })?,
         ),
         ("data.cache", DEFAULT_CACHE.into()),
         ("model.multipliers", multipliers.into()),
@@ -259,11 +348,20 @@ fn resolve(settings: &Settings, default_data: &Path) -> Result<Config> {
         ("sample.steps", steps.into()),
     ];
     let mut sections: BTreeMap<&str, Table> = BTreeMap::new();
-    for (key, value) in derived.into_iter().chain(settings.iter().map(|(key, value)| (key.as_str(), value.clone()))) {
+    for (key, value) in derived.into_iter().chain(
+        settings
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.clone())),
+    ) {
         let (section, key) = key.split_once('.').expect("known keys are dotted");
-        sections.entry(section).or_default().insert(key.to_owned(), value);
+        sections
+            .entry(section)
+            .or_default()
+            .insert(key.to_owned(), value);
     }
-    Table::try_from(sections)?.try_into().map_err(|error: toml::de::Error| anyhow::anyhow!("{}", error.message()))
+    Table::try_from(sections)?
+        .try_into()
+        .map_err(|error: toml::de::Error| anyhow::anyhow!("{}", error.message()))
 }
 
 #[cfg(test)]
@@ -276,24 +374,42 @@ mod tests {
         for (grid, millions) in [(32, 2.4), (64, 9.8), (128, 39.4)] {
             let preset = |name: String| load(Path::new(&name), &[]).unwrap();
             for suite in ["lh", "bsq", "fnl"] {
-                let ((ours, _), (paper, run)) =
-                    (preset(format!("{suite}{grid}.toml")), preset(format!("paper/{suite}{grid}")));
+                let ((ours, _), (paper, run)) = (
+                    preset(format!("{suite}{grid}.toml")),
+                    preset(format!("paper/{suite}{grid}")),
+                );
                 assert_eq!(
                     (ours.data.grid, paper.sample.solver, run),
                     (grid, Solver::Heun, format!("paper-{suite}{grid}"))
                 );
-                assert!(ours.data.path.ends_with(format!("data/{suite}{grid}")) && ours.data == paper.data);
+                assert!(
+                    ours.data.path.ends_with(format!("data/{suite}{grid}"))
+                        && ours.data == paper.data
+                );
             }
-            let count = preset(format!("paper/lh{grid}")).0.network().parameter_count();
-            assert!((count as f64 / 1e6 - millions).abs() < 0.06, "{count} parameters at {grid}³");
+            let count = preset(format!("paper/lh{grid}"))
+                .0
+                .network()
+                .parameter_count();
+            assert!(
+                (count as f64 / 1e6 - millions).abs() < 0.06,
+                "{count} parameters at {grid}³"
+            );
         }
     }
 
     #[test]
     fn a_choice_may_have_any_case_and_the_sampler_follows_the_recipe() {
-        let settings = ["method.recipe=Diffusion", "data.observation=Z0_{id}.npy", "data.target=IC_{id}.npy"];
+        let settings = [
+            "method.recipe=Diffusion",
+            "data.observation=Z0_{id}.npy",
+            "data.target=IC_{id}.npy",
+        ];
         let (config, _) = load(Path::new("lh32"), &settings.map(String::from)).unwrap();
-        assert_eq!((config.sample.solver, config.sample.steps), (Solver::Heun, 1000));
+        assert_eq!(
+            (config.sample.solver, config.sample.steps),
+            (Solver::Heun, 1000)
+        );
         assert_eq!(config.data.observation.as_deref(), Some("Z0_{id}.npy"));
     }
 }

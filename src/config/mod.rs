@@ -73,12 +73,18 @@ fn two_minutes() -> f64 {
 impl TrainConfig {
     /// Examples that go through the network at once on each of this many `ranks`.
     pub fn piece(&self, ranks: usize) -> usize {
-        self.batch.div_ceil(ranks).min(self.micro_batch.unwrap_or(usize::MAX))
+        self.batch
+            .div_ceil(ranks)
+            .min(self.micro_batch.unwrap_or(usize::MAX))
     }
 
     /// How many of the training split's pairs `max_pairs` allows.
     pub fn pairs_used(&self, available: usize) -> usize {
-        if self.max_pairs > 0 { available.min(self.max_pairs) } else { available }
+        if self.max_pairs > 0 {
+            available.min(self.max_pairs)
+        } else {
+            available
+        }
     }
 }
 
@@ -99,9 +105,18 @@ impl Config {
 
     /// The flow's.
     pub fn network(&self) -> Network {
-        let (bands, Layout { targets, context, .. }) = (self.method.space().channels(), self.layout());
+        let (
+            bands,
+            Layout {
+                targets, context, ..
+            },
+        ) = (self.method.space().channels(), self.layout());
         let stem = self.has_stem().then_some([context, targets]);
-        let inputs = Channels { state: bands * targets, context: bands * context, stem };
+        let inputs = Channels {
+            state: bands * targets,
+            context: bands * context,
+            stem,
+        };
         Network::new(UNet::new(&self.model, inputs, self.weight_stream()))
     }
 
@@ -113,17 +128,28 @@ impl Config {
     pub fn tiling(&self, grid: usize) -> Tiling {
         Tiling {
             stem: Tiles::new(grid, self.model.stem_reach(), 1),
-            flow: Tiles::new(grid, self.model.reach(self.method.wavelets), self.side_divisor()),
+            flow: Tiles::new(
+                grid,
+                self.model.reach(self.method.wavelets),
+                self.side_divisor(),
+            ),
         }
     }
 
     pub fn layout(&self) -> Layout {
-        self.survey.as_ref().map_or(Layout::of_one_field(self.method.context_fields()), reconstruct::flow::layout)
+        self.survey.as_ref().map_or(
+            Layout::of_one_field(self.method.context_fields()),
+            reconstruct::flow::layout,
+        )
     }
 
     /// If the network is that and not the flow's.
     pub fn pix2pix(&self) -> Option<(Regression<'_>, Pix2PixShape)> {
-        let regression = Regression(self.survey.as_ref().filter(|survey| survey.network == Architecture::Pix2pix)?);
+        let regression = Regression(
+            self.survey
+                .as_ref()
+                .filter(|survey| survey.network == Architecture::Pix2pix)?,
+        );
         let shape = regression.shape(self.data.grid, self.model.width);
         Some((regression, shape))
     }
@@ -138,13 +164,22 @@ impl Config {
 
     pub fn objective(&self, compute: &Compute) -> Objective {
         let (side, margin) = self.example_shape();
-        Objective::new(self.method, self.layout(), side, margin, self.train.spectrum_weight, compute)
+        Objective::new(
+            self.method,
+            self.layout(),
+            side,
+            margin,
+            self.train.spectrum_weight,
+            compute,
+        )
     }
 
     /// The side of a training example, and its margin. A whole box has none.
     pub fn example_shape(&self) -> (usize, usize) {
         let TrainConfig { crop, margin, .. } = self.train;
-        let side = crop.min(self.data.grid).next_multiple_of(self.side_divisor());
+        let side = crop
+            .min(self.data.grid)
+            .next_multiple_of(self.side_divisor());
         if (1..self.data.grid).contains(&side) && self.pix2pix().is_none() {
             (side, margin)
         } else {
@@ -158,10 +193,20 @@ impl Config {
     }
 
     pub fn validate(&self) -> Result<()> {
-        let Self { data, method, physics, model, train, sample, survey } = self;
+        let Self {
+            data,
+            method,
+            physics,
+            model,
+            train,
+            sample,
+            survey,
+        } = self;
         let is_physics = method.recipe == Recipe::Physics;
         data.effects().check()?;
-        layers::flatten(toml::Table::try_from(self)?).iter().try_for_each(|(key, value)| ranges::check(key, value))?;
+        layers::flatten(toml::Table::try_from(self)?)
+            .iter()
+            .try_for_each(|(key, value)| ranges::check(key, value))?;
         ensure!(
             is_physics || physics.cosmology == Knowledge::Unknown,
             "physics.cosmology is given, but only method.recipe = \"physics\" can use it"
@@ -174,27 +219,48 @@ impl Config {
                 data.grid
             ),
         }
-        ranges::check("data.validation + data.test", &(data.validation + data.test).into())?;
+        ranges::check(
+            "data.validation + data.test",
+            &(data.validation + data.test).into(),
+        )?;
         ensure!(
             data.observation.is_some() == data.target.is_some(),
             "data.observation and data.target go together; give both"
         );
 
-        ranges::check("the length of model.multipliers", &(model.multipliers.len() as i64).into())?;
-        ensure!(model.width.is_multiple_of(8), "model.width is {}, but must be a multiple of 8", model.width);
+        ranges::check(
+            "the length of model.multipliers",
+            &(model.multipliers.len() as i64).into(),
+        )?;
+        ensure!(
+            model.width.is_multiple_of(8),
+            "model.width is {}, but must be a multiple of 8",
+            model.width
+        );
         for multiplier in &model.multipliers {
-            ranges::check("model.width × model.multipliers", &((model.width * multiplier) as i64).into())?;
+            ranges::check(
+                "model.width × model.multipliers",
+                &((model.width * multiplier) as i64).into(),
+            )?;
         }
         if self.pix2pix().is_some() {
             return Ok(());
         }
-        let (levels, divisor, (side, margin)) = (model.multipliers.len(), self.side_divisor(), self.example_shape());
+        let (levels, divisor, (side, margin)) = (
+            model.multipliers.len(),
+            self.side_divisor(),
+            self.example_shape(),
+        );
         ensure!(
             data.grid.is_multiple_of(divisor),
             "data.grid is {}, but a network of {levels} levels needs a multiple of {divisor}",
             data.grid
         );
-        ensure!(!(1..8).contains(&train.crop), "train.crop is {}, but must be at least 8, or 0 for none", train.crop);
+        ensure!(
+            !(1..8).contains(&train.crop),
+            "train.crop is {}, but must be at least 8, or 0 for none",
+            train.crop
+        );
         let most = side / 2 - 2;
         ensure!(
             margin.is_multiple_of(2) && margin <= most,
@@ -204,27 +270,50 @@ impl Config {
             side == data.grid || !model.group_norm,
             "train.crop needs model.group_norm = false, since a crop's statistics are not the whole box's"
         );
-        for (key, count) in [("train.epochs", train.epochs), ("sample.steps", sample.steps)] {
-            ensure!(is_physics || count > 0, "{key} is 0, but must be at least 1 unless method.recipe = \"physics\"");
+        for (key, count) in [
+            ("train.epochs", train.epochs),
+            ("sample.steps", sample.steps),
+        ] {
+            ensure!(
+                is_physics || count > 0,
+                "{key} is 0, but must be at least 1 unless method.recipe = \"physics\""
+            );
         }
         Ok(())
     }
 
     fn validate_survey(&self, survey: &SurveyConfig) -> Result<()> {
-        let Self { data, method, physics, model, train, .. } = self;
+        let Self {
+            data,
+            method,
+            physics,
+            model,
+            train,
+            ..
+        } = self;
         let for_periodic_boxes = [
             ("method.recipe", method.recipe != Recipe::Physics),
             ("physics.cosmology", physics.cosmology != Knowledge::Unknown),
             ("train.spectrum_weight", train.spectrum_weight > 0.0),
             ("data.observation", data.observation.is_some()),
             ("data.params", data.params.is_some()),
-            ("data.noise, data.tracer_density or data.redshift_space", data.effects() != Default::default()),
+            (
+                "data.noise, data.tracer_density or data.redshift_space",
+                data.effects() != Default::default(),
+            ),
         ];
         if let Some((key, _)) = for_periodic_boxes.iter().find(|(_, is_set)| *is_set) {
             anyhow::bail!("a survey's model cannot use {key}; leave it out");
         }
-        ensure!(data.grid >= 16, "data.grid is {}, but a survey's must be at least 16", data.grid);
-        ensure!(self.pix2pix().is_none() || train.epochs > 0, "train.epochs is 0, but pix2pix needs at least 1");
+        ensure!(
+            data.grid >= 16,
+            "data.grid is {}, but a survey's must be at least 16",
+            data.grid
+        );
+        ensure!(
+            self.pix2pix().is_none() || train.epochs > 0,
+            "train.epochs is 0, but pix2pix needs at least 1"
+        );
         ensure!(
             self.pix2pix().is_none() || model.width <= 128,
             "model.width is {}, but pix2pix's must be at most 128",

@@ -54,13 +54,22 @@ pub(super) fn check(key: &str, value: &Value) -> Result<()> {
         Value::Float(float) => *float,
         _ => return Ok(()),
     };
-    let Some(&(_, low, high)) = RANGES.iter().find(|(known, ..)| *known == key) else { return Ok(()) };
-    let low_text = if low.fract() == 0.0 { low.to_string() } else { format!("{low:e}") };
+    let Some(&(_, low, high)) = RANGES.iter().find(|(known, ..)| *known == key) else {
+        return Ok(());
+    };
+    let low_text = if low.fract() == 0.0 {
+        low.to_string()
+    } else {
+        format!("{low:e}")
+    };
     let range = match high {
         Included(high) => format!("from {low_text} to {high}"),
         Excluded(high) => format!("at least {low_text} and below {high}"),
         Unbounded => format!("at least {low_text}"),
     };
-    ensure!((Included(low), high).contains(&number), "{key} is {value}, but must be {range}");
+    ensure!(
+        (Included(low), high).contains(&number),
+        "{key} is {value}, but must be {range}"
+    );
     Ok(())
 }

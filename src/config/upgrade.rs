@@ -24,7 +24,9 @@ pub(super) fn upgrade(mut stored: Table) -> Table {
         }
     }
     // The paper's presets stored Euler, whose error bars are too small unless the steps are many.
-    if let Some(solver) = stored.get_mut("sample").and_then(|sample| sample.get_mut("solver"))
+    if let Some(solver) = stored
+        .get_mut("sample")
+        .and_then(|sample| sample.get_mut("solver"))
         && solver.as_str() == Some("euler")
     {
         *solver = "heun".into();

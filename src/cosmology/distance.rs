@@ -20,11 +20,16 @@ impl Distances {
     const STEP: f64 = 5e-4;
 
     pub fn new(omega_m: f64) -> Self {
-        let mut distances = Self { omega_m, nodes: vec![(0.0, 0.0)] };
+        let mut distances = Self {
+            omega_m,
+            nodes: vec![(0.0, 0.0)],
+        };
         for node in 0..(Self::MAX_REDSHIFT / Self::STEP) as usize {
             let (distance, z) = distances.nodes[node];
             let further = SPEED_OF_LIGHT / distances.hubble_rate(z + Self::STEP / 2.0) * Self::STEP;
-            distances.nodes.push((distance + further, (node + 1) as f64 * Self::STEP));
+            distances
+                .nodes
+                .push((distance + further, (node + 1) as f64 * Self::STEP));
         }
         distances
     }
@@ -53,8 +58,16 @@ mod tests {
     fn matches_astropy_and_einstein_de_sitters_formula() {
         let distances = Distances::new(0.3);
         // FlatLambdaCDM(H0=100, Om0=0.3).comoving_distance
-        for (z, published) in [(0.1, 292.918141), (0.5, 1322.037777), (1.0, 2312.680164), (3.0, 4448.979805)] {
-            assert!((distances.comoving(z) / published - 1.0).abs() < 1e-6, "{z}");
+        for (z, published) in [
+            (0.1, 292.918141),
+            (0.5, 1322.037777),
+            (1.0, 2312.680164),
+            (3.0, 4448.979805),
+        ] {
+            assert!(
+                (distances.comoving(z) / published - 1.0).abs() < 1e-6,
+                "{z}"
+            );
             assert!((distances.redshift(published) - z).abs() < 1e-6, "{z}");
         }
         let exact = 2.0 * SPEED_OF_LIGHT / HUBBLE_CONSTANT * (1.0 - 1.2345_f64.powf(-0.5));

@@ -30,7 +30,10 @@ pub struct GrowthHistory {
 
 impl GrowthHistory {
     pub fn new(omega_m: f64) -> Self {
-        Self { omega_m, today: integrate(omega_m, 1.0)[0] }
+        Self {
+            omega_m,
+            today: integrate(omega_m, 1.0)[0],
+        }
     }
 
     /// D today, in the normalisation where D = a during the matter era.
@@ -63,11 +66,21 @@ impl GrowthHistory {
 fn integrate(omega_m: f64, a: f64) -> Array1<f64> {
     const START: f64 = 1e-3;
     let e = -3.0 / 7.0 * START * START;
-    Solver::Rk4.integrate(array![START, START, e, 2.0 * e], START.ln()..a.ln(), 160, |y, ln_a| {
-        let source = 1.5 * omega_m / (omega_m + (1.0 - omega_m) * (3.0 * ln_a).exp());
-        let friction = 2.0 - source;
-        array![y[1], source * y[0] - friction * y[1], y[3], source * (y[2] - y[0] * y[0]) - friction * y[3]]
-    })
+    Solver::Rk4.integrate(
+        array![START, START, e, 2.0 * e],
+        START.ln()..a.ln(),
+        160,
+        |y, ln_a| {
+            let source = 1.5 * omega_m / (omega_m + (1.0 - omega_m) * (3.0 * ln_a).exp());
+            let friction = 2.0 - source;
+            array![
+                y[1],
+                source * y[0] - friction * y[1],
+                y[3],
+                source * (y[2] - y[0] * y[0]) - friction * y[3]
+            ]
+        },
+    )
 }
 
 /// The Ω_m, from 0.05 to 1, in which D at the first redshift is `ratio` times D at the second, later one.
@@ -76,7 +89,11 @@ pub fn omega_m_for_growth(ratio: f64, redshifts: [f64; 2]) -> f64 {
         let middle = (low + high) / 2.0;
         let history = GrowthHistory::new(middle);
         let [early, late] = redshifts.map(|z| history.at_scale_factor(1.0 / (1.0 + z)).d);
-        if early / late > ratio { [middle, high] } else { [low, middle] }
+        if early / late > ratio {
+            [middle, high]
+        } else {
+            [low, middle]
+        }
     };
     (0..16).fold([0.05, 1.0], halve)[0]
 }
@@ -90,7 +107,10 @@ mod tests {
         let omega_m = 0.3175;
         let history = GrowthHistory::new(omega_m);
         let hubble = |a: f64| (omega_m / a.powi(3) + 1.0 - omega_m).sqrt();
-        let integral: f64 = (0..100_000).map(|i| (i as f64 + 0.5) * 1e-5).map(|a| 1e-5 / (a * hubble(a)).powi(3)).sum();
+        let integral: f64 = (0..100_000)
+            .map(|i| (i as f64 + 0.5) * 1e-5)
+            .map(|a| 1e-5 / (a * hubble(a)).powi(3))
+            .sum();
         assert!((history.suppression() - 2.5 * omega_m * integral).abs() < 1e-5);
         let today = history.at_growth(1.0);
         assert!((today.d - 1.0).abs() < 1e-8);

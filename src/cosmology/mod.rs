@@ -24,37 +24,77 @@ pub struct Cosmology {
 
 impl Cosmology {
     /// Quijote's.
-    pub const FIDUCIAL: Self =
-        Self { omega_m: 0.3175, omega_b: 0.049, h: 0.6711, n_s: 0.9624, sigma_8: 0.834, f_nl: 0.0 };
+    pub const FIDUCIAL: Self = Self {
+        omega_m: 0.3175,
+        omega_b: 0.049,
+        h: 0.6711,
+        n_s: 0.9624,
+        sigma_8: 0.834,
+        f_nl: 0.0,
+    };
 
     /// As tables and files spell them, in the order of [`Self::values`].
     pub const NAMES: [&str; 6] = ["Omega_m", "Omega_b", "h", "n_s", "sigma_8", "f_NL"];
 
     pub fn values(&self) -> [f64; 6] {
-        [self.omega_m, self.omega_b, self.h, self.n_s, self.sigma_8, self.f_nl]
+        [
+            self.omega_m,
+            self.omega_b,
+            self.h,
+            self.n_s,
+            self.sigma_8,
+            self.f_nl,
+        ]
     }
 
     pub fn from_values(values: [f64; 6]) -> Result<Self> {
-        let ranges = [0.05..=1.0, 0.001..=0.2, 0.2..=1.5, 0.5..=1.5, 0.01..=2.0, -5000.0..=5000.0];
+        let ranges = [
+            0.05..=1.0,
+            0.001..=0.2,
+            0.2..=1.5,
+            0.5..=1.5,
+            0.01..=2.0,
+            -5000.0..=5000.0,
+        ];
         for ((name, value), range) in Self::NAMES.iter().zip(values).zip(ranges) {
-            ensure!(range.contains(&value), "{name} is {value}, but must be from {} to {}", range.start(), range.end());
+            ensure!(
+                range.contains(&value),
+                "{name} is {value}, but must be from {} to {}",
+                range.start(),
+                range.end()
+            );
         }
         let [omega_m, omega_b, h, n_s, sigma_8, f_nl] = values;
-        ensure!(omega_b < omega_m, "Omega_b ({omega_b}) must be below Omega_m ({omega_m})");
-        Ok(Self { omega_m, omega_b, h, n_s, sigma_8, f_nl })
+        ensure!(
+            omega_b < omega_m,
+            "Omega_b ({omega_b}) must be below Omega_m ({omega_m})"
+        );
+        Ok(Self {
+            omega_m,
+            omega_b,
+            h,
+            n_s,
+            sigma_8,
+            f_nl,
+        })
     }
 }
 
 impl std::fmt::Display for Cosmology {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let pairs = Self::NAMES.iter().zip(self.values()).map(|(name, value)| format!("{name}={}", value as f32));
+        let pairs = Self::NAMES
+            .iter()
+            .zip(self.values())
+            .map(|(name, value)| format!("{name}={}", value as f32));
         f.write_str(&pairs.collect::<Vec<_>>().join(","))
     }
 }
 
 /// Linear interpolation in points sorted by x, which continues the end segments.
 pub fn interpolate(points: &[(f64, f64)], x: f64) -> f64 {
-    let above = points.partition_point(|point| point.0 < x).clamp(1, points.len() - 1);
+    let above = points
+        .partition_point(|point| point.0 < x)
+        .clamp(1, points.len() - 1);
     let ((x0, y0), (x1, y1)) = (points[above - 1], points[above]);
     y0 + (y1 - y0) * (x - x0) / (x1 - x0)
 }

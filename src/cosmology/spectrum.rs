@@ -13,21 +13,40 @@ pub struct SpectrumTable(Vec<(f64, f64)>);
 
 impl SpectrumTable {
     pub fn new(points: &[(f64, f64)]) -> Result<Self> {
-        ensure!(points.len() >= 10, "a spectrum needs at least 10 rows, and this has {}", points.len());
+        ensure!(
+            points.len() >= 10,
+            "a spectrum needs at least 10 rows, and this has {}",
+            points.len()
+        );
         ensure!(
             points.iter().all(|&(k, power)| k > 0.0 && power > 0.0),
             "k and P must be positive; give them as they are, not as logarithms"
         );
-        ensure!(points.is_sorted_by(|a, b| a.0 < b.0), "k must rise from row to row");
+        ensure!(
+            points.is_sorted_by(|a, b| a.0 < b.0),
+            "k must rise from row to row"
+        );
         let (first, last) = (points[0].0, points[points.len() - 1].0);
-        ensure!(first <= 0.01 && last >= 1.0, "k runs from {first} to {last} h/Mpc, and σ8 needs at least 0.01 to 1");
-        Ok(Self(points.iter().map(|(k, power)| (k.ln(), power.ln())).collect()))
+        ensure!(
+            first <= 0.01 && last >= 1.0,
+            "k runs from {first} to {last} h/Mpc, and σ8 needs at least 0.01 to 1"
+        );
+        Ok(Self(
+            points
+                .iter()
+                .map(|(k, power)| (k.ln(), power.ln()))
+                .collect(),
+        ))
     }
 
     /// Tells one table from another in a file's settings.
     pub fn checksum(&self) -> u32 {
         let values = self.0.iter().flat_map(|&(k, power)| [k, power]);
-        values.fold(Stream::new(0), |stream, value| stream.at((value as f32).to_bits().into())).key()
+        values
+            .fold(Stream::new(0), |stream, value| {
+                stream.at((value as f32).to_bits().into())
+            })
+            .key()
     }
 }
 
@@ -51,7 +70,11 @@ impl LinearSpectrum {
             None => Box::new(spectrum_shape(cosmology)?),
         };
         let amplitude = cosmology.sigma_8.powi(2) / top_hat_variance(&shape, 8.0);
-        Ok(Self { shape, amplitude, cosmology })
+        Ok(Self {
+            shape,
+            amplitude,
+            cosmology,
+        })
     }
 
     /// Whether [`Self::new`] would succeed, without its work.
@@ -70,8 +93,11 @@ impl LinearSpectrum {
         const HUBBLE_DISTANCE: f64 = 2997.92458;
         let Cosmology { omega_m, n_s, .. } = self.cosmology;
         let growth = GrowthHistory::new(omega_m).suppression();
-        let response =
-            2.0 / 3.0 * (PIVOT * HUBBLE_DISTANCE).powi(2) * transfer::smooth(&self.cosmology, PIVOT) * growth / omega_m;
+        let response = 2.0 / 3.0
+            * (PIVOT * HUBBLE_DISTANCE).powi(2)
+            * transfer::smooth(&self.cosmology, PIVOT)
+            * growth
+            / omega_m;
         let at_pivot = self.power(PIVOT) / response.powi(2);
         move |k| at_pivot * (k / PIVOT).powf(n_s - 4.0)
     }
@@ -84,7 +110,9 @@ fn top_hat_variance(power: impl Fn(f64) -> f64, radius: f64) -> f64 {
         let x = k * radius;
         k.powi(3) * power(k) * (3.0 * (x.sin() - x * x.cos()) / x.powi(3)).powi(2)
     };
-    let wavenumbers = (0..).map(|i| 1e-4 * (STEP * f64::from(i)).exp()).take_while(|&k| k < 30.0);
+    let wavenumbers = (0..)
+        .map(|i| 1e-4 * (STEP * f64::from(i)).exp())
+        .take_while(|&k| k < 30.0);
     wavenumbers.map(term).sum::<f64>() * STEP / (2.0 * PI * PI)
 }
 
@@ -95,8 +123,15 @@ mod tests {
     /// For P = A/k², σ² = 3A/(10πR).
     #[test]
     fn a_table_is_scaled_to_sigma_8() {
-        let points: Vec<_> = (0..20).map(|i| 1e-3 * 1.6_f64.powi(i)).map(|k| (k, 7.0 / (k * k))).collect();
-        let spectrum = LinearSpectrum::new(Cosmology::FIDUCIAL, Some(&SpectrumTable::new(&points).unwrap())).unwrap();
+        let points: Vec<_> = (0..20)
+            .map(|i| 1e-3 * 1.6_f64.powi(i))
+            .map(|k| (k, 7.0 / (k * k)))
+            .collect();
+        let spectrum = LinearSpectrum::new(
+            Cosmology::FIDUCIAL,
+            Some(&SpectrumTable::new(&points).unwrap()),
+        )
+        .unwrap();
         let amplitude = 0.834_f64.powi(2) * 10.0 * PI * 8.0 / 3.0;
         assert!((spectrum.power(0.1) * 0.01 / amplitude - 1.0).abs() < 1e-3);
     }
@@ -105,7 +140,9 @@ mod tests {
     #[test]
     fn the_potential_has_the_primordial_amplitude() {
         let k = 0.05 / Cosmology::FIDUCIAL.h;
-        let power = LinearSpectrum::new(Cosmology::FIDUCIAL, None).unwrap().potential_power()(k);
+        let power = LinearSpectrum::new(Cosmology::FIDUCIAL, None)
+            .unwrap()
+            .potential_power()(k);
         let a_s = power * k.powi(3) / (2.0 * PI * PI) / 0.36;
         assert!((a_s / 2.13e-9 - 1.0).abs() < 0.02, "{a_s}");
     }

@@ -20,7 +20,11 @@ pub struct Pair {
 
 impl Pair {
     fn in_one_file(id: u64, path: &Path) -> Self {
-        Self { id, observation: FieldAddress::whole_file(path), target: FieldAddress::whole_file(path) }
+        Self {
+            id,
+            observation: FieldAddress::whole_file(path),
+            target: FieldAddress::whole_file(path),
+        }
     }
 }
 
@@ -35,27 +39,50 @@ pub struct Splits {
 impl Splits {
     pub fn find(config: &DataConfig, progress: &dyn Progress) -> Result<Self> {
         let mut train = find_pairs(config, progress)?;
-        let [training, validation] =
-            config.split_sizes(train.len()).with_context(|| config.path.display().to_string())?;
+        let [training, validation] = config
+            .split_sizes(train.len())
+            .with_context(|| config.path.display().to_string())?;
         let test = train.split_off(training + validation);
         let validation = train.split_off(training);
-        Ok(Self { train, validation, test })
+        Ok(Self {
+            train,
+            validation,
+            test,
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Pair> {
-        [&self.train, &self.validation, &self.test].into_iter().flatten()
+        [&self.train, &self.validation, &self.test]
+            .into_iter()
+            .flatten()
     }
 
     /// Points the held-out pairs at the same simulations in the place that `config` now names.
-    pub fn relocate_held_out(&mut self, config: &DataConfig, progress: &dyn Progress) -> Result<()> {
-        let found: BTreeMap<_, _> = find_pairs(config, progress)?.into_iter().map(|pair| (pair.id, pair)).collect();
+    pub fn relocate_held_out(
+        &mut self,
+        config: &DataConfig,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let found: BTreeMap<_, _> = find_pairs(config, progress)?
+            .into_iter()
+            .map(|pair| (pair.id, pair))
+            .collect();
         let moved = |pair: &Pair| found.get(&pair.id).cloned();
         for pair in &mut self.test {
-            *pair = moved(pair)
-                .with_context(|| format!("{}: test simulation {} is not here", config.path.display(), pair.id))?;
+            *pair = moved(pair).with_context(|| {
+                format!(
+                    "{}: test simulation {} is not here",
+                    config.path.display(),
+                    pair.id
+                )
+            })?;
         }
         // The test split alone may have been copied.
-        self.validation = self.validation.iter().map(|pair| moved(pair).unwrap_or(pair.clone())).collect();
+        self.validation = self
+            .validation
+            .iter()
+            .map(|pair| moved(pair).unwrap_or(pair.clone()))
+            .collect();
         Ok(())
     }
 }
@@ -64,8 +91,12 @@ fn find_pairs(config: &DataConfig, progress: &dyn Progress) -> Result<Vec<Pair>>
     if let (Some(observation), Some(target)) = (&config.observation, &config.target) {
         return match_patterns(&config.path, observation, target, progress);
     }
-    let in_files =
-        |files: BTreeMap<u64, PathBuf>| files.iter().map(|(id, path)| Pair::in_one_file(*id, path)).collect();
+    let in_files = |files: BTreeMap<u64, PathBuf>| {
+        files
+            .iter()
+            .map(|(id, path)| Pair::in_one_file(*id, path))
+            .collect()
+    };
     let mut files = BTreeMap::new();
     for extension in CONTAINERS.iter().rev() {
         files.append(&mut numbered(&config.path, &format!("{ID}.{extension}"))?);
@@ -77,7 +108,9 @@ fn find_pairs(config: &DataConfig, progress: &dyn Progress) -> Result<Vec<Pair>>
     if !snapshot_tree::is_tree(config, &folders)?
         && let Some([observation, target]) = names::guess_patterns(config)?
     {
-        progress.note(&format!("by their names, the observations are {observation} and the targets {target}"));
+        progress.note(&format!(
+            "by their names, the observations are {observation} and the targets {target}"
+        ));
         return match_patterns(&config.path, &observation, &target, progress);
     }
     if folders.is_empty() {
@@ -98,7 +131,12 @@ fn no_data(config: &DataConfig) -> String {
     )
 }
 
-fn match_patterns(folder: &Path, observation: &str, target: &str, progress: &dyn Progress) -> Result<Vec<Pair>> {
+fn match_patterns(
+    folder: &Path,
+    observation: &str,
+    target: &str,
+    progress: &dyn Progress,
+) -> Result<Vec<Pair>> {
     let observations = patterns::fields(folder, observation, Role::Observation)?;
     let targets = patterns::fields(folder, target, Role::Target)?;
     // A stack that lacks a row cannot say which, and every later one would be paired wrongly.
@@ -111,9 +149,17 @@ fn match_patterns(folder: &Path, observation: &str, target: &str, progress: &dyn
     );
     for (own, others) in [(&observations, &targets), (&targets, &observations)] {
         for (id, field) in own.iter().filter(|(id, _)| !others.contains_key(id)) {
-            progress.note(&format!("leaving out simulation {id}: {field} has no partner"));
+            progress.note(&format!(
+                "leaving out simulation {id}: {field} has no partner"
+            ));
         }
     }
-    let pair = |(id, observation)| Some(Pair { id, observation, target: targets.get(&id)?.clone() });
+    let pair = |(id, observation)| {
+        Some(Pair {
+            id,
+            observation,
+            target: targets.get(&id)?.clone(),
+        })
+    };
     Ok(observations.into_iter().filter_map(pair).collect())
 }

@@ -37,7 +37,12 @@ impl<'a> Loader<'a> {
         cache: &Path,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let mut loader = Self { pairs, summary, encoding, stash: Stash::default() };
+        let mut loader = Self {
+            pairs,
+            summary,
+            encoding,
+            stash: Stash::default(),
+        };
         loader.stash = Stash::fill(
             pairs.len(),
             memory_gb,
@@ -49,22 +54,36 @@ impl<'a> Loader<'a> {
     }
 
     /// These `slots` of the pairs at `indices`, with noise and a symmetry each from `stream`.
-    pub fn batch(&self, indices: &[usize], slots: Slots, cut: Cut, stream: Stream) -> Result<Batch> {
-        let (grid, keep_z) = (self.summary.rules.grid, self.summary.rules.effects().redshift_space);
-        Batch::assemble(cut.side, Layout::of_one_field(self.encoding.context_fields()), slots, |slot, fields| {
-            fill_normal(stream.named("noise").at(slot as u64), fields[0]);
-            let stream = stream.named("symmetry").at(slot as u64);
-            let symmetry = match cut.augment {
-                true => Symmetry::random(grid, keep_z, stream),
-                false => Symmetry::shift(grid, (cut.side < grid).then_some(stream)),
-            };
-            let symmetry = symmetry.cropped(cut.side);
-            self.example(indices[slot])?
-                .chunks(grid.pow(3))
-                .zip(&mut fields[1..])
-                .for_each(|(from, to)| symmetry.apply(from, to));
-            Ok(())
-        })
+    pub fn batch(
+        &self,
+        indices: &[usize],
+        slots: Slots,
+        cut: Cut,
+        stream: Stream,
+    ) -> Result<Batch> {
+        let (grid, keep_z) = (
+            self.summary.rules.grid,
+            self.summary.rules.effects().redshift_space,
+        );
+        Batch::assemble(
+            cut.side,
+            Layout::of_one_field(self.encoding.context_fields()),
+            slots,
+            |slot, fields| {
+                fill_normal(stream.named("noise").at(slot as u64), fields[0]);
+                let stream = stream.named("symmetry").at(slot as u64);
+                let symmetry = match cut.augment {
+                    true => Symmetry::random(grid, keep_z, stream),
+                    false => Symmetry::shift(grid, (cut.side < grid).then_some(stream)),
+                };
+                let symmetry = symmetry.cropped(cut.side);
+                self.example(indices[slot])?
+                    .chunks(grid.pow(3))
+                    .zip(&mut fields[1..])
+                    .for_each(|(from, to)| symmetry.apply(from, to));
+                Ok(())
+            },
+        )
     }
 
     fn example(&self, index: usize) -> Result<Cow<'_, [f32]>> {

@@ -26,7 +26,8 @@ pub(super) struct Measured {
 
 impl Measured {
     pub fn of(pair: &Pair, rules: &FieldRules) -> Result<Self> {
-        let (observation, of_observation) = rules.read(&pair.observation, Role::Observation, None)?;
+        let (observation, of_observation) =
+            rules.read(&pair.observation, Role::Observation, None)?;
         let (target, of_target) = rules.read(&pair.target, Role::Target, None)?;
         let moments = mean_and_variance(target.values());
         ensure!(
@@ -37,7 +38,10 @@ impl Measured {
         );
         let fft = Fft3::new(rules.grid);
         // In a small box, a few clusters would outweigh all else in δ itself.
-        let (start, today) = (fft.forward(target.values()), fft.forward_of(|i| observation.values()[i].asinh()));
+        let (start, today) = (
+            fft.forward(target.values()),
+            fft.forward_of(|i| observation.values()[i].asinh()),
+        );
         Ok(Self {
             provenances: [of_observation, of_target],
             texture: Texture::of(&observation, rules.grid),
@@ -54,8 +58,22 @@ pub(super) fn check_correlations(pairs: &[&Pair], measured: &[Measured]) -> Resu
     let mut correlations: Vec<f64> = measured.iter().map(|pair| pair.correlation).collect();
     correlations.sort_by(f64::total_cmp);
     let least = (0.5 * correlations[correlations.len() * 3 / 4]).max(0.25);
-    let failed: Vec<_> = pairs.iter().zip(measured).filter(|(_, measured)| measured.correlation < least).collect();
-    let Some((Pair { observation, target, .. }, first)) = failed.first() else { return Ok(()) };
+    let failed: Vec<_> = pairs
+        .iter()
+        .zip(measured)
+        .filter(|(_, measured)| measured.correlation < least)
+        .collect();
+    let Some((
+        Pair {
+            observation,
+            target,
+            ..
+        },
+        first,
+    )) = failed.first()
+    else {
+        return Ok(());
+    };
     let ids: Vec<_> = failed.iter().take(10).map(|(pair, _)| pair.id).collect();
     bail!(
         "{observation} and {target} are uncorrelated on large scales (a correlation of {:.2}); they must be the same \
@@ -72,16 +90,32 @@ fn fields<'a>(
     measured: &'a [Measured],
     role: usize,
 ) -> impl Iterator<Item = (&'a FieldAddress, &'a Provenance)> {
-    pairs.iter().zip(measured).map(move |(pair, own)| ([&pair.observation, &pair.target][role], &own.provenances[role]))
+    pairs.iter().zip(measured).map(move |(pair, own)| {
+        (
+            [&pair.observation, &pair.target][role],
+            &own.provenances[role],
+        )
+    })
 }
 
 /// That of whichever [`fields`] record one.
-pub(super) fn shared_scheme(pairs: &[&Pair], measured: &[Measured], role: usize) -> Result<Option<Scheme>> {
-    let mut recorded = fields(pairs, measured, role).filter_map(|(address, own)| Some((address, own.scheme?)));
-    let Some((first, scheme)) = recorded.next() else { return Ok(None) };
+pub(super) fn shared_scheme(
+    pairs: &[&Pair],
+    measured: &[Measured],
+    role: usize,
+) -> Result<Option<Scheme>> {
+    let mut recorded =
+        fields(pairs, measured, role).filter_map(|(address, own)| Some((address, own.scheme?)));
+    let Some((first, scheme)) = recorded.next() else {
+        return Ok(None);
+    };
     match recorded.find(|(_, other)| *other != scheme) {
         Some((address, other)) => {
-            bail!("{address} was gridded with {}, but {first} with {}", other.name(), scheme.name())
+            bail!(
+                "{address} was gridded with {}, but {first} with {}",
+                other.name(),
+                scheme.name()
+            )
         }
         None => Ok(Some(scheme)),
     }
@@ -90,9 +124,12 @@ pub(super) fn shared_scheme(pairs: &[&Pair], measured: &[Measured], role: usize)
 /// A faint δ can look like a logarithm by chance, but half of a set cannot.
 pub(super) fn check_doubts(pairs: &[&Pair], measured: &[Measured]) -> Result<()> {
     for role in 0..2 {
-        let doubted: Vec<_> =
-            fields(pairs, measured, role).filter(|(_, provenance)| provenance.might_hold.is_some()).collect();
-        if let (true, Some((address, provenance))) = (2 * doubted.len() >= pairs.len(), doubted.first()) {
+        let doubted: Vec<_> = fields(pairs, measured, role)
+            .filter(|(_, provenance)| provenance.might_hold.is_some())
+            .collect();
+        if let (true, Some((address, provenance))) =
+            (2 * doubted.len() >= pairs.len(), doubted.first())
+        {
             provenance.tell(address, &Silent)?;
         }
     }
@@ -100,20 +137,36 @@ pub(super) fn check_doubts(pairs: &[&Pair], measured: &[Measured]) -> Result<()>
 }
 
 /// Tells of each kind of conversion once, and of a held-out pair that is a copy of one of the first `training`.
-pub(super) fn remark_on(pairs: &[&Pair], measured: &[Measured], training: usize, progress: &dyn Progress) {
+pub(super) fn remark_on(
+    pairs: &[&Pair],
+    measured: &[Measured],
+    training: usize,
+    progress: &dyn Progress,
+) {
     let mut kinds = BTreeMap::new();
     for (pair, Measured { provenances, .. }) in pairs.iter().zip(measured) {
-        for (address, Provenance { remarks, .. }) in [&pair.observation, &pair.target].into_iter().zip(provenances) {
-            remarks.iter().for_each(|remark| kinds.entry(remark).or_insert((address, 0)).1 += 1);
+        for (address, Provenance { remarks, .. }) in [&pair.observation, &pair.target]
+            .into_iter()
+            .zip(provenances)
+        {
+            remarks
+                .iter()
+                .for_each(|remark| kinds.entry(remark).or_insert((address, 0)).1 += 1);
         }
     }
     for (remark, (first, count)) in kinds {
         progress.note(&format!("{first}: {remark} (fields like this: {count})"));
     }
     let identity = |pair: &Measured| (pair.checksum, pair.target.1.to_bits());
-    let trained: HashMap<_, _> = measured[..training].iter().map(identity).zip(pairs).collect();
+    let trained: HashMap<_, _> = measured[..training]
+        .iter()
+        .map(identity)
+        .zip(pairs)
+        .collect();
     let mut held_out = pairs.iter().zip(measured).skip(training);
-    if let Some((copy, original)) = held_out.find_map(|(pair, own)| Some((pair.id, trained.get(&identity(own))?.id))) {
+    if let Some((copy, original)) =
+        held_out.find_map(|(pair, own)| Some((pair.id, trained.get(&identity(own))?.id)))
+    {
         progress
             .note(&format!("warning: held-out simulation {copy} is a copy of {original}, so its scores will flatter"));
     }

@@ -71,8 +71,8 @@ pub struct DataConfig {
 impl DataConfig {
     /// How many of `total` pairs train, and how many validate. The rest are for testing.
     pub fn split_sizes(&self, total: usize) -> Result<[usize; 2]> {
-        let [validation, test] =
-            [self.validation, self.test].map(|share| ((share * total as f64).round() as usize).max(1));
+        let [validation, test] = [self.validation, self.test]
+            .map(|share| ((share * total as f64).round() as usize).max(1));
         ensure!(
             validation + test < total,
             "found {total} pairs, but validation takes {validation} and testing {test}, and training needs at least one"
@@ -81,6 +81,10 @@ impl DataConfig {
     }
 
     pub fn effects(&self) -> Effects {
-        Effects { noise: self.noise, tracer_density: self.tracer_density, redshift_space: self.redshift_space }
+        Effects {
+            noise: self.noise,
+            tracer_density: self.tracer_density,
+            redshift_space: self.redshift_space,
+        }
     }
 }

@@ -31,8 +31,10 @@ impl Stash {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let mut stash = Self::default();
-        let has_room =
-            |stash: &Self| ((stash.kept.len() + 1) * stash.length.max(1) * size_of::<f32>()) as f64 <= memory_gb * 1e9;
+        let has_room = |stash: &Self| {
+            ((stash.kept.len() + 1) * stash.length.max(1) * size_of::<f32>()) as f64
+                <= memory_gb * 1e9
+        };
         let Some(cache) = cache else {
             while stash.kept.len() < count && has_room(&stash) {
                 stash.keep(make(stash.kept.len())?);
@@ -46,7 +48,10 @@ impl Stash {
                 stash.keep(example);
             } else {
                 stash.spill(index, &example, cache).with_context(|| {
-                    format!("{}: cannot keep examples here; set data.cache, or raise data.memory_gb", cache.display())
+                    format!(
+                        "{}: cannot keep examples here; set data.cache, or raise data.memory_gb",
+                        cache.display()
+                    )
                 })?;
             }
             progress.advance(1);
@@ -55,7 +60,11 @@ impl Stash {
         Ok(stash)
     }
 
-    pub fn get(&self, index: usize, make: impl FnOnce() -> Result<Vec<f32>>) -> Result<Cow<'_, [f32]>> {
+    pub fn get(
+        &self,
+        index: usize,
+        make: impl FnOnce() -> Result<Vec<f32>>,
+    ) -> Result<Cow<'_, [f32]>> {
         Ok(match (self.kept.get(index), &self.spilled) {
             (Some(example), _) => example.into(),
             (None, Some(file)) => {
@@ -77,10 +86,9 @@ impl Stash {
             std::fs::create_dir_all(cache)?;
             (self.spilled, self.length) = (Some(tempfile::tempfile_in(cache)?), example.len());
         }
-        Ok(self
-            .spilled
-            .iter()
-            .try_for_each(|file| file.write_all_at(bytemuck::cast_slice(example), self.offset(index)))?)
+        Ok(self.spilled.iter().try_for_each(|file| {
+            file.write_all_at(bytemuck::cast_slice(example), self.offset(index))
+        })?)
     }
 
     fn offset(&self, index: usize) -> u64 {

@@ -18,15 +18,28 @@ pub(super) struct Texture {
 impl Texture {
     /// `trained` is the training fields' grid.
     pub fn of(observation: &Field, trained: usize) -> Self {
-        let logarithm: Vec<f32> = observation.values().iter().map(|&delta| log_density(delta)).collect();
+        let logarithm: Vec<f32> = observation
+            .values()
+            .iter()
+            .map(|&delta| log_density(delta))
+            .collect();
         let moments = mean_and_variance(&logarithm);
         let next_plane = &logarithm[observation.grid().pow(2)..];
-        let steps: f64 = logarithm.iter().zip(next_plane).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+        let steps: f64 = logarithm
+            .iter()
+            .zip(next_plane)
+            .map(|(a, b)| f64::from(a - b).powi(2))
+            .sum();
         let (mean, variance) = mean_and_variance(observation.values());
-        let skewness = mean_of(observation.values(), |delta| (delta - mean).powi(3)) / variance.powf(1.5);
+        let skewness =
+            mean_of(observation.values(), |delta| (delta - mean).powi(3)) / variance.powf(1.5);
         // Below five times its chance scatter, √(6/cells), it says nothing.
         let skewness = skewness.max(5.0 * (6.0 / trained.pow(3) as f64).sqrt());
-        Self { moments, roughness: steps / next_plane.len() as f64 / moments.1, skewness }
+        Self {
+            moments,
+            roughness: steps / next_plane.len() as f64 / moments.1,
+            skewness,
+        }
     }
 }
 
@@ -43,7 +56,9 @@ impl Envelope {
     pub(super) fn of(textures: &[&Texture]) -> Self {
         let range = |statistic: fn(&Texture) -> f64| {
             let values = textures.iter().map(|texture| statistic(texture));
-            values.fold([f64::MAX, 0.0], |[low, high], value| [low.min(value), high.max(value)])
+            values.fold([f64::MAX, 0.0], |[low, high], value| {
+                [low.min(value), high.max(value)]
+            })
         };
         Self {
             pairs: textures.len(),
@@ -66,8 +81,15 @@ impl Envelope {
     pub(super) fn check(&self, texture: &Texture, scheme: &str) -> Result<()> {
         // How far outside its range a value lies, as a factor, if that is past `margin`.
         let excess = |value: f64, range @ [low, high]: [f64; 2], margin: f64| {
-            let (margin, factor) = (margin * self.widening(range), value / value.max(low).min(high));
-            if (1.0 / margin..margin).contains(&factor) { 1.0 } else { factor }
+            let (margin, factor) = (
+                margin * self.widening(range),
+                value / value.max(low).min(high),
+            );
+            if (1.0 / margin..margin).contains(&factor) {
+                1.0
+            } else {
+                factor
+            }
         };
         let spread = excess(texture.moments.1.sqrt(), self.spread, 1.5);
         ensure!(

@@ -34,7 +34,11 @@ impl Encoding {
     }
 
     pub fn context_fields(&self) -> usize {
-        if let Self::Whitened(_) = self { CONTEXT_FIELDS } else { 1 }
+        if let Self::Whitened(_) = self {
+            CONTEXT_FIELDS
+        } else {
+            1
+        }
     }
 
     /// Whether making an example again would cost far more than reading it back.
@@ -42,11 +46,16 @@ impl Encoding {
         matches!(self, Self::Whitened(_))
     }
 
-    pub(super) fn condition(&self, observation: &Observation, economy: Economy) -> Result<(Decoder, Vec<f32>)> {
+    pub(super) fn condition(
+        &self,
+        observation: &Observation,
+        economy: Economy,
+    ) -> Result<(Decoder, Vec<f32>)> {
         Ok(match self {
-            Self::Standardised(normalisation) => {
-                (Decoder::Standardised(*normalisation), normalisation.encode_observation(&observation.field))
-            }
+            Self::Standardised(normalisation) => (
+                Decoder::Standardised(*normalisation),
+                normalisation.encode_observation(&observation.field),
+            ),
             Self::Whitened(physics) => {
                 let (gaussian, context) = physics.condition(observation, economy)?;
                 (Decoder::Whitened(gaussian), context)
@@ -57,14 +66,20 @@ impl Encoding {
 
 impl Decoder {
     pub fn inferred_growth(&self) -> Option<f64> {
-        if let Self::Whitened(gaussian) = self { gaussian.inferred_growth } else { None }
+        if let Self::Whitened(gaussian) = self {
+            gaussian.inferred_growth
+        } else {
+            None
+        }
     }
 
     /// `stream` is the sample's own.
     pub fn decode(&self, values: &[f32], stream: Stream) -> Vec<f32> {
         match self {
             Self::Standardised(normalisation) => normalisation.decode_target(values),
-            Self::Whitened(gaussian) => gaussian.colour(values, normal_values(stream.named("growth"), 1)[0]),
+            Self::Whitened(gaussian) => {
+                gaussian.colour(values, normal_values(stream.named("growth"), 1)[0])
+            }
         }
     }
 }

@@ -61,6 +61,10 @@ impl MethodConfig {
     }
 
     pub fn context_fields(self) -> usize {
-        if self.recipe == Recipe::Physics { CONTEXT_FIELDS } else { 1 }
+        if self.recipe == Recipe::Physics {
+            CONTEXT_FIELDS
+        } else {
+            1
+        }
     }
 }

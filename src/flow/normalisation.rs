@@ -17,8 +17,15 @@ impl Standardiser {
     pub fn pooled(moments: &[(f64, f64)]) -> Self {
         let count = moments.len() as f64;
         let mean = moments.iter().map(|(mean, _)| mean).sum::<f64>() / count;
-        let variance = moments.iter().map(|(own, variance)| variance + (own - mean).powi(2)).sum::<f64>() / count;
-        Self { mean, sigma: variance.sqrt() }
+        let variance = moments
+            .iter()
+            .map(|(own, variance)| variance + (own - mean).powi(2))
+            .sum::<f64>()
+            / count;
+        Self {
+            mean,
+            sigma: variance.sqrt(),
+        }
     }
 
     fn apply(self, value: f32) -> f32 {
@@ -36,17 +43,29 @@ pub struct Normalisation {
 
 impl Normalisation {
     pub fn encode_observation(&self, field: &Field) -> Vec<f32> {
-        field.values().par_iter().map(|&delta| self.observation.apply(log_density(delta))).collect()
+        field
+            .values()
+            .par_iter()
+            .map(|&delta| self.observation.apply(log_density(delta)))
+            .collect()
     }
 
     pub fn encode_target(&self, field: &Field) -> Vec<f32> {
-        field.values().par_iter().map(|&delta| self.target.apply(delta)).collect()
+        field
+            .values()
+            .par_iter()
+            .map(|&delta| self.target.apply(delta))
+            .collect()
     }
 
     /// An overdensity averages to zero over the box, so the sample's own mean is removed.
     pub fn decode_target(&self, values: &[f32]) -> Vec<f32> {
-        let mean = (values.iter().map(|&value| f64::from(value)).sum::<f64>() / values.len() as f64) as f32;
-        values.iter().map(|value| (value - mean) * self.target.sigma as f32).collect()
+        let mean = (values.iter().map(|&value| f64::from(value)).sum::<f64>() / values.len() as f64)
+            as f32;
+        values
+            .iter()
+            .map(|value| (value - mean) * self.target.sigma as f32)
+            .collect()
     }
 }
 

@@ -32,14 +32,26 @@ pub(super) struct Mixture {
 impl Path {
     pub(super) fn at(self, t: f32) -> Mixture {
         match self {
-            Self::Straight => Mixture { state: [t, 1.0 - t], gain: 1.0, target: [1.0, -1.0] },
+            Self::Straight => Mixture {
+                state: [t, 1.0 - t],
+                gain: 1.0,
+                target: [1.0, -1.0],
+            },
             Self::Angle => {
                 let cos = (1.0 - t * t).sqrt();
-                Mixture { state: [t, cos], gain: t * cos, target: [cos, -t] }
+                Mixture {
+                    state: [t, cos],
+                    gain: t * cos,
+                    target: [cos, -t],
+                }
             }
             Self::Diffusion => {
                 let (cos, sin) = (noise_level(t.into()).atan() as f32).sin_cos();
-                Mixture { state: [sin, cos], gain: sin, target: [sin * cos, -sin * sin] }
+                Mixture {
+                    state: [sin, cos],
+                    gain: sin,
+                    target: [sin * cos, -sin * sin],
+                }
             }
         }
     }
@@ -85,16 +97,29 @@ impl Space {
     /// Cubes `[field × count, N, N, N]` as the channels of `count` volumes.
     pub fn stacked(self, cubes: Tensor<4>, count: usize) -> Tensor<5> {
         let (fields, bands) = (cubes.dims()[0] / count, self.encode(cubes));
-        let volumes = (0..fields).map(|field| bands.clone().narrow(0, field * count, count)).collect();
+        let volumes = (0..fields)
+            .map(|field| bands.clone().narrow(0, field * count, count))
+            .collect();
         joined(volumes)
     }
 
     /// The inverse.
     pub fn unstacked(self, volumes: Tensor<5>) -> Tensor<4> {
         let [count, x, y, z, channels] = volumes.dims();
-        let by_field =
-            volumes.reshape([count * x * y * z, channels / self.channels(), self.channels()]).swap_dims(0, 1);
-        self.decode(by_field.reshape([channels / self.channels() * count, x, y, z, self.channels()]))
+        let by_field = volumes
+            .reshape([
+                count * x * y * z,
+                channels / self.channels(),
+                self.channels(),
+            ])
+            .swap_dims(0, 1);
+        self.decode(by_field.reshape([
+            channels / self.channels() * count,
+            x,
+            y,
+            z,
+            self.channels(),
+        ]))
     }
 }
 

@@ -64,33 +64,59 @@ impl Sampler {
         progress: &dyn Progress,
         mut take: impl FnMut(usize, Field) -> Result<()>,
     ) -> Result<Option<f64>> {
-        let (grid, economy) = (observation.field.grid(), self.tiling.map_or(Economy::Time, |_| Economy::Memory));
+        let (grid, economy) = (
+            observation.field.grid(),
+            self.tiling.map_or(Economy::Time, |_| Economy::Memory),
+        );
         // Arrays of many sizes would leave gaps. Tiles, later, come and go too fast to be given fresh pages.
         self.tiling.inspect(|_| keep_freed_memory(false));
         let (decoder, context) = self.encoding.condition(observation, economy)?;
         self.tiling.inspect(|_| keep_freed_memory(true));
-        let (streams, mut numbers) = (Vec::from_iter(numbers.iter().map(|&i| stream.at(i as u64))), numbers.iter());
+        let (streams, mut numbers) = (
+            Vec::from_iter(numbers.iter().map(|&i| stream.at(i as u64))),
+            numbers.iter(),
+        );
         let mut finish = |values: Vec<f32>, streams: &[Stream]| {
-            values.chunks(grid.pow(3)).zip(streams).zip(&mut numbers).try_for_each(|((values, stream), number)| {
-                let sample = Field::new(decoder.decode(values, *stream), grid, observation.field.box_size());
-                take(*number, sample.context("the model's sample is unusable")?)
-            })
+            values
+                .chunks(grid.pow(3))
+                .zip(streams)
+                .zip(&mut numbers)
+                .try_for_each(|((values, stream), number)| {
+                    let sample = Field::new(
+                        decoder.decode(values, *stream),
+                        grid,
+                        observation.field.box_size(),
+                    );
+                    take(*number, sample.context("the model's sample is unusable")?)
+                })
         };
 
-        match (self.network.as_ref().filter(|_| !streams.is_empty()), self.tiling) {
+        match (
+            self.network.as_ref().filter(|_| !streams.is_empty()),
+            self.tiling,
+        ) {
             (None, _) => streams.iter().try_for_each(|&stream| {
                 progress.advance(1);
                 finish(normal_values(stream, grid.pow(3)), &[stream])
             }),
             (Some(network), Some(tiling)) => {
                 let flow = TiledFlow::new(self, network, tiling, context)?;
-                streams.iter().try_for_each(|&stream| finish(flow.draw(stream, progress)?, &[stream]))
+                streams
+                    .iter()
+                    .try_for_each(|&stream| finish(flow.draw(stream, progress)?, &[stream]))
             }
             (Some(network), None) => {
-                let (flow, batch) = (Flow::new(self, network, grid, context), Self::batch(grid, &self.compute));
+                let (flow, batch) = (
+                    Flow::new(self, network, grid, context),
+                    Self::batch(grid, &self.compute),
+                );
                 let (whole, rest) = streams.split_at(streams.len() / batch * batch);
-                let mut groups = [whole, rest].into_iter().filter(|streams| !streams.is_empty());
-                groups.try_for_each(|streams| flow.draw(streams, batch.min(streams.len()), progress, &mut finish))
+                let mut groups = [whole, rest]
+                    .into_iter()
+                    .filter(|streams| !streams.is_empty());
+                groups.try_for_each(|streams| {
+                    flow.draw(streams, batch.min(streams.len()), progress, &mut finish)
+                })
             }
         }?;
         Ok(decoder.inferred_growth())
@@ -114,11 +140,20 @@ struct Flow<'a> {
 
 impl<'a> Flow<'a> {
     fn new(sampler: &'a Sampler, network: &'a UNet, grid: usize, context: Vec<f32>) -> Self {
-        let (context, dtype) = (cubes(context, grid, &sampler.compute), sampler.compute.precision.dtype());
+        let (context, dtype) = (
+            cubes(context, grid, &sampler.compute),
+            sampler.compute.precision.dtype(),
+        );
         let moments = network.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype);
         let moments = moments.map(|LocalMoments { mean, log_sigma }| [mean, log_sigma.exp()]);
         let condition = network.condition(sampler.method.space().stacked(context, 1), dtype);
-        Self { sampler, network, grid, condition, moments }
+        Self {
+            sampler,
+            network,
+            grid,
+            condition,
+            moments,
+        }
     }
 
     /// Hands `finish` x₁ for each `batch` of the streams, of which there is a whole number.
@@ -129,10 +164,25 @@ impl<'a> Flow<'a> {
         progress: &dyn Progress,
         finish: &mut impl FnMut(Vec<f32>, &[Stream]) -> Result<()>,
     ) -> Result<()> {
-        let Sampler { method, config, compute, .. } = self.sampler;
-        let (path, space, condition) = (method.path(), method.space(), self.condition.repeated(batch));
-        let pass = |state, clock| self.network.forward(state, clock, &condition, &mut DropoutMasks::none());
-        let mut pass = Replay::new(&pass, streams.len() / batch * config.steps * config.solver.evaluations());
+        let Sampler {
+            method,
+            config,
+            compute,
+            ..
+        } = self.sampler;
+        let (path, space, condition) = (
+            method.path(),
+            method.space(),
+            self.condition.repeated(batch),
+        );
+        let pass = |state, clock| {
+            self.network
+                .forward(state, clock, &condition, &mut DropoutMasks::none())
+        };
+        let mut pass = Replay::new(
+            &pass,
+            streams.len() / batch * config.steps * config.solver.evaluations(),
+        );
         let mut start = |streams: &[Stream]| {
             let noise = |purpose: &(dyn Fn(Stream) -> Stream + Sync)| {
                 let mut values = vec![0.0; batch * self.grid.pow(3)];
@@ -142,24 +192,34 @@ impl<'a> Flow<'a> {
             };
             let output = |state, t: f64| {
                 progress.advance(batch);
-                pass.run(state, Tensor::full([batch], path.clock(t as f32), &compute.device))
+                pass.run(
+                    state,
+                    Tensor::full([batch], path.clock(t as f32), &compute.device),
+                )
             };
             let kick = |step: usize| noise(&|stream| stream.named("kick").at(step as u64));
             let end = space.decode(follow(path, *config, noise(&|stream| stream), output, kick));
-            self.moments.iter().fold(end, |w, [mean, sigma]| w * sigma.clone() + mean.clone())
+            self.moments
+                .iter()
+                .fold(end, |w, [mean, sigma]| w * sigma.clone() + mean.clone())
         };
         // A GPU works on one batch while the host finishes the one before.
         let mut waiting = None;
         for streams in streams.chunks(batch) {
             let end = start(streams);
-            waiting.take().into_iter().try_for_each(|(values, streams)| finish(values, streams))?;
+            waiting
+                .take()
+                .into_iter()
+                .try_for_each(|(values, streams)| finish(values, streams))?;
             waiting = Some((to_host(end)?, streams));
             waiting
                 .take_if(|_| !compute.is_gpu)
                 .into_iter()
                 .try_for_each(|(values, streams)| finish(values, streams))?;
         }
-        waiting.into_iter().try_for_each(|(values, streams)| finish(values, streams))
+        waiting
+            .into_iter()
+            .try_for_each(|(values, streams)| finish(values, streams))
     }
 }
 
@@ -187,12 +247,15 @@ pub(super) fn follow<const D: usize>(
             let (cos, sin) = sigma.atan().sin_cos();
             let u = x.clone() * sin;
             let predicted_noise = u.clone() * cos - output(u, t) * sin;
-            x + (kick(step) * relative_variance.sqrt() - predicted_noise * relative_variance) * sigma
+            x + (kick(step) * relative_variance.sqrt() - predicted_noise * relative_variance)
+                * sigma
         }),
         // The same score's probability flow, in even steps of θ.
         (Path::Diffusion, _) => {
             let angles = SIGMA_MAX.recip().atan()..SIGMA_MIN.recip().atan();
-            solver.integrate(noise, angles, steps, |u, angle| output(u, (SIGMA_MAX * angle.tan()).ln() / log_range))
+            solver.integrate(noise, angles, steps, |u, angle| {
+                output(u, (SIGMA_MAX * angle.tan()).ln() / log_range)
+            })
         }
     }
 }
@@ -222,14 +285,34 @@ mod tests {
                 Tensor::<1>::from_data(TensorData::new(values, [40_000]), &Device::flex())
             };
             let best = |state: Tensor<1>, t: f64| {
-                let Mixture { state: [a, b], gain, target: [c, d] } = path.at(t as f32);
+                let Mixture {
+                    state: [a, b],
+                    gain,
+                    target: [c, d],
+                } = path.at(t as f32);
                 let slope = (c * a * s * s + d * b) / (a * a * s * s + b * b);
                 ((state - a * m) * slope + c * m) / gain
             };
-            let end = follow(path, SamplingConfig { solver, steps, samples: 1 }, white(5000), best, white);
+            let end = follow(
+                path,
+                SamplingConfig {
+                    solver,
+                    steps,
+                    samples: 1,
+                },
+                white(5000),
+                best,
+                white,
+            );
             let (mean, variance) = mean_and_variance(&to_host(end).unwrap());
-            let errors = [(mean - f64::from(m)) / f64::from(s), variance.sqrt() / f64::from(s) - 1.0];
-            assert!(errors.iter().all(|error| error.abs() < tolerance + 0.01), "{path:?}, {steps} steps: {errors:?}");
+            let errors = [
+                (mean - f64::from(m)) / f64::from(s),
+                variance.sqrt() / f64::from(s) - 1.0,
+            ];
+            assert!(
+                errors.iter().all(|error| error.abs() < tolerance + 0.01),
+                "{path:?}, {steps} steps: {errors:?}"
+            );
         }
     }
 }

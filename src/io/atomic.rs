@@ -32,16 +32,32 @@ pub enum Existing {
 
 impl<'a> Output<'a> {
     pub fn new(path: &'a Path, overwrite: bool) -> Self {
-        Self { path, existing: if overwrite { Existing::Replace } else { Existing::Refuse } }
+        Self {
+            path,
+            existing: if overwrite {
+                Existing::Replace
+            } else {
+                Existing::Refuse
+            },
+        }
     }
 
     /// Finds out before a long job whether its result can be written. It leaves nothing behind.
     pub fn check(self) -> Result<Self> {
-        ensure!(self.existing != Existing::Refuse || !self.path.exists(), "{}: {TAKEN}", self.path.display());
+        ensure!(
+            self.existing != Existing::Refuse || !self.path.exists(),
+            "{}: {TAKEN}",
+            self.path.display()
+        );
         let probe = || {
             ensure!(!self.path.is_dir(), "it is a folder");
             let path = std::path::absolute(self.path)?;
-            Ok(tempfile::tempfile_in(path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&path))?)
+            Ok(tempfile::tempfile_in(
+                path.ancestors()
+                    .skip(1)
+                    .find(|folder| folder.exists())
+                    .unwrap_or(&path),
+            )?)
         };
         probe().with_context(|| self.cannot_write())?;
         Ok(self)
@@ -50,8 +66,15 @@ impl<'a> Output<'a> {
     /// Refuses to replace what the result is made from.
     pub fn apart_from(self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let own = self.path.canonicalize().ok();
-        let is_input = own.is_some() && inputs.into_iter().any(|input| input.as_ref().canonicalize().ok() == own);
-        ensure!(!is_input, "{}: this is one of the inputs; choose another --out", self.path.display());
+        let is_input = own.is_some()
+            && inputs
+                .into_iter()
+                .any(|input| input.as_ref().canonicalize().ok() == own);
+        ensure!(
+            !is_input,
+            "{}: this is one of the inputs; choose another --out",
+            self.path.display()
+        );
         Ok(self)
     }
 
@@ -64,16 +87,24 @@ impl<'a> Output<'a> {
             let folder = staged.path().parent().map(File::open);
             let path = self.commit(staged)?;
             // So that a crash of the node keeps renames in their order. Not every file system can.
-            folder.into_iter().flatten().for_each(|folder| drop(folder.sync_all()));
+            folder
+                .into_iter()
+                .flatten()
+                .for_each(|folder| drop(folder.sync_all()));
             anyhow::Ok(path)
         };
         interrupt::deferred(|| write().with_context(|| self.cannot_write()))
     }
 
     fn commit(self, mut staged: NamedTempFile) -> Result<PathBuf> {
-        let (mut path, stem) = (self.path.to_owned(), self.path.file_stem().unwrap_or_default().display());
+        let (mut path, stem) = (
+            self.path.to_owned(),
+            self.path.file_stem().unwrap_or_default().display(),
+        );
         for number in (2..).take_while(|_| self.existing != Existing::Replace) {
-            let Err(refusal) = staged.persist_noclobber(&path) else { return Ok(path) };
+            let Err(refusal) = staged.persist_noclobber(&path) else {
+                return Ok(path);
+            };
             staged = refusal.file;
             // Some file systems can only rename over whatever is there.
             if refusal.error.kind() != ErrorKind::AlreadyExists && !path.exists() {
@@ -81,7 +112,10 @@ impl<'a> Output<'a> {
             }
             ensure!(self.existing == Existing::Renumber, TAKEN);
             let extension = self.path.extension().unwrap_or_default();
-            path = self.path.with_file_name(format!("{stem}-{number}")).with_added_extension(extension);
+            path = self
+                .path
+                .with_file_name(format!("{stem}-{number}"))
+                .with_added_extension(extension);
         }
         staged.persist(&path)?;
         Ok(path)
@@ -96,7 +130,9 @@ const TAKEN: &str = "this file exists; choose another name, or pass --overwrite"
 
 /// Replaces a file that is ours to replace.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    Output::new(path, true).write_with(|path| Ok(fs::write(path, contents)?)).map(drop)
+    Output::new(path, true)
+        .write_with(|path| Ok(fs::write(path, contents)?))
+        .map(drop)
 }
 
 /// Holds a file for this process until it is dropped. Some cluster file systems have no locks, and there
@@ -116,12 +152,17 @@ fn stage(destination: &Path) -> Result<NamedTempFile> {
     let host = sysinfo::System::host_name().unwrap_or_default();
     let prefix = format!("{PREFIX}{:08x}-", crc32fast::hash(host.as_bytes()));
     static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    if SWEPT.lock().is_ok_and(|mut swept| swept.insert(folder.to_owned())) {
+    if SWEPT
+        .lock()
+        .is_ok_and(|mut swept| swept.insert(folder.to_owned()))
+    {
         sweep(folder, &prefix);
     }
     loop {
         // File::create_new honours the umask, where a temporary file would be private.
-        let staged = tempfile::Builder::new().prefix(&prefix).make_in(folder, |path| File::create_new(path))?;
+        let staged = tempfile::Builder::new()
+            .prefix(&prefix)
+            .make_in(folder, |path| File::create_new(path))?;
         // Another process may sweep it away just before the lock.
         if staged.as_file().lock().is_err() || staged.path().exists() {
             return Ok(staged);
@@ -134,10 +175,23 @@ fn sweep(folder: &Path, own_prefix: &str) {
     let remove_if_abandoned = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
         let (host, _) = name.strip_prefix(PREFIX)?.split_once('-')?;
-        u32::from_str_radix(host, 16).ok().filter(|_| host.len() == 8)?;
+        u32::from_str_radix(host, 16)
+            .ok()
+            .filter(|_| host.len() == 8)?;
         let file = File::options().write(true).open(entry.path()).ok()?;
-        let is_old = file.metadata().ok()?.modified().ok()?.elapsed().is_ok_and(|age| age > Duration::from_secs(3600));
-        ((is_old || name.starts_with(own_prefix)) && file.try_lock().is_ok()).then(|| fs::remove_file(entry.path()))
+        let is_old = file
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?
+            .elapsed()
+            .is_ok_and(|age| age > Duration::from_secs(3600));
+        ((is_old || name.starts_with(own_prefix)) && file.try_lock().is_ok())
+            .then(|| fs::remove_file(entry.path()))
     };
-    fs::read_dir(folder).into_iter().flatten().flatten().for_each(|entry| drop(remove_if_abandoned(entry)));
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .for_each(|entry| drop(remove_if_abandoned(entry)));
 }

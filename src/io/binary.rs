@@ -20,12 +20,18 @@ impl Number {
         let (mut values, mut bytes) = (Vec::with_capacity(count), Vec::new());
         while values.len() < count {
             bytes.resize((count - values.len()).min(BUFFER) * self.width, 0);
-            reader.read_exact(&mut bytes).context("the data is damaged or truncated")?;
+            reader
+                .read_exact(&mut bytes)
+                .context("the data is damaged or truncated")?;
             macro_rules! decode {
                 ($type:ty) => {
                     match (self.is_big_endian, bytes.as_chunks().0.iter()) {
-                        (true, items) => values.extend(items.map(|&item| <$type>::from_be_bytes(item) as f32)),
-                        (false, items) => values.extend(items.map(|&item| <$type>::from_le_bytes(item) as f32)),
+                        (true, items) => {
+                            values.extend(items.map(|&item| <$type>::from_be_bytes(item) as f32))
+                        }
+                        (false, items) => {
+                            values.extend(items.map(|&item| <$type>::from_le_bytes(item) as f32))
+                        }
                     }
                 };
             }
@@ -40,7 +46,9 @@ impl Number {
                 ('u', 2) => decode!(u16),
                 ('u', 4) => decode!(u32),
                 ('u', 8) => decode!(u64),
-                (kind, width) => bail!("the array's type is {kind}{width}; save it as float32 or float64"),
+                (kind, width) => {
+                    bail!("the array's type is {kind}{width}; save it as float32 or float64")
+                }
             }
         }
         Ok(values)

@@ -31,14 +31,23 @@ impl Attribute {
 
     pub(super) fn write(&self, location: &Location, name: &str) -> Result<()> {
         match self {
-            Self::Text(text) => {
-                location.new_attr::<VarLenUnicode>().create(name)?.write_scalar(&text.parse::<VarLenUnicode>()?)?
-            }
-            Self::Count(count) => location.new_attr::<u64>().create(name)?.write_scalar(count)?,
-            Self::Number(number) => location.new_attr::<f64>().create(name)?.write_scalar(number)?,
-            Self::Array(shape, values) => {
-                location.new_attr::<f64>().shape(&shape[..]).create(name)?.write_raw(values)?
-            }
+            Self::Text(text) => location
+                .new_attr::<VarLenUnicode>()
+                .create(name)?
+                .write_scalar(&text.parse::<VarLenUnicode>()?)?,
+            Self::Count(count) => location
+                .new_attr::<u64>()
+                .create(name)?
+                .write_scalar(count)?,
+            Self::Number(number) => location
+                .new_attr::<f64>()
+                .create(name)?
+                .write_scalar(number)?,
+            Self::Array(shape, values) => location
+                .new_attr::<f64>()
+                .shape(&shape[..])
+                .create(name)?
+                .write_raw(values)?,
         }
         Ok(())
     }
@@ -48,7 +57,11 @@ impl Attribute {
         match self {
             Self::Text(expected) => text(location, name).as_ref() == Some(expected),
             Self::Count(expected) => {
-                location.attr(name).and_then(|attribute| attribute.read_scalar::<u64>()).unwrap_or(0) == *expected
+                location
+                    .attr(name)
+                    .and_then(|attribute| attribute.read_scalar::<u64>())
+                    .unwrap_or(0)
+                    == *expected
             }
             Self::Number(expected) => number(location, name).unwrap_or(0.0) == *expected,
             Self::Array(_, expected) => numbers(location, name).as_ref() == Some(expected),
@@ -59,7 +72,9 @@ impl Attribute {
 /// The first bytes of a file, by which we tell formats apart.
 pub(super) fn signature(path: &Path) -> Result<[u8; 4]> {
     let mut bytes = [0; 4];
-    std::fs::File::open(path)?.read_exact(&mut bytes).context("the file is empty or truncated, or is a folder")?;
+    std::fs::File::open(path)?
+        .read_exact(&mut bytes)
+        .context("the file is empty or truncated, or is a folder")?;
     Ok(bytes)
 }
 
@@ -68,7 +83,9 @@ pub(super) fn open(path: &Path) -> Result<File> {
     signature(path)?;
     let file = File::open(path).map_err(|error| match error.to_string().contains("lock") {
         true => anyhow!("another program has it open for writing; close it there ({error})"),
-        false => anyhow!("not a whole HDF5 file; if it is a truncated download, fetch it again ({error})"),
+        false => anyhow!(
+            "not a whole HDF5 file; if it is a truncated download, fetch it again ({error})"
+        ),
     })?;
     if text(&file, "program").is_some_and(|program| is_our_program(&program)) {
         check_format_version(number(&file, "format_version").unwrap_or_default() as u32)?;
@@ -102,12 +119,22 @@ pub(super) fn check_written(dataset: &Dataset) -> Result<()> {
     let is_whole = match (dataset.layout(), dataset.chunk()) {
         (Layout::Virtual, _) => true,
         (_, Some(chunk)) => {
-            let chunks = dataset.shape().iter().zip(chunk).map(|(side, chunk)| side.div_ceil(chunk)).product();
+            let chunks = dataset
+                .shape()
+                .iter()
+                .zip(chunk)
+                .map(|(side, chunk)| side.div_ceil(chunk))
+                .product();
             dataset.num_chunks().is_none_or(|written| written >= chunks)
         }
         _ => dataset.storage_size() > 0,
     };
-    ensure!(is_whole, "{} has shape {:?}, but not all of it was ever written", dataset.name(), dataset.shape());
+    ensure!(
+        is_whole,
+        "{} has shape {:?}, but not all of it was ever written",
+        dataset.name(),
+        dataset.shape()
+    );
     Ok(())
 }
 
@@ -132,15 +159,23 @@ pub(super) fn write(
         // The staged file is locked already. HDF5 can crash as it closes what it has failed to write, as on a
         // full disk, so it buffers no values, and a file that fails stays open.
         let mut options = File::with_options();
-        let file =
-            ManuallyDrop::new(options.with_fapl(|access| access.file_locking(false).sieve_buf_size(0)).create(path)?);
+        let file = ManuallyDrop::new(
+            options
+                .with_fapl(|access| access.file_locking(false).sieve_buf_size(0))
+                .create(path)?,
+        );
         let stamp = [
             ("format_version", Attribute::Count(FORMAT_VERSION.into())),
             ("program", Attribute::text(PROGRAM)),
             ("box_size", Attribute::Number(box_size.mpc_per_h())),
         ];
-        let others = settings.iter().filter(|(name, _)| stamp.iter().all(|(stamped, _)| stamped != name));
-        stamp.iter().chain(others).try_for_each(|(name, value)| value.write(&file, name))?;
+        let others = settings
+            .iter()
+            .filter(|(name, _)| stamp.iter().all(|(stamped, _)| stamped != name));
+        stamp
+            .iter()
+            .chain(others)
+            .try_for_each(|(name, value)| value.write(&file, name))?;
         fill(&file)?;
         file.flush()?;
         Ok(ManuallyDrop::into_inner(file).close()?)
@@ -169,8 +204,18 @@ pub(super) fn text(location: &Location, name: &str) -> Option<String> {
 /// Of an attribute or a dataset, in any of the ways that h5py stores one.
 pub(super) fn texts_in(stored: &Container) -> Option<Vec<String>> {
     fn read<T: hdf5::H5Type + AsRef<[u8]>>(stored: &Container) -> Option<Vec<String>> {
-        stored.read_raw::<T>().ok()?.iter().map(|text| String::from_utf8(text.as_ref().to_vec()).ok()).collect()
+        stored
+            .read_raw::<T>()
+            .ok()?
+            .iter()
+            .map(|text| String::from_utf8(text.as_ref().to_vec()).ok())
+            .collect()
     }
-    let ways = [read::<VarLenUnicode>, read::<VarLenAscii>, read::<FixedAscii<256>>, read::<FixedUnicode<256>>];
+    let ways = [
+        read::<VarLenUnicode>,
+        read::<VarLenAscii>,
+        read::<FixedAscii<256>>,
+        read::<FixedUnicode<256>>,
+    ];
     ways.iter().find_map(|read| read(stored))
 }

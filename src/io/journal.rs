@@ -26,8 +26,17 @@ impl Journal {
     /// `key` stands for all that the samples depend on.
     pub fn open(result: &Path, key: u64, cells: usize, is_shared: bool) -> Result<Self> {
         let path = result.with_file_name(format!("{}{key:016x}{SUFFIX}", prefix(result)));
-        let mut journal = Self { path, file: None, cells, is_shared };
-        journal.file = journal.path.exists().then(|| journal.locked()).transpose()?;
+        let mut journal = Self {
+            path,
+            file: None,
+            cells,
+            is_shared,
+        };
+        journal.file = journal
+            .path
+            .exists()
+            .then(|| journal.locked())
+            .transpose()?;
         Ok(journal)
     }
 
@@ -38,8 +47,12 @@ impl Journal {
     pub fn write(&mut self, index: usize, sample: &[f32]) -> Result<()> {
         let file = self.file.take().map_or_else(|| self.locked(), Ok)?;
         let (bytes, start): (&[u8], _) = (bytemuck::cast_slice(sample), self.offset(index));
-        let written = (file.write_all_at(bytes, start))
-            .and_then(|()| file.write_all_at(&crc32fast::hash(bytes).to_le_bytes(), start + bytes.len() as u64));
+        let written = (file.write_all_at(bytes, start)).and_then(|()| {
+            file.write_all_at(
+                &crc32fast::hash(bytes).to_le_bytes(),
+                start + bytes.len() as u64,
+            )
+        });
         self.file = Some(file);
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
@@ -49,14 +62,19 @@ impl Journal {
         let mut values = vec![0.0_f32; self.cells + 1];
         file.read_exact_at(bytemuck::cast_slice_mut(&mut values), self.offset(index))?;
         let checksum = values.pop().map(f32::to_bits);
-        ensure!(checksum == Some(crc32fast::hash(bytemuck::cast_slice(&values))), "sample {index} is damaged");
+        ensure!(
+            checksum == Some(crc32fast::hash(bytemuck::cast_slice(&values))),
+            "sample {index} is damaged"
+        );
         Ok(values)
     }
 
     /// Hands a shared journal's samples to the other nodes, and gives up this job's hold on it.
     pub fn release(&mut self) -> Result<()> {
         let file = self.file.take_if(|_| self.is_shared);
-        file.iter().try_for_each(File::sync_all).with_context(|| format!("cannot write {}", self.path.display()))
+        file.iter()
+            .try_for_each(File::sync_all)
+            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     /// Whether this job now has a released journal to itself. If not, another is drawing or has written the result.
@@ -90,7 +108,10 @@ impl Journal {
     }
 
     fn reaches(&self, samples: usize) -> bool {
-        self.file.iter().flat_map(File::metadata).any(|file| file.len() >= self.offset(samples))
+        self.file
+            .iter()
+            .flat_map(File::metadata)
+            .any(|file| file.len() >= self.offset(samples))
     }
 
     fn offset(&self, index: usize) -> u64 {
@@ -100,7 +121,12 @@ impl Journal {
     fn locked(&self) -> Result<File> {
         in_file(&self.path, || {
             self.path.parent().map(fs::create_dir_all).transpose()?;
-            let file = File::options().read(true).write(true).create(true).truncate(false).open(&self.path)?;
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(&self.path)?;
             match self.is_shared {
                 // This waits for a job that is seeing whether all the samples are there. Some file systems have no locks.
                 true => drop(file.lock_shared()),
@@ -120,6 +146,12 @@ impl Drop for Journal {
 }
 
 fn prefix(result: &Path) -> String {
-    let name: String = result.file_name().unwrap_or_default().to_string_lossy().chars().take(50).collect();
+    let name: String = result
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .chars()
+        .take(50)
+        .collect();
     format!(".{name}.")
 }

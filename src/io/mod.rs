@@ -15,7 +15,9 @@ pub mod tables;
 pub mod tensors;
 
 pub use h5::Attribute;
-pub use provenance::{INFERRED_OMEGA_M, MIN_HALO_MASS, SURVEY_KIND, cosmology_attributes, effect_attributes};
+pub use provenance::{
+    INFERRED_OMEGA_M, MIN_HALO_MASS, SURVEY_KIND, cosmology_attributes, effect_attributes,
+};
 
 /// The version of every format that we write. Readers refuse a later one.
 pub const FORMAT_VERSION: u32 = 2;
@@ -30,6 +32,9 @@ pub fn check_format_version(version: u32) -> anyhow::Result<()> {
 }
 
 /// Puts a file's name in front of whatever goes wrong with it.
-pub fn in_file<T>(path: &std::path::Path, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+pub fn in_file<T>(
+    path: &std::path::Path,
+    work: impl FnOnce() -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     anyhow::Context::with_context(work(), || path.display().to_string())
 }

@@ -47,8 +47,12 @@ pub struct Provenance {
 impl Provenance {
     /// Says what was converted, and refuses what could be either.
     pub fn tell(&self, address: &impl std::fmt::Display, progress: &dyn Progress) -> Result<()> {
-        self.remarks.iter().for_each(|remark| progress.note(&format!("{address}: {remark}")));
-        let Some(held) = self.might_hold else { return Ok(()) };
+        self.remarks
+            .iter()
+            .for_each(|remark| progress.note(&format!("{address}: {remark}")));
+        let Some(held) = self.might_hold else {
+            return Ok(());
+        };
         bail!(
             "{address}: its mean is that of {held}, but it is too faint to be sure; save δ = ρ/ρ̄ − 1, with a mean of zero"
         )
@@ -56,21 +60,42 @@ impl Provenance {
 
     /// For the end of a message that disputes the redshift or the scheme.
     pub fn caveat(&self) -> &'static str {
-        if self.is_by_name { " (going by the file's name; if that misleads, rename it)" } else { "" }
+        if self.is_by_name {
+            " (going by the file's name; if that misleads, rename it)"
+        } else {
+            ""
+        }
     }
 
     /// With what is usual at `redshift` for whatever is not recorded.
     pub fn view(&self, redshift: f64) -> View {
         let usual = View::usual(self.redshift.unwrap_or(redshift));
-        View { scheme: self.scheme.unwrap_or(usual.scheme), effects: self.effects.unwrap_or_default(), ..usual }
+        View {
+            scheme: self.scheme.unwrap_or(usual.scheme),
+            effects: self.effects.unwrap_or_default(),
+            ..usual
+        }
     }
 }
 
-pub fn effect_attributes(Effects { noise, tracer_density, redshift_space }: Effects) -> Vec<(&'static str, Attribute)> {
-    let values = [Attribute::Number(noise), Attribute::Number(tracer_density), Attribute::Count(redshift_space.into())];
+pub fn effect_attributes(
+    Effects {
+        noise,
+        tracer_density,
+        redshift_space,
+    }: Effects,
+) -> Vec<(&'static str, Attribute)> {
+    let values = [
+        Attribute::Number(noise),
+        Attribute::Number(tracer_density),
+        Attribute::Count(redshift_space.into()),
+    ];
     EFFECT_NAMES.into_iter().zip(values).collect()
 }
 
 pub fn cosmology_attributes(cosmology: Cosmology) -> Vec<(&'static str, Attribute)> {
-    Cosmology::NAMES.into_iter().zip(cosmology.values().map(Attribute::Number)).collect()
+    Cosmology::NAMES
+        .into_iter()
+        .zip(cosmology.values().map(Attribute::Number))
+        .collect()
 }

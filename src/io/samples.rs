@@ -30,17 +30,30 @@ impl SamplesFile<'_> {
         let (field, view) = self.observation;
         let grid = field.grid();
         h5::write(output, field.box_size(), self.settings, |file| {
-            Entry { name: OBSERVATION, field, view }.write(file)?;
-            let stack = file.new_dataset::<f32>().shape([self.count, grid, grid, grid]).create(SAMPLES)?;
+            Entry {
+                name: OBSERVATION,
+                field,
+                view,
+            }
+            .write(file)?;
+            let stack = file
+                .new_dataset::<f32>()
+                .shape([self.count, grid, grid, grid])
+                .create(SAMPLES)?;
             for index in 0..self.count {
                 interrupt::check()?;
-                stack.write_slice(ArrayView3::from_shape([grid; 3], &samples.read(index)?)?, (index, .., .., ..))?;
+                stack.write_slice(
+                    ArrayView3::from_shape([grid; 3], &samples.read(index)?)?,
+                    (index, .., .., ..),
+                )?;
             }
             for (name, values) in self.cubes {
                 h5::write_cube(file, name, grid, values)?;
             }
             for (name, values) in self.curves {
-                file.new_dataset_builder().with_data(*values).create(*name)?;
+                file.new_dataset_builder()
+                    .with_data(*values)
+                    .create(*name)?;
             }
             Ok(())
         })

@@ -21,7 +21,14 @@ pub fn write(path: &Path, arrays: &[NamedArray], note: &impl serde::Serialize) -
 
 pub fn write_to(output: Output, arrays: &[NamedArray], note: &impl serde::Serialize) -> Result<()> {
     let views = arrays.iter().map(|array| {
-        Ok((&array.name, TensorView::new(Dtype::F32, array.shape.to_vec(), bytemuck::cast_slice(array.values))?))
+        Ok((
+            &array.name,
+            TensorView::new(
+                Dtype::F32,
+                array.shape.to_vec(),
+                bytemuck::cast_slice(array.values),
+            )?,
+        ))
     });
     let metadata = [
         ("format_version", FORMAT_VERSION.to_string()),
@@ -30,7 +37,9 @@ pub fn write_to(output: Output, arrays: &[NamedArray], note: &impl serde::Serial
     ];
     let metadata = HashMap::from(metadata.map(|(key, value)| (key.to_owned(), value)));
     let bytes = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(metadata))?;
-    output.write_with(|path| Ok(std::fs::write(path, bytes)?)).map(drop)
+    output
+        .write_with(|path| Ok(std::fs::write(path, bytes)?))
+        .map(drop)
 }
 
 /// Copies an array out by its name and shape.
@@ -43,9 +52,14 @@ pub fn read<Note: serde::de::DeserializeOwned>(
 ) -> Result<Note> {
     in_file(path, || {
         let bytes = std::fs::read(path)?;
-        let (_, header) = SafeTensors::read_metadata(&bytes).context("the file is damaged or truncated")?;
+        let (_, header) =
+            SafeTensors::read_metadata(&bytes).context("the file is damaged or truncated")?;
         let entry = |key: &str| {
-            header.metadata().as_ref().and_then(|entries| entries.get(key)).context("cosmoflow did not write this file")
+            header
+                .metadata()
+                .as_ref()
+                .and_then(|entries| entries.get(key))
+                .context("cosmoflow did not write this file")
         };
         check_format_version(entry("format_version")?.parse()?)?;
         let arrays = SafeTensors::deserialize(&bytes)?;

@@ -36,21 +36,37 @@ impl Draws<'_> {
         draw: impl FnOnce(Wanted, &mut Journal) -> Result<T>,
         write: impl FnOnce(T, &Journal, Ensemble) -> Result<PathBuf>,
     ) -> Result<Option<PathBuf>> {
-        let Self { output, count, progress, .. } = *self;
+        let Self {
+            output,
+            count,
+            progress,
+            ..
+        } = *self;
         let own = self.part.of_this_rank();
-        ranks::agree(&self.key, "read different models or observations, or did not all find a GPU")?;
+        ranks::agree(
+            &self.key,
+            "read different models or observations, or did not all find a GPU",
+        )?;
         let drawn = ranks::apart(|| {
             let mut numbers = Vec::from_iter((0..count).filter(|number| own.has(*number)));
             // A model that draws no samples still has a result, which falls to the first part.
             if numbers.is_empty() && !own.has(0) {
                 return Ok(None);
             }
-            let mut journal = Journal::open(output.path, self.key, self.length, own != Part::WHOLE && count > 0)?;
+            let mut journal = Journal::open(
+                output.path,
+                self.key,
+                self.length,
+                own != Part::WHOLE && count > 0,
+            )?;
             let share = numbers.len();
             numbers.retain(|number| journal.read(*number).is_err());
             if numbers.len() < share {
                 let kept = share - numbers.len();
-                progress.note(&format!("resuming after {kept} samples, from {}", journal.path().display()));
+                progress.note(&format!(
+                    "resuming after {kept} samples, from {}",
+                    journal.path().display()
+                ));
             }
             let value = draw(Wanted { numbers, share }, &mut journal)?;
             journal.release()?;
@@ -58,11 +74,17 @@ impl Draws<'_> {
         })?;
         ranks::dismiss();
 
-        let Some((value, mut journal)) = drawn else { return Ok(None) };
+        let Some((value, mut journal)) = drawn else {
+            return Ok(None);
+        };
         let ensemble = journal.claim()?.then(|| self.ensemble(&journal));
         let Some(ensemble) = ensemble.filter(|ensemble| self.is_whole(ensemble, &journal)) else {
-            ensure!(self.part != Part::WHOLE, "some ranks' samples did not arrive here; the same command draws them");
-            for other in Journal::all_for(output.path)?.filter(|other| other.file_name() != journal.path().file_name())
+            ensure!(
+                self.part != Part::WHOLE,
+                "some ranks' samples did not arrive here; the same command draws them"
+            );
+            for other in Journal::all_for(output.path)?
+                .filter(|other| other.file_name() != journal.path().file_name())
             {
                 progress.note(&format!(
                     "warning: {} holds samples of another model, observation, seed or precision, and parts that differ \
@@ -74,8 +96,16 @@ impl Draws<'_> {
         };
         interrupt::deferred(|| {
             let path = write(value, &journal, ensemble)?;
-            for other in (count > 0).then(|| journal.remove(output.path, count)).transpose()?.into_iter().flatten() {
-                progress.note(&format!("{} holds an unfinished job's samples; delete it if unwanted", other.display()));
+            for other in (count > 0)
+                .then(|| journal.remove(output.path, count))
+                .transpose()?
+                .into_iter()
+                .flatten()
+            {
+                progress.note(&format!(
+                    "{} holds an unfinished job's samples; delete it if unwanted",
+                    other.display()
+                ));
             }
             Ok(Some(path))
         })
@@ -84,14 +114,20 @@ impl Draws<'_> {
     /// Of the samples that are there.
     fn ensemble(&self, journal: &Journal) -> Ensemble {
         let mut ensemble = Ensemble::new(if self.count > 0 { self.length } else { 0 });
-        (0..self.count).flat_map(|number| journal.read(number)).for_each(|sample| ensemble.add(&sample));
+        (0..self.count)
+            .flat_map(|number| journal.read(number))
+            .for_each(|sample| ensemble.add(&sample));
         ensemble
     }
 
     fn is_whole(&self, ensemble: &Ensemble, journal: &Journal) -> bool {
         if ensemble.count() < self.count {
             let path = journal.path().display();
-            self.progress.note(&format!("{} of {} samples are in {path} so far", ensemble.count(), self.count));
+            self.progress.note(&format!(
+                "{} of {} samples are in {path} so far",
+                ensemble.count(),
+                self.count
+            ));
         }
         ensemble.count() == self.count
     }

@@ -31,15 +31,23 @@ pub struct Scope {
     pub evolved: usize,
 }
 
-pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progress) -> Result<Evaluation> {
-    let (run, sampler) = (posterior.run, posterior.sampler(posterior.run.config.data.grid)?);
+pub fn evaluate_model(
+    posterior: &Posterior,
+    scope: Scope,
+    progress: &dyn Progress,
+) -> Result<Evaluation> {
+    let (run, sampler) = (
+        posterior.run,
+        posterior.sampler(posterior.run.config.data.grid)?,
+    );
     let (name, pairs): (_, &[Pair]) = match scope.split {
         Split::Validation => ("validation", &run.splits.validation),
         Split::Test => ("test", &run.splits.test),
     };
     let pairs = &pairs[..pairs.len().min(scope.pairs.unwrap_or(usize::MAX))];
     if scope.evolved > 0 {
-        Resolution::new(run.config.data.grid, None, 1, run.data.rules.box_size).context("--predictive")?;
+        Resolution::new(run.config.data.grid, None, 1, run.data.rules.box_size)
+            .context("--predictive")?;
         check_cube(
             run.config.data.grid,
             4.0 * scope.evolved as f64,
@@ -49,33 +57,69 @@ pub fn evaluate_model(posterior: &Posterior, scope: Scope, progress: &dyn Progre
     }
     let (mut scorer, mut first) = (Scorer::default(), None);
     let numbers = Vec::from_iter(0..sampler.config.samples);
-    progress.begin(&format!("sampling the {name} split"), 0, sampler.config.passes(pairs.len() * numbers.len()));
+    progress.begin(
+        &format!("sampling the {name} split"),
+        0,
+        sampler.config.passes(pairs.len() * numbers.len()),
+    );
     for pair in pairs {
-        let (observation, truth) = (run.data.read_pair(pair))
-            .with_context(|| format!("cannot read the {name} split; if the data has moved, pass --data"))?;
-        let (mut kept, wanted) = (Vec::new(), if first.is_none() { scope.evolved.max(1) } else { 0 });
+        let (observation, truth) = (run.data.read_pair(pair)).with_context(|| {
+            format!("cannot read the {name} split; if the data has moved, pass --data")
+        })?;
+        let (mut kept, wanted) = (
+            Vec::new(),
+            if first.is_none() {
+                scope.evolved.max(1)
+            } else {
+                0
+            },
+        );
         let mut growth = None;
         scorer.add_pair(&truth, |score| {
-            growth = sampler.draw(&observation, posterior.stream().at(pair.id), &numbers, progress, |_, sample| {
-                score(&sample);
-                kept.extend((kept.len() < wanted).then_some(sample));
-                Ok(())
-            })?;
+            growth = sampler.draw(
+                &observation,
+                posterior.stream().at(pair.id),
+                &numbers,
+                progress,
+                |_, sample| {
+                    score(&sample);
+                    kept.extend((kept.len() < wanted).then_some(sample));
+                    Ok(())
+                },
+            )?;
             Ok(())
         })?;
         first.get_or_insert((observation, truth, kept, growth));
     }
-    let (observation, truth, mut kept, growth) = first.with_context(|| format!("the run has no {name} pairs"))?;
+    let (observation, truth, mut kept, growth) =
+        first.with_context(|| format!("the run has no {name} pairs"))?;
     let rules = &run.data.rules;
-    let target =
-        Provenance { inferred_omega_m: growth.map(|growth| posterior.omega_m(growth)), ..rules.target.clone() };
-    let check = PredictiveCheck { observation: &observation, provenances: [&target, &rules.observation] };
+    let target = Provenance {
+        inferred_omega_m: growth.map(|growth| posterior.omega_m(growth)),
+        ..rules.target.clone()
+    };
+    let check = PredictiveCheck {
+        observation: &observation,
+        provenances: [&target, &rules.observation],
+    };
     Ok(Evaluation {
         scores: Some(scorer.finish()),
-        prediction: check.run(scope.evolved.min(kept.len()), |index| Ok(kept[index].clone()), progress)?,
-        subject: format!("the {name} split of {}, with {}", run.folder.display(), sampler.config.describe()),
+        prediction: check.run(
+            scope.evolved.min(kept.len()),
+            |index| Ok(kept[index].clone()),
+            progress,
+        )?,
+        subject: format!(
+            "the {name} split of {}, with {}",
+            run.folder.display(),
+            sampler.config.describe()
+        ),
         origin: run.data.origin.clone(),
-        example: Example { observation: Some(observation.field), truth: Some(truth), sample: kept.swap_remove(0) },
+        example: Example {
+            observation: Some(observation.field),
+            truth: Some(truth),
+            sample: kept.swap_remove(0),
+        },
     })
 }
 
@@ -92,19 +136,44 @@ pub struct SampleFiles<'a> {
 impl SampleFiles<'_> {
     /// Evolves the first `evolved` samples forward.
     pub fn evaluate(&self, evolved: usize, progress: &dyn Progress) -> Result<Evaluation> {
-        let Self { samples, truth, stated_box, .. } = *self;
+        let Self {
+            samples,
+            truth,
+            stated_box,
+            ..
+        } = *self;
         // Any of the files may be the one that knows the box.
         let others = [(truth, Role::Target), (self.observation, Role::Observation)];
-        let box_of =
-            |(address, role): (Option<_>, Role)| FieldStack::open(address?, role.dataset(), BoxRule::default()).ok();
-        let fallback = others.into_iter().find_map(box_of).map(|other| other.box_size);
-        let stack = FieldStack::open(samples, SAMPLES, BoxRule { stated: stated_box, fallback })?;
-        ensure!(stack.grid >= 4, "{samples}: a grid of {}³ is too small to score", stack.grid);
+        let box_of = |(address, role): (Option<_>, Role)| {
+            FieldStack::open(address?, role.dataset(), BoxRule::default()).ok()
+        };
+        let fallback = others
+            .into_iter()
+            .find_map(box_of)
+            .map(|other| other.box_size);
+        let stack = FieldStack::open(
+            samples,
+            SAMPLES,
+            BoxRule {
+                stated: stated_box,
+                fallback,
+            },
+        )?;
+        ensure!(
+            stack.grid >= 4,
+            "{samples}: a grid of {}³ is too small to score",
+            stack.grid
+        );
         let (grid, box_size) = (stack.grid, stack.box_size);
         check_cube(grid, 55.0, "scoring these samples", "use a coarser grid")?;
         stack.provenance.tell(samples, progress)?;
         let target = stack.provenance.clone().or_named(samples, Role::Target);
-        let rules = FieldRules { grid, box_size, observation: Provenance::default(), target };
+        let rules = FieldRules {
+            grid,
+            box_size,
+            observation: Provenance::default(),
+            target,
+        };
         // Another program's samples need not average to exactly zero, so nothing can be converted by its mean.
         let read = |index| {
             let sample = stack.read(index)?;
@@ -118,9 +187,13 @@ impl SampleFiles<'_> {
 
         let score = |truth: &FieldAddress| {
             let unsuited = || format!("the truth does not suit {samples}");
-            let (field, provenance) = rules.read(truth, Role::Target, stated_box).with_context(unsuited)?;
+            let (field, provenance) = rules
+                .read(truth, Role::Target, stated_box)
+                .with_context(unsuited)?;
             provenance.tell(truth, progress)?;
-            let ratio = (mean_and_variance(field.values()).1 / mean_and_variance(read(0)?.values()).1).sqrt();
+            let ratio = (mean_and_variance(field.values()).1
+                / mean_and_variance(read(0)?.values()).1)
+                .sqrt();
             ensure!(
                 !(20.0..f64::INFINITY).contains(&ratio),
                 "{truth}: it varies {ratio:.0} times as much as the samples; is it the start, at their redshift?"
@@ -136,30 +209,58 @@ impl SampleFiles<'_> {
         // The figure does without an observation, but the predictive check cannot.
         let observed = match self.read_observation(&rules) {
             Err(_) if evolved == 0 && self.observation.is_none() => None,
-            observed => Some(observed.context("the predictive check needs the observation, which --obs can name")?),
+            observed => Some(
+                observed
+                    .context("the predictive check needs the observation, which --obs can name")?,
+            ),
         };
         let mut prediction = None;
         if let Some((observation, provenance)) = &observed {
             provenance.tell(self.observation.unwrap_or(samples), progress)?;
-            let check = PredictiveCheck { observation, provenances: [&rules.target, provenance] };
+            let check = PredictiveCheck {
+                observation,
+                provenances: [&rules.target, provenance],
+            };
             prediction = check.run(evolved.min(stack.count), read, progress)?;
         }
         let observation = observed.map(|(observation, _)| observation.field);
         Ok(Evaluation {
             scores,
             prediction,
-            subject: truth.map_or(samples.to_string(), |truth| format!("{samples} against {truth}")),
-            example: Example { observation, truth: true_field, sample: stack.read(0)? },
-            origin: stack.provenance.origin.unwrap_or_else(|| "not recorded".into()),
+            subject: truth.map_or(samples.to_string(), |truth| {
+                format!("{samples} against {truth}")
+            }),
+            example: Example {
+                observation,
+                truth: true_field,
+                sample: stack.read(0)?,
+            },
+            origin: stack
+                .provenance
+                .origin
+                .unwrap_or_else(|| "not recorded".into()),
         })
     }
 
     fn read_observation(&self, rules: &FieldRules) -> Result<(Observation, Provenance)> {
-        let stored = FieldAddress { path: self.samples.path.clone(), dataset: Some(OBSERVATION.into()), index: None };
+        let stored = FieldAddress {
+            path: self.samples.path.clone(),
+            dataset: Some(OBSERVATION.into()),
+            index: None,
+        };
         let address = self.observation.unwrap_or(&stored);
         let (_, own) = read_field(address, Role::Observation, BoxRule::or(rules.box_size))?;
-        let rules = FieldRules { observation: own, ..rules.clone() };
+        let rules = FieldRules {
+            observation: own,
+            ..rules.clone()
+        };
         let (field, provenance) = rules.read(address, Role::Observation, self.stated_box)?;
-        Ok((Observation { field, cosmology: self.cosmology.or(provenance.cosmology) }, provenance))
+        Ok((
+            Observation {
+                field,
+                cosmology: self.cosmology.or(provenance.cosmology),
+            },
+            provenance,
+        ))
     }
 }

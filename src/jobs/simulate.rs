@@ -8,7 +8,9 @@ use crate::cosmology::{Cosmology, LinearSpectrum, SpectrumTable};
 use crate::data::numbered;
 use crate::field::{Field, pair_checksum};
 use crate::io::atomic::Output;
-use crate::io::fields::{BoxRule, Entry, FieldAddress, FieldStack, Role, first_difference, write_fields};
+use crate::io::fields::{
+    BoxRule, Entry, FieldAddress, FieldStack, Role, first_difference, write_fields,
+};
 use crate::io::{Attribute, PROGRAM, cosmology_attributes, effect_attributes};
 use crate::mesh::{Effects, View};
 use crate::progress::Progress;
@@ -33,17 +35,32 @@ pub struct SimulationSet {
 impl SimulationSet {
     /// Writes `<id>.h5` for this `part` of the cosmologies. A pair that is already there with the same settings is
     /// kept, so an interrupted set can be finished.
-    pub fn write(&self, folder: &Path, overwrite: bool, part: Part, progress: &dyn Progress) -> Result<()> {
+    pub fn write(
+        &self,
+        folder: &Path,
+        overwrite: bool,
+        part: Part,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let own = part.of_this_rank();
         ranks::apart(|| self.write_pairs(own, folder, overwrite, progress))
     }
 
     /// The other parts' pairs are checked too, so that no part adds to another set.
-    fn write_pairs(&self, own: Part, folder: &Path, overwrite: bool, progress: &dyn Progress) -> Result<()> {
-        self.effects.check()?.tracer_share(self.resolution.particles.pow(3), self.resolution.box_size)?;
+    fn write_pairs(
+        &self,
+        own: Part,
+        folder: &Path,
+        overwrite: bool,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        self.effects
+            .check()?
+            .tracer_share(self.resolution.particles.pow(3), self.resolution.box_size)?;
         let mut missing = Vec::new();
         for (id, &cosmology) in self.cosmologies.iter().enumerate() {
-            LinearSpectrum::check(cosmology, self.spectrum.as_ref()).with_context(|| format!("simulation {id}"))?;
+            LinearSpectrum::check(cosmology, self.spectrum.as_ref())
+                .with_context(|| format!("simulation {id}"))?;
             let path = folder.join(format!("{id}.h5"));
             if !own.has(id) && (overwrite || !path.exists()) {
                 continue;
@@ -59,7 +76,10 @@ impl SimulationSet {
 
         // Training would take a leftover of another set for this set's test split.
         let count = self.cosmologies.len();
-        for later in numbered(folder, "{id}.h5")?.split_off(&(count as u64)).values() {
+        for later in numbered(folder, "{id}.h5")?
+            .split_off(&(count as u64))
+            .values()
+        {
             if let Some(name) = first_difference(later, &self.shared_settings())? {
                 bail!(
                     "{}: this pair was made with another {name}, and a set of {count} would leave it in place; remove it, or choose another folder",
@@ -67,17 +87,33 @@ impl SimulationSet {
                 );
             }
         }
-        missing.iter().take(1).try_for_each(|(_, path)| Output::new(path, overwrite).check().map(drop))?;
+        missing
+            .iter()
+            .take(1)
+            .try_for_each(|(_, path)| Output::new(path, overwrite).check().map(drop))?;
 
         let share = (0..count).filter(|id| own.has(*id)).count();
         progress.begin("simulating", share - missing.len(), share);
         for (id, path) in missing {
             let phases = Stream::new(self.seed).named(self.suite).at(id as u64);
             let (spectrum, noise) = (self.spectrum.as_ref(), self.white_noise.as_ref());
-            let [start, today] =
-                simulate_with(noise, self.cosmologies[id], spectrum, self.resolution, self.effects, phases)?;
-            let entries = [(Role::Observation, &today, 0.0), (Role::Target, &start, START_REDSHIFT)]
-                .map(|(role, field, redshift)| Entry { name: role.dataset(), field, view: View::usual(redshift) });
+            let [start, today] = simulate_with(
+                noise,
+                self.cosmologies[id],
+                spectrum,
+                self.resolution,
+                self.effects,
+                phases,
+            )?;
+            let entries = [
+                (Role::Observation, &today, 0.0),
+                (Role::Target, &start, START_REDSHIFT),
+            ]
+            .map(|(role, field, redshift)| Entry {
+                name: role.dataset(),
+                field,
+                view: View::usual(redshift),
+            });
             let settings = [self.settings(id), vec![checksum(&today, &start)]].concat();
             write_fields(Output::new(&path, overwrite), &entries, &settings)?;
             progress.advance(1);
@@ -87,22 +123,44 @@ impl SimulationSet {
 
     /// Whether replacing this pair would change nothing, so that an interrupted `--overwrite` goes on too.
     fn is_intact(&self, path: &Path, id: usize) -> Result<bool> {
-        let read =
-            |role: Role| FieldStack::open(&FieldAddress::whole_file(path), role.dataset(), BoxRule::default())?.read(0);
-        let marks = [("program", Attribute::text(PROGRAM)), checksum(&read(Role::Observation)?, &read(Role::Target)?)];
+        let read = |role: Role| {
+            FieldStack::open(
+                &FieldAddress::whole_file(path),
+                role.dataset(),
+                BoxRule::default(),
+            )?
+            .read(0)
+        };
+        let marks = [
+            ("program", Attribute::text(PROGRAM)),
+            checksum(&read(Role::Observation)?, &read(Role::Target)?),
+        ];
         Ok(first_difference(path, &[&self.settings(id)[..], &marks].concat())?.is_none())
     }
 
     fn settings(&self, id: usize) -> Vec<(&'static str, Attribute)> {
         let cosmology = cosmology_attributes(self.cosmologies[id]);
-        self.shared_settings().into_iter().chain([("id", Attribute::Count(id as u64))]).chain(cosmology).collect()
+        self.shared_settings()
+            .into_iter()
+            .chain([("id", Attribute::Count(id as u64))])
+            .chain(cosmology)
+            .collect()
     }
 
     fn shared_settings(&self) -> Vec<(&'static str, Attribute)> {
-        let Resolution { grid, particles, steps, box_size } = self.resolution;
+        let Resolution {
+            grid,
+            particles,
+            steps,
+            box_size,
+        } = self.resolution;
         let counts = [("grid", grid), ("particles", particles), ("steps", steps)];
-        let spectrum =
-            self.spectrum.as_ref().map_or("built-in".to_owned(), |table| format!("table {:08x}", table.checksum()));
+        let spectrum = self
+            .spectrum
+            .as_ref()
+            .map_or("built-in".to_owned(), |table| {
+                format!("table {:08x}", table.checksum())
+            });
         let mut settings = vec![
             ("origin", Attribute::text(ORIGIN)),
             ("suite", Attribute::text(self.suite)),
@@ -114,7 +172,9 @@ impl SimulationSet {
                 Attribute::Count(
                     self.white_noise
                         .as_ref()
-                        .map_or(0, |noise| crc32fast::hash(bytemuck::cast_slice(noise.values())))
+                        .map_or(0, |noise| {
+                            crc32fast::hash(bytemuck::cast_slice(noise.values()))
+                        })
                         .into(),
                 ),
             ),
@@ -126,5 +186,8 @@ impl SimulationSet {
 }
 
 fn checksum(today: &Field, start: &Field) -> (&'static str, Attribute) {
-    ("checksum", Attribute::Count(pair_checksum(today, start).into()))
+    (
+        "checksum",
+        Attribute::Count(pair_checksum(today, start).into()),
+    )
 }

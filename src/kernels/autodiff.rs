@@ -19,7 +19,16 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
         let nodes = [&x, &weight, &bias].map(|input| input.node());
         let [x, weight, bias] = [x, weight, bias].map(|input| input.into_primitive());
         let output = B::conv_forward(x.clone(), weight.clone(), bias, None, spec);
-        record::<B, C, 3>(nodes, Saved::Conv { x, weight, spec, addend_is_volume: false }, output)
+        record::<B, C, 3>(
+            nodes,
+            Saved::Conv {
+                x,
+                weight,
+                spec,
+                addend_is_volume: false,
+            },
+            output,
+        )
     }
 
     fn conv_plus(
@@ -30,29 +39,61 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
         spec: ConvSpec,
     ) -> FloatTensor<Self> {
         let nodes = [&x, &weight, &bias, &addend].map(|input| input.node());
-        let [x, weight, bias, addend] = [x, weight, bias, addend].map(|input| input.into_primitive());
+        let [x, weight, bias, addend] =
+            [x, weight, bias, addend].map(|input| input.into_primitive());
         let addend_is_volume = addend.shape()[1..4] == x.shape()[1..4];
         let output = B::conv_forward(x.clone(), weight.clone(), bias, Some(addend), spec);
-        record::<B, C, 4>(nodes, Saved::Conv { x, weight, spec, addend_is_volume }, output)
+        record::<B, C, 4>(
+            nodes,
+            Saved::Conv {
+                x,
+                weight,
+                spec,
+                addend_is_volume,
+            },
+            output,
+        )
     }
 
     fn conv_down(fine: FloatTensor<Self>, weight: FloatTensor<Self>) -> FloatTensor<Self> {
         let ((fine, fine_node), (weight, weight_node)) = (fine.into_parts(), weight.into_parts());
         let output = B::strided_down(fine.clone(), weight.clone());
-        record::<B, C, 2>([fine_node, weight_node], Saved::Down { fine, weight }, output)
+        record::<B, C, 2>(
+            [fine_node, weight_node],
+            Saved::Down { fine, weight },
+            output,
+        )
     }
 
     fn conv_up(coarse: FloatTensor<Self>, weight: FloatTensor<Self>) -> FloatTensor<Self> {
-        let ((coarse, coarse_node), (weight, weight_node)) = (coarse.into_parts(), weight.into_parts());
+        let ((coarse, coarse_node), (weight, weight_node)) =
+            (coarse.into_parts(), weight.into_parts());
         let output = B::strided_up(coarse.clone(), weight.clone());
-        record::<B, C, 2>([coarse_node, weight_node], Saved::Up { coarse, weight }, output)
+        record::<B, C, 2>(
+            [coarse_node, weight_node],
+            Saved::Up { coarse, weight },
+            output,
+        )
     }
 
-    fn norm_silu(x: FloatTensor<Self>, affine: FloatTensor<Self>, spec: NormSpec) -> FloatTensor<Self> {
+    fn norm_silu(
+        x: FloatTensor<Self>,
+        affine: FloatTensor<Self>,
+        spec: NormSpec,
+    ) -> FloatTensor<Self> {
         let (x, x_node) = x.into_parts();
         let (affine, affine_node) = affine.into_parts();
         let [output, statistics] = B::norm_silu_forward(x.clone(), affine.clone(), spec);
-        record::<B, C, 2>([x_node, affine_node], Saved::Norm { x, affine, statistics, spec }, output)
+        record::<B, C, 2>(
+            [x_node, affine_node],
+            Saved::Norm {
+                x,
+                affine,
+                statistics,
+                spec,
+            },
+            output,
+        )
     }
 
     fn resample(x: FloatTensor<Self>, how: Resample) -> FloatTensor<Self> {
@@ -63,19 +104,33 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
     fn concat(first: FloatTensor<Self>, second: FloatTensor<Self>) -> FloatTensor<Self> {
         let (first, first_node) = first.into_parts();
         let (second, second_node) = second.into_parts();
-        let saved = Saved::Concat { first_channels: first.shape()[4] };
-        record::<B, C, 2>([first_node, second_node], saved, B::join_channels(first, second))
+        let saved = Saved::Concat {
+            first_channels: first.shape()[4],
+        };
+        record::<B, C, 2>(
+            [first_node, second_node],
+            saved,
+            B::join_channels(first, second),
+        )
     }
 
     fn add_volumes(first: FloatTensor<Self>, second: FloatTensor<Self>) -> FloatTensor<Self> {
         let (first, first_node) = first.into_parts();
         let (second, second_node) = second.into_parts();
-        record::<B, C, 2>([first_node, second_node], Saved::Sum, B::scaled_sum(vec![first, second], 1.0))
+        record::<B, C, 2>(
+            [first_node, second_node],
+            Saved::Sum,
+            B::scaled_sum(vec![first, second], 1.0),
+        )
     }
 
     fn shell_power(x: FloatTensor<Self>) -> FloatTensor<Self> {
         let (x, node) = x.into_parts();
-        record::<B, C, 1>([node], Saved::ShellPower { x: x.clone() }, B::shell_energy(x))
+        record::<B, C, 1>(
+            [node],
+            Saved::ShellPower { x: x.clone() },
+            B::shell_energy(x),
+        )
     }
 
     fn sum_of_squares(x: FloatTensor<Self>) -> FloatTensor<Self> {
@@ -87,15 +142,37 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
 /// What an operation keeps for its backward pass.
 #[derive(Clone, Debug)]
 enum Saved<T> {
-    Conv { x: T, weight: T, spec: ConvSpec, addend_is_volume: bool },
-    Down { fine: T, weight: T },
-    Up { coarse: T, weight: T },
-    Norm { x: T, affine: T, statistics: T, spec: NormSpec },
+    Conv {
+        x: T,
+        weight: T,
+        spec: ConvSpec,
+        addend_is_volume: bool,
+    },
+    Down {
+        fine: T,
+        weight: T,
+    },
+    Up {
+        coarse: T,
+        weight: T,
+    },
+    Norm {
+        x: T,
+        affine: T,
+        statistics: T,
+        spec: NormSpec,
+    },
     Resample(Resample),
-    Concat { first_channels: usize },
+    Concat {
+        first_channels: usize,
+    },
     Sum,
-    ShellPower { x: T },
-    SquareSum { x: T },
+    ShellPower {
+        x: T,
+    },
+    SquareSum {
+        x: T,
+    },
 }
 
 /// The gradient of each input, in the operation's order. The first is skipped where that saves work.
@@ -105,11 +182,21 @@ fn input_gradients<B: Kernels>(
     first_is_tracked: bool,
 ) -> Vec<Option<FloatTensor<B>>> {
     match saved {
-        Saved::Conv { x, weight, spec, addend_is_volume } => {
-            let gradient = if spec.scale == 1.0 { gradient } else { B::scaled_sum(vec![gradient], spec.scale) };
+        Saved::Conv {
+            x,
+            weight,
+            spec,
+            addend_is_volume,
+        } => {
+            let gradient = if spec.scale == 1.0 {
+                gradient
+            } else {
+                B::scaled_sum(vec![gradient], spec.scale)
+            };
             let size = weight.shape()[0];
             let of_weight = B::conv_weight_gradient(x, gradient.clone(), size, spec.padding);
-            let of_x = first_is_tracked.then(|| B::conv_input_gradient(gradient.clone(), weight, spec.padding));
+            let of_x = first_is_tracked
+                .then(|| B::conv_input_gradient(gradient.clone(), weight, spec.padding));
             let [of_shift, of_bias] = B::voxel_sums(gradient.clone());
             let of_addend = if addend_is_volume { gradient } else { of_shift };
             vec![of_x, Some(of_weight), Some(of_bias), Some(of_addend)]
@@ -119,17 +206,33 @@ fn input_gradients<B: Kernels>(
             vec![of_fine, Some(B::strided_weight_gradient(fine, gradient))]
         }
         Saved::Up { coarse, weight } => {
-            vec![Some(B::strided_down(gradient.clone(), weight)), Some(B::strided_weight_gradient(gradient, coarse))]
+            vec![
+                Some(B::strided_down(gradient.clone(), weight)),
+                Some(B::strided_weight_gradient(gradient, coarse)),
+            ]
         }
-        Saved::Norm { x, affine, statistics, spec } => {
-            B::norm_silu_gradients(x, affine, statistics, gradient, spec).map(Some).into()
-        }
+        Saved::Norm {
+            x,
+            affine,
+            statistics,
+            spec,
+        } => B::norm_silu_gradients(x, affine, statistics, gradient, spec)
+            .map(Some)
+            .into(),
         Saved::Resample(how) => vec![Some(B::resample_forward(gradient, how.adjoint()))],
-        Saved::Concat { first_channels } => B::split_channels(gradient, first_channels).map(Some).into(),
+        Saved::Concat { first_channels } => {
+            B::split_channels(gradient, first_channels).map(Some).into()
+        }
         Saved::Sum => vec![Some(gradient); 2],
         // A shell's energy is xᵀΠx, with Π the projection on its modes, so its gradient is 2Πx.
-        Saved::ShellPower { x } => vec![Some(B::shell_filter(x, B::float_mul_scalar(gradient, 2f32.into())))],
-        Saved::SquareSum { x } => vec![Some(B::float_mul(x, B::float_mul_scalar(gradient, 2f32.into())))],
+        Saved::ShellPower { x } => vec![Some(B::shell_filter(
+            x,
+            B::float_mul_scalar(gradient, 2f32.into()),
+        ))],
+        Saved::SquareSum { x } => vec![Some(B::float_mul(
+            x,
+            B::float_mul_scalar(gradient, 2f32.into()),
+        ))],
     }
 }
 
@@ -138,7 +241,10 @@ fn record<B: Kernels, C: CheckpointStrategy, const N: usize>(
     saved: Saved<FloatTensor<B>>,
     output: FloatTensor<B>,
 ) -> FloatTensor<Autodiff<B, C>> {
-    match Backward::<B, N>::prepare::<C>(KernelBackward, inputs).compute_bound().stateful() {
+    match Backward::<B, N>::prepare::<C>(KernelBackward, inputs)
+        .compute_bound()
+        .stateful()
+    {
         OpsKind::Tracked(node) => node.finish(saved, output),
         OpsKind::UnTracked(node) => node.finish(output),
     }

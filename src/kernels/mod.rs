@@ -21,8 +21,9 @@ pub use cpu::ceilings::Ceilings;
 pub use cpu::simd::{Isa, Math};
 pub use input::ConvInput;
 pub use ops::{
-    adamw, add, batch_norm_relu, concat, conv, conv_down, conv_input_gradient, conv_up, conv_weight_gradient,
-    downsample, from_bands, mean_square, norm_silu, shell_power, to_bands, upsample,
+    adamw, add, batch_norm_relu, concat, conv, conv_down, conv_input_gradient, conv_up,
+    conv_weight_gradient, downsample, from_bands, mean_square, norm_silu, shell_power, to_bands,
+    upsample,
 };
 pub use replay::Replay;
 pub use spec::{AdamWStep, ConvSpec, Dropout, HaarScales, NormSpec, Padding, SpectrumShells};
@@ -63,13 +64,20 @@ trait Kernels: Backend {
     fn strided_up(coarse: FloatTensor<Self>, weight: FloatTensor<Self>) -> FloatTensor<Self>;
 
     /// ∂W[tap, f, c] = Σᵢ fine[2i + tap − 1, f] · coarse[i, c], for either of those.
-    fn strided_weight_gradient(fine: FloatTensor<Self>, coarse: FloatTensor<Self>) -> FloatTensor<Self>;
+    fn strided_weight_gradient(
+        fine: FloatTensor<Self>,
+        coarse: FloatTensor<Self>,
+    ) -> FloatTensor<Self>;
 
     /// Sums over voxels: `[batch, 1, 1, 1, channel]` in the type of `x`, and `[channel]` in f32.
     fn voxel_sums(x: FloatTensor<Self>) -> [FloatTensor<Self>; 2];
 
     /// The output of [`norm_silu`], and the statistics that its gradient needs.
-    fn norm_silu_forward(x: FloatTensor<Self>, affine: FloatTensor<Self>, spec: NormSpec) -> [FloatTensor<Self>; 2];
+    fn norm_silu_forward(
+        x: FloatTensor<Self>,
+        affine: FloatTensor<Self>,
+        spec: NormSpec,
+    ) -> [FloatTensor<Self>; 2];
 
     /// The gradients with respect to `x` and `affine`.
     fn norm_silu_gradients(
@@ -89,8 +97,15 @@ trait Kernels: Backend {
 
     /// scale · Σ terms, which have one shape.
     fn scaled_sum(terms: Vec<FloatTensor<Self>>, scale: f32) -> FloatTensor<Self> {
-        let sum = terms.into_iter().reduce(Self::float_add).expect("there is a term");
-        if scale == 1.0 { sum } else { Self::float_mul_scalar(sum, scale.into()) }
+        let sum = terms
+            .into_iter()
+            .reduce(Self::float_add)
+            .expect("there is a term");
+        if scale == 1.0 {
+            sum
+        } else {
+            Self::float_mul_scalar(sum, scale.into())
+        }
     }
 
     /// Σ |F|²/N³ over the modes of each shell: `[batch, N, N, N]` to `[batch, shell]`.
@@ -103,5 +118,9 @@ trait Kernels: Backend {
     fn square_sum(x: FloatTensor<Self>) -> FloatTensor<Self>;
 
     /// See [`adamw`].
-    fn adamw_update(state: FloatTensor<Self>, gradient: FloatTensor<Self>, step: AdamWStep) -> FloatTensor<Self>;
+    fn adamw_update(
+        state: FloatTensor<Self>,
+        gradient: FloatTensor<Self>,
+        step: AdamWStep,
+    ) -> FloatTensor<Self>;
 }

@@ -19,7 +19,11 @@ pub struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub fn new(pass: &'a Pass<'a>, calls: usize) -> Self {
-        Self { pass, should_record: calls >= MIN_CALLS, graph: None }
+        Self {
+            pass,
+            should_record: calls >= MIN_CALLS,
+            graph: None,
+        }
     }
 
     pub fn is_graph(&self) -> bool {
@@ -46,10 +50,12 @@ fn record<'a>(pass: &'a Pass<'a>, state: &Tensor<5>, times: &Tensor<1>) -> Optio
     let direct = pass(state.clone(), times.clone()).try_into_data().ok()?;
     // The graph reads these buffers and no others. Fresh ones are dense, and ours alone.
     // They start unlike any real input, so the comparison below sees whether they are read.
-    let slots =
-        [state.shape().num_elements(), times.dims()[0]].map(|length| Tensor::<1>::full([length], -1.0, &device));
+    let slots = [state.shape().num_elements(), times.dims()[0]]
+        .map(|length| Tensor::<1>::full([length], -1.0, &device));
     let (shape, [state_slot, time_slot]) = (state.dims(), slots.clone());
-    let mut graph = burn::tensor::capture(&device, move || pass(state_slot.clone().reshape(shape), time_slot.clone()));
+    let mut graph = burn::tensor::capture(&device, move || {
+        pass(state_slot.clone().reshape(shape), time_slot.clone())
+    });
     if !graph.is_hardware() {
         return None;
     }
@@ -65,7 +71,8 @@ fn record<'a>(pass: &'a Pass<'a>, state: &Tensor<5>, times: &Tensor<1>) -> Optio
         output.clone() * 1.0
     };
     // A graph would silently miss any step that is not a launch on these buffers.
-    (call(state.clone(), times.clone()).try_into_data().ok()? == direct).then(|| Box::new(call) as Call)
+    (call(state.clone(), times.clone()).try_into_data().ok()? == direct)
+        .then(|| Box::new(call) as Call)
 }
 
 #[cfg(not(feature = "gpu"))]

@@ -46,16 +46,29 @@ pub struct Dropout {
 }
 
 impl Dropout {
-    pub const NONE: Self = Self { key: 0, threshold: 0, gain: 1.0 };
+    pub const NONE: Self = Self {
+        key: 0,
+        threshold: 0,
+        gain: 1.0,
+    };
 
     pub fn new(probability: f64, key: u32) -> Self {
         let threshold = (probability * 2f64.powi(32)) as u32;
-        Self { key, threshold, gain: (1.0 / (1.0 - probability)) as f32 }
+        Self {
+            key,
+            threshold,
+            gain: (1.0 / (1.0 - probability)) as f32,
+        }
     }
 
     /// The same mask, for a tensor that begins this many elements into the whole batch.
     pub fn skipping(self, elements: usize) -> Self {
-        Self { key: self.key.wrapping_add((elements as u32).wrapping_mul(STRIDE)), ..self }
+        Self {
+            key: self
+                .key
+                .wrapping_add((elements as u32).wrapping_mul(STRIDE)),
+            ..self
+        }
     }
 
     pub(super) fn is_active(self) -> bool {
@@ -68,7 +81,11 @@ impl Dropout {
         let mut hash = index.wrapping_mul(STRIDE).wrapping_add(self.key);
         hash = (hash ^ (hash >> 16)).wrapping_mul(0x85eb_ca6b);
         hash = (hash ^ (hash >> 13)).wrapping_mul(0xc2b2_ae35);
-        if hash >= self.threshold { self.gain } else { 0.0 }
+        if hash >= self.threshold {
+            self.gain
+        } else {
+            0.0
+        }
     }
 }
 
@@ -128,8 +145,11 @@ impl SpectrumShells {
 
     pub(super) fn shell_of(self, norm_squared: usize) -> Option<usize> {
         let nyquist = self.grid / 2;
-        let position = ((norm_squared as f32).sqrt() - 1.0) * self.count() as f32 / (nyquist - 1) as f32;
-        (1..=nyquist * nyquist).contains(&norm_squared).then(|| (position as usize).min(self.count() - 1))
+        let position =
+            ((norm_squared as f32).sqrt() - 1.0) * self.count() as f32 / (nyquist - 1) as f32;
+        (1..=nyquist * nyquist)
+            .contains(&norm_squared)
+            .then(|| (position as usize).min(self.count() - 1))
     }
 
     /// Sums a quantity that is even in n over the whole of each shell, from the stored half.

@@ -28,7 +28,13 @@ impl Assignment {
             true => Counts::Double(zeros(grid)),
             false => Counts::Single(zeros(grid)),
         };
-        Self { counts, grid, scheme, box_length, mass: 0.0 }
+        Self {
+            counts,
+            grid,
+            scheme,
+            box_length,
+            mass: 0.0,
+        }
     }
 
     /// With many particles a cell, f32 rounding would show beside the start's δ of about 0.003.
@@ -39,7 +45,12 @@ impl Assignment {
 
     /// At its peak, which is as the result is made.
     pub fn bytes(grid: usize, particles: usize) -> f64 {
-        ((grid + PADDING) as f64).powi(3) * if Self::is_double(grid, particles) { 12.0 } else { 4.0 }
+        ((grid + PADDING) as f64).powi(3)
+            * if Self::is_double(grid, particles) {
+                12.0
+            } else {
+                4.0
+            }
     }
 
     /// Positions must lie from 0 to the box's length, both included. Without `masses`, each has a mass of 1.
@@ -61,7 +72,11 @@ impl Assignment {
         }
     }
 
-    fn add_with<const ORDER: usize>(&mut self, positions: &[[f32; 3]], mass: impl Fn(usize) -> f32 + Sync) {
+    fn add_with<const ORDER: usize>(
+        &mut self,
+        positions: &[[f32; 3]],
+        mass: impl Fn(usize) -> f32 + Sync,
+    ) {
         let spline = Spline::<ORDER>::new(self.grid, self.box_length);
         match &mut self.counts {
             Counts::Single(counts) => deposit(counts, spline, positions, mass),
@@ -84,16 +99,26 @@ impl Assignment {
         match self.counts {
             Counts::Single(counts) => {
                 let mut counts = unpadded(counts, self.grid);
-                counts.par_iter_mut().for_each(|count| *count = value((*count).into()));
+                counts
+                    .par_iter_mut()
+                    .for_each(|count| *count = value((*count).into()));
                 counts
             }
-            Counts::Double(counts) => unpadded(counts, self.grid).into_par_iter().map(value).collect(),
+            Counts::Double(counts) => unpadded(counts, self.grid)
+                .into_par_iter()
+                .map(value)
+                .collect(),
         }
     }
 }
 
 /// δ of particles that are all in memory.
-pub fn overdensity(positions: &[[f32; 3]], box_length: f64, grid: usize, scheme: Scheme) -> Vec<f32> {
+pub fn overdensity(
+    positions: &[[f32; 3]],
+    box_length: f64,
+    grid: usize,
+    scheme: Scheme,
+) -> Vec<f32> {
     let mut assignment = Assignment::new(grid, scheme, box_length, positions.len());
     assignment.add(positions, None);
     assignment.into_overdensity()
@@ -102,7 +127,12 @@ pub fn overdensity(positions: &[[f32; 3]], box_length: f64, grid: usize, scheme:
 /// The sums of the particles' `weights` by CIC. Positions are in cells.
 pub fn weighted_counts(positions: &[[f32; 3]], weights: &[f32], grid: usize) -> Vec<f32> {
     let mut counts = zeros(grid);
-    deposit(&mut counts, Spline::<2>::new(grid, grid as f64), positions, |particle| weights[particle]);
+    deposit(
+        &mut counts,
+        Spline::<2>::new(grid, grid as f64),
+        positions,
+        |particle| weights[particle],
+    );
     unpadded(counts, grid)
 }
 
@@ -138,23 +168,32 @@ mod tests {
     fn mass_is_conserved_at_every_cells_edge() {
         let (grid, length) = (130, 1e6_f32);
         let edges = (0..=2 * grid).map(|half| length * half as f32 / (2 * grid) as f32);
-        let near = edges.flat_map(|edge| [edge.next_down(), edge, edge.next_up()]).map(|x| x.clamp(0.0, length));
+        let near = edges
+            .flat_map(|edge| [edge.next_down(), edge, edge.next_up()])
+            .map(|x| x.clamp(0.0, length));
         let positions: Vec<_> = near.flat_map(|x| [[x; 3], [x, length - x, 0.0]]).collect();
         for scheme in Scheme::ALL {
             let delta = overdensity(&positions, length.into(), grid, scheme);
-            assert!(crate::field::mean_and_variance(&delta).0.abs() < 1e-6, "{scheme:?}");
+            assert!(
+                crate::field::mean_and_variance(&delta).0.abs() < 1e-6,
+                "{scheme:?}"
+            );
         }
     }
 
     fn compare_with_the_textbook(grid: usize, particles: usize) {
         let length = 3.0 * grid as f32;
         let mut rng = Stream::new(5).rng();
-        let mut positions: Vec<[f32; 3]> =
-            (0..particles).map(|_| rng.random::<[f32; 3]>().map(|u| u * length)).collect();
+        let mut positions: Vec<[f32; 3]> = (0..particles)
+            .map(|_| rng.random::<[f32; 3]>().map(|u| u * length))
+            .collect();
         positions.extend([[0.0; 3], [length; 3]]);
         for scheme in Scheme::ALL {
             let with_threads = |threads| {
-                let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+                let pool = rayon::ThreadPoolBuilder::new()
+                    .num_threads(threads)
+                    .build()
+                    .unwrap();
                 pool.install(|| overdensity(&positions, length.into(), grid, scheme))
             };
             let delta = with_threads(1);
@@ -168,9 +207,15 @@ mod tests {
                         .iter()
                         .sum::<f64>()
                 };
-                let count: f64 = positions.iter().map(|p| along(p, 0) * along(p, 1) * along(p, 2)).sum();
+                let count: f64 = positions
+                    .iter()
+                    .map(|p| along(p, 0) * along(p, 1) * along(p, 2))
+                    .sum();
                 let exact = count * grid.pow(3) as f64 / positions.len() as f64 - 1.0;
-                assert!((f64::from(*found) - exact).abs() < 1e-5, "{scheme:?} at {point:?}");
+                assert!(
+                    (f64::from(*found) - exact).abs() < 1e-5,
+                    "{scheme:?} at {point:?}"
+                );
             }
         }
     }

@@ -4,7 +4,10 @@
 //! reaches past the next pencil, so every second one in x and in y can be filled at once, in four rounds.
 //! There are no atomics and no copies of the grid, and the sums do not depend on the thread count.
 
-#![allow(clippy::needless_range_loop, reason = "register arrays read best with indices")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "register arrays read best with indices"
+)]
 
 use std::ops::{AddAssign, Mul};
 
@@ -29,18 +32,29 @@ pub(super) fn deposit<C: Count, const ORDER: usize>(
     weight: impl Fn(usize) -> f32 + Sync,
 ) {
     let pencils = Pencils::new(spline.side);
-    let pieces: Vec<Sorted> = positions.par_chunks(PIECE).map(|piece| Sorted::new(pencils, spline, piece)).collect();
+    let pieces: Vec<Sorted> = positions
+        .par_chunks(PIECE)
+        .map(|piece| Sorted::new(pencils, spline, piece))
+        .collect();
     for round in 0..4 {
-        let regions = pencils.regions(counts, [round / 2, round % 2]).into_par_iter().with_max_len(4);
+        let regions = pencils
+            .regions(counts, [round / 2, round % 2])
+            .into_par_iter()
+            .with_max_len(4);
         regions.for_each_init(Stencils::new, |stencils, mut region| {
             let mut particles = Vec::with_capacity(2 * BATCH);
             let mut flush = |particles: &[usize], region: &mut Region<C>| {
-                let batch: Vec<_> = particles.iter().map(|&particle| positions[particle]).collect();
+                let batch: Vec<_> = particles
+                    .iter()
+                    .map(|&particle| positions[particle])
+                    .collect();
                 Isa::best().run(
                     #[inline(always)]
                     |_| {
                         stencils.find(spline, &batch);
-                        region.add(spline, stencils, batch.len(), |index| weight(particles[index]));
+                        region.add(spline, stencils, batch.len(), |index| {
+                            weight(particles[index])
+                        });
                     },
                 );
             };
@@ -67,7 +81,10 @@ struct Pencils {
 
 impl Pencils {
     fn new(side: usize) -> Self {
-        Self { side, rows: ((side - PADDING) / 16).next_power_of_two().max(4) }
+        Self {
+            side,
+            rows: ((side - PADDING) / 16).next_power_of_two().max(4),
+        }
     }
 
     fn along_y(self) -> usize {
@@ -77,8 +94,9 @@ impl Pencils {
     /// Those of the pencils whose places in x and y have this parity.
     fn regions<C>(self, counts: &mut [C], [odd_x, odd_y]: [usize; 2]) -> Vec<Region<'_, C>> {
         let (Self { side, rows }, mut regions) = (self, Vec::new());
-        for (x, planes) in
-            (odd_x..).step_by(2).zip(counts[odd_x * PLANES * side * side..].chunks_mut(2 * PLANES * side * side))
+        for (x, planes) in (odd_x..)
+            .step_by(2)
+            .zip(counts[odd_x * PLANES * side * side..].chunks_mut(2 * PLANES * side * side))
         {
             let first = regions.len();
             regions.extend((odd_y..self.along_y()).step_by(2).map(|y| Region {
@@ -88,7 +106,10 @@ impl Pencils {
             }));
             for plane in planes.chunks_mut(side * side) {
                 let strips = plane[odd_y * rows * side..].chunks_mut(2 * rows * side);
-                regions[first..].iter_mut().zip(strips).for_each(|(region, strip)| region.planes.push(strip));
+                regions[first..]
+                    .iter_mut()
+                    .zip(strips)
+                    .for_each(|(region, strip)| region.planes.push(strip));
             }
         }
         regions
@@ -117,18 +138,24 @@ impl<C: Count> Region<'_, C> {
         for start in 0..STRIDE {
             for particle in (start..particles).step_by(STRIDE) {
                 let (along_x, along_y) = (stencils.along(particle, 0), stencils.along(particle, 1));
-                let (along_z, mut shares) = (stencils.along(particle, 2), [[C::from(0.0); ORDER]; ORDER]);
+                let (along_z, mut shares) =
+                    (stencils.along(particle, 2), [[C::from(0.0); ORDER]; ORDER]);
                 for y in 0..ORDER {
                     for z in 0..ORDER {
                         shares[y][z] = C::from(along_y[y] * weight(particle)) * C::from(along_z[z]);
                     }
                 }
                 let [first_x, first_y, first_z] = stencils.first(particle);
-                let (planes, corner) = (&mut planes[first_x - x0..][..ORDER], spline.row(0, first_y - y0) + first_z);
+                let (planes, corner) = (
+                    &mut planes[first_x - x0..][..ORDER],
+                    spline.row(0, first_y - y0) + first_z,
+                );
                 for x in 0..ORDER {
                     let cells = &mut planes[x][corner..corner + spline.row(0, ORDER - 1) + ORDER];
                     for y in 0..ORDER {
-                        let row: &mut [C; ORDER] = cells[spline.row(0, y)..].first_chunk_mut().expect("it is within");
+                        let row: &mut [C; ORDER] = cells[spline.row(0, y)..]
+                            .first_chunk_mut()
+                            .expect("it is within");
                         let mut sums = *row;
                         for z in 0..ORDER {
                             sums[z] += C::from(along_x[x]) * shares[y][z];
@@ -149,13 +176,22 @@ struct Sorted {
 }
 
 impl Sorted {
-    fn new<const ORDER: usize>(pencils: Pencils, spline: Spline<ORDER>, piece: &[[f32; 3]]) -> Self {
-        let (mut keys, along_y, shift) = (vec![0_u32; piece.len()], pencils.along_y() as u32, pencils.rows.ilog2());
+    fn new<const ORDER: usize>(
+        pencils: Pencils,
+        spline: Spline<ORDER>,
+        piece: &[[f32; 3]],
+    ) -> Self {
+        let (mut keys, along_y, shift) = (
+            vec![0_u32; piece.len()],
+            pencils.along_y() as u32,
+            pencils.rows.ilog2(),
+        );
         Isa::best().run(
             #[inline(always)]
             |_| {
                 for (key, &[x, y, _]) in keys.iter_mut().zip(piece) {
-                    *key = spline.locate_roughly(x) / PLANES as u32 * along_y + (spline.locate_roughly(y) >> shift);
+                    *key = spline.locate_roughly(x) / PLANES as u32 * along_y
+                        + (spline.locate_roughly(y) >> shift);
                 }
             },
         );
@@ -185,11 +221,19 @@ pub(super) fn unpadded<C: Count>(mut counts: Vec<C>, grid: usize) -> Vec<C> {
     let fold = |values: &mut [C], stride: usize, length: usize| {
         for index in [0].into_iter().chain(grid + 1..side) {
             let (from, to) = (index * stride, (1 + wrapped(index, grid)) * stride);
-            let [from, to] = values.get_disjoint_mut([from..from + length, to..to + length]).expect("they differ");
-            to.iter_mut().zip(from).for_each(|(sum, count)| *sum += *count);
+            let [from, to] = values
+                .get_disjoint_mut([from..from + length, to..to + length])
+                .expect("they differ");
+            to.iter_mut()
+                .zip(from)
+                .for_each(|(sum, count)| *sum += *count);
         }
-        (0..grid)
-            .for_each(|index| values.copy_within((index + 1) * stride..(index + 1) * stride + length, index * length));
+        (0..grid).for_each(|index| {
+            values.copy_within(
+                (index + 1) * stride..(index + 1) * stride + length,
+                index * length,
+            )
+        });
     };
     counts.par_chunks_mut(side * side).for_each(|plane| {
         plane.chunks_mut(side).for_each(|row| fold(row, 1, 1));

@@ -17,7 +17,11 @@ pub struct View {
 
 impl View {
     pub fn usual(redshift: f64) -> Self {
-        Self { redshift, scheme: Scheme::for_redshift(redshift), effects: Effects::default() }
+        Self {
+            redshift,
+            scheme: Scheme::for_redshift(redshift),
+            effects: Effects::default(),
+        }
     }
 }
 
@@ -34,7 +38,11 @@ pub struct Effects {
 
 impl Effects {
     pub fn check(self) -> Result<Self> {
-        ensure!((0.0..=10.0).contains(&self.noise), "the noise must be from 0 to 10, not {}", self.noise);
+        ensure!(
+            (0.0..=10.0).contains(&self.noise),
+            "the noise must be from 0 to 10, not {}",
+            self.noise
+        );
         ensure!(
             self.tracer_density == 0.0 || (1e-8..=1e6).contains(&self.tracer_density),
             "the tracer density must be from 1e-8 to 1e6 (h/Mpc)³, not {}",
@@ -61,14 +69,21 @@ impl Effects {
     pub fn add_noise(self, delta: &mut [f32], stream: Stream) {
         if self.noise > 0.0 {
             let noise = normal_values(stream.named("noise"), delta.len());
-            delta.iter_mut().zip(noise).for_each(|(delta, noise)| *delta += self.noise as f32 * noise);
+            delta
+                .iter_mut()
+                .zip(noise)
+                .for_each(|(delta, noise)| *delta += self.noise as f32 * noise);
         }
     }
 }
 
 impl std::fmt::Display for Effects {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let space = if self.redshift_space { "redshift" } else { "real" };
+        let space = if self.redshift_space {
+            "redshift"
+        } else {
+            "real"
+        };
         match self.tracer_density {
             0.0 => write!(f, "all matter in {space} space")?,
             density => write!(f, "{density:e} tracers per (Mpc/h)³ in {space} space")?,
@@ -84,6 +99,10 @@ impl std::fmt::Display for Effects {
 pub fn keep_tracers<T>(particles: &mut Vec<T>, first_number: usize, share: f64, stream: Stream) {
     if share < 1.0 {
         let (stream, mut numbers) = (stream.named("tracers"), first_number as u64..);
-        particles.retain(|_| numbers.next().is_some_and(|n| f64::from(stream.at(n).key()) < share * 2f64.powi(32)));
+        particles.retain(|_| {
+            numbers
+                .next()
+                .is_some_and(|n| f64::from(stream.at(n).key()) < share * 2f64.powi(32))
+        });
     }
 }

@@ -1,6 +1,9 @@
 //! Reads several periodic fields at once between their grid points, by B-splines.
 
-#![allow(clippy::needless_range_loop, reason = "register arrays read best with indices")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "register arrays read best with indices"
+)]
 
 use std::f32::consts::TAU;
 
@@ -23,7 +26,12 @@ impl<const FIELDS: usize> CubicMesh<FIELDS> {
     pub fn through(fft: &Fft3, fields: impl IntoIterator<Item = Modes>) -> Self {
         let grid = fft.grid();
         let sharpen = separable(grid, |n| 3.0 / (2.0 + (TAU * n as f32 / grid as f32).cos()));
-        Self::smoothing(grid, fields.into_iter().map(|modes| fft.filtered(&modes, |n, mode| mode * sharpen(n))))
+        Self::smoothing(
+            grid,
+            fields
+                .into_iter()
+                .map(|modes| fft.filtered(&modes, |n, mode| mode * sharpen(n))),
+        )
     }
 }
 
@@ -33,19 +41,34 @@ impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
         let fields = Vec::from_iter(fields);
         Self::from_rows(grid, |x, y, cells| {
             for (lane, values) in fields.iter().enumerate() {
-                cells.iter_mut().zip(&values[(x * grid + y) * grid..]).for_each(|(cell, value)| cell[lane] = *value);
+                cells
+                    .iter_mut()
+                    .zip(&values[(x * grid + y) * grid..])
+                    .for_each(|(cell, value)| cell[lane] = *value);
             }
         })
     }
 
     /// `fill` supplies the splines' weights along z, at an x and a y.
-    pub(super) fn from_rows(grid: usize, fill: impl Fn(usize, usize, &mut [[f32; FIELDS]]) + Sync) -> Self {
+    pub(super) fn from_rows(
+        grid: usize,
+        fill: impl Fn(usize, usize, &mut [[f32; FIELDS]]) + Sync,
+    ) -> Self {
         let spline @ Spline { side, .. } = Spline::new(grid, grid as f64);
         let mut cells: Vec<_> = rayon::iter::repeat_n([0.0; FIELDS], side.pow(3)).collect();
-        cells.par_chunks_mut(side).enumerate().for_each(|(row, cells)| {
-            fill(wrapped(row / side, grid), wrapped(row % side, grid), &mut cells[1..=grid]);
-            [0].into_iter().chain(grid + 1..side).for_each(|z| cells[z] = cells[1 + wrapped(z, grid)]);
-        });
+        cells
+            .par_chunks_mut(side)
+            .enumerate()
+            .for_each(|(row, cells)| {
+                fill(
+                    wrapped(row / side, grid),
+                    wrapped(row % side, grid),
+                    &mut cells[1..=grid],
+                );
+                [0].into_iter()
+                    .chain(grid + 1..side)
+                    .for_each(|z| cells[z] = cells[1 + wrapped(z, grid)]);
+            });
         Self { cells, spline }
     }
 
@@ -53,8 +76,9 @@ impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
     pub fn read(&self, positions: &[[f32; 3]]) -> Vec<[f32; FIELDS]> {
         let mut values: Vec<_> = rayon::iter::repeat_n([0.0; FIELDS], positions.len()).collect();
         let batches = (positions.par_chunks(BATCH), values.par_chunks_mut(BATCH)).into_par_iter();
-        batches
-            .for_each_init(Stencils::new, |stencils, (positions, values)| self.read_batch(stencils, positions, values));
+        batches.for_each_init(Stencils::new, |stencils, (positions, values)| {
+            self.read_batch(stencils, positions, values)
+        });
         values
     }
 
@@ -65,15 +89,28 @@ impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
         velocities: &mut [[f32; 3]],
         advance: impl Fn(&mut [f32; 3], &mut [f32; 3], [f32; FIELDS]) + Sync,
     ) {
-        let batches = (positions.par_chunks_mut(BATCH), velocities.par_chunks_mut(BATCH)).into_par_iter();
+        let batches = (
+            positions.par_chunks_mut(BATCH),
+            velocities.par_chunks_mut(BATCH),
+        )
+            .into_par_iter();
         let scratch = || (Stencils::new(), [[0.0; FIELDS]; BATCH]);
         batches.for_each_init(scratch, |(stencils, values), (positions, velocities)| {
             self.read_batch(stencils, positions, &mut values[..positions.len()]);
-            positions.iter_mut().zip(velocities).zip(values).for_each(|((x, v), values)| advance(x, v, *values));
+            positions
+                .iter_mut()
+                .zip(velocities)
+                .zip(values)
+                .for_each(|((x, v), values)| advance(x, v, *values));
         });
     }
 
-    fn read_batch(&self, stencils: &mut Stencils<ORDER>, positions: &[[f32; 3]], values: &mut [[f32; FIELDS]]) {
+    fn read_batch(
+        &self,
+        stencils: &mut Stencils<ORDER>,
+        positions: &[[f32; 3]],
+        values: &mut [[f32; FIELDS]],
+    ) {
         let mut columns = [[[0.0; FIELDS]; ORDER]; BATCH];
         Isa::best().run(
             #[inline(always)]
@@ -84,8 +121,10 @@ impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
                 // The sum along z has its own loop, so that this one works on whole rows.
                 let columns = &mut columns[..positions.len()];
                 for (particle, column) in columns.iter_mut().enumerate() {
-                    let ([x, y, z], along_y) = (stencils.first(particle), stencils.along(particle, 1));
-                    let cells = &mesh[spline.row(x, y) + z..][..spline.row(ORDER - 1, ORDER - 1) + ORDER];
+                    let ([x, y, z], along_y) =
+                        (stencils.first(particle), stencils.along(particle, 1));
+                    let cells =
+                        &mesh[spline.row(x, y) + z..][..spline.row(ORDER - 1, ORDER - 1) + ORDER];
                     let mut total = [[0.0; FIELDS]; ORDER];
                     for (x, along_x) in stencils.along(particle, 0).into_iter().enumerate() {
                         let mut plane = [[0.0; FIELDS]; ORDER];
@@ -97,7 +136,12 @@ impl<const FIELDS: usize, const ORDER: usize> SplineMesh<FIELDS, ORDER> {
                                 cells[spline.row(x, y)..][..ORDER].as_flattened(),
                             );
                         }
-                        add_scaled(math, total.as_flattened_mut(), along_x, plane.as_flattened());
+                        add_scaled(
+                            math,
+                            total.as_flattened_mut(),
+                            along_x,
+                            plane.as_flattened(),
+                        );
                     }
                     *column = total;
                 }
@@ -129,7 +173,13 @@ mod tests {
         let (grid, fft) = (16, Fft3::new(16));
         let wave = |turns: f32, [x, y, z]: [f32; 3]| (TAU / 16.0 * (turns * x + y - 2.0 * z)).sin();
         let point = |i: usize| [i / grid / grid, i / grid % grid, i % grid].map(|q| q as f32);
-        let field = |turns| fft.forward(&(0..grid.pow(3)).map(|i| wave(turns, point(i))).collect::<Vec<_>>());
+        let field = |turns| {
+            fft.forward(
+                &(0..grid.pow(3))
+                    .map(|i| wave(turns, point(i)))
+                    .collect::<Vec<_>>(),
+            )
+        };
         let mesh = CubicMesh::<2>::through(&fft, [field(1.0), field(7.0)]);
         let found = mesh.read(&[[3.0, 16.0, 5.0], [15.7, 0.2, 8.5]]);
         assert!((found[0][1] - wave(7.0, [3.0, 0.0, 5.0])).abs() < 1e-4);

@@ -13,12 +13,14 @@ pub fn resampled(
     let modes = Fft3::new(side).forward(&source);
     drop(source);
     let gain = separable(side, |m| {
-        scheme.window_along_axis(m, grid) / source_scheme.window_along_axis(m, side) * grid as f32 / side as f32
+        scheme.window_along_axis(m, grid) / source_scheme.window_along_axis(m, side) * grid as f32
+            / side as f32
     });
     let (reach, step) = ((side as i32 - 1) / 2, grid as i32);
     let aliases = |n: i32| ((n + reach).rem_euclid(step) - reach..=reach).step_by(grid);
     Fft3::new(grid).inverse(&Modes::from_fn(grid, |[x, y, z], _| {
-        let all = aliases(x).flat_map(|x| aliases(y).flat_map(move |y| aliases(z).map(move |z| [x, y, z])));
+        let all = aliases(x)
+            .flat_map(|x| aliases(y).flat_map(move |y| aliases(z).map(move |z| [x, y, z])));
         all.map(|m| modes.at(m) * gain(m)).sum::<Complex32>()
     }))
 }

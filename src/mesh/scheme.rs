@@ -20,7 +20,11 @@ impl Scheme {
 
     /// The paper's choice: CIC for a starting snapshot, PCS for an evolved one.
     pub fn for_redshift(redshift: f64) -> Self {
-        if is_start(redshift) { Self::Cic } else { Self::Pcs }
+        if is_start(redshift) {
+            Self::Cic
+        } else {
+            Self::Pcs
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -28,7 +32,9 @@ impl Scheme {
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|scheme| scheme.name().eq_ignore_ascii_case(name))
+        Self::ALL
+            .into_iter()
+            .find(|scheme| scheme.name().eq_ignore_ascii_case(name))
     }
 
     /// The window W(n) = Πₐ sinc(π nₐ/N)ᵖ by which assignment multiplies a mode.
@@ -39,7 +45,11 @@ impl Scheme {
     /// One factor of the window, which also holds beyond the Nyquist frequency.
     pub fn window_along_axis(self, n: usize, grid: usize) -> f32 {
         let x = PI * n as f64 / grid as f64;
-        if n == 0 { 1.0 } else { (x.sin() / x).powi(self as i32) as f32 }
+        if n == 0 {
+            1.0
+        } else {
+            (x.sin() / x).powi(self as i32) as f32
+        }
     }
 }
 

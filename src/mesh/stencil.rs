@@ -3,7 +3,10 @@
 //! Grids here are padded: index j stands for grid point j − 1, wrapped. So a stencil is always a dense
 //! block, whose rows are single vector operations.
 
-#![allow(clippy::needless_range_loop, reason = "several arrays share each index")]
+#![allow(
+    clippy::needless_range_loop,
+    reason = "several arrays share each index"
+)]
 
 /// A padded grid's side, less the grid's.
 pub(super) const PADDING: usize = 4;
@@ -24,7 +27,10 @@ pub(super) struct Spline<const ORDER: usize> {
 
 impl<const ORDER: usize> Spline<ORDER> {
     pub fn new(grid: usize, box_length: f64) -> Self {
-        Self { side: grid + PADDING, cells_per_unit: grid as f64 / box_length }
+        Self {
+            side: grid + PADDING,
+            cells_per_unit: grid as f64 / box_length,
+        }
     }
 
     /// Where a row along z begins.
@@ -49,9 +55,16 @@ impl<const ORDER: usize> Spline<ORDER> {
         const ROUND: f64 = (1_u64 << 52) as f64;
         let place = f64::from(position) * self.cells_per_unit + (2.0 - ORDER as f64 / 2.0);
         let nearest = place + ROUND;
-        let floor = if nearest - ROUND > place { nearest - 1.0 } else { nearest };
+        let floor = if nearest - ROUND > place {
+            nearest - 1.0
+        } else {
+            nearest
+        };
         // A NaN stays on the grid, and shows in its weights.
-        ((floor.to_bits() as u32).min((self.side - ORDER) as u32), (place - (floor - ROUND)) as f32)
+        (
+            (floor.to_bits() as u32).min((self.side - ORDER) as u32),
+            (place - (floor - ROUND)) as f32,
+        )
     }
 }
 
@@ -63,7 +76,10 @@ pub(super) struct Stencils<const ORDER: usize> {
 
 impl<const ORDER: usize> Stencils<ORDER> {
     pub fn new() -> Self {
-        Self { first: [0; 3 * BATCH], weights: [[0.0; 3 * BATCH]; ORDER] }
+        Self {
+            first: [0; 3 * BATCH],
+            weights: [[0.0; 3 * BATCH]; ORDER],
+        }
     }
 
     #[inline(always)]
@@ -78,7 +94,12 @@ impl<const ORDER: usize> Stencils<ORDER> {
                 1 => [1.0, 0.0, 0.0, 0.0],
                 2 => [g, f, 0.0, 0.0],
                 3 => [0.5 * g * g, 0.5 + f * g, 0.5 * f * f, 0.0],
-                _ => [g * g * g * (1.0 / 6.0), cubic(f), cubic(g), f * f * f * (1.0 / 6.0)],
+                _ => [
+                    g * g * g * (1.0 / 6.0),
+                    cubic(f),
+                    cubic(g),
+                    f * f * f * (1.0 / 6.0),
+                ],
             };
             self.first[i] = first;
             for point in 0..ORDER {

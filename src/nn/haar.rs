@@ -19,17 +19,33 @@ pub enum Lowest {
 
 impl Lowest {
     fn scale(self) -> f32 {
-        if self == Self::Mean { 1.0 / 8.0 } else { ORTHONORMAL }
+        if self == Self::Mean {
+            1.0 / 8.0
+        } else {
+            ORTHONORMAL
+        }
     }
 }
 
 pub fn dwt(cubes: Tensor<4>, lowest: Lowest) -> Tensor<5> {
-    to_bands(cubes, HaarScales { lowest: lowest.scale(), others: ORTHONORMAL })
+    to_bands(
+        cubes,
+        HaarScales {
+            lowest: lowest.scale(),
+            others: ORTHONORMAL,
+        },
+    )
 }
 
 /// The sums and differences, taken twice, multiply by 8.
 pub fn idwt(bands: Tensor<5>, lowest: Lowest) -> Tensor<4> {
-    from_bands(bands, HaarScales { lowest: 0.125 / lowest.scale(), others: ORTHONORMAL })
+    from_bands(
+        bands,
+        HaarScales {
+            lowest: 0.125 / lowest.scale(),
+            others: ORTHONORMAL,
+        },
+    )
 }
 
 #[cfg(test)]
@@ -42,7 +58,9 @@ mod tests {
 
     #[test]
     fn a_ramp_lands_in_the_mean_and_the_three_first_differences() {
-        let ramp: Vec<f32> = (0..8).map(|i| (100 * (i / 4) + 10 * (i / 2 % 2) + i % 2) as f32).collect();
+        let ramp: Vec<f32> = (0..8)
+            .map(|i| (100 * (i / 4) + 10 * (i / 2 % 2) + i % 2) as f32)
+            .collect();
         let cube = Tensor::from_data(TensorData::new(ramp, [1, 2, 2, 2]), &Device::flex());
         let unit = -std::f32::consts::SQRT_2;
         let exact = [55.5, unit, 10.0 * unit, 0.0, 100.0 * unit, 0.0, 0.0, 0.0];
@@ -54,9 +72,16 @@ mod tests {
     #[test]
     fn the_inverse_restores_the_field() {
         let values = normal_values(Stream::new(3), 2 * 216);
-        let cubes = Tensor::from_data(TensorData::new(values.clone(), [2, 6, 6, 6]), &Device::flex());
+        let cubes = Tensor::from_data(
+            TensorData::new(values.clone(), [2, 6, 6, 6]),
+            &Device::flex(),
+        );
         for lowest in [Lowest::Mean, Lowest::Orthonormal] {
-            for (found, original) in to_host(idwt(dwt(cubes.clone(), lowest), lowest)).unwrap().iter().zip(&values) {
+            for (found, original) in to_host(idwt(dwt(cubes.clone(), lowest), lowest))
+                .unwrap()
+                .iter()
+                .zip(&values)
+            {
                 assert!((found - original).abs() < 1e-5);
             }
         }

@@ -24,7 +24,12 @@ pub(super) struct Builder {
 
 impl Builder {
     pub fn new(stream: Stream, padding: Padding, group_norm: bool) -> Self {
-        Self { stream, padding, group_norm, pace: 1.0 }
+        Self {
+            stream,
+            padding,
+            group_norm,
+            pace: 1.0,
+        }
     }
 
     fn next_stream(&mut self) -> Stream {
@@ -37,7 +42,8 @@ impl Builder {
         let fan_avg = (size.pow(3) * (inputs + outputs)) as f32 / 2.0;
         let limit = (3.0 * gain / fan_avg).sqrt() / self.pace;
         let mut rng = self.next_stream().rng();
-        let weights = (0..size.pow(3) * inputs * outputs).map(|_| limit * (2.0 * rng.random::<f32>() - 1.0));
+        let weights =
+            (0..size.pow(3) * inputs * outputs).map(|_| limit * (2.0 * rng.random::<f32>() - 1.0));
         Conv {
             weight: parameter(weights.collect(), [size, size, size, inputs, outputs]),
             bias: parameter(vec![0.0; outputs], [outputs]),
@@ -48,14 +54,25 @@ impl Builder {
 
     pub fn norm(&self, channels: usize) -> NormSilu {
         let most = (channels / 4).min(NormSpec::MAX_GROUPS);
-        let groups = (1..=most).rfind(|&groups| channels.is_multiple_of(groups)).unwrap_or(1);
+        let groups = (1..=most)
+            .rfind(|&groups| channels.is_multiple_of(groups))
+            .unwrap_or(1);
         let groups = if self.group_norm { groups } else { 0 };
-        NormSilu { affine: parameter([vec![1.0; channels], vec![0.0; channels]].concat(), [2, channels]), groups }
+        NormSilu {
+            affine: parameter(
+                [vec![1.0; channels], vec![0.0; channels]].concat(),
+                [2, channels],
+            ),
+            groups,
+        }
     }
 
     pub fn time_embedding(&mut self, width: usize) -> TimeEmbedding {
         const FREQUENCY_SIGMA: f32 = 16.0;
-        let frequencies = normal_values(self.next_stream(), width).iter().map(|f| FREQUENCY_SIGMA * f).collect();
+        let frequencies = normal_values(self.next_stream(), width)
+            .iter()
+            .map(|f| FREQUENCY_SIGMA * f)
+            .collect();
         TimeEmbedding {
             frequencies: parameter(frequencies, [width]),
             first: self.conv(1, 2 * width, 4 * width, 1.0),
@@ -63,14 +80,21 @@ impl Builder {
         }
     }
 
-    pub fn block(&mut self, inputs: usize, outputs: usize, time_features: usize, resize: Resize) -> Block {
+    pub fn block(
+        &mut self,
+        inputs: usize,
+        outputs: usize,
+        time_features: usize,
+        resize: Resize,
+    ) -> Block {
         Block {
             norm1: self.norm(inputs),
             conv1: self.conv(3, inputs, outputs, 1.0),
             time: self.conv(1, time_features, outputs, 1.0),
             norm2: self.norm(outputs),
             conv2: self.conv(3, outputs, outputs, NEAR_ZERO),
-            skip: (inputs != outputs || resize != Resize::Keep).then(|| self.conv(1, inputs, outputs, 1.0)),
+            skip: (inputs != outputs || resize != Resize::Keep)
+                .then(|| self.conv(1, inputs, outputs, 1.0)),
             resize,
         }
     }
@@ -108,14 +132,22 @@ impl Conv {
     /// The share of the result that comes from the last input channels, with the bias.
     pub fn of_last_inputs(&self, x: Tensor<5>) -> Tensor<5> {
         let (weight, channels) = (self.weight.val(), x.dims()[4]);
-        let weight = weight.clone().narrow(3, weight.dims()[3] - channels, channels);
+        let weight = weight
+            .clone()
+            .narrow(3, weight.dims()[3] - channels, channels);
         self.apply_with(weight, self.bias.val(), x.into(), None, 1.0)
     }
 
     /// The whole result, given the first input channels and [`Self::of_last_inputs`].
     pub fn complete(&self, x: Tensor<5>, rest: Tensor<5>) -> Tensor<5> {
         let weight = self.weight.val().narrow(3, 0, x.dims()[4]);
-        self.apply_with(weight, self.bias.val().zeros_like(), x.into(), Some(rest), 1.0)
+        self.apply_with(
+            weight,
+            self.bias.val().zeros_like(),
+            x.into(),
+            Some(rest),
+            1.0,
+        )
     }
 
     fn apply(&self, x: ConvInput, addend: Option<Tensor<5>>, scale: f32) -> Tensor<5> {
@@ -130,8 +162,20 @@ impl Conv {
         addend: Option<Tensor<5>>,
         scale: f32,
     ) -> Tensor<5> {
-        let (weight, bias) = if self.pace == 1.0 { (weight, bias) } else { (weight * self.pace, bias * self.pace) };
-        x.conv(weight, bias, addend, ConvSpec { padding: self.padding, scale })
+        let (weight, bias) = if self.pace == 1.0 {
+            (weight, bias)
+        } else {
+            (weight * self.pace, bias * self.pace)
+        };
+        x.conv(
+            weight,
+            bias,
+            addend,
+            ConvSpec {
+                padding: self.padding,
+                scale,
+            },
+        )
     }
 }
 
@@ -147,7 +191,14 @@ impl NormSilu {
     }
 
     pub fn forward(&self, x: impl Into<ConvInput>, dropout: Dropout) -> ConvInput {
-        x.into().norm_silu(self.affine.val(), NormSpec { groups: self.groups, leak: None, dropout })
+        x.into().norm_silu(
+            self.affine.val(),
+            NormSpec {
+                groups: self.groups,
+                leak: None,
+                dropout,
+            },
+        )
     }
 }
 
@@ -164,8 +215,17 @@ impl TimeEmbedding {
     pub fn forward(&self, t: Tensor<1>, dtype: FloatDType) -> Tensor<5> {
         let [batch] = t.dims();
         let phase = t.reshape([batch, 1]) * (self.frequencies.val() * TAU).unsqueeze();
-        let features = Tensor::cat(vec![phase.clone().sin(), phase.cos()], 1).reshape([batch as i32, 1, 1, 1, -1]);
-        silu(self.second.forward(silu(self.first.forward(features.cast(dtype)))))
+        let features = Tensor::cat(vec![phase.clone().sin(), phase.cos()], 1).reshape([
+            batch as i32,
+            1,
+            1,
+            1,
+            -1,
+        ]);
+        silu(
+            self.second
+                .forward(silu(self.first.forward(features.cast(dtype)))),
+        )
     }
 }
 
@@ -190,7 +250,12 @@ pub(super) struct Block {
 }
 
 impl Block {
-    pub fn forward(&self, x: impl Into<ConvInput>, time: &Tensor<5>, masks: &mut DropoutMasks) -> Tensor<5> {
+    pub fn forward(
+        &self,
+        x: impl Into<ConvInput>,
+        time: &Tensor<5>,
+        masks: &mut DropoutMasks,
+    ) -> Tensor<5> {
         let x = x.into();
         let h = self.norm1.forward(x.clone(), Dropout::NONE);
         let project = |x: ConvInput| match &self.skip {
@@ -206,7 +271,8 @@ impl Block {
         };
         let h = self.conv1.add_to(h, self.time.forward(time.clone()), 1.0);
         let mask = masks.next(&h);
-        self.conv2.add_to(self.norm2.forward(h, mask), skip, FRAC_1_SQRT_2)
+        self.conv2
+            .add_to(self.norm2.forward(h, mask), skip, FRAC_1_SQRT_2)
     }
 }
 
@@ -219,12 +285,19 @@ pub struct DropoutMasks {
 
 impl DropoutMasks {
     pub fn new(probability: f64, stream: Stream) -> Self {
-        Self { probability, stream, first_example: 0 }
+        Self {
+            probability,
+            stream,
+            first_example: 0,
+        }
     }
 
     /// For a piece of a batch, whose examples then get the masks that they would have in the whole.
     pub fn starting_at(self, first_example: usize) -> Self {
-        Self { first_example, ..self }
+        Self {
+            first_example,
+            ..self
+        }
     }
 
     pub fn none() -> Self {

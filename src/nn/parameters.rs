@@ -28,9 +28,15 @@ pub struct Network<M = UNet> {
 
 impl<M: Module> Network<M> {
     pub fn new(template: M) -> Self {
-        let mut lister = ListSlots { path: Vec::new(), slots: Vec::new() };
+        let mut lister = ListSlots {
+            path: Vec::new(),
+            slots: Vec::new(),
+        };
         template.visit(&mut lister);
-        Self { template, slots: lister.slots }
+        Self {
+            template,
+            slots: lister.slots,
+        }
     }
 
     pub fn slots(&self) -> &[Slot] {
@@ -57,20 +63,34 @@ impl<M: Module> Network<M> {
         for Slot { shape, range, .. } in &self.slots {
             let fan_in = range.len() / shape[shape.len() - 1];
             let sigma = 0.5 / (fan_in.max(8) as f32).sqrt();
-            range.clone().for_each(|index| weights[index] += sigma * noise[index]);
+            range
+                .clone()
+                .for_each(|index| weights[index] += sigma * noise[index]);
         }
         Ok(weights)
     }
 
     /// The network with these weights.
     pub fn with_weights(&self, flat: Tensor<1>) -> M {
-        self.template.clone().map(&mut Bind { flat, slots: self.slots.iter(), trainable: false })
+        self.template.clone().map(&mut Bind {
+            flat,
+            slots: self.slots.iter(),
+            trainable: false,
+        })
     }
 
     /// `loss` of the network with these weights, and its gradient as a flat vector.
-    pub fn loss_and_gradient(&self, flat: Tensor<1>, loss: impl FnOnce(&M) -> Tensor<1>) -> (Tensor<1>, Tensor<1>) {
+    pub fn loss_and_gradient(
+        &self,
+        flat: Tensor<1>,
+        loss: impl FnOnce(&M) -> Tensor<1>,
+    ) -> (Tensor<1>, Tensor<1>) {
         let device = flat.device();
-        let network = self.template.clone().map(&mut Bind { flat, slots: self.slots.iter(), trainable: true });
+        let network = self.template.clone().map(&mut Bind {
+            flat,
+            slots: self.slots.iter(),
+            trainable: true,
+        });
         let loss = loss(&network);
         let gradient = self.flatten(&network, Some(loss.backward()), &device);
         (loss.inner(), gradient)
@@ -78,15 +98,25 @@ impl<M: Module> Network<M> {
 
     /// The parameters of `network`, or their `gradients` if given.
     fn flatten(&self, network: &M, gradients: Option<Gradients>, device: &Device) -> Tensor<1> {
-        let mut collector = Collect { gradients, tensors: Vec::new() };
+        let mut collector = Collect {
+            gradients,
+            tensors: Vec::new(),
+        };
         network.visit(&mut collector);
-        let place = |flat: Tensor<1>, (slot, tensor): (&Slot, _)| flat.slice_assign([slot.range.clone()], tensor);
-        self.slots.iter().zip(collector.tensors).fold(Tensor::zeros([self.flat_length()], device), place)
+        let place = |flat: Tensor<1>, (slot, tensor): (&Slot, _)| {
+            flat.slice_assign([slot.range.clone()], tensor)
+        };
+        self.slots
+            .iter()
+            .zip(collector.tensors)
+            .fold(Tensor::zeros([self.flat_length()], device), place)
     }
 }
 
 fn next_start(slots: &[Slot]) -> usize {
-    slots.last().map_or(0, |slot| slot.range.end.next_multiple_of(ALIGNMENT))
+    slots
+        .last()
+        .map_or(0, |slot| slot.range.end.next_multiple_of(ALIGNMENT))
 }
 
 struct ListSlots {
@@ -106,7 +136,11 @@ impl ModuleVisitor for ListSlots {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
         let (shape, start) = (param.val().dims().to_vec(), next_start(&self.slots));
         let range = start..start + shape.iter().product::<usize>();
-        self.slots.push(Slot { name: self.path.join("."), shape, range });
+        self.slots.push(Slot {
+            name: self.path.join("."),
+            shape,
+            range,
+        });
     }
 }
 
@@ -118,11 +152,29 @@ struct Bind<'a> {
 
 impl ModuleMapper for Bind<'_> {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let range = &self.slots.next().expect("the slots were listed from this module").range;
-        let aligned = self.flat.clone().narrow(0, range.start, range.len().next_multiple_of(ALIGNMENT));
-        let value = if range.len().is_multiple_of(ALIGNMENT) { aligned } else { aligned.narrow(0, 0, range.len()) };
+        let range = &self
+            .slots
+            .next()
+            .expect("the slots were listed from this module")
+            .range;
+        let aligned =
+            self.flat
+                .clone()
+                .narrow(0, range.start, range.len().next_multiple_of(ALIGNMENT));
+        let value = if range.len().is_multiple_of(ALIGNMENT) {
+            aligned
+        } else {
+            aligned.narrow(0, 0, range.len())
+        };
         let value = value.reshape(param.val().dims());
-        Param::initialized(param.id, if self.trainable { value.autodiff().require_grad() } else { value })
+        Param::initialized(
+            param.id,
+            if self.trainable {
+                value.autodiff().require_grad()
+            } else {
+                value
+            },
+        )
     }
 }
 
@@ -134,7 +186,10 @@ struct Collect {
 impl ModuleVisitor for Collect {
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
         let tensor = match &mut self.gradients {
-            Some(gradients) => param.val().grad_remove(gradients).expect("the loss uses every parameter"),
+            Some(gradients) => param
+                .val()
+                .grad_remove(gradients)
+                .expect("the loss uses every parameter"),
             None => param.val(),
         };
         self.tensors.push(tensor.reshape([-1]));

@@ -4,7 +4,9 @@ use burn::module::Module;
 use burn::tensor::{FloatDType, Tensor};
 use serde::{Deserialize, Serialize};
 
-use super::layers::{Block, Builder, Conv, DropoutMasks, NEAR_ZERO, NormSilu, Resize, TimeEmbedding};
+use super::layers::{
+    Block, Builder, Conv, DropoutMasks, NEAR_ZERO, NormSilu, Resize, TimeEmbedding,
+};
 use super::stem::{LocalMoments, Stem};
 use crate::compute::on_workers;
 use crate::kernels::{self, ConvInput, Dropout, Padding};
@@ -49,8 +51,12 @@ impl ModelConfig {
     pub fn reach(&self, in_wavelets: bool) -> usize {
         // A 3³ convolution sees one of its level's cells. A level has two in each of its 2b + 1 blocks, and two that
         // lead into it. It has two more on the way up to it, with a cell for rounding, or else the middle block's two.
-        let cells = |level: usize| 2 * (2 * self.blocks + 1) + 4 + usize::from(level + 1 < self.multipliers.len());
-        (0..self.multipliers.len()).map(|level| cells(level) << (level + usize::from(in_wavelets))).sum()
+        let cells = |level: usize| {
+            2 * (2 * self.blocks + 1) + 4 + usize::from(level + 1 < self.multipliers.len())
+        };
+        (0..self.multipliers.len())
+            .map(|level| cells(level) << (level + usize::from(in_wavelets)))
+            .sum()
     }
 
     /// The same for the stem.
@@ -101,30 +107,62 @@ impl Condition {
     /// One observation's, for a batch of its samples.
     pub fn repeated(&self, count: usize) -> Self {
         // The product is dense, where a view would be copied in every pass.
-        let repeat = |x: &Tensor<5>| if count == 1 { x.clone() } else { x.clone().repeat_dim(0, count) * 1.0 };
-        let by_level = self.by_level.iter().map(|features| features.as_ref().map(repeat)).collect();
-        Self { input: repeat(&self.input), by_level, dtype: self.dtype }
+        let repeat = |x: &Tensor<5>| {
+            if count == 1 {
+                x.clone()
+            } else {
+                x.clone().repeat_dim(0, count) * 1.0
+            }
+        };
+        let by_level = self
+            .by_level
+            .iter()
+            .map(|features| features.as_ref().map(repeat))
+            .collect();
+        Self {
+            input: repeat(&self.input),
+            by_level,
+            dtype: self.dtype,
+        }
     }
 }
 
 impl UNet {
     pub fn new(config: &ModelConfig, inputs: Channels, stream: Stream) -> Self {
         let mut build = Builder::new(stream, config.padding, config.group_norm);
-        build.pace = if inputs.stem.is_some() { PACE_AFTER_STEM } else { 1.0 };
+        build.pace = if inputs.stem.is_some() {
+            PACE_AFTER_STEM
+        } else {
+            1.0
+        };
         let (width, time_features) = (config.width, 4 * config.width);
-        let widths: Vec<usize> = config.multipliers.iter().map(|multiplier| multiplier * width).collect();
-        let (time, input) = (build.time_embedding(width), build.conv(3, inputs.state + inputs.context, width, 1.0));
+        let widths: Vec<usize> = config
+            .multipliers
+            .iter()
+            .map(|multiplier| multiplier * width)
+            .collect();
+        let (time, input) = (
+            build.time_embedding(width),
+            build.conv(3, inputs.state + inputs.context, width, 1.0),
+        );
 
         let (mut channels, mut skips, mut encoder) = (width, vec![width], Vec::new());
         for (level, &width) in widths.iter().enumerate() {
             let mut block = |resize| {
                 skips.push(width);
-                build.block(std::mem::replace(&mut channels, width), width, time_features, resize)
+                build.block(
+                    std::mem::replace(&mut channels, width),
+                    width,
+                    time_features,
+                    resize,
+                )
             };
             encoder.push(EncoderLevel {
                 blocks: (0..config.blocks).map(|_| block(Resize::Keep)).collect(),
                 down: (level + 1 < widths.len()).then(|| block(Resize::Down)),
-                condition: config.scale_conditioning.then(|| build.conv(1, inputs.context, width, 1.0)),
+                condition: config
+                    .scale_conditioning
+                    .then(|| build.conv(1, inputs.context, width, 1.0)),
             });
         }
         let middle = build.block(channels, channels, time_features, Resize::Keep);
@@ -133,32 +171,62 @@ impl UNet {
         for (level, &width) in widths.iter().enumerate().rev() {
             let level_skips = skips.drain(skips.len() - config.blocks - 1..).rev();
             let block = |skip: usize| {
-                build.block(std::mem::replace(&mut channels, width) + skip, width, time_features, Resize::Keep)
+                build.block(
+                    std::mem::replace(&mut channels, width) + skip,
+                    width,
+                    time_features,
+                    Resize::Keep,
+                )
             };
             decoder.push(DecoderLevel {
                 blocks: level_skips.map(block).collect(),
-                cross_scale: config.cross_scale_skips.then(|| build.conv(1, width, width, 1.0)),
+                cross_scale: config
+                    .cross_scale_skips
+                    .then(|| build.conv(1, width, width, 1.0)),
                 up: (level > 0).then(|| build.block(width, width, time_features, Resize::Up)),
             });
         }
         let output_norm = inputs.stem.is_none().then(|| build.norm(channels));
         let output = build.conv(3, channels, inputs.state, NEAR_ZERO);
         build.pace = 1.0;
-        let shortcut = inputs.stem.map(|_| build.conv(3, inputs.state, inputs.state, NEAR_ZERO));
-        let stem = inputs.stem.map(|fields| Stem::new(&mut build, fields, config.stem_width, config.stem_blocks));
-        Self { time, input, encoder, middle, decoder, output_norm, output, stem, shortcut }
+        let shortcut = inputs
+            .stem
+            .map(|_| build.conv(3, inputs.state, inputs.state, NEAR_ZERO));
+        let stem = inputs
+            .stem
+            .map(|fields| Stem::new(&mut build, fields, config.stem_width, config.stem_blocks));
+        Self {
+            time,
+            input,
+            encoder,
+            middle,
+            decoder,
+            output_norm,
+            output,
+            stem,
+            shortcut,
+        }
     }
 
     /// What the parameter of this name is multiplied by before it is used.
     pub fn pace(name: &str, has_stem: bool) -> f32 {
         let is_convolution = name.ends_with(".weight") || name.ends_with(".bias");
-        let is_paced = has_stem && is_convolution && !name.starts_with("stem.") && !name.starts_with("shortcut.");
+        let is_paced = has_stem
+            && is_convolution
+            && !name.starts_with("stem.")
+            && !name.starts_with("shortcut.");
         if is_paced { PACE_AFTER_STEM } else { 1.0 }
     }
 
     /// The stem's answer, if there is one. `context` makes the fields `[batch, N, N, N, field]`.
-    pub fn local_moments(&self, context: impl FnOnce() -> Tensor<5>, dtype: FloatDType) -> Option<LocalMoments> {
-        self.stem.as_ref().map(|stem| stem.forward(context().cast(dtype)))
+    pub fn local_moments(
+        &self,
+        context: impl FnOnce() -> Tensor<5>,
+        dtype: FloatDType,
+    ) -> Option<LocalMoments> {
+        self.stem
+            .as_ref()
+            .map(|stem| stem.forward(context().cast(dtype)))
     }
 
     /// Scale conditioning (Eq. 16) from the observation's bands. Activations will have type `dtype`.
@@ -167,12 +235,21 @@ impl UNet {
         // Pooling commutes with a 1³ convolution, so it goes first, on fewer channels.
         let (mut pooled, mut by_level) = (bands.clone(), Vec::new());
         for level in &self.encoder {
-            by_level.push(level.condition.as_ref().map(|conv| conv.forward(pooled.clone())));
+            by_level.push(
+                level
+                    .condition
+                    .as_ref()
+                    .map(|conv| conv.forward(pooled.clone())),
+            );
             if level.down.is_some() {
                 pooled = kernels::downsample(pooled);
             }
         }
-        Condition { input: self.input.of_last_inputs(bands), by_level, dtype }
+        Condition {
+            input: self.input.of_last_inputs(bands),
+            by_level,
+            dtype,
+        }
     }
 
     /// The velocity of the bands `state` at times `t`, one for each sample.
@@ -186,7 +263,13 @@ impl UNet {
         on_workers(&t.device(), || self.velocity(state, t, condition, masks))
     }
 
-    fn velocity(&self, state: Tensor<5>, t: Tensor<1>, condition: &Condition, masks: &mut DropoutMasks) -> Tensor<5> {
+    fn velocity(
+        &self,
+        state: Tensor<5>,
+        t: Tensor<1>,
+        condition: &Condition,
+        masks: &mut DropoutMasks,
+    ) -> Tensor<5> {
         let time = self.time.forward(t, condition.dtype);
         let state = state.cast(condition.dtype);
         let mut h = self.input.complete(state.clone(), condition.input.clone());

@@ -20,16 +20,38 @@ pub struct Table {
 }
 
 impl Table {
-    pub(super) fn from_fn(rows: usize, pools: usize, value: impl Fn(usize, usize, usize) -> f64) -> Self {
-        let entry = |i: usize| value(i / MODULATORS / pools, i / MODULATORS % pools, i % MODULATORS) as f32;
-        Self { shape: [rows, pools, MODULATORS], values: (0..rows * pools * MODULATORS).map(entry).collect() }
+    pub(super) fn from_fn(
+        rows: usize,
+        pools: usize,
+        value: impl Fn(usize, usize, usize) -> f64,
+    ) -> Self {
+        let entry = |i: usize| {
+            value(
+                i / MODULATORS / pools,
+                i / MODULATORS % pools,
+                i % MODULATORS,
+            ) as f32
+        };
+        Self {
+            shape: [rows, pools, MODULATORS],
+            values: (0..rows * pools * MODULATORS).map(entry).collect(),
+        }
     }
 
     /// One function's value in each pool.
     pub(super) fn row(&self, row: usize, modulation: Modulation) -> Vec<f32> {
         let length = self.shape[1] * MODULATORS;
-        let value = |terms: &[f32]| terms.iter().zip(modulation).map(|(term, weight)| term * weight as f32).sum();
-        self.values[row * length..][..length].chunks(MODULATORS).map(value).collect()
+        let value = |terms: &[f32]| {
+            terms
+                .iter()
+                .zip(modulation)
+                .map(|(term, weight)| term * weight as f32)
+                .sum()
+        };
+        self.values[row * length..][..length]
+            .chunks(MODULATORS)
+            .map(value)
+            .collect()
     }
 }
 
@@ -45,12 +67,17 @@ impl Products {
     pub fn of(columns: &[Modes], members: &[Vec<usize>]) -> Self {
         let of_pool = |members: &Vec<usize>| {
             let parts = columns.iter().flat_map(|column| {
-                members.iter().flat_map(|&mode| [column.values()[mode].re, column.values()[mode].im].map(f64::from))
+                members.iter().flat_map(|&mode| {
+                    [column.values()[mode].re, column.values()[mode].im].map(f64::from)
+                })
             });
             let data = DMatrix::from_iterator(2 * members.len(), columns.len(), parts);
             (data.transpose() * data).data.into()
         };
-        Self { columns: columns.len(), by_pool: members.par_iter().map(of_pool).collect() }
+        Self {
+            columns: columns.len(),
+            by_pool: members.par_iter().map(of_pool).collect(),
+        }
     }
 }
 
@@ -64,16 +91,24 @@ pub(super) struct Regression<'a> {
 
 impl<'a> Regression<'a> {
     pub fn new(members: &'a [Vec<usize>], modulators: usize) -> Self {
-        Self { members, modulators, products: Vec::new(), boxes: 0 }
+        Self {
+            members,
+            modulators,
+            products: Vec::new(),
+            boxes: 0,
+        }
     }
 
     pub fn add(&mut self, Products { columns, by_pool }: Products, modulation: Modulation) {
         let weights = DVector::from_column_slice(&modulation[..self.modulators]);
         let (weights, size) = (&weights * weights.transpose(), self.modulators * columns);
-        self.products.resize_with(self.members.len(), || DMatrix::zeros(size, size));
-        (&mut self.products, by_pool).into_par_iter().for_each(|(sums, own)| {
-            *sums += weights.kronecker(&DMatrix::from_vec(columns, columns, own));
-        });
+        self.products
+            .resize_with(self.members.len(), || DMatrix::zeros(size, size));
+        (&mut self.products, by_pool)
+            .into_par_iter()
+            .for_each(|(sums, own)| {
+                *sums += weights.kronecker(&DMatrix::from_vec(columns, columns, own));
+            });
         self.boxes += 1;
     }
 
@@ -81,17 +116,26 @@ impl<'a> Regression<'a> {
     pub fn solve(self, centres: &[[f64; 3]]) -> Table {
         let columns = self.products[0].nrows() / self.modulators;
         let features = columns - 1;
-        let unknowns: Vec<usize> = (0..self.modulators * columns).filter(|i| i % columns != features).collect();
+        let unknowns: Vec<usize> = (0..self.modulators * columns)
+            .filter(|i| i % columns != features)
+            .collect();
         let solve = |pool: usize| {
             let mut products = self.products[pool].scale(0.0);
             let wanted = (DATA_PER_COEFFICIENT * unknowns.len()).div_ceil(2 * self.boxes);
-            nearest(pool, centres, self.members, wanted).for_each(|other| products += &self.products[other]);
+            nearest(pool, centres, self.members, wanted)
+                .for_each(|other| products += &self.products[other]);
             let rows = products.select_rows(&unknowns);
-            ridge_solve(rows.select_columns(&unknowns), &rows.column(features).into_owned())
+            ridge_solve(
+                rows.select_columns(&unknowns),
+                &rows.column(features).into_owned(),
+            )
         };
         let solutions: Vec<DVector<f64>> = (0..centres.len()).into_par_iter().map(solve).collect();
         let coefficient = |feature: usize, pool: usize, modulator: usize| {
-            solutions[pool].get(modulator * features + feature).copied().unwrap_or_default()
+            solutions[pool]
+                .get(modulator * features + feature)
+                .copied()
+                .unwrap_or_default()
         };
         Table::from_fn(features, centres.len(), coefficient)
     }
@@ -106,7 +150,11 @@ pub(super) fn nearest(
 ) -> impl Iterator<Item = usize> {
     let mut order = vec![pool];
     if members[pool].len() < wanted {
-        let distance = |other: &usize| (0..3).map(|a| (centres[*other][a] - centres[pool][a]).powi(2)).sum::<f64>();
+        let distance = |other: &usize| {
+            (0..3)
+                .map(|a| (centres[*other][a] - centres[pool][a]).powi(2))
+                .sum::<f64>()
+        };
         order = (0..centres.len()).collect();
         order.sort_by_cached_key(|other| distance(other).to_bits());
     }
@@ -121,5 +169,7 @@ pub(super) fn nearest(
 pub(super) fn ridge_solve(mut normal: DMatrix<f64>, right: &DVector<f64>) -> DVector<f64> {
     let floor = 1e-14 * normal.diagonal().max() + f64::MIN_POSITIVE;
     normal.set_diagonal(&normal.diagonal().map(|entry| entry * (1.0 + 1e-7) + floor));
-    normal.cholesky().map_or_else(|| right.scale(f64::NAN), |factor| factor.solve(right))
+    normal
+        .cholesky()
+        .map_or_else(|| right.scale(f64::NAN), |factor| factor.solve(right))
 }

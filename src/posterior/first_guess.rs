@@ -52,7 +52,11 @@ fn zeldovich(scene: &Scene) -> Vec<f32> {
 fn pull_back(scene: &Scene, emit: &mut dyn FnMut(Modes)) -> Vec<f32> {
     let root = scene.transform(|i| root_density(scene.field.values()[i]));
     let mesh = CubicMesh::<2>::through(&scene.fft, [scene.log().into_owned(), root]);
-    let (mut pulled_log, mut source, mut pulled) = (scene.log().into_owned(), scene.log().into_owned(), Vec::new());
+    let (mut pulled_log, mut source, mut pulled) = (
+        scene.log().into_owned(),
+        scene.log().into_owned(),
+        Vec::new(),
+    );
     for radius in [15.0, 8.0, 5.0] {
         source = scene.smoothed(&pulled_log, radius);
         pulled = mesh.read(&scene.displaced(&source, 1.0));
@@ -66,7 +70,11 @@ fn pull_back(scene: &Scene, emit: &mut dyn FnMut(Modes)) -> Vec<f32> {
     // Second-order perturbation theory's terms, in the observation's own coordinates.
     let smooth = scene.smoothed(&scene.log(), 10.0);
     emit(scene.fft.forward(&scene.advection(&smooth, &scene.delta())));
-    emit(scene.fft.forward(&scene.tidal_product(&smooth, Some(&scene.delta()))));
+    emit(
+        scene
+            .fft
+            .forward(&scene.tidal_product(&smooth, Some(&scene.delta()))),
+    );
     emit(scene.delta().into_owned());
     emit(scene.log().into_owned());
     scene.values(|i| pulled[i][0])

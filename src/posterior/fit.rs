@@ -40,14 +40,19 @@ pub struct Stages<'a> {
 
 impl Default for Stages<'_> {
     fn default() -> Self {
-        Self { finished: Vec::new(), save: &|_| Ok(()) }
+        Self {
+            finished: Vec::new(),
+            save: &|_| Ok(()),
+        }
     }
 }
 
 impl Physics {
     /// How many of the training pairs the filters are fitted to.
     pub fn fitted_pairs(grid: usize, cosmology_varies: bool, pairs: usize) -> usize {
-        (FILTER_CELLS / grid.pow(3)).max(if cosmology_varies { 48 } else { 8 }).min(pairs)
+        (FILTER_CELLS / grid.pow(3))
+            .max(if cosmology_varies { 48 } else { 8 })
+            .min(pairs)
     }
 
     /// `pairs` names the training pairs, and `read` gives the observation and the target at an index.
@@ -78,12 +83,18 @@ impl Physics {
             let (observation, target) = read(index)?;
             let scene = Scene::new(&observation.field, setting, Economy::Time);
             let growth = growth::on_large_scales(&scene.fft.forward(target.values()), &scene);
-            Ok((physics.summary.spectrum(&scene), growth.with_context(|| pairs[index].clone())?, observation.cosmology))
+            Ok((
+                physics.summary.spectrum(&scene),
+                growth.with_context(|| pairs[index].clone())?,
+                observation.cosmology,
+            ))
         };
         let (spectra, first_growths, cosmologies): (Vec<_>, Vec<_>, Vec<_>) =
             ranks::gather(pairs.len(), survey)?.into_iter().collect();
         if config.cosmology == Knowledge::Given {
-            physics.cosmologies = Some(CosmologyRange::of(&Vec::from_iter(cosmologies.into_iter().flatten()))?);
+            physics.cosmologies = Some(CosmologyRange::of(&Vec::from_iter(
+                cosmologies.into_iter().flatten(),
+            ))?);
         }
         physics.summary.learn(&spectra);
         let modulators = physics.summary.modulators();
@@ -98,12 +109,16 @@ impl Physics {
         for _ in finished..=config.refinements {
             let mut regression = Regression::new(&members, modulators);
             let products = |index: usize| {
-                let ((observation, target), modulation) = (read(index)?, physics.summary.modulation(&spectra[index]));
+                let ((observation, target), modulation) =
+                    (read(index)?, physics.summary.modulation(&spectra[index]));
                 let scene = Scene::new(&observation.field, setting, Economy::Time);
-                let (target, previous) =
-                    (scene.fft.forward(target.values()), physics.estimate(&scene, &pools, modulation));
-                let growth =
-                    previous.as_ref().map_or(first_growths[index], |last| growth::best_fit(&target, &last.mean));
+                let (target, previous) = (
+                    scene.fft.forward(target.values()),
+                    physics.estimate(&scene, &pools, modulation),
+                );
+                let growth = previous.as_ref().map_or(first_growths[index], |last| {
+                    growth::best_fit(&target, &last.mean)
+                });
                 let mut columns = Vec::new();
                 physics.features(&scene, previous, &mut |feature| columns.push(feature));
                 columns.push(target.map(|_, mode| mode / growth as f32));
@@ -125,19 +140,30 @@ impl Physics {
 
         let mut leftovers = Vec::new();
         let leftover = |index: usize| {
-            physics.leftover(read(index)?, &spectra[index], &pools, &members).with_context(|| pairs[index].clone())
+            physics
+                .leftover(read(index)?, &spectra[index], &pools, &members)
+                .with_context(|| pairs[index].clone())
         };
         ranks::in_turn(pairs.len(), leftover, |_, leftover| {
             leftovers.push(leftover);
             progress.advance(1);
             Ok(())
         })?;
-        let (inputs, log_growths): (Vec<_>, Vec<_>) =
-            leftovers.iter().map(|leftover| (leftover.growth_inputs.clone(), leftover.log_growth)).unzip();
-        physics.growth = GrowthModel::fit(&inputs, &log_growths, config.cosmology == Knowledge::Unknown);
+        let (inputs, log_growths): (Vec<_>, Vec<_>) = leftovers
+            .iter()
+            .map(|leftover| (leftover.growth_inputs.clone(), leftover.log_growth))
+            .unzip();
+        physics.growth = GrowthModel::fit(
+            &inputs,
+            &log_growths,
+            config.cosmology == Knowledge::Unknown,
+        );
         physics.log_sigma = fit_log_sigma(&leftovers, &members, &centres);
         physics.context_scales = std::array::from_fn(|field| {
-            let total: f64 = leftovers.iter().map(|leftover| leftover.context_variances[field]).sum();
+            let total: f64 = leftovers
+                .iter()
+                .map(|leftover| leftover.context_variances[field])
+                .sum();
             (total / leftovers.len() as f64).max(1e-12).sqrt().recip() as f32
         });
         Ok(physics)
@@ -150,22 +176,35 @@ impl Physics {
         pools: &Pools,
         members: &[Vec<usize>],
     ) -> Result<Leftover> {
-        let (scene, modulation) =
-            (Scene::new(&observation.field, self.setting, Economy::Time), self.summary.modulation(spectrum));
-        let estimate = self.estimate(&scene, pools, modulation).expect("a fit has a first stage");
+        let (scene, modulation) = (
+            Scene::new(&observation.field, self.setting, Economy::Time),
+            self.summary.modulation(spectrum),
+        );
+        let estimate = self
+            .estimate(&scene, pools, modulation)
+            .expect("a fit has a first stage");
         let target = scene.fft.forward(target.values());
         let growth = growth::best_fit(&target, &estimate.mean);
-        ensure!(growth > 0.0, "its initial conditions are unlike those that its observation suggests");
+        ensure!(
+            growth > 0.0,
+            "its initial conditions are unlike those that its observation suggests"
+        );
         let square_error = |&mode: &usize| {
-            f64::from((target.values()[mode] / growth as f32 - estimate.mean.values()[mode]).norm_sqr())
+            f64::from(
+                (target.values()[mode] / growth as f32 - estimate.mean.values()[mode]).norm_sqr(),
+            )
         };
-        let energy = |modes: &Vec<usize>| modes.iter().map(square_error).sum::<f64>() / scene.grid.pow(3) as f64;
+        let energy = |modes: &Vec<usize>| {
+            modes.iter().map(square_error).sum::<f64>() / scene.grid.pow(3) as f64
+        };
         Ok(Leftover {
             modulation,
             growth_inputs: self.growth_inputs(spectrum, &estimate, &observation)?,
             log_growth: growth.ln(),
             energy: members.par_iter().map(energy).collect(),
-            context_variances: estimate.context(&scene).map(|values| mean_and_variance(&values).1),
+            context_variances: estimate
+                .context(&scene)
+                .map(|values| mean_and_variance(&values).1),
         })
     }
 }
@@ -176,19 +215,26 @@ fn fit_log_sigma(leftovers: &[Leftover], members: &[Vec<usize>], centres: &[[f64
         let radius = centres[pool].iter().map(|k| k * k).sum::<f64>().sqrt();
         ((radius / 1.5 * SHELLS as f64) as usize).min(SHELLS - 1)
     };
-    let mean_energy = |pool: usize| leftovers.iter().map(|one| one.energy[pool]).sum::<f64>() / leftovers.len() as f64;
+    let mean_energy = |pool: usize| {
+        leftovers.iter().map(|one| one.energy[pool]).sum::<f64>() / leftovers.len() as f64
+    };
     let mean_energies: Vec<f64> = (0..centres.len()).map(mean_energy).collect();
 
-    let design = DMatrix::from_fn(leftovers.len(), leftovers[0].modulation.len(), |i, j| leftovers[i].modulation[j]);
+    let design = DMatrix::from_fn(leftovers.len(), leftovers[0].modulation.len(), |i, j| {
+        leftovers[i].modulation[j]
+    });
     let slopes_in = |shell: usize| {
-        let pools: Vec<usize> =
-            (0..centres.len()).filter(|&p| shell_of(p) == shell && mean_energies[p] > 0.0).collect();
+        let pools: Vec<usize> = (0..centres.len())
+            .filter(|&p| shell_of(p) == shell && mean_energies[p] > 0.0)
+            .collect();
         let log_excess = |one: &Leftover| {
-            let weighted =
-                pools.iter().map(|&pool| members[pool].len() as f64 * one.energy[pool] / mean_energies[pool]);
+            let weighted = pools
+                .iter()
+                .map(|&pool| members[pool].len() as f64 * one.energy[pool] / mean_energies[pool]);
             (weighted.sum::<f64>() + 1e-30).ln()
         };
-        let log_excesses = DVector::from_iterator(leftovers.len(), leftovers.iter().map(log_excess));
+        let log_excesses =
+            DVector::from_iterator(leftovers.len(), leftovers.iter().map(log_excess));
         let mut slopes = ridge_solve(design.tr_mul(&design), &design.tr_mul(&log_excesses));
         slopes[0] = 0.0;
         slopes
@@ -200,7 +246,11 @@ fn fit_log_sigma(leftovers: &[Leftover], members: &[Vec<usize>], centres: &[[f64
         let (mut energy, mut modes) = (0.0, 0);
         // Thirty modes give S to a tenth.
         for other in nearest(pool, centres, members, 30_usize.div_ceil(leftovers.len())) {
-            energy += leftovers.iter().zip(&expected).map(|(one, expected)| one.energy[other] / expected).sum::<f64>();
+            energy += leftovers
+                .iter()
+                .zip(&expected)
+                .map(|(one, expected)| one.energy[other] / expected)
+                .sum::<f64>();
             modes += members[other].len() * leftovers.len();
         }
         (energy / modes as f64).max(1e-20).ln()

@@ -101,25 +101,54 @@ struct Estimate {
 
 impl Physics {
     /// The posterior, and the network's [`CONTEXT_FIELDS`] end to end.
-    pub fn condition(&self, observation: &Observation, economy: Economy) -> Result<(Gaussian, Vec<f32>)> {
+    pub fn condition(
+        &self,
+        observation: &Observation,
+        economy: Economy,
+    ) -> Result<(Gaussian, Vec<f32>)> {
         let scene = Scene::new(&observation.field, self.setting, economy);
-        let (spectrum, pools) = (self.summary.spectrum(&scene), self.nodes.pools(&observation.field));
+        let (spectrum, pools) = (
+            self.summary.spectrum(&scene),
+            self.nodes.pools(&observation.field),
+        );
         let modulation = self.summary.modulation(&spectrum);
-        let estimate = self.estimate(&scene, &pools, modulation).expect("a fit has a first stage");
-        let log_growth = self.growth.predict(&self.growth_inputs(&spectrum, &estimate, observation)?);
+        let estimate = self
+            .estimate(&scene, &pools, modulation)
+            .expect("a fit has a first stage");
+        let log_growth =
+            self.growth
+                .predict(&self.growth_inputs(&spectrum, &estimate, observation)?);
 
         let mut context = Vec::with_capacity(CONTEXT_FIELDS * observation.field.values().len());
         for (values, scale) in estimate.context(&scene).iter().zip(self.context_scales) {
             context.par_extend(values.par_iter().map(|value| value * scale));
         }
-        let by_pool: Vec<f32> = self.log_sigma.row(0, modulation).into_iter().map(f32::exp).collect();
-        let mut sigma: Vec<f32> = pools.of_mode.par_iter().map(|&pool| by_pool[usize::from(pool)]).collect();
+        let by_pool: Vec<f32> = self
+            .log_sigma
+            .row(0, modulation)
+            .into_iter()
+            .map(f32::exp)
+            .collect();
+        let mut sigma: Vec<f32> = pools
+            .of_mode
+            .par_iter()
+            .map(|&pool| by_pool[usize::from(pool)])
+            .collect();
         // An overdensity's mean is known to be zero.
         sigma[0] = 0.0;
-        let (growth_scatter, inferred_growth) =
-            (self.growth.scatter, self.infers_cosmology().then(|| log_growth.exp()));
+        let (growth_scatter, inferred_growth) = (
+            self.growth.scatter,
+            self.infers_cosmology().then(|| log_growth.exp()),
+        );
         Ok((
-            Gaussian { fft: scene.fft, mean: estimate.mean, sigma, log_growth, growth_scatter, inferred_growth },
+            Gaussian {
+                fft: scene.fft,
+                mean: estimate.mean,
+                sigma,
+                log_growth,
+                growth_scatter,
+                inferred_growth,
+            },
             context,
         ))
     }
@@ -132,7 +161,10 @@ impl Physics {
     /// That a stored fit was made with `config`, and that its tables have the shapes that go with it.
     pub fn check(&self, config: PhysicsConfig) -> Result<()> {
         let refinements = std::iter::repeat_n(refinement::FEATURES, config.refinements);
-        let rows = [config.first_guess.feature_count()].into_iter().chain(refinements).chain([1]);
+        let rows = [config.first_guess.feature_count()]
+            .into_iter()
+            .chain(refinements)
+            .chain([1]);
         let shapes = rows.map(|rows| [rows, self.nodes.centres().len(), MODULATORS]);
         ensure!(
             self.config == config && self.tables().map(|(_, table)| table.shape).eq(shapes),
@@ -150,37 +182,60 @@ impl Physics {
         table_names(self.filters.len()).zip(self.filters.iter_mut().chain([&mut self.log_sigma]))
     }
 
-    fn growth_inputs(&self, spectrum: &[f64], estimate: &Estimate, observation: &Observation) -> Result<Vec<f64>> {
+    fn growth_inputs(
+        &self,
+        spectrum: &[f64],
+        estimate: &Estimate,
+        observation: &Observation,
+    ) -> Result<Vec<f64>> {
         Ok(match self.config.cosmology {
             Knowledge::Unknown if self.infers_cosmology() => {
                 let k_fundamental = observation.field.box_size().k_fundamental();
-                let log_omega_m = shape::log_omega_m(&estimate.mean, self.setting.target_scheme, k_fundamental);
+                let log_omega_m =
+                    shape::log_omega_m(&estimate.mean, self.setting.target_scheme, k_fundamental);
                 // Scaled to outweigh the bands, so that the ridge shrinks them first.
                 [spectrum, &[8.0 * log_omega_m]].concat()
             }
             Knowledge::Unknown => spectrum.to_vec(),
             Knowledge::Given => {
                 let cosmology = observation.cosmology;
-                let cosmology = cosmology.context("this model must be given the cosmology; pass --cosmology")?;
-                self.cosmologies.iter().try_for_each(|range| range.check(cosmology))?;
+                let cosmology = cosmology
+                    .context("this model must be given the cosmology; pass --cosmology")?;
+                self.cosmologies
+                    .iter()
+                    .try_for_each(|range| range.check(cosmology))?;
                 cosmology.values().to_vec()
             }
         })
     }
 
     /// Hands `emit` the features of the stage after `previous`.
-    fn features(&self, scene: &Scene, previous: Option<Estimate>, emit: &mut dyn FnMut(Modes)) -> [Vec<f32>; 2] {
+    fn features(
+        &self,
+        scene: &Scene,
+        previous: Option<Estimate>,
+        emit: &mut dyn FnMut(Modes),
+    ) -> [Vec<f32>; 2] {
         match (previous.map(|previous| previous.mean), scene.economy) {
             (None, _) => self.config.first_guess.features(scene, emit),
-            (Some(mean), Economy::Time) => refinement::features::<4>(scene, mean, self.config.force_steps, emit),
-            (Some(mean), Economy::Memory) => refinement::features::<1>(scene, mean, self.config.force_steps, emit),
+            (Some(mean), Economy::Time) => {
+                refinement::features::<4>(scene, mean, self.config.force_steps, emit)
+            }
+            (Some(mean), Economy::Memory) => {
+                refinement::features::<1>(scene, mean, self.config.force_steps, emit)
+            }
         }
     }
 
     fn estimate(&self, scene: &Scene, pools: &Pools, modulation: Modulation) -> Option<Estimate> {
         let stage = |previous, filter: &Table| {
-            let (mut mean, mut rows) = (Modes::zeros(scene.grid), (0..).map(|row| filter.row(row, modulation)));
-            let mut add = |feature: Modes| pools.add_filtered(&mut mean, &feature, &rows.next().unwrap_or_default());
+            let (mut mean, mut rows) = (
+                Modes::zeros(scene.grid),
+                (0..).map(|row| filter.row(row, modulation)),
+            );
+            let mut add = |feature: Modes| {
+                pools.add_filtered(&mut mean, &feature, &rows.next().unwrap_or_default())
+            };
             let pulled_back = self.features(scene, previous, &mut add);
             Some(Estimate { mean, pulled_back })
         };
@@ -190,13 +245,20 @@ impl Physics {
 }
 
 fn table_names(stages: usize) -> impl Iterator<Item = String> {
-    (0..stages).map(|stage| format!("filter.{stage}")).chain(["log_sigma".to_owned()])
+    (0..stages)
+        .map(|stage| format!("filter.{stage}"))
+        .chain(["log_sigma".to_owned()])
 }
 
 impl Estimate {
     fn context(&self, scene: &Scene) -> [Vec<f32>; CONTEXT_FIELDS] {
         let [density, mismatch] = self.pulled_back.clone();
-        [scene.fft.inverse(&self.mean), density, mismatch, scene.fft.inverse(&scene.log())]
+        [
+            scene.fft.inverse(&self.mean),
+            density,
+            mismatch,
+            scene.fft.inverse(&scene.log()),
+        ]
     }
 }
 
@@ -206,7 +268,9 @@ impl Gaussian {
         let target = self.fft.forward(target.values());
         let growth = growth::best_fit(&target, &self.mean) as f32;
         let (target, mean) = (target.values(), self.mean.values());
-        let residual = |i: usize| (target[i] / growth - mean[i]) * if i == 0 { 0.0 } else { self.sigma[i].recip() };
+        let residual = |i: usize| {
+            (target[i] / growth - mean[i]) * if i == 0 { 0.0 } else { self.sigma[i].recip() }
+        };
         self.fft.inverse_of(residual)
     }
 
@@ -215,6 +279,7 @@ impl Gaussian {
         let growth = (self.log_growth + self.growth_scatter * f64::from(growth_draw)).exp() as f32;
         let residual = self.fft.forward(residual);
         let (residual, mean) = (residual.values(), self.mean.values());
-        self.fft.inverse_of(|i| (mean[i] + residual[i] * self.sigma[i]) * growth)
+        self.fft
+            .inverse_of(|i| (mean[i] + residual[i] * self.sigma[i]) * growth)
     }
 }

@@ -33,24 +33,37 @@ pub(super) fn log_omega_m(linear: &Modes, scheme: Scheme, k_fundamental: f64) ->
     // k, ln P, and 1 over the variance of ln P.
     let shell = |&[modes, n, power]: &[f64; 3]| {
         let model_error = MODEL_ERROR * (n / modes / count as f64).powi(4);
-        [n / modes * k_fundamental, (power / modes + 1e-30).ln(), (modes.recip() + model_error.powi(2)).recip()]
+        [
+            n / modes * k_fundamental,
+            (power / modes + 1e-30).ln(),
+            (modes.recip() + model_error.powi(2)).recip(),
+        ]
     };
     let shells: Vec<[f64; 3]> = sums.iter().map(shell).collect();
     let total_weight = shells.iter().map(|[.., weight]| weight).sum::<f64>() + f64::MIN_POSITIVE;
 
     let chi_squared = |cosmology: &Cosmology| {
         let shape = spectrum_shape(*cosmology).expect("Quijote's ranges are within the fit's");
-        let [sum, squares] = shells.iter().fold([0.0; 2], |[sum, squares], [k, log_power, weight]| {
-            let residual = log_power - shape(*k).ln();
-            [sum + weight * residual, squares + weight * residual * residual]
-        });
+        let [sum, squares] =
+            shells
+                .iter()
+                .fold([0.0; 2], |[sum, squares], [k, log_power, weight]| {
+                    let residual = log_power - shape(*k).ln();
+                    [
+                        sum + weight * residual,
+                        squares + weight * residual * residual,
+                    ]
+                });
         squares - sum * sum / total_weight
     };
     let candidates = Suite::Bsq.cosmologies(CANDIDATES, Stream::new(0));
     let misfits: Vec<f64> = candidates.par_iter().map(chi_squared).collect();
     let least = misfits.iter().copied().fold(f64::MAX, f64::min);
     let likelihoods = misfits.iter().map(|misfit| ((least - misfit) / 2.0).exp());
-    let weighted = likelihoods.clone().zip(&candidates).map(|(weight, cosmology)| weight * cosmology.omega_m.ln());
+    let weighted = likelihoods
+        .clone()
+        .zip(&candidates)
+        .map(|(weight, cosmology)| weight * cosmology.omega_m.ln());
     weighted.sum::<f64>() / likelihoods.sum::<f64>()
 }
 
@@ -66,12 +79,24 @@ mod tests {
     fn initial_conditions_give_away_their_matter_density() {
         let resolution = Resolution::new(64, Some(64), 1, BoxSize::QUIJOTE).unwrap();
         for (seed, omega_m) in [0.15, 0.3, 0.45].into_iter().enumerate() {
-            let cosmology = Cosmology { omega_m, ..Cosmology::FIDUCIAL };
-            let [start, _] =
-                simulate(cosmology, None, resolution, Effects::default(), Stream::new(seed as u64)).unwrap();
+            let cosmology = Cosmology {
+                omega_m,
+                ..Cosmology::FIDUCIAL
+            };
+            let [start, _] = simulate(
+                cosmology,
+                None,
+                resolution,
+                Effects::default(),
+                Stream::new(seed as u64),
+            )
+            .unwrap();
             let modes = Fft3::new(64).forward(start.values());
             let found = log_omega_m(&modes, Scheme::Cic, BoxSize::QUIJOTE.k_fundamental()).exp();
-            assert!((found / omega_m - 1.0).abs() < 0.25, "{found} against {omega_m}");
+            assert!(
+                (found / omega_m - 1.0).abs() < 0.25,
+                "{found} against {omega_m}"
+            );
         }
     }
 }

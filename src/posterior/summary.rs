@@ -27,35 +27,60 @@ impl SummaryModel {
         let last = 1.25 * (field.grid() / 2) as f64;
         let edge = |i: usize| 2.9 + (last - 2.9) * (i as f64 / (BANDS - 1) as f64).powf(1.5);
         let in_fundamentals = std::iter::once(0.9).chain((0..BANDS).map(edge));
-        Self { edges: in_fundamentals.map(|n| n * field.box_size().k_fundamental()).collect(), spreads: None }
+        Self {
+            edges: in_fundamentals
+                .map(|n| n * field.box_size().k_fundamental())
+                .collect(),
+            spreads: None,
+        }
     }
 
     /// ln P in each band, or 0 where a tiny grid has no modes.
     pub fn spectrum(&self, scene: &Scene) -> Vec<f64> {
         let band = |n2: usize| {
             let k = (n2 as f64).sqrt() * scene.field.box_size().k_fundamental();
-            self.edges.partition_point(|edge| *edge < k).checked_sub(1).filter(|band| *band < BANDS)
+            self.edges
+                .partition_point(|edge| *edge < k)
+                .checked_sub(1)
+                .filter(|band| *band < BANDS)
         };
         let sharp = scene.sharpened(&scene.delta(), 1);
-        let sums = shell_sums(scene.grid, BANDS, band, |_, i| [1.0, sharp.values()[i].norm_sqr().into()]);
+        let sums = shell_sums(scene.grid, BANDS, band, |_, i| {
+            [1.0, sharp.values()[i].norm_sqr().into()]
+        });
         let cells = scene.grid.pow(3) as f64;
-        sums.iter().map(|[modes, power]| if *power > 0.0 { (power / modes / cells).ln() } else { 0.0 }).collect()
+        sums.iter()
+            .map(|[modes, power]| {
+                if *power > 0.0 {
+                    (power / modes / cells).ln()
+                } else {
+                    0.0
+                }
+            })
+            .collect()
     }
 
     /// With one cosmology the height scatters by about 2%, and over Quijote's Latin hypercube by 30%.
     pub fn learn(&mut self, spectra: &[Vec<f64>]) {
         let spread = |part: usize| {
-            let values: Vec<f32> = spectra.iter().map(|spectrum| height_and_tilt(spectrum)[part] as f32).collect();
+            let values: Vec<f32> = spectra
+                .iter()
+                .map(|spectrum| height_and_tilt(spectrum)[part] as f32)
+                .collect();
             let (mean, variance) = mean_and_variance(&values);
             (mean, variance.sqrt().max(1e-3))
         };
-        self.spreads =
-            Some([0, 1].map(spread)).filter(|[(_, sigma), _]| spectra.len() >= ENOUGH_BOXES && *sigma > 0.05);
+        self.spreads = Some([0, 1].map(spread))
+            .filter(|[(_, sigma), _]| spectra.len() >= ENOUGH_BOXES && *sigma > 0.05);
     }
 
     /// How many of a [`Modulation`]'s terms can be other than zero.
     pub fn modulators(&self) -> usize {
-        if self.spreads.is_some() { MODULATORS } else { 1 }
+        if self.spreads.is_some() {
+            MODULATORS
+        } else {
+            1
+        }
     }
 
     pub fn modulation(&self, spectrum: &[f64]) -> Modulation {
@@ -63,7 +88,11 @@ impl SummaryModel {
             let (mean, sigma) = self.spreads?[part];
             Some(((height_and_tilt(spectrum)[part] - mean) / sigma).clamp(-4.0, 4.0))
         };
-        [1.0, standard(0).unwrap_or_default(), standard(1).unwrap_or_default()]
+        [
+            1.0,
+            standard(0).unwrap_or_default(),
+            standard(1).unwrap_or_default(),
+        ]
     }
 }
 

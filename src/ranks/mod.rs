@@ -45,7 +45,11 @@ fn launched() -> usize {
     let count = |name: &str| std::env::var(name).ok()?.parse().ok();
     // What is typed into the shell of `srun --pty` runs in one task, however many that has.
     let is_typed = std::env::var_os("SLURM_PTY_PORT").is_some();
-    let of_step = || count("PMI_SIZE").or_else(|| count("SLURM_STEP_NUM_TASKS")).filter(|_| !is_typed);
+    let of_step = || {
+        count("PMI_SIZE")
+            .or_else(|| count("SLURM_STEP_NUM_TASKS"))
+            .filter(|_| !is_typed)
+    };
     count("OMPI_COMM_WORLD_SIZE").or_else(of_step).unwrap_or(1)
 }
 
@@ -65,8 +69,11 @@ pub fn join(_timeout: Duration) -> Result<Option<String>> {
         WORLD.set(mpi::join(_timeout)?).ok();
     }
     if WORLD.get().is_none() {
-        let lacking = format!("this build has no MPI, so each of the {tasks} tasks does all the work");
-        return Ok((tasks > 1).then(|| format!("warning: {lacking}; rebuild it with --features mpi")));
+        let lacking =
+            format!("this build has no MPI, so each of the {tasks} tasks does all the work");
+        return Ok(
+            (tasks > 1).then(|| format!("warning: {lacking}; rebuild it with --features mpi"))
+        );
     }
     ensure!(
         count() == tasks,
@@ -75,7 +82,10 @@ pub fn join(_timeout: Duration) -> Result<Option<String>> {
         library().unwrap_or_default()
     );
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    agree(&arguments, "were given different commands; pass --alone if each is to do its own")?;
+    agree(
+        &arguments,
+        "were given different commands; pass --alone if each is to do its own",
+    )?;
     Ok(None)
 }
 
@@ -104,20 +114,36 @@ pub fn on_node() -> (usize, usize) {
 /// This rank's share of the cores that it may run on, which others may have too.
 pub fn own_cores() -> Result<usize> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let own =
-        (sysinfo::System::host_name(), status.lines().find(|line| line.starts_with("Cpus_allowed:")).map(String::from));
-    let sharers = gather(count(), |_| Ok(own.clone()))?.iter().filter(|other| **other == own).count();
+    let own = (
+        sysinfo::System::host_name(),
+        status
+            .lines()
+            .find(|line| line.starts_with("Cpus_allowed:"))
+            .map(String::from),
+    );
+    let sharers = gather(count(), |_| Ok(own.clone()))?
+        .iter()
+        .filter(|other| **other == own)
+        .count();
     Ok((std::thread::available_parallelism()?.get() / sharers).max(1))
 }
 
 /// Of each value, over the ranks.
 pub fn sum(values: Vec<f32>) -> Vec<f32> {
-    world().map(|world| world.link.sum(&values)).unwrap_or(values)
+    world()
+        .map(|world| world.link.sum(&values))
+        .unwrap_or(values)
 }
 
 /// Of each value, over the ranks.
 pub fn max<const N: usize>(values: [u64; N]) -> [u64; N] {
-    world().map_or(values, |world| world.link.max(&values).try_into().expect("the length is kept"))
+    world().map_or(values, |world| {
+        world
+            .link
+            .max(&values)
+            .try_into()
+            .expect("the length is kept")
+    })
 }
 
 pub fn any(holds: bool) -> bool {
@@ -128,7 +154,10 @@ pub fn any(holds: bool) -> bool {
 pub fn agree(value: &impl Serialize, otherwise: &str) -> Result<()> {
     let own = u64::from(crc32fast::hash(&rmp_serde::to_vec(value)?));
     let [highest, lowest_complement] = max([own, u64::from(u32::MAX) - own]);
-    ensure!(highest + lowest_complement == u64::from(u32::MAX), "the ranks {otherwise}");
+    ensure!(
+        highest + lowest_complement == u64::from(u32::MAX),
+        "the ranks {otherwise}"
+    );
     Ok(())
 }
 
@@ -137,7 +166,8 @@ pub fn apart<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let Some(world) = world() else { return work() };
     let (working, signal) = channel::<()>();
     let is_working = move || signal.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout);
-    let heartbeat = std::thread::spawn(move || while world.link.max(&[is_working().into()]) == [1] {});
+    let heartbeat =
+        std::thread::spawn(move || while world.link.max(&[is_working().into()]) == [1] {});
     IS_APART.store(true, SeqCst);
     // After a failure the others must not go on, so this rank never reports that it is done.
     let working = std::mem::ManuallyDrop::new(working);
@@ -155,21 +185,35 @@ pub fn in_turn<T: Serialize + DeserializeOwned>(
     mut make: impl FnMut(usize) -> Result<T>,
     mut take: impl FnMut(usize, T) -> Result<()>,
 ) -> Result<()> {
-    let Some(world) = world() else { return (0..items).try_for_each(|index| take(index, make(index)?)) };
+    let Some(world) = world() else {
+        return (0..items).try_for_each(|index| take(index, make(index)?));
+    };
     for first in (0..items).step_by(world.count) {
-        let mut own = apart(|| (first + world.rank < items).then(|| make(first + world.rank)).transpose())?;
+        let mut own = apart(|| {
+            (first + world.rank < items)
+                .then(|| make(first + world.rank))
+                .transpose()
+        })?;
         for maker in 0..world.count.min(items - first) {
             let own = own.take_if(|_| maker == world.rank);
-            let mut bytes = own.as_ref().map_or(Ok(Vec::new()), rmp_serde::to_vec_named)?;
+            let mut bytes = own
+                .as_ref()
+                .map_or(Ok(Vec::new()), rmp_serde::to_vec_named)?;
             world.link.broadcast(maker, &mut bytes);
-            take(first + maker, own.map_or_else(|| rmp_serde::from_slice(&bytes), Ok)?)?;
+            take(
+                first + maker,
+                own.map_or_else(|| rmp_serde::from_slice(&bytes), Ok)?,
+            )?;
         }
     }
     Ok(())
 }
 
 /// The same, collected.
-pub fn gather<T: Serialize + DeserializeOwned>(items: usize, make: impl FnMut(usize) -> Result<T>) -> Result<Vec<T>> {
+pub fn gather<T: Serialize + DeserializeOwned>(
+    items: usize,
+    make: impl FnMut(usize) -> Result<T>,
+) -> Result<Vec<T>> {
     let mut all = Vec::new();
     in_turn(items, make, |_, item| {
         all.push(item);
@@ -198,10 +242,13 @@ pub fn dismiss() {
 
 /// What to put before this rank's error. Most errors are every rank's, so the leader gets time to end the job first.
 pub fn before_error() -> String {
-    WORLD.get().filter(|world| world.rank > 0).map_or(String::new(), |world| {
-        std::thread::sleep(Duration::from_secs(2));
-        format!("rank {}: ", world.rank)
-    })
+    WORLD
+        .get()
+        .filter(|world| world.rank > 0)
+        .map_or(String::new(), |world| {
+            std::thread::sleep(Duration::from_secs(2));
+            format!("rank {}: ", world.rank)
+        })
 }
 
 /// Ends the whole job, since the others would wait for this rank.

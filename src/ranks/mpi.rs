@@ -21,14 +21,22 @@ struct Mpi(Mutex<Option<Universe>>);
 
 pub(super) fn library() -> String {
     let version = mpi::environment::library_version().unwrap_or_default();
-    version.split([',', '\n', '\0']).next().unwrap_or_default().to_owned()
+    version
+        .split([',', '\n', '\0'])
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 pub(super) fn join(timeout: Duration) -> Result<World> {
     std::thread::spawn(move || watch(timeout));
-    let (universe, threading) =
-        waiting(|| mpi::initialize_with_threading(Threading::Serialized)).context("MPI did not start")?;
-    ensure!(threading >= Threading::Serialized, "{} was built without MPI_THREAD_SERIALIZED", library());
+    let (universe, threading) = waiting(|| mpi::initialize_with_threading(Threading::Serialized))
+        .context("MPI did not start")?;
+    ensure!(
+        threading >= Threading::Serialized,
+        "{} was built without MPI_THREAD_SERIALIZED",
+        library()
+    );
     let world = universe.world();
     let (rank, node) = (world.rank() as usize, world.split_shared(0));
     Ok(World {
@@ -46,9 +54,16 @@ fn watch(timeout: Duration) {
     while looks <= timeout.as_secs() {
         std::thread::sleep(Duration::from_secs(1));
         let since = *WAITING_SINCE.lock().expect("nothing panics with this lock");
-        looks = if since.is_some() && std::mem::replace(&mut last, since) == since { looks + 1 } else { 0 };
+        looks = if since.is_some() && std::mem::replace(&mut last, since) == since {
+            looks + 1
+        } else {
+            0
+        };
     }
-    let cause = format!("another rank has not answered for {} s (--rank-timeout)", timeout.as_secs());
+    let cause = format!(
+        "another rank has not answered for {} s (--rank-timeout)",
+        timeout.as_secs()
+    );
     let remedy = if super::WORLD.get().is_some() {
         "the same command resumes"
     } else {
@@ -88,7 +103,9 @@ impl Link for Mpi {
             let (root, mut length) = (world.process_at_rank(root as i32), bytes.len() as u64);
             root.broadcast_into(&mut length);
             bytes.resize(length as usize, 0);
-            bytes.chunks_mut(MOST_BYTES).for_each(|chunk| root.broadcast_into(chunk));
+            bytes
+                .chunks_mut(MOST_BYTES)
+                .for_each(|chunk| root.broadcast_into(chunk));
         });
     }
 

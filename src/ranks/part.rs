@@ -18,19 +18,34 @@ impl Part {
 
     /// This task's, in a Slurm array.
     pub fn of_array() -> Result<Self> {
-        let read = |name: &str| std::env::var(format!("SLURM_ARRAY_TASK_{name}")).ok()?.parse::<usize>().ok();
-        let [Some(id), Some(first), Some(last), Some(count)] = ["ID", "MIN", "MAX", "COUNT"].map(read) else {
-            anyhow::bail!("--array is for a task of `sbatch --array`, and this is not one; --part I/N works anywhere");
+        let read = |name: &str| {
+            std::env::var(format!("SLURM_ARRAY_TASK_{name}"))
+                .ok()?
+                .parse::<usize>()
+                .ok()
+        };
+        let [Some(id), Some(first), Some(last), Some(count)] =
+            ["ID", "MIN", "MAX", "COUNT"].map(read)
+        else {
+            anyhow::bail!(
+                "--array is for a task of `sbatch --array`, and this is not one; --part I/N works anywhere"
+            );
         };
         let step = read("STEP").unwrap_or(1).max(1);
         let uneven = "the array's numbers are not evenly spaced; pass --part $SLURM_ARRAY_TASK_ID/N for N parts in all";
-        ensure!(last.saturating_sub(first) / step == count.saturating_sub(1), uneven);
+        ensure!(
+            last.saturating_sub(first) / step == count.saturating_sub(1),
+            uneven
+        );
         Self::new(id.saturating_sub(first) / step, count).context(uneven)
     }
 
     /// What is left of it for this rank.
     pub fn of_this_rank(self) -> Self {
-        Self { index: self.index + self.count * super::rank(), count: self.count * super::count() }
+        Self {
+            index: self.index + self.count * super::rank(),
+            count: self.count * super::count(),
+        }
     }
 
     pub fn has(self, item: usize) -> bool {
@@ -39,7 +54,11 @@ impl Part {
 
     /// To put after a result's description.
     pub fn remark(self) -> String {
-        if self == Self::WHOLE { String::new() } else { format!("; part {}/{} is done", self.index, self.count) }
+        if self == Self::WHOLE {
+            String::new()
+        } else {
+            format!("; part {}/{} is done", self.index, self.count)
+        }
     }
 }
 

@@ -24,7 +24,15 @@ pub struct SurveyConfig {
 impl Default for SurveyConfig {
     fn default() -> Self {
         let (network, split_by) = (Architecture::Flow, SplitBy::Simulation);
-        Self { network, fields: Vec::new(), smoothing: 3, split_by, inputs: Inputs::Wiener, levels: 0, stop: Stop::Fsc }
+        Self {
+            network,
+            fields: Vec::new(),
+            smoothing: 3,
+            split_by,
+            inputs: Inputs::Wiener,
+            levels: 0,
+            stop: Stop::Fsc,
+        }
     }
 }
 
@@ -67,16 +75,25 @@ pub enum Stop {
 impl SurveyConfig {
     /// In order.
     pub fn quantities(&self) -> Vec<Quantity> {
-        let is_default = |quantity: &Quantity| self.network == Architecture::Flow || *quantity != Quantity::Initial;
+        let is_default = |quantity: &Quantity| {
+            self.network == Architecture::Flow || *quantity != Quantity::Initial
+        };
         let is_wanted = |quantity: &Quantity| {
-            if self.fields.is_empty() { is_default(quantity) } else { self.fields.contains(quantity) }
+            if self.fields.is_empty() {
+                is_default(quantity)
+            } else {
+                self.fields.contains(quantity)
+            }
         };
         Quantity::ALL.into_iter().filter(is_wanted).collect()
     }
 
     /// Cubes in all.
     pub fn components(&self) -> usize {
-        self.quantities().into_iter().map(Quantity::components).sum()
+        self.quantities()
+            .into_iter()
+            .map(Quantity::components)
+            .sum()
     }
 
     /// The paper's eight leave a bottleneck of 2³.
@@ -84,7 +101,9 @@ impl SurveyConfig {
         if self.levels > 0 {
             self.levels
         } else {
-            (grid.trailing_zeros() as usize).min(grid.ilog2() as usize - 1).clamp(2, 8)
+            (grid.trailing_zeros() as usize)
+                .min(grid.ilog2() as usize - 1)
+                .clamp(2, 8)
         }
     }
 
@@ -98,10 +117,17 @@ impl SurveyConfig {
 
     pub fn validate(&self, grid: usize) -> Result<()> {
         let (quantities, levels) = (self.quantities(), self.levels(grid));
-        ensure!(self.smoothing % 2 == 1, "survey.smoothing is {}, but must be odd; 1 is none", self.smoothing);
+        ensure!(
+            self.smoothing % 2 == 1,
+            "survey.smoothing is {}, but must be odd; 1 is none",
+            self.smoothing
+        );
         if self.network == Architecture::Flow {
             let both = [Quantity::Density, Quantity::Velocity];
-            ensure!(quantities.starts_with(&both), "the flow's survey.fields must have both density and velocity");
+            ensure!(
+                quantities.starts_with(&both),
+                "the flow's survey.fields must have both density and velocity"
+            );
             return Ok(());
         }
         ensure!(

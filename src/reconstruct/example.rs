@@ -19,12 +19,17 @@ impl Channels {
 pub(super) fn interleaved(cubes: &[impl AsRef<[f32]> + Sync]) -> Vec<f32> {
     const CELLS: usize = 512;
     let mut values = vec![0.0; cubes.len() * cubes[0].as_ref().len()];
-    values.par_chunks_mut(CELLS * cubes.len()).enumerate().for_each(|(piece, values)| {
-        for (channel, cube) in cubes.iter().enumerate() {
-            let cells = values.chunks_mut(cubes.len()).zip(&cube.as_ref()[piece * CELLS..]);
-            cells.for_each(|(cell, value)| cell[channel] = *value);
-        }
-    });
+    values
+        .par_chunks_mut(CELLS * cubes.len())
+        .enumerate()
+        .for_each(|(piece, values)| {
+            for (channel, cube) in cubes.iter().enumerate() {
+                let cells = values
+                    .chunks_mut(cubes.len())
+                    .zip(&cube.as_ref()[piece * CELLS..]);
+                cells.for_each(|(cell, value)| cell[channel] = *value);
+            }
+        });
     values
 }
 
@@ -45,9 +50,15 @@ impl Cut {
         let mut axes = [(0, false), (1, false), (2, false)];
         if let Some(mut rng) = stream.map(Stream::rng) {
             axes.shuffle(&mut rng);
-            axes.iter_mut().for_each(|(_, is_mirrored)| *is_mirrored = rng.random());
+            axes.iter_mut()
+                .for_each(|(_, is_mirrored)| *is_mirrored = rng.random());
         }
-        Self { grid, side, corner: centre.map(|middle| middle.saturating_sub(side / 2).min(grid - side)), axes }
+        Self {
+            grid,
+            side,
+            corner: centre.map(|middle| middle.saturating_sub(side / 2).min(grid - side)),
+            axes,
+        }
     }
 
     /// The fields from number `first` on that are as wide as `channels`, of an example with `stride` channels. Vectors
@@ -57,8 +68,9 @@ impl Cut {
         for &width in &channels.0 {
             let start = first + sources.len();
             match width {
-                3 => sources
-                    .extend(self.axes.map(|(axis, is_mirrored)| (start + axis, if is_mirrored { -1.0 } else { 1.0 }))),
+                3 => sources.extend(self.axes.map(|(axis, is_mirrored)| {
+                    (start + axis, if is_mirrored { -1.0 } else { 1.0 })
+                })),
                 _ => sources.push((start, 1.0)),
             }
         }
@@ -68,12 +80,17 @@ impl Cut {
             Vec::from_iter((0..side).map(|i| place(i) * grid.pow(2 - axis as u32) * stride))
         });
         let mut output = vec![0.0; side.pow(3) * sources.len()];
-        output.par_chunks_mut(side * sources.len()).enumerate().for_each(|(row, output)| {
-            for (cell, z) in output.chunks_mut(sources.len()).zip(&zs) {
-                let from = &example[xs[row / side] + ys[row % side] + z..][..stride];
-                cell.iter_mut().zip(&sources).for_each(|(value, &(channel, sign))| *value = sign * from[channel]);
-            }
-        });
+        output
+            .par_chunks_mut(side * sources.len())
+            .enumerate()
+            .for_each(|(row, output)| {
+                for (cell, z) in output.chunks_mut(sources.len()).zip(&zs) {
+                    let from = &example[xs[row / side] + ys[row % side] + z..][..stride];
+                    cell.iter_mut()
+                        .zip(&sources)
+                        .for_each(|(value, &(channel, sign))| *value = sign * from[channel]);
+                }
+            });
         output
     }
 }
@@ -85,13 +102,25 @@ mod tests {
 
     #[test]
     fn a_gradient_is_still_the_gradient_in_every_orientation() {
-        let scalar = tabulate(6, |cell| (100 * (cell / 36) + 10 * (cell / 6 % 6) + cell % 6) as f32);
+        let scalar = tabulate(6, |cell| {
+            (100 * (cell / 36) + 10 * (cell / 6 % 6) + cell % 6) as f32
+        });
         let [x, y, z] = [100.0, 10.0, 1.0].map(|slope| vec![slope; 216]);
-        let (example, mut seen) = (interleaved(&[scalar, x, y, z]), std::collections::HashSet::new());
+        let (example, mut seen) = (
+            interleaved(&[scalar, x, y, z]),
+            std::collections::HashSet::new(),
+        );
         for seed in 0..400 {
-            let cut = Cut::new(6, 4, [5, 0, 3], Some(Stream::new(seed))).apply(&example, 0, &Channels(vec![1, 3]));
+            let cut = Cut::new(6, 4, [5, 0, 3], Some(Stream::new(seed))).apply(
+                &example,
+                0,
+                &Channels(vec![1, 3]),
+            );
             let scalar: Vec<f32> = cut.iter().step_by(4).copied().collect();
-            assert_eq!([0, 1, 2].map(|axis| difference(&scalar, 4, 21, axis)), cut[4 * 21 + 1..][..3]);
+            assert_eq!(
+                [0, 1, 2].map(|axis| difference(&scalar, 4, 21, axis)),
+                cut[4 * 21 + 1..][..3]
+            );
             assert_eq!(scalar.iter().copied().reduce(f32::min), Some(201.0));
             seen.insert([1, 2, 3].map(|channel| cut[channel] as i32));
         }

@@ -8,11 +8,19 @@ use crate::survey::Observed;
 pub(super) fn geometry(observed: &Observed) -> Vec<Vec<f32>> {
     let (Observed { mask, expected, .. }, frame) = (observed, &observed.survey.frame);
     let sight = |axis: usize| {
-        tabulate(frame.grid, |cell| if mask[cell] > 0.0 { 1.5 * frame.line_of_sight(cell).0[axis] } else { 0.0 })
+        tabulate(frame.grid, |cell| {
+            if mask[cell] > 0.0 {
+                1.5 * frame.line_of_sight(cell).0[axis]
+            } else {
+                0.0
+            }
+        })
     };
     vec![
         mask.clone(),
-        tabulate(frame.grid, |cell| mask[cell] * (0.7 * (expected[cell] + 0.1).ln() - 0.5)),
+        tabulate(frame.grid, |cell| {
+            mask[cell] * (0.7 * (expected[cell] + 0.1).ln() - 0.5)
+        }),
         sight(0),
         sight(1),
         sight(2),
@@ -25,14 +33,32 @@ pub(super) const FILTERED: [usize; 8] = [1, 1, 1, 1, 1, 1, 1, 3];
 /// From the filter's δ: what it leaves of the galaxies, Kaiser's term, the radial advection ψᵣ ∂ᵣδ, δ, the products
 /// δ² and δ Kδ, the advection ψ·∇δ, and ψ. The products are those of second-order perturbation theory.
 pub(super) fn filtered(linear: &Linear, delta: &[f32]) -> Vec<Vec<f32>> {
-    let (Linear { prior, observed, geometry, .. }, grid) = (linear, linear.grid());
+    let (
+        Linear {
+            prior,
+            observed,
+            geometry,
+            ..
+        },
+        grid,
+    ) = (linear, linear.grid());
     let modes = &geometry.fft.forward(delta);
-    let (signal, kaiser, sigma) = (prior.galaxies(geometry, modes), geometry.kaiser(modes), prior.density_sigma);
+    let (signal, kaiser, sigma) = (
+        prior.galaxies(geometry, modes),
+        geometry.kaiser(modes),
+        prior.density_sigma,
+    );
     let psi = [0, 1, 2].map(|axis| displacement(&geometry.fft, modes, axis));
     let gradient = [0, 1, 2].map(|axis| derivative(&geometry.fft, modes, axis));
     // Clusters lie tens of σ out on a fine grid.
     let field = |value: &(dyn Fn(usize) -> f32 + Sync)| {
-        tabulate(grid, |cell| if observed.mask[cell] > 0.0 { 4.0 * (value(cell) / 4.0).asinh() } else { 0.0 })
+        tabulate(grid, |cell| {
+            if observed.mask[cell] > 0.0 {
+                4.0 * (value(cell) / 4.0).asinh()
+            } else {
+                0.0
+            }
+        })
     };
     let radial = |vector: &[Vec<f32>; 3], cell: usize| {
         vector
@@ -42,7 +68,9 @@ pub(super) fn filtered(linear: &Linear, delta: &[f32]) -> Vec<Vec<f32>> {
             .sum::<f32>()
     };
     let (shift, advection) = (prior.displacement_sigma, |cell: usize| {
-        (0..3).map(|axis| psi[axis][cell] * gradient[axis][cell]).sum::<f32>()
+        (0..3)
+            .map(|axis| psi[axis][cell] * gradient[axis][cell])
+            .sum::<f32>()
     });
     vec![
         field(&|cell| 3.0 * (observed.contrast(cell) - signal[cell]) * linear.weights[cell].sqrt()),

@@ -56,70 +56,126 @@ impl Regression<'_> {
 
     /// For each channel of the output.
     fn quantities(&self) -> Vec<Quantity> {
-        self.0.quantities().into_iter().flat_map(|quantity| vec![quantity; quantity.components()]).collect()
+        self.0
+            .quantities()
+            .into_iter()
+            .flat_map(|quantity| vec![quantity; quantity.components()])
+            .collect()
     }
 
     fn target_channels(&self) -> Channels {
-        Channels(self.0.quantities().into_iter().map(Quantity::components).collect())
+        Channels(
+            self.0
+                .quantities()
+                .into_iter()
+                .map(Quantity::components)
+                .collect(),
+        )
     }
 
     fn input_channels(&self) -> Channels {
         Channels(match self.0.inputs {
             Inputs::Galaxies => vec![1],
             Inputs::Geometry => [&[1], &features::GEOMETRY[..]].concat(),
-            Inputs::Wiener => {
-                [&self.target_channels().0[..], &[1], &features::GEOMETRY, &features::FILTERED[..FEATURES]].concat()
-            }
+            Inputs::Wiener => [
+                &self.target_channels().0[..],
+                &[1],
+                &features::GEOMETRY,
+                &features::FILTERED[..FEATURES],
+            ]
+            .concat(),
         })
     }
 
     pub fn shape(&self, grid: usize, width: usize) -> Pix2PixShape {
         let (inputs, outputs) = (self.input_channels().count(), self.0.components());
-        Pix2PixShape { inputs, outputs, width, levels: self.0.levels(grid), starts_silent: self.corrects() }
+        Pix2PixShape {
+            inputs,
+            outputs,
+            width,
+            levels: self.0.levels(grid),
+            starts_silent: self.corrects(),
+        }
     }
 
     fn encode(&self, observed: &Observed, matter: Matter, gain: f32) -> Vec<Vec<f32>> {
         let grid = observed.survey.frame.grid;
         let encode = |(cube, quantity): (&[f32], Quantity)| {
-            tabulate(grid, |cell| observed.mask[cell] * gain * rescaled(quantity, cube[cell]))
+            tabulate(grid, |cell| {
+                observed.mask[cell] * gain * rescaled(quantity, cube[cell])
+            })
         };
-        matter.smoothed(grid, self.0.smoothing).cubes().zip(self.quantities()).map(encode).collect()
+        matter
+            .smoothed(grid, self.0.smoothing)
+            .cubes()
+            .zip(self.quantities())
+            .map(encode)
+            .collect()
     }
 
     /// `wiener` has that filter's δ, if the config asks for it.
     fn inputs(&self, observed: &Observed, wiener: Option<(&Linear, &[f32])>) -> Vec<Vec<f32>> {
         let filtered = wiener.map(|(linear, delta)| {
-            self.encode(observed, linear.matter(delta.to_vec(), &self.0.quantities()), INPUT_GAIN)
+            self.encode(
+                observed,
+                linear.matter(delta.to_vec(), &self.0.quantities()),
+                INPUT_GAIN,
+            )
         });
         let (mut cubes, mut galaxies) = (filtered.unwrap_or_default(), observed.delta());
         boxcar(&mut galaxies, observed.survey.frame.grid, self.0.smoothing);
-        let gain = if self.0.inputs == Inputs::Galaxies { 1.0 } else { INPUT_GAIN / 2.0 };
+        let gain = if self.0.inputs == Inputs::Galaxies {
+            1.0
+        } else {
+            INPUT_GAIN / 2.0
+        };
         (&mut galaxies, &observed.mask)
             .into_par_iter()
             .for_each(|(delta, mask)| *delta = mask * gain * rescaled(Quantity::Density, *delta));
         cubes.push(galaxies);
-        cubes.extend((self.0.inputs >= Inputs::Geometry).then(|| features::geometry(observed)).into_iter().flatten());
         cubes.extend(
-            wiener.into_iter().flat_map(|(linear, delta)| features::filtered(linear, delta).into_iter().take(FEATURES)),
+            (self.0.inputs >= Inputs::Geometry)
+                .then(|| features::geometry(observed))
+                .into_iter()
+                .flatten(),
         );
+        cubes.extend(wiener.into_iter().flat_map(|(linear, delta)| {
+            features::filtered(linear, delta).into_iter().take(FEATURES)
+        }));
         cubes
     }
 
-    pub fn example(&self, observed: &Observed, wiener: Option<(&Linear, &[f32])>, truth: Matter) -> Vec<f32> {
-        let (mut targets, inputs) = (self.encode(observed, truth, 1.0), self.inputs(observed, wiener));
+    pub fn example(
+        &self,
+        observed: &Observed,
+        wiener: Option<(&Linear, &[f32])>,
+        truth: Matter,
+    ) -> Vec<f32> {
+        let (mut targets, inputs) = (
+            self.encode(observed, truth, 1.0),
+            self.inputs(observed, wiener),
+        );
         for (target, filtered) in targets.iter_mut().zip(&inputs).filter(|_| self.corrects()) {
             (target, filtered)
                 .into_par_iter()
-                .for_each(|(target, filtered)| *target = (*target - filtered / INPUT_GAIN) / CORRECTION_SCALE);
+                .for_each(|(target, filtered)| {
+                    *target = (*target - filtered / INPUT_GAIN) / CORRECTION_SCALE
+                });
         }
-        interleaved(&Vec::from_iter([&observed.mask].into_iter().chain(&targets).chain(&inputs)))
+        interleaved(&Vec::from_iter(
+            [&observed.mask].into_iter().chain(&targets).chain(&inputs),
+        ))
     }
 
     pub fn batch(&self, examples: &[(impl AsRef<[f32]>, Cut)]) -> Batch {
         let (targets, side) = (self.0.components(), examples[0].1.side);
         let part = |first: usize, channels: Channels| {
-            let parts = examples.iter().map(|(example, cut)| cut.apply(example.as_ref(), first, &channels));
-            parts.reduce(|first, second| [first, second].concat()).expect("there is an example")
+            let parts = examples
+                .iter()
+                .map(|(example, cut)| cut.apply(example.as_ref(), first, &channels));
+            parts
+                .reduce(|first, second| [first, second].concat())
+                .expect("there is an example")
         };
         let volumes = |values: Vec<f32>| {
             let channels = values.len() / examples.len() / side.pow(3);
@@ -133,20 +189,41 @@ impl Regression<'_> {
     }
 
     /// The paper's Eq. 6, with the cells outside the mask left out of the sum.
-    pub fn loss(network: &Pix2Pix, batch: Batch, masks: &mut DropoutMasks, compute: &Compute) -> Tensor<1> {
-        let [mask, targets] = [batch.mask, batch.targets].map(|data| Tensor::<5>::from_data(data, &compute.device));
+    pub fn loss(
+        network: &Pix2Pix,
+        batch: Batch,
+        masks: &mut DropoutMasks,
+        compute: &Compute,
+    ) -> Tensor<1> {
+        let [mask, targets] =
+            [batch.mask, batch.targets].map(|data| Tensor::<5>::from_data(data, &compute.device));
         mean_square((Self::output(network, batch.inputs, masks, compute) - targets) * mask)
     }
 
-    fn output(network: &Pix2Pix, inputs: TensorData, masks: &mut DropoutMasks, compute: &Compute) -> Tensor<5> {
+    fn output(
+        network: &Pix2Pix,
+        inputs: TensorData,
+        masks: &mut DropoutMasks,
+        compute: &Compute,
+    ) -> Tensor<5> {
         network
-            .forward(Tensor::<5>::from_data(inputs, &compute.device).cast(compute.precision.dtype()), masks)
+            .forward(
+                Tensor::<5>::from_data(inputs, &compute.device).cast(compute.precision.dtype()),
+                masks,
+            )
             .cast(FloatDType::F32)
     }
 
     /// From an output, and the first input channel of the same number.
     fn decode(&self, quantity: Quantity, output: f32, input: impl FnOnce() -> f32) -> f32 {
-        physical(quantity, if self.corrects() { input() / INPUT_GAIN + CORRECTION_SCALE * output } else { output })
+        physical(
+            quantity,
+            if self.corrects() {
+                input() / INPUT_GAIN + CORRECTION_SCALE * output
+            } else {
+                output
+            },
+        )
     }
 
     /// Smoothed, and zero outside the mask.
@@ -157,18 +234,37 @@ impl Regression<'_> {
         wiener: Option<(&Linear, &[f32])>,
         compute: &Compute,
     ) -> Result<Matter> {
-        let (grid, mut inputs, quantities) =
-            (observed.survey.frame.grid, self.inputs(observed, wiener), self.quantities());
+        let (grid, mut inputs, quantities) = (
+            observed.survey.frame.grid,
+            self.inputs(observed, wiener),
+            self.quantities(),
+        );
         let data = TensorData::new(interleaved(&inputs), [1, grid, grid, grid, inputs.len()]);
         inputs.truncate(if self.corrects() { quantities.len() } else { 0 });
-        let output = to_host(Self::output(network, data, &mut DropoutMasks::none(), compute))?;
+        let output = to_host(Self::output(
+            network,
+            data,
+            &mut DropoutMasks::none(),
+            compute,
+        ))?;
         let cube = |(channel, &quantity): (usize, &Quantity)| {
             let value = |cell: usize| {
-                self.decode(quantity, output[cell * quantities.len() + channel], || inputs[channel][cell])
+                self.decode(quantity, output[cell * quantities.len() + channel], || {
+                    inputs[channel][cell]
+                })
             };
-            tabulate(grid, |cell| if observed.mask[cell] > 0.0 { value(cell) } else { 0.0 })
+            tabulate(grid, |cell| {
+                if observed.mask[cell] > 0.0 {
+                    value(cell)
+                } else {
+                    0.0
+                }
+            })
         };
-        Ok(Matter::from_cubes(&self.0.quantities(), quantities.iter().enumerate().map(cube)))
+        Ok(Matter::from_cubes(
+            &self.0.quantities(),
+            quantities.iter().enumerate().map(cube),
+        ))
     }
 
     /// Returns the loss on an example, and hands `compare` the truth and the estimate of the first quantity in each
@@ -182,20 +278,30 @@ impl Regression<'_> {
         mut compare: impl FnMut(f32, f32),
     ) -> Result<f64> {
         let (quantities, inputs) = (self.quantities(), self.input_channels());
-        let values = Cut::new(grid, grid, [0; 3], None).apply(example, 1 + quantities.len(), &inputs);
+        let values =
+            Cut::new(grid, grid, [0; 3], None).apply(example, 1 + quantities.len(), &inputs);
         let output = to_host(Self::output(
             network,
             TensorData::new(values, [1, grid, grid, grid, inputs.count()]),
             &mut DropoutMasks::none(),
             compute,
         ))?;
-        let (cells, mut sum) = (example.chunks(example.len() / grid.pow(3)).zip(output.chunks(quantities.len())), 0.0);
+        let (cells, mut sum) = (
+            example
+                .chunks(example.len() / grid.pow(3))
+                .zip(output.chunks(quantities.len())),
+            0.0,
+        );
         for (cell, output) in cells.filter(|(cell, _)| cell[0] > 0.0) {
             let (targets, inputs) = cell[1..].split_at(quantities.len());
-            sum += output.iter().zip(targets).map(|(output, target)| f64::from(output - target).powi(2)).sum::<f64>();
+            sum += output
+                .iter()
+                .zip(targets)
+                .map(|(output, target)| f64::from(output - target).powi(2))
+                .sum::<f64>();
             for channel in 0..quantities[0].components() {
-                let [truth, estimate] =
-                    [targets, output].map(|values| self.decode(quantities[0], values[channel], || inputs[channel]));
+                let [truth, estimate] = [targets, output]
+                    .map(|values| self.decode(quantities[0], values[channel], || inputs[channel]));
                 compare(truth, estimate);
             }
         }

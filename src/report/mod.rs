@@ -32,9 +32,21 @@ pub struct Evaluation {
 impl Evaluation {
     /// Accuracy and calibration in a few words.
     pub fn summary(&self) -> String {
-        let shown = [Metric::Vrmse, Metric::SpreadSkill, Metric::Coverage68, Metric::Coverage95, Metric::Tk];
-        let words = |scores: &Scores| shown.map(|metric| format!("{} {}", metric.name(), scores.formatted(metric)));
-        self.scores.iter().flat_map(words).collect::<Vec<_>>().join(", ")
+        let shown = [
+            Metric::Vrmse,
+            Metric::SpreadSkill,
+            Metric::Coverage68,
+            Metric::Coverage95,
+            Metric::Tk,
+        ];
+        let words = |scores: &Scores| {
+            shown.map(|metric| format!("{} {}", metric.name(), scores.formatted(metric)))
+        };
+        self.scores
+            .iter()
+            .flat_map(words)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -61,29 +73,53 @@ pub struct Report(Vec<String>);
 
 impl Report {
     pub fn of_evaluation(evaluation: &Evaluation, run: Option<&Run>) -> Result<Self> {
-        let Evaluation { scores, prediction, subject, origin, example } = evaluation;
+        let Evaluation {
+            scores,
+            prediction,
+            subject,
+            origin,
+            example,
+        } = evaluation;
         let mut report = Self::titled("Reconstructed initial conditions");
-        let counts = |scores: &Scores| format!(" Pairs: {}. Samples of each: {}.", scores.pairs, scores.samples);
-        report.paragraph(&format!("Scores of {subject}.{}", scores.as_ref().map(counts).unwrap_or_default()));
+        let counts = |scores: &Scores| {
+            format!(
+                " Pairs: {}. Samples of each: {}.",
+                scores.pairs, scores.samples
+            )
+        };
+        report.paragraph(&format!(
+            "Scores of {subject}.{}",
+            scores.as_ref().map(counts).unwrap_or_default()
+        ));
         report.paragraph(&format!("Data: {origin}."));
-        scores.iter().for_each(|scores| report.table(scores, &Metric::ALL));
+        scores
+            .iter()
+            .for_each(|scores| report.table(scores, &Metric::ALL));
         report.figure(
             "Slices",
             "The middle plane in z of the first pair and its first sample.",
             &slices::draw(example)?,
         );
-        if let Some(Scores { curves, samples, .. }) = scores {
-            let caption =
-                "Lines are means. Bands hold the central 95% of samples, over all pairs. No window is removed.";
-            report.figure("Spectra", caption, &charts::spectra(curves, ["truth", "samples"])?);
+        if let Some(Scores {
+            curves, samples, ..
+        }) = scores
+        {
+            let caption = "Lines are means. Bands hold the central 95% of samples, over all pairs. No window is removed.";
+            report.figure(
+                "Spectra",
+                caption,
+                &charts::spectra(curves, ["truth", "samples"])?,
+            );
             if *samples > 1 {
                 let caption = "Right error bars make both flat. Ones that are too small lower the first and make a U of the second.";
                 report.figure("Calibration", caption, &charts::calibration(curves)?);
             }
         }
         if let Some(Prediction { scores, conditions }) = prediction {
-            let caption =
-                format!("Samples evolved {conditions}, against the observation. Samples: {}.", scores.samples);
+            let caption = format!(
+                "Samples evolved {conditions}, against the observation. Samples: {}.",
+                scores.samples
+            );
             report.figure(
                 "Predictive check",
                 &caption,
@@ -91,7 +127,9 @@ impl Report {
             );
             report.table(scores, &Prediction::METRICS);
         }
-        run.map_or(Ok(()), |run| report.add_training(&run.config, run.checkpoints()))?;
+        run.map_or(Ok(()), |run| {
+            report.add_training(&run.config, run.checkpoints())
+        })?;
         Ok(report)
     }
 
@@ -101,15 +139,24 @@ impl Report {
 
     fn table(&mut self, scores: &Scores, metrics: &[Metric]) {
         let row = |&metric: &Metric| {
-            format!("<tr><th>{}<td>{}<td>{}", metric.name(), scores.formatted(metric), encode_safe(metric.meaning()))
+            format!(
+                "<tr><th>{}<td>{}<td>{}",
+                metric.name(),
+                scores.formatted(metric),
+                encode_safe(metric.meaning())
+            )
         };
-        self.0.push(format!("<table>{}</table>", metrics.iter().map(row).collect::<String>()));
+        self.0.push(format!(
+            "<table>{}</table>",
+            metrics.iter().map(row).collect::<String>()
+        ));
     }
 
     fn add_training(&mut self, config: &Config, files: Checkpoints) -> Result<()> {
         let history = files.history()?;
         if !history.is_empty() {
-            let caption = "Validation uses the averaged weights, and its best epoch is the one kept.";
+            let caption =
+                "Validation uses the averaged weights, and its best epoch is the one kept.";
             self.figure("Training", caption, &charts::losses(&history)?);
         }
         self.0.push(format!(
@@ -133,13 +180,27 @@ impl Report {
 
     /// A report replaces an earlier one, but no other page.
     pub fn check_place(path: &Path) -> Result<()> {
-        let is_report = || std::fs::read_to_string(path).is_ok_and(|page| page.contains("<title>cosmoflow report<"));
-        ensure!(!path.exists() || is_report(), "{}: this file exists, and is not one of our reports", path.display());
+        let is_report = || {
+            std::fs::read_to_string(path)
+                .is_ok_and(|page| page.contains("<title>cosmoflow report<"))
+        };
+        ensure!(
+            !path.exists() || is_report(),
+            "{}: this file exists, and is not one of our reports",
+            path.display()
+        );
         Ok(())
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
         Self::check_place(path)?;
-        atomic::write(path, format!(include_str!("page.html"), body = self.0.join("\n"), program = PROGRAM))
+        atomic::write(
+            path,
+            format!(
+                include_str!("page.html"),
+                body = self.0.join("\n"),
+                program = PROGRAM
+            ),
+        )
     }
 }

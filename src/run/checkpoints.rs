@@ -24,13 +24,21 @@ pub struct Checkpoints<'a>(pub &'a Path);
 impl Checkpoints<'_> {
     /// Whether the network's training has begun.
     pub fn has_network(&self) -> bool {
-        [STATE, WEIGHTS].iter().any(|name| self.0.join(name).exists())
+        [STATE, WEIGHTS]
+            .iter()
+            .any(|name| self.0.join(name).exists())
     }
 
     pub fn weights(&self, network: &Network<impl Module>) -> Result<Vec<f32>> {
         let (path, mut weights) = (self.0.join(WEIGHTS), Vec::new());
-        ensure!(path.exists(), "{}: there are no weights yet; they appear after the first epoch", self.0.display());
-        tensors::read(&path, |_: &mut EpochMetrics, copy| read_flat(&mut weights, network, &[""], copy))?;
+        ensure!(
+            path.exists(),
+            "{}: there are no weights yet; they appear after the first epoch",
+            self.0.display()
+        );
+        tensors::read(&path, |_: &mut EpochMetrics, copy| {
+            read_flat(&mut weights, network, &[""], copy)
+        })?;
         Ok(weights)
     }
 
@@ -40,7 +48,10 @@ impl Checkpoints<'_> {
     }
 
     pub fn save_history(&self, history: &[EpochMetrics]) -> Result<()> {
-        let lines: Result<String> = history.iter().map(|epoch| Ok(serde_json::to_string(epoch)? + "\n")).collect();
+        let lines: Result<String> = history
+            .iter()
+            .map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"))
+            .collect();
         atomic::write(&self.0.join(METRICS), lines?)
     }
 
@@ -50,7 +61,12 @@ impl Checkpoints<'_> {
         if !path.exists() {
             return Ok(Vec::new());
         }
-        in_file(&path, || fs::read_to_string(&path)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect())
+        in_file(&path, || {
+            fs::read_to_string(&path)?
+                .lines()
+                .map(|line| Ok(serde_json::from_str(line)?))
+                .collect()
+        })
     }
 
     pub fn record_divergence(&self, cause: &str) -> Result<()> {
@@ -61,7 +77,12 @@ impl Checkpoints<'_> {
         self.0.join(DIVERGED).exists()
     }
 
-    pub fn save_weights(&self, network: &Network<impl Module>, weights: &[f32], metrics: &EpochMetrics) -> Result<()> {
+    pub fn save_weights(
+        &self,
+        network: &Network<impl Module>,
+        weights: &[f32],
+        metrics: &EpochMetrics,
+    ) -> Result<()> {
         // Weights with no state are a model that someone shared. A kill now must not leave what looks like one.
         if !self.0.join(STATE).exists() {
             tensors::write(&self.0.join(STATE), &[], &None::<()>)?;
@@ -69,8 +90,19 @@ impl Checkpoints<'_> {
         write_flat(&self.0.join(WEIGHTS), network, &[""], weights, metrics)
     }
 
-    pub fn save_state(&self, network: &Network<impl Module>, state: &[f32], position: &impl Serialize) -> Result<()> {
-        write_flat(&self.0.join(STATE), network, &STATE_PREFIXES, state, position)
+    pub fn save_state(
+        &self,
+        network: &Network<impl Module>,
+        state: &[f32],
+        position: &impl Serialize,
+    ) -> Result<()> {
+        write_flat(
+            &self.0.join(STATE),
+            network,
+            &STATE_PREFIXES,
+            state,
+            position,
+        )
     }
 
     /// None if training is to start from the beginning.
@@ -82,10 +114,16 @@ impl Checkpoints<'_> {
             return Ok(None);
         }
         let mut state = Vec::new();
-        let position = tensors::read(&self.0.join(STATE), |position: &mut Option<Position>, copy| {
-            position.iter().try_for_each(|_| read_flat(&mut state, network, &STATE_PREFIXES, copy))
-        });
-        let position = position.context("cannot resume this run; train into another folder with --out")?;
+        let position = tensors::read(
+            &self.0.join(STATE),
+            |position: &mut Option<Position>, copy| {
+                position
+                    .iter()
+                    .try_for_each(|_| read_flat(&mut state, network, &STATE_PREFIXES, copy))
+            },
+        );
+        let position =
+            position.context("cannot resume this run; train into another folder with --out")?;
         Ok(position.map(|position| (state, position)))
     }
 }
@@ -119,11 +157,23 @@ fn write_flat(
     tensors::write(path, &named_arrays(network, prefixes, values), note)
 }
 
-fn read_flat(values: &mut Vec<f32>, network: &Network<impl Module>, prefixes: &[&str], copy: Copier) -> Result<()> {
+fn read_flat(
+    values: &mut Vec<f32>,
+    network: &Network<impl Module>,
+    prefixes: &[&str],
+    copy: Copier,
+) -> Result<()> {
     values.resize(prefixes.len() * network.flat_length(), 0.0);
-    for (prefix, flat) in prefixes.iter().zip(values.chunks_mut(network.flat_length())) {
+    for (prefix, flat) in prefixes
+        .iter()
+        .zip(values.chunks_mut(network.flat_length()))
+    {
         for slot in network.slots() {
-            copy(&format!("{prefix}{}", slot.name), &slot.shape, &mut flat[slot.range.clone()])?;
+            copy(
+                &format!("{prefix}{}", slot.name),
+                &slot.shape,
+                &mut flat[slot.range.clone()],
+            )?;
         }
     }
     Ok(())

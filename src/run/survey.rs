@@ -30,21 +30,33 @@ impl SurveyRun {
             #[serde(rename = "mocks")]
             _mocks: serde::de::IgnoredAny,
         }
-        fs::read(folder.join(RECORD)).is_ok_and(|record| serde_json::from_slice::<Peek>(&record).is_ok())
+        fs::read(folder.join(RECORD))
+            .is_ok_and(|record| serde_json::from_slice::<Peek>(&record).is_ok())
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
         if !Self::is_one(folder) {
             // This names whatever else may be wrong with the folder.
             super::Run::open(folder)?;
-            bail!("{}: this model is for periodic boxes, not surveys", folder.display());
+            bail!(
+                "{}: this model is for periodic boxes, not surveys",
+                folder.display()
+            );
         }
-        let (config, Record { mocks }) = super::read_settings(folder, |record: &Record| record.mocks.frame.grid)?;
-        Ok(Self { folder: folder.to_owned(), config, mocks })
+        let (config, Record { mocks }) =
+            super::read_settings(folder, |record: &Record| record.mocks.frame.grid)?;
+        Ok(Self {
+            folder: folder.to_owned(),
+            config,
+            mocks,
+        })
     }
 
     pub fn survey(&self) -> &SurveyConfig {
-        self.config.survey.as_ref().expect("a survey's run has that section")
+        self.config
+            .survey
+            .as_ref()
+            .expect("a survey's run has that section")
     }
 
     pub fn checkpoints(&self) -> Checkpoints<'_> {
@@ -57,11 +69,19 @@ impl SurveyRun {
     }
 
     pub fn save_settings(&self) -> Result<()> {
-        super::save_settings(&self.folder, &self.config, &Record { mocks: self.mocks.clone() })
+        super::save_settings(
+            &self.folder,
+            &self.config,
+            &Record {
+                mocks: self.mocks.clone(),
+            },
+        )
     }
 
     pub fn prior(&self) -> Result<Prior> {
-        tensors::read(&self.folder.join(PHYSICS), |prior: &mut Prior, _| prior.check(self.config.data.grid))
+        tensors::read(&self.folder.join(PHYSICS), |prior: &mut Prior, _| {
+            prior.check(self.config.data.grid)
+        })
     }
 
     pub fn save_prior(&self, prior: &Prior) -> Result<()> {
@@ -70,6 +90,9 @@ impl SurveyRun {
 
     /// Of all that turns an observation and a seed into a sample.
     pub fn model_checksum(&self) -> Result<u32> {
-        super::model_checksum(&self.folder, &(self.config.method, &self.config.model, self.survey()))
+        super::model_checksum(
+            &self.folder,
+            &(self.config.method, &self.config.model, self.survey()),
+        )
     }
 }

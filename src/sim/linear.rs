@@ -24,13 +24,16 @@ pub(super) fn density(
     // A mode of power P has ⟨|F|²⟩ = P N⁶/L³. Tables run over |n|².
     let amplitudes = |power: &dyn Fn(f64) -> f64| -> Vec<f32> {
         let volume_factor = ((grid * grid) as f64 / box_size.mpc_per_h()).powi(3);
-        let amplitude =
-            |n2: usize| (volume_factor * power(box_size.k_fundamental() * (n2 as f64).sqrt())).sqrt() as f32;
+        let amplitude = |n2: usize| {
+            (volume_factor * power(box_size.k_fundamental() * (n2 as f64).sqrt())).sqrt() as f32
+        };
         (0..=3 * (grid / 2).pow(2)).map(amplitude).collect()
     };
     // The mean is zero, and a displacement is undefined on the Nyquist planes.
     let excited = |n: WaveVector| n != [0; 3] && n.iter().all(|n| 2 * n != grid as i32);
-    let white = |n: WaveVector| match given.filter(|given| n.iter().all(|n| 2 * n.abs() < given.grid() as i32)) {
+    let white = |n: WaveVector| match given
+        .filter(|given| n.iter().all(|n| 2 * n.abs() < given.grid() as i32))
+    {
         // Particles start half a spacing off the grid points.
         Some(given) => {
             given.at(n)
@@ -42,7 +45,13 @@ pub(super) fn density(
         None => white_mode(phases, n),
     };
     let gaussian = |amplitudes: &[f32]| {
-        Modes::from_fn(grid, |n, _| if excited(n) { white(n) * amplitudes[norm_squared(n)] } else { Complex32::ZERO })
+        Modes::from_fn(grid, |n, _| {
+            if excited(n) {
+                white(n) * amplitudes[norm_squared(n)]
+            } else {
+                Complex32::ZERO
+            }
+        })
     };
     let of_delta = amplitudes(&|k| spectrum.power(k));
     if f_nl == 0.0 {
@@ -50,9 +59,17 @@ pub(super) fn density(
     }
     let of_phi = amplitudes(&spectrum.potential_power());
     let mut potential = fft.inverse(&gaussian(&of_phi));
-    potential.par_iter_mut().for_each(|phi| *phi += f_nl as f32 * *phi * *phi);
+    potential
+        .par_iter_mut()
+        .for_each(|phi| *phi += f_nl as f32 * *phi * *phi);
     let response = |n| of_delta[norm_squared(n)] / of_phi[norm_squared(n)];
-    fft.forward(&potential).map(|n, mode| if excited(n) { mode * response(n) } else { Complex32::ZERO })
+    fft.forward(&potential).map(|n, mode| {
+        if excited(n) {
+            mode * response(n)
+        } else {
+            Complex32::ZERO
+        }
+    })
 }
 
 /// A unit complex Gaussian keyed by its wave vector, so a seed gives the same universe at any resolution.
@@ -72,10 +89,23 @@ mod tests {
 
     #[test]
     fn positive_f_nl_skews_towards_overdensities() {
-        let (fft, spectrum) = (Fft3::new(32), LinearSpectrum::new(Cosmology::FIDUCIAL, None).unwrap());
+        let (fft, spectrum) = (
+            Fft3::new(32),
+            LinearSpectrum::new(Cosmology::FIDUCIAL, None).unwrap(),
+        );
         let skewness = |f_nl| {
-            let delta = fft.inverse(&density(&fft, 32, BoxSize::QUIJOTE, &spectrum, f_nl, Stream::new(2), None));
-            let moment = |power| delta.iter().map(|&d| f64::from(d).powi(power)).sum::<f64>() / delta.len() as f64;
+            let delta = fft.inverse(&density(
+                &fft,
+                32,
+                BoxSize::QUIJOTE,
+                &spectrum,
+                f_nl,
+                Stream::new(2),
+                None,
+            ));
+            let moment = |power| {
+                delta.iter().map(|&d| f64::from(d).powi(power)).sum::<f64>() / delta.len() as f64
+            };
             moment(3) / moment(2).powf(1.5)
         };
         // The skewness is about 6 f_NL σ_Φ, and the modes in this box give σ_Φ ≈ 4e-5.

@@ -23,32 +23,53 @@ impl Lagrangian {
     pub fn new(fft: &Fft3, delta: Modes) -> Self {
         let [mut source, yy, zz] = [0, 1, 2].map(|axis| tidal_component(fft, &delta, axis, axis));
         // The source is built negated, since `displacement` brings a minus sign.
-        (&mut source, yy, zz).into_par_iter().for_each(|(xx, yy, zz)| *xx = -(*xx * (yy + zz) + yy * zz));
+        (&mut source, yy, zz)
+            .into_par_iter()
+            .for_each(|(xx, yy, zz)| *xx = -(*xx * (yy + zz) + yy * zz));
         for (i, j) in [(0, 1), (0, 2), (1, 2)] {
-            (&mut source, tidal_component(fft, &delta, i, j)).into_par_iter().for_each(|(sum, ij)| *sum += ij * ij);
+            (&mut source, tidal_component(fft, &delta, i, j))
+                .into_par_iter()
+                .for_each(|(sum, ij)| *sum += ij * ij);
         }
         let vector = |delta: &Modes| [0, 1, 2].map(|axis| displacement(fft, delta, axis));
-        Self { side: delta.grid(), first: vector(&delta), second: vector(&fft.forward(&source)) }
+        Self {
+            side: delta.grid(),
+            first: vector(&delta),
+            second: vector(&fft.forward(&source)),
+        }
     }
 
     /// The lattice lies half a spacing off the grid points, where CIC's kink would add noise at z = 127.
     pub fn positions(&self, growth: Growth) -> Vec<[f32; 3]> {
         let side = self.side;
         let mut positions = self.combine(growth.d, growth.e);
-        positions.par_chunks_mut(side).enumerate().for_each(|(row, positions)| {
-            let (x, y) = (row / side, row % side);
-            for (z, position) in positions.iter_mut().enumerate() {
-                *position = drift([x, y, z].map(|q| q as f32 + 0.5), *position, 1.0, side as f32);
-            }
-        });
+        positions
+            .par_chunks_mut(side)
+            .enumerate()
+            .for_each(|(row, positions)| {
+                let (x, y) = (row / side, row % side);
+                for (z, position) in positions.iter_mut().enumerate() {
+                    *position = drift(
+                        [x, y, z].map(|q| q as f32 + 0.5),
+                        *position,
+                        1.0,
+                        side as f32,
+                    );
+                }
+            });
         positions
     }
 
     fn combine(&self, first: f64, second: f64) -> Vec<[f32; 3]> {
         let particle = |i: usize| {
-            std::array::from_fn(|axis| first as f32 * self.first[axis][i] + second as f32 * self.second[axis][i])
+            std::array::from_fn(|axis| {
+                first as f32 * self.first[axis][i] + second as f32 * self.second[axis][i]
+            })
         };
-        (0..self.side.pow(3)).into_par_iter().map(particle).collect()
+        (0..self.side.pow(3))
+            .into_par_iter()
+            .map(particle)
+            .collect()
     }
 
     /// Positions and velocities at `end`, after equal steps of BullFrog (Rampf, List and Hahn), whose drift, kick and
@@ -57,12 +78,21 @@ impl Lagrangian {
     /// ```text
     /// x½ = x + v ΔD/2        v ← α v + (1 − α) A(x½)/D½        x ← x½ + v ΔD/2
     /// ```
-    pub fn evolve(self, fft: &Fft3, history: &GrowthHistory, steps: usize, end: Growth) -> [Vec<[f32; 3]>; 2] {
+    pub fn evolve(
+        self,
+        fft: &Fft3,
+        history: &GrowthHistory,
+        steps: usize,
+        end: Growth,
+    ) -> [Vec<[f32; 3]>; 2] {
         let mut now = history.at_growth(FIRST_STEP_GROWTH * end.d);
         let step = (end.d - now.d) / steps as f64;
         let mut velocities = self.combine(1.0, now.e_prime);
-        let mut positions =
-            self.positions(Growth { d: now.d + step / 2.0, e: now.e + now.e_prime * step / 2.0, ..now });
+        let mut positions = self.positions(Growth {
+            d: now.d + step / 2.0,
+            e: now.e + now.e_prime * step / 2.0,
+            ..now
+        });
         let side = self.side;
         drop(self);
 
@@ -97,7 +127,12 @@ mod tests {
 
     #[test]
     fn alpha_has_its_einstein_de_sitter_values() {
-        let at = |d: f64| Growth { d, e: -3.0 / 7.0 * d * d, e_prime: -6.0 / 7.0 * d, rate: 1.0 };
+        let at = |d: f64| Growth {
+            d,
+            e: -3.0 / 7.0 * d * d,
+            e_prime: -6.0 / 7.0 * d,
+            rate: 1.0,
+        };
         assert!((bullfrog_alpha(at(0.0), at(1.0)) + 5.0 / 7.0).abs() < 1e-12);
         assert!((bullfrog_alpha(at(1.0), at(2.0)) - 5.0 / 17.0).abs() < 1e-12);
     }
@@ -107,7 +142,10 @@ mod tests {
     fn crossed_waves_get_their_analytic_displacements() {
         let (side, k) = (8, TAU / 8.0);
         let phases = |i: usize| (k * (i / side / side) as f32, k * (i / side % side) as f32);
-        let delta: Vec<f32> = (0..side.pow(3)).map(phases).map(|(x, y)| x.cos() + y.cos()).collect();
+        let delta: Vec<f32> = (0..side.pow(3))
+            .map(phases)
+            .map(|(x, y)| x.cos() + y.cos())
+            .collect();
         let fft = Fft3::new(side);
         let lagrangian = Lagrangian::new(&fft, fft.forward(&delta));
         for i in 0..side.pow(3) {

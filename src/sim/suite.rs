@@ -28,7 +28,9 @@ impl Suite {
 
     pub fn cosmologies(self, count: usize, stream: Stream) -> Vec<Cosmology> {
         let strata = |dimension: u64| {
-            let mut centres: Vec<f64> = (0..count).map(|i| (i as f64 + 0.5) / count as f64).collect();
+            let mut centres: Vec<f64> = (0..count)
+                .map(|i| (i as f64 + 0.5) / count as f64)
+                .collect();
             centres.shuffle(&mut stream.at(dimension).rng());
             centres
         };
@@ -44,10 +46,15 @@ impl Suite {
         let cosmology = |i: usize| match self {
             Self::Fiducial => Cosmology::FIDUCIAL,
             Self::Lh => within(hypercube.each_ref().map(|axis| axis[i]), 0.04),
-            Self::Bsq => {
-                within([0, 1, 2, 3, 4].map(|axis| sobol_burley::sample(i as u32, axis, stream.key()).into()), 0.06)
-            }
-            Self::Fnl => Cosmology { f_nl: 600.0 * (hypercube[0][i] - 0.5), ..Cosmology::FIDUCIAL },
+            Self::Bsq => within(
+                [0, 1, 2, 3, 4]
+                    .map(|axis| sobol_burley::sample(i as u32, axis, stream.key()).into()),
+                0.06,
+            ),
+            Self::Fnl => Cosmology {
+                f_nl: 600.0 * (hypercube[0][i] - 0.5),
+                ..Cosmology::FIDUCIAL
+            },
         };
         (0..count).map(cosmology).collect()
     }
@@ -59,15 +66,30 @@ mod tests {
 
     #[test]
     fn every_varied_parameter_visits_each_stratum_once() {
-        let lh = [(0, 0.1, 0.5), (1, 0.03, 0.07), (2, 0.5, 0.9), (3, 0.8, 1.2), (4, 0.6, 1.0)];
+        let lh = [
+            (0, 0.1, 0.5),
+            (1, 0.03, 0.07),
+            (2, 0.5, 0.9),
+            (3, 0.8, 1.2),
+            (4, 0.6, 1.0),
+        ];
         let bsq = [lh[0], (1, 0.02, 0.08), lh[2], lh[3], lh[4]];
-        for (suite, ranges) in [(Suite::Lh, &lh[..]), (Suite::Bsq, &bsq), (Suite::Fnl, &[(5, -300.0, 300.0)])] {
+        for (suite, ranges) in [
+            (Suite::Lh, &lh[..]),
+            (Suite::Bsq, &bsq),
+            (Suite::Fnl, &[(5, -300.0, 300.0)]),
+        ] {
             let cosmologies = suite.cosmologies(16, Stream::new(4));
             for &(parameter, low, high) in ranges {
-                let stratum = |c: &Cosmology| (16.0 * (c.values()[parameter] - low) / (high - low)) as usize;
+                let stratum =
+                    |c: &Cosmology| (16.0 * (c.values()[parameter] - low) / (high - low)) as usize;
                 let mut strata: Vec<usize> = cosmologies.iter().map(stratum).collect();
                 strata.sort();
-                assert_eq!(strata, (0..16).collect::<Vec<_>>(), "{suite:?}, parameter {parameter}");
+                assert_eq!(
+                    strata,
+                    (0..16).collect::<Vec<_>>(),
+                    "{suite:?}, parameter {parameter}"
+                );
             }
         }
     }

@@ -43,15 +43,27 @@ pub struct Whitened<'a> {
 impl Start {
     pub fn new(field: &Field, view: View) -> Self {
         let fft = Fft3::new(field.grid());
-        Self { modes: fft.forward(field.values()), fft, box_size: field.box_size(), view }
+        Self {
+            modes: fft.forward(field.values()),
+            fft,
+            box_size: field.box_size(),
+            view,
+        }
     }
 
-    pub fn whiten(&self, cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Whitened<'_>> {
+    pub fn whiten(
+        &self,
+        cosmology: Cosmology,
+        table: Option<&SpectrumTable>,
+    ) -> Result<Whitened<'_>> {
         let (grid, spectrum) = (self.fft.grid(), LinearSpectrum::new(cosmology, table)?);
-        let growth = GrowthHistory::new(cosmology.omega_m).at_scale_factor(1.0 / (1.0 + self.view.redshift)).d;
+        let growth = GrowthHistory::new(cosmology.omega_m)
+            .at_scale_factor(1.0 / (1.0 + self.view.redshift))
+            .d;
         let cell_volume = (self.box_size.mpc_per_h() / grid as f64).powi(3);
         // By |m|², in units of white noise of unit variance.
-        let power = |m2: usize| spectrum.power(self.box_size.k_fundamental() * (m2.max(1) as f64).sqrt());
+        let power =
+            |m2: usize| spectrum.power(self.box_size.k_fundamental() * (m2.max(1) as f64).sqrt());
         let powers: Vec<f32> = (0..=12 * grid * grid)
             .into_par_iter()
             .map(|m2| (growth * growth * power(m2) / cell_volume) as f32)
@@ -64,32 +76,70 @@ impl Start {
         let by_frequency: Vec<_> = (0..=grid as i32 / 2).map(aliases).collect();
         let modes = self.modes.map(|n, mode| {
             let [xs, ys, zs] = n.map(|n| &by_frequency[n.unsigned_abs() as usize]);
-            let along_z = |m2: usize| zs.iter().map(|(z2, window)| window * powers[m2 + z2]).sum::<f32>();
-            let along_y = |m2: usize| ys.iter().map(|(y2, window)| window * along_z(m2 + y2)).sum::<f32>();
+            let along_z = |m2: usize| {
+                zs.iter()
+                    .map(|(z2, window)| window * powers[m2 + z2])
+                    .sum::<f32>()
+            };
+            let along_y = |m2: usize| {
+                ys.iter()
+                    .map(|(y2, window)| window * along_z(m2 + y2))
+                    .sum::<f32>()
+            };
             let aliased: f32 = xs.iter().map(|(x2, window)| window * along_y(*x2)).sum();
-            if n == [0; 3] { Complex32::ZERO } else { mode / aliased.sqrt() }
+            if n == [0; 3] {
+                Complex32::ZERO
+            } else {
+                mode / aliased.sqrt()
+            }
         });
         let mut ratios = cross_spectrum(&modes, &modes, self.box_size);
-        ratios.power = ratios.power.iter().map(|power| power / cell_volume).collect();
-        Ok(Whitened { start: self, modes, ratios })
+        ratios.power = ratios
+            .power
+            .iter()
+            .map(|power| power / cell_volume)
+            .collect();
+        Ok(Whitened {
+            start: self,
+            modes,
+            ratios,
+        })
     }
 
     /// One with this Ω_m that has the start's spectrum: Quijote's fiducial Ω_b, h and n_s unless they are ruled out.
     pub fn fit_cosmology(&self, omega_m: f64, table: Option<&SpectrumTable>) -> Result<Cosmology> {
-        let fiducial = Cosmology { omega_m, ..Cosmology::FIDUCIAL };
+        let fiducial = Cosmology {
+            omega_m,
+            ..Cosmology::FIDUCIAL
+        };
         let mut best = fiducial;
         // The aliases depend on the shape, hence a second round.
         for _ in 0..if table.is_some() { 0 } else { 2 } {
-            let (Whitened { ratios, .. }, shape) = (self.whiten(best, None)?, spectrum_shape(best)?);
-            let shells: Vec<[f64; 3]> =
-                (ratios.power[..trusted_shells(self.fft.grid())].iter().zip(&ratios.k).zip(&ratios.modes))
-                    .map(|((ratio, &k), &modes)| [k, (ratio * shape(k)).ln(), relative_error(modes).powi(-2)])
-                    .collect();
+            let (Whitened { ratios, .. }, shape) =
+                (self.whiten(best, None)?, spectrum_shape(best)?);
+            let shells: Vec<[f64; 3]> = (ratios.power[..trusted_shells(self.fft.grid())]
+                .iter()
+                .zip(&ratios.k)
+                .zip(&ratios.modes))
+            .map(|((ratio, &k), &modes)| {
+                [k, (ratio * shape(k)).ln(), relative_error(modes).powi(-2)]
+            })
+            .collect();
             let misfit = |cosmology: Cosmology| Ok((chi_squared(&shells, cosmology)?, cosmology));
-            let others = Suite::Bsq.cosmologies(CANDIDATES, Stream::new(0)).into_par_iter();
-            let others: Result<Vec<_>> = others.map(|other| misfit(Cosmology { omega_m, ..other })).collect();
+            let others = Suite::Bsq
+                .cosmologies(CANDIDATES, Stream::new(0))
+                .into_par_iter();
+            let others: Result<Vec<_>> = others
+                .map(|other| misfit(Cosmology { omega_m, ..other }))
+                .collect();
             let favoured = (misfit(fiducial)?.0 - SIGNIFICANT, fiducial);
-            best = others?.into_iter().fold(favoured, |best, other| if other.0 < best.0 { other } else { best }).1;
+            best = others?
+                .into_iter()
+                .fold(
+                    favoured,
+                    |best, other| if other.0 < best.0 { other } else { best },
+                )
+                .1;
         }
         let rounded = |value: f64| (value * 1e4).round() / 1e4;
         let sigma_8 = best.sigma_8 * self.whiten(best, table)?.amplitude();
@@ -109,26 +159,47 @@ fn relative_error(modes: u64) -> f64 {
 /// Against shells of k, ln P and weight, at the best amplitude. A prior of Quijote's ranges settles what they leave open.
 fn chi_squared(shells: &[[f64; 3]], cosmology: Cosmology) -> Result<f64> {
     let (shape, usual) = (spectrum_shape(cosmology)?, Cosmology::FIDUCIAL);
-    let [total, sum, squares] = shells.iter().fold([0.0; 3], |[total, sum, squares], [k, log_power, weight]| {
-        let residual = log_power - shape(*k).ln();
-        [total + weight, sum + weight * residual, squares + weight * residual * residual]
-    });
-    let departures =
-        [(cosmology.omega_b - usual.omega_b) / 0.02, (cosmology.h - usual.h) / 0.2, (cosmology.n_s - usual.n_s) / 0.2];
+    let [total, sum, squares] =
+        shells
+            .iter()
+            .fold([0.0; 3], |[total, sum, squares], [k, log_power, weight]| {
+                let residual = log_power - shape(*k).ln();
+                [
+                    total + weight,
+                    sum + weight * residual,
+                    squares + weight * residual * residual,
+                ]
+            });
+    let departures = [
+        (cosmology.omega_b - usual.omega_b) / 0.02,
+        (cosmology.h - usual.h) / 0.2,
+        (cosmology.n_s - usual.n_s) / 0.2,
+    ];
     Ok(squares - sum * sum / total + departures.iter().map(|sigmas| sigmas * sigmas).sum::<f64>())
 }
 
 impl Whitened<'_> {
     /// The start's σ over that of the spectrum that it was divided by, in the trusted shells.
     pub fn amplitude(&self) -> f64 {
-        let shells = || self.ratios.power.iter().zip(&self.ratios.modes).take(trusted_shells(self.modes.grid()));
-        let total = shells().map(|(ratio, modes)| ratio * *modes as f64).sum::<f64>();
+        let shells = || {
+            self.ratios
+                .power
+                .iter()
+                .zip(&self.ratios.modes)
+                .take(trusted_shells(self.modes.grid()))
+        };
+        let total = shells()
+            .map(|(ratio, modes)| ratio * *modes as f64)
+            .sum::<f64>();
         (total / shells().map(|(_, modes)| *modes as f64).sum::<f64>()).sqrt()
     }
 
     /// Each shell's power over the mean, where that differs from 1 by five times its error.
     fn departures(&self) -> impl Iterator<Item = Option<f64>> {
-        let (mean, shells) = (self.amplitude().powi(2), self.ratios.power.iter().zip(&self.ratios.modes));
+        let (mean, shells) = (
+            self.amplitude().powi(2),
+            self.ratios.power.iter().zip(&self.ratios.modes),
+        );
         shells.map(move |(power, modes)| {
             Some(power / mean).filter(|ratio| ratio.ln().abs() > 5.0 * relative_error(*modes))
         })
@@ -136,22 +207,39 @@ impl Whitened<'_> {
 
     /// The k and the size of the largest of those, in the trusted shells.
     pub fn worst_shell(&self) -> Option<(f64, f64)> {
-        let shells = self.ratios.k.iter().zip(self.departures()).take(trusted_shells(self.modes.grid()));
-        shells.filter_map(|(k, ratio)| Some((*k, ratio?))).max_by(|a, b| a.1.ln().abs().total_cmp(&b.1.ln().abs()))
+        let shells = self
+            .ratios
+            .k
+            .iter()
+            .zip(self.departures())
+            .take(trusted_shells(self.modes.grid()));
+        shells
+            .filter_map(|(k, ratio)| Some((*k, ratio?)))
+            .max_by(|a, b| a.1.ln().abs().total_cmp(&b.1.ln().abs()))
     }
 
     /// With unit variance, at the grid points plus `offset` cells along each axis.
     pub fn values(mut self, offset: f32) -> Vec<f32> {
         let grid = self.modes.grid() as i32;
         // A Nyquist wave has no direction, so it stays where it is and keeps its power.
-        let turns = |n: i32| if 2 * n == grid { 0.0 } else { n as f32 / grid as f32 };
+        let turns = |n: i32| {
+            if 2 * n == grid {
+                0.0
+            } else {
+                n as f32 / grid as f32
+            }
+        };
         // With about one particle a cell, the outer shells lack aliases. The others must not make up the variance.
         let gain = |(shell, ratio): (usize, Option<f64>)| {
             ratio
                 .filter(|ratio| shell > trusted_shells(grid as usize) && *ratio > 0.0)
                 .map_or(1.0, |ratio| ratio.powf(-0.5) as f32)
         };
-        let gains = Vec::from_iter((0..).zip(std::iter::once(None).chain(self.departures())).map(gain));
+        let gains = Vec::from_iter(
+            (0..)
+                .zip(std::iter::once(None).chain(self.departures()))
+                .map(gain),
+        );
         self.modes.update(|n, _, mode| {
             let phase = 2.0 * PI * offset * n.map(turns).iter().sum::<f32>();
             *mode *= Complex32::from_polar(gains[norm_squared(n).isqrt()], phase);

@@ -31,20 +31,30 @@ pub const TO_GALACTIC: Rotation = Matrix3::new(
 
 /// From degrees.
 pub fn direction(ra: f64, dec: f64) -> Vector {
-    let ((sin_ra, cos_ra), (sin_dec, cos_dec)) = (ra.to_radians().sin_cos(), dec.to_radians().sin_cos());
+    let ((sin_ra, cos_ra), (sin_dec, cos_dec)) =
+        (ra.to_radians().sin_cos(), dec.to_radians().sin_cos());
     Vector::new(cos_dec * cos_ra, cos_dec * sin_ra, sin_dec)
 }
 
 /// RA and Dec, in degrees.
 pub fn angles(direction: Vector) -> [f64; 2] {
-    [direction.y.atan2(direction.x).to_degrees().rem_euclid(360.0), direction.z.clamp(-1.0, 1.0).asin().to_degrees()]
+    [
+        direction
+            .y
+            .atan2(direction.x)
+            .to_degrees()
+            .rem_euclid(360.0),
+        direction.z.clamp(-1.0, 1.0).asin().to_degrees(),
+    ]
 }
 
 /// Every orientation is as likely as any other.
 pub fn random_rotation(stream: Stream) -> Rotation {
     let mut rng = stream.rng();
     let [w, x, y, z] = [(); 4].map(|()| rng.sample(StandardNormal));
-    UnitQuaternion::from_quaternion(Quaternion::new(w, x, y, z)).to_rotation_matrix().into_inner()
+    UnitQuaternion::from_quaternion(Quaternion::new(w, x, y, z))
+        .to_rotation_matrix()
+        .into_inner()
 }
 
 #[cfg(test)]
@@ -53,11 +63,15 @@ mod tests {
 
     #[test]
     fn galactic_coordinates_are_astropys() {
-        for ([ra, dec], expected) in
-            [([10.3, 41.2], [120.860486, -21.630567]), ([359.9, -72.5], [308.318678, -44.082018])]
-        {
+        for ([ra, dec], expected) in [
+            ([10.3, 41.2], [120.860486, -21.630567]),
+            ([359.9, -72.5], [308.318678, -44.082018]),
+        ] {
             let found = angles(TO_GALACTIC * direction(ra, dec));
-            assert!((0..2).all(|i| (found[i] - expected[i]).abs() < 1e-4), "{found:?}");
+            assert!(
+                (0..2).all(|i| (found[i] - expected[i]).abs() < 1e-4),
+                "{found:?}"
+            );
         }
     }
 }

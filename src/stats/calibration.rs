@@ -36,7 +36,12 @@ impl<'a> Tally<'a> {
             *below += u32::from(value < truth);
         }
         for (sum, other) in self.distances.iter_mut().zip([self.truth, &self.last]) {
-            *sum += sample.iter().zip(other).map(|(a, b)| f64::from(a - b).abs()).sum::<f64>() / sample.len() as f64;
+            *sum += sample
+                .iter()
+                .zip(other)
+                .map(|(a, b)| f64::from(a - b).abs())
+                .sum::<f64>()
+                / sample.len() as f64;
         }
         sample.clone_into(&mut self.last);
     }
@@ -44,8 +49,13 @@ impl<'a> Tally<'a> {
     /// The share of cells with 0 to M samples below the truth. A right posterior makes these equal.
     pub fn ranks(&self) -> Vec<f64> {
         let mut counts = vec![0.0; self.ensemble.count() + 1];
-        self.samples_below.iter().for_each(|&below| counts[below as usize] += 1.0);
-        counts.into_iter().map(|count| count / self.truth.len() as f64).collect()
+        self.samples_below
+            .iter()
+            .for_each(|&below| counts[below as usize] += 1.0);
+        counts
+            .into_iter()
+            .map(|count| count / self.truth.len() as f64)
+            .collect()
     }
 
     /// E|X − truth| − ½ E|X − X′|, with X′ the sample before X, which is unbiased for any M ≥ 2.
@@ -62,9 +72,16 @@ impl<'a> Tally<'a> {
             if count < 2 {
                 return f64::NAN;
             }
-            let reach = (student_quantile(level, count - 1).powi(2) * (1.0 + 1.0 / count as f64)) as f32;
-            let cells = self.ensemble.mean().iter().zip(self.truth).zip(self.ensemble.variance());
-            let inside = cells.filter(|((mean, truth), variance)| (*mean - *truth).powi(2) <= reach * variance);
+            let reach =
+                (student_quantile(level, count - 1).powi(2) * (1.0 + 1.0 / count as f64)) as f32;
+            let cells = self
+                .ensemble
+                .mean()
+                .iter()
+                .zip(self.truth)
+                .zip(self.ensemble.variance());
+            let inside = cells
+                .filter(|((mean, truth), variance)| (*mean - *truth).powi(2) <= reach * variance);
             inside.count() as f64 / self.truth.len() as f64
         })
     }
@@ -87,9 +104,17 @@ fn student_quantile(level: f64, degrees: usize) -> f64 {
 /// The skewness and the excess kurtosis, both zero for a Gaussian.
 pub(super) fn shape(values: &[f32]) -> [f64; 2] {
     let (mean, variance) = mean_and_variance(values);
-    let moment =
-        |power| values.iter().map(|&value| (f64::from(value) - mean).powi(power)).sum::<f64>() / values.len() as f64;
-    [moment(3) / variance.powf(1.5), moment(4) / variance.powi(2) - 3.0]
+    let moment = |power| {
+        values
+            .iter()
+            .map(|&value| (f64::from(value) - mean).powi(power))
+            .sum::<f64>()
+            / values.len() as f64
+    };
+    [
+        moment(3) / variance.powf(1.5),
+        moment(4) / variance.powi(2) - 3.0,
+    ]
 }
 
 #[cfg(test)]
@@ -100,14 +125,28 @@ mod tests {
     #[test]
     fn quantiles_match_students_table() {
         for (degrees, tabulated) in [(1, 12.706), (3, 3.182), (15, 2.131), (99_999, 1.960)] {
-            assert!((student_quantile(0.95, degrees) / tabulated - 1.0).abs() < 2e-3, "{degrees}");
+            assert!(
+                (student_quantile(0.95, degrees) / tabulated - 1.0).abs() < 2e-3,
+                "{degrees}"
+            );
         }
     }
 
     #[test]
     fn an_exponential_has_a_skewness_of_2_and_a_kurtosis_of_6() {
-        let (a, b) = (normal_values(Stream::new(1), 1 << 20), normal_values(Stream::new(2), 1 << 20));
-        let [skewness, kurtosis] = shape(&a.iter().zip(b).map(|(a, b)| a * a + b * b).collect::<Vec<_>>());
-        assert!((skewness - 2.0).abs() < 0.03 && (kurtosis - 6.0).abs() < 0.3, "{skewness}, {kurtosis}");
+        let (a, b) = (
+            normal_values(Stream::new(1), 1 << 20),
+            normal_values(Stream::new(2), 1 << 20),
+        );
+        let [skewness, kurtosis] = shape(
+            &a.iter()
+                .zip(b)
+                .map(|(a, b)| a * a + b * b)
+                .collect::<Vec<_>>(),
+        );
+        assert!(
+            (skewness - 2.0).abs() < 0.03 && (kurtosis - 6.0).abs() < 0.3,
+            "{skewness}, {kurtosis}"
+        );
     }
 }

@@ -11,12 +11,18 @@ pub struct Ensemble {
 
 impl Ensemble {
     pub fn new(cells: usize) -> Self {
-        Self { count: 0, mean: vec![0.0; cells], square_deviations: vec![0.0; cells] }
+        Self {
+            count: 0,
+            mean: vec![0.0; cells],
+            square_deviations: vec![0.0; cells],
+        }
     }
 
     pub fn add(&mut self, sample: &[f32]) {
         self.count += 1;
-        let cells = (sample, &mut self.mean, &mut self.square_deviations).into_par_iter().with_min_len(1 << 16);
+        let cells = (sample, &mut self.mean, &mut self.square_deviations)
+            .into_par_iter()
+            .with_min_len(1 << 16);
         let count = self.count as f32;
         cells.for_each(|(value, mean, squares)| {
             let deviation = value - *mean;
@@ -35,6 +41,8 @@ impl Ensemble {
 
     /// The unbiased variance. A single sample has none, and gives NaN.
     pub fn variance(&self) -> impl Iterator<Item = f32> {
-        self.square_deviations.iter().map(|squares| squares / (self.count as f32 - 1.0))
+        self.square_deviations
+            .iter()
+            .map(|squares| squares / (self.count as f32 - 1.0))
     }
 }

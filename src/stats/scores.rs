@@ -26,7 +26,8 @@ impl Scores {
     }
 
     pub fn formatted(&self, metric: Metric) -> String {
-        self.get(metric).map_or("none".into(), |value| format!("{value:.4}"))
+        self.get(metric)
+            .map_or("none".into(), |value| format!("{value:.4}"))
     }
 }
 
@@ -54,17 +55,28 @@ pub struct Band {
 
 impl Band {
     pub fn line(values: Vec<f64>) -> Self {
-        Self { low: values.clone(), high: values.clone(), mean: values }
+        Self {
+            low: values.clone(),
+            high: values.clone(),
+            mean: values,
+        }
     }
 
     fn of(curves: &[Vec<f64>]) -> Self {
-        let mut band = Self { mean: Vec::new(), low: Vec::new(), high: Vec::new() };
+        let mut band = Self {
+            mean: Vec::new(),
+            low: Vec::new(),
+            high: Vec::new(),
+        };
         for bin in 0..curves[0].len() {
             let mut values: Vec<f64> = curves.iter().map(|curve| curve[bin]).collect();
             values.sort_by(f64::total_cmp);
             let quantile = |q: f64| {
                 let position = q * (values.len() - 1) as f64;
-                let (below, above) = (values[position.floor() as usize], values[position.ceil() as usize]);
+                let (below, above) = (
+                    values[position.floor() as usize],
+                    values[position.ceil() as usize],
+                );
                 below + position.fract() * (above - below)
             };
             band.mean.push(mean(values.iter().copied()));
@@ -93,20 +105,35 @@ pub struct Scorer {
 
 impl Scorer {
     /// `draw` passes each of this truth's samples, at least one, to the function that it is given.
-    pub fn add_pair(&mut self, truth: &Field, draw: impl FnOnce(&mut dyn FnMut(&Field)) -> Result<()>) -> Result<()> {
+    pub fn add_pair(
+        &mut self,
+        truth: &Field,
+        draw: impl FnOnce(&mut dyn FnMut(&Field)) -> Result<()>,
+    ) -> Result<()> {
         let (_, variance) = mean_and_variance(truth.values());
-        ensure!(variance > 0.0, "the truth is constant, so no score is defined");
+        ensure!(
+            variance > 0.0,
+            "the truth is constant, so no score is defined"
+        );
         let (fft, bins) = (Fft3::new(truth.grid()), truth.grid() / 2);
         let spectrum = |a: &Modes, b: &Modes| cross_spectrum(a, b, truth.box_size());
         let true_modes = fft.forward(truth.values());
         let true_spectrum = spectrum(&true_modes, &true_modes);
         let true_power = &true_spectrum.power[..bins];
         let mean_power = mean(true_power.iter().copied());
-        let relative_error =
-            |values: &[f32]| mean(values.iter().zip(truth.values()).map(|(a, b)| f64::from(a - b).powi(2))) / variance;
+        let relative_error = |values: &[f32]| {
+            mean(
+                values
+                    .iter()
+                    .zip(truth.values())
+                    .map(|(a, b)| f64::from(a - b).powi(2)),
+            ) / variance
+        };
 
         let error_power = |modes: &Modes| {
-            let error = Modes::from_fn(truth.grid(), |_, i| modes.values()[i] - true_modes.values()[i]);
+            let error = Modes::from_fn(truth.grid(), |_, i| {
+                modes.values()[i] - true_modes.values()[i]
+            });
             spectrum(&error, &error).power
         };
 
@@ -114,31 +141,66 @@ impl Scorer {
         draw(&mut |sample| {
             tally.add(sample.values());
             let modes = fft.forward(sample.values());
-            let (power, cross) = (spectrum(&modes, &modes).power, spectrum(&modes, &true_modes).power);
-            let misfit =
-                |reference: &dyn Fn(usize) -> f64| mean((0..bins).map(|b| (true_power[b] - reference(b)).powi(2)));
+            let (power, cross) = (
+                spectrum(&modes, &modes).power,
+                spectrum(&modes, &true_modes).power,
+            );
+            let misfit = |reference: &dyn Fn(usize) -> f64| {
+                mean((0..bins).map(|b| (true_power[b] - reference(b)).powi(2)))
+            };
             // The paper's Eq. 19, on fields divided by the truth's σ.
-            self.record([Metric::Vrmse], [(relative_error(sample.values()) / (1.0 + 1e-6)).sqrt()]);
-            self.record([Metric::R2], [1.0 - misfit(&|b| power[b]) / misfit(&|_| mean_power)]);
+            self.record(
+                [Metric::Vrmse],
+                [(relative_error(sample.values()) / (1.0 + 1e-6)).sqrt()],
+            );
+            self.record(
+                [Metric::R2],
+                [1.0 - misfit(&|b| power[b]) / misfit(&|_| mean_power)],
+            );
             self.record([Metric::Skewness, Metric::Kurtosis], shape(sample.values()));
-            summed_error_power.iter_mut().zip(error_power(&modes)).for_each(|(sum, power)| *sum += power);
-            self.correlation.push((0..bins).map(|b| cross[b] / (power[b] * true_power[b]).sqrt()).collect());
-            self.transfer.push((0..bins).map(|b| (power[b] / true_power[b]).sqrt()).collect());
+            summed_error_power
+                .iter_mut()
+                .zip(error_power(&modes))
+                .for_each(|(sum, power)| *sum += power);
+            self.correlation.push(
+                (0..bins)
+                    .map(|b| cross[b] / (power[b] * true_power[b]).sqrt())
+                    .collect(),
+            );
+            self.transfer.push(
+                (0..bins)
+                    .map(|b| (power[b] / true_power[b]).sqrt())
+                    .collect(),
+            );
             self.power_sample.push(power[..bins].to_vec());
         })?;
 
         let (ensemble, count) = (&tally.ensemble, tally.ensemble.count() as f64);
-        let overall = [mean(ensemble.variance().map(f64::from)) / variance, relative_error(ensemble.mean())];
+        let overall = [
+            mean(ensemble.variance().map(f64::from)) / variance,
+            relative_error(ensemble.mean()),
+        ];
         // Σ|eᵢ − ē|² = Σ|eᵢ|² − M|ē|², for the samples' errors e.
         let in_bin = |(sum, of_mean): (&f64, f64)| {
-            [(sum - count * of_mean).max(0.0) / (count - 1.0) / variance, of_mean / variance]
+            [
+                (sum - count * of_mean).max(0.0) / (count - 1.0) / variance,
+                of_mean / variance,
+            ]
         };
-        let by_bin = summed_error_power.iter().zip(error_power(&fft.forward(ensemble.mean()))).map(in_bin);
-        let terms = std::iter::once(overall).chain(by_bin).map(|[spread, error]| [(1.0 + 1.0 / count) * spread, error]);
+        let by_bin = summed_error_power
+            .iter()
+            .zip(error_power(&fft.forward(ensemble.mean())))
+            .map(in_bin);
+        let terms = std::iter::once(overall)
+            .chain(by_bin)
+            .map(|[spread, error]| [(1.0 + 1.0 / count) * spread, error]);
         self.spread_and_error.push(terms.collect());
         self.record([Metric::Crps], [tally.crps() / variance.sqrt()]);
         self.record([Metric::Coverage68, Metric::Coverage95], tally.coverage());
-        self.record([Metric::SkewnessTruth, Metric::KurtosisTruth], shape(truth.values()));
+        self.record(
+            [Metric::SkewnessTruth, Metric::KurtosisTruth],
+            shape(truth.values()),
+        );
         self.ranks.push(tally.ranks());
         self.k = true_spectrum.k[..bins].to_vec();
         self.power_truth.push(true_power.to_vec());
@@ -146,18 +208,29 @@ impl Scorer {
     }
 
     fn record<const N: usize>(&mut self, metrics: [Metric; N], values: [f64; N]) {
-        metrics.into_iter().zip(values).for_each(|(metric, value)| self.terms[metric as usize].push(value));
+        metrics
+            .into_iter()
+            .zip(values)
+            .for_each(|(metric, value)| self.terms[metric as usize].push(value));
     }
 
     pub fn finish(self) -> Scores {
         let spread_skill = |index: usize| {
-            let [spread, error] = [0, 1].map(|term| mean(self.spread_and_error.iter().map(|pair| pair[index][term])));
+            let [spread, error] =
+                [0, 1].map(|term| mean(self.spread_and_error.iter().map(|pair| pair[index][term])));
             (spread / error).sqrt()
         };
         let value = |metric| match metric {
             Metric::SpreadSkill => spread_skill(0),
             Metric::Ck => mean(self.correlation.iter().flatten().copied()),
-            Metric::Tk => 1.0 - mean(self.transfer.iter().flatten().map(|transfer| (transfer - 1.0).abs())),
+            Metric::Tk => {
+                1.0 - mean(
+                    self.transfer
+                        .iter()
+                        .flatten()
+                        .map(|transfer| (transfer - 1.0).abs()),
+                )
+            }
             _ => mean(self.terms[metric as usize].iter().copied()),
         };
         Scores {
@@ -192,7 +265,10 @@ mod tests {
     fn scores(spread: f32, samples: u64) -> Scores {
         let noise = |seed| normal_values(Stream::new(seed), 32 * 32 * 32);
         let field = |seed, spread: f32| {
-            let values = noise(0).into_iter().zip(noise(seed)).map(|(s, n)| 0.003 * (0.8 * s + spread * n));
+            let values = noise(0)
+                .into_iter()
+                .zip(noise(seed))
+                .map(|(s, n)| 0.003 * (0.8 * s + spread * n));
             Field::new(values.collect(), 32, BoxSize::QUIJOTE).unwrap()
         };
         let mut scorer = Scorer::default();
@@ -218,10 +294,23 @@ mod tests {
             (Metric::Coverage95, 0.95, 0.005),
             (Metric::Kurtosis, 0.0, 0.06),
         ] {
-            assert!((exact.get(metric).unwrap() - value).abs() < tolerance, "{metric:?} in {exact:?}");
+            assert!(
+                (exact.get(metric).unwrap() - value).abs() < tolerance,
+                "{metric:?} in {exact:?}"
+            );
         }
-        assert!(exact.curves.rank_histogram.iter().all(|share| (share - 0.2).abs() < 0.01));
-        assert!(exact.curves.spread_skill[6..].iter().all(|ratio| (ratio - 1.0).abs() < 0.08));
+        assert!(
+            exact
+                .curves
+                .rank_histogram
+                .iter()
+                .all(|share| (share - 0.2).abs() < 0.01)
+        );
+        assert!(
+            exact.curves.spread_skill[6..]
+                .iter()
+                .all(|ratio| (ratio - 1.0).abs() < 0.08)
+        );
     }
 
     #[test]
@@ -229,8 +318,14 @@ mod tests {
         let collapsed = scores(0.0, 4);
         let [vrmse, tk] = [Metric::Vrmse, Metric::Tk].map(|metric| collapsed.get(metric).unwrap());
         assert!((vrmse - 0.6).abs() < 0.01 && (tk - 0.8).abs() < 0.03);
-        assert_eq!([Metric::SpreadSkill, Metric::Coverage95].map(|metric| collapsed.get(metric)), [Some(0.0); 2]);
+        assert_eq!(
+            [Metric::SpreadSkill, Metric::Coverage95].map(|metric| collapsed.get(metric)),
+            [Some(0.0); 2]
+        );
         assert_eq!(collapsed.curves.rank_histogram[1..4], [0.0; 3]);
-        assert_eq!([Metric::SpreadSkill, Metric::Crps].map(|metric| scores(0.6, 1).get(metric)), [None; 2]);
+        assert_eq!(
+            [Metric::SpreadSkill, Metric::Crps].map(|metric| scores(0.6, 1).get(metric)),
+            [None; 2]
+        );
     }
 }

@@ -34,14 +34,24 @@ pub fn cross_spectrum(a: &Modes, b: &Modes, box_size: BoxSize) -> Spectrum {
             return [0.0; 3];
         }
         let (a, b) = (a.values()[index], b.values()[index]);
-        [1.0, (norm_squared(n) as f64).sqrt(), f64::from(a.re) * f64::from(b.re) + f64::from(a.im) * f64::from(b.im)]
+        [
+            1.0,
+            (norm_squared(n) as f64).sqrt(),
+            f64::from(a.re) * f64::from(b.re) + f64::from(a.im) * f64::from(b.im),
+        ]
     };
     let bins = (3 * (grid / 2).pow(2)).isqrt();
     let sums = shell_sums(grid, bins, |n2| n2.isqrt().checked_sub(1), term);
     let volume_factor = (box_size.mpc_per_h() / (grid * grid) as f64).powi(3);
     Spectrum {
-        k: sums.iter().map(|[modes, radius, _]| box_size.k_fundamental() * radius / modes).collect(),
-        power: sums.iter().map(|[modes, _, product]| volume_factor * product / modes).collect(),
+        k: sums
+            .iter()
+            .map(|[modes, radius, _]| box_size.k_fundamental() * radius / modes)
+            .collect(),
+        power: sums
+            .iter()
+            .map(|[modes, _, product]| volume_factor * product / modes)
+            .collect(),
         modes: sums.iter().map(|[modes, ..]| *modes as u64).collect(),
     }
 }
@@ -53,7 +63,12 @@ pub fn large_scale_correlation(a: &Modes, b: &Modes) -> f64 {
         [a.norm_sqr(), (a * b.conj()).re, b.norm_sqr()].map(f64::from)
     };
     let reach = (a.grid() / 2).min(6);
-    let [first, cross, second] = shell_sums(a.grid(), 1, |n2| (1..reach * reach).contains(&n2).then_some(0), term)[0];
+    let [first, cross, second] = shell_sums(
+        a.grid(),
+        1,
+        |n2| (1..reach * reach).contains(&n2).then_some(0),
+        term,
+    )[0];
     cross / (first * second).sqrt().max(f64::MIN_POSITIVE)
 }
 
@@ -69,11 +84,20 @@ mod tests {
 
     #[test]
     fn bins_are_those_of_published_quijote_spectra_and_a_wave_has_its_power() {
-        let wave = (0..32 * 32 * 32).map(|i| 0.1 * (std::f32::consts::TAU * 3.0 * (i / 32 % 32) as f32 / 32.0).cos());
-        let spectrum = power_spectrum(&Field::new(wave.collect(), 32, BoxSize::QUIJOTE).unwrap(), None);
+        let wave = (0..32 * 32 * 32)
+            .map(|i| 0.1 * (std::f32::consts::TAU * 3.0 * (i / 32 % 32) as f32 / 32.0).cos());
+        let spectrum = power_spectrum(
+            &Field::new(wave.collect(), 32, BoxSize::QUIJOTE).unwrap(),
+            None,
+        );
         assert_eq!(spectrum.modes[..5], [13, 33, 79, 117, 205]);
-        assert_eq!((spectrum.k.len(), spectrum.modes.iter().sum::<u64>()), (27, (32 * 32 * 32 + 8) / 2 - 1));
-        assert!((spectrum.k[0] - 0.00889964).abs() < 1e-8 && (spectrum.k[2] - 0.02144790).abs() < 1e-8);
+        assert_eq!(
+            (spectrum.k.len(), spectrum.modes.iter().sum::<u64>()),
+            (27, (32 * 32 * 32 + 8) / 2 - 1)
+        );
+        assert!(
+            (spectrum.k[0] - 0.00889964).abs() < 1e-8 && (spectrum.k[2] - 0.02144790).abs() < 1e-8
+        );
         // One of the bin's 79 modes has the power L³A²/4.
         assert!((spectrum.power[2] / (1e9 * 0.01 / 4.0 / 79.0) - 1.0).abs() < 1e-5);
         assert!(spectrum.power[1] < 1e-6 && spectrum.power[3] < 1e-6);

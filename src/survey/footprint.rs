@@ -33,28 +33,51 @@ pub struct Footprint {
 
 impl Footprint {
     pub fn new(completeness: Vec<f32>) -> Result<Self> {
-        let grid = Healpix::of_map(completeness.len()).filter(|_| completeness.iter().all(|c| (0.0..=1.0).contains(c)));
-        let grid = grid.ok_or_else(|| anyhow::anyhow!("the footprint is not a HEALPix map of values from 0 to 1"))?;
-        ensure!(completeness.iter().any(|&share| share > 0.0), "the footprint is empty");
+        let grid = Healpix::of_map(completeness.len())
+            .filter(|_| completeness.iter().all(|c| (0.0..=1.0).contains(c)));
+        let grid = grid.ok_or_else(|| {
+            anyhow::anyhow!("the footprint is not a HEALPix map of values from 0 to 1")
+        })?;
+        ensure!(
+            completeness.iter().any(|&share| share > 0.0),
+            "the footprint is empty"
+        );
         Ok(Self { grid, completeness })
     }
 
     pub fn whole_sky() -> Self {
-        Self { grid: GRID, completeness: vec![1.0; GRID.pixels()] }
+        Self {
+            grid: GRID,
+            completeness: vec![1.0; GRID.pixels()],
+        }
     }
 
     pub fn of_tiles(centres: &[Vector]) -> Result<Self> {
         let mut completeness = vec![0.0; GRID.pixels()];
-        centres.iter().flat_map(|&centre| GRID.disc(centre, TILE_RADIUS)).for_each(|run| completeness[run].fill(1.0));
+        centres
+            .iter()
+            .flat_map(|&centre| GRID.disc(centre, TILE_RADIUS))
+            .for_each(|run| completeness[run].fill(1.0));
         Self::new(completeness)
     }
 
     /// Averages a map of this `nside`, in any order and axes, onto ours.
     pub fn of_map(nside: usize, value: impl Fn(Vector) -> f32 + Sync) -> Result<Self> {
-        let fine = Healpix { nside: nside.next_power_of_two().clamp(GRID.nside, 4 * GRID.nside) };
-        let look_up = |pixel| (GRID.pixel(fine.centre(pixel)) as u32, value(fine.centre(pixel)));
+        let fine = Healpix {
+            nside: nside.next_power_of_two().clamp(GRID.nside, 4 * GRID.nside),
+        };
+        let look_up = |pixel| {
+            (
+                GRID.pixel(fine.centre(pixel)) as u32,
+                value(fine.centre(pixel)),
+            )
+        };
         let mut sums = vec![0.0; GRID.pixels()];
-        for (pixel, value) in (0..fine.pixels()).into_par_iter().map(look_up).collect::<Vec<_>>() {
+        for (pixel, value) in (0..fine.pixels())
+            .into_par_iter()
+            .map(look_up)
+            .collect::<Vec<_>>()
+        {
             sums[pixel as usize] += value * (GRID.pixels() as f32 / fine.pixels() as f32);
         }
         Self::new(sums.into_iter().map(|mean: f32| mean.min(1.0)).collect())
@@ -62,13 +85,26 @@ impl Footprint {
 
     /// The sky less every disc that holds no object, or only a stray one or two.
     pub fn of_objects(directions: &[Vector]) -> Result<Self> {
-        let radius = (GALAXIES_IN_A_DISC / PI / surface_density(directions)).sqrt().clamp(GRID.pixel_reach(), 1.0);
+        let radius = (GALAXIES_IN_A_DISC / PI / surface_density(directions))
+            .sqrt()
+            .clamp(GRID.pixel_reach(), 1.0);
         let grid = Healpix::resolving(radius / 5.0, GRID.nside);
         let mut counts = counts(grid, directions);
         let company = disc_sums(grid, &counts, radius);
-        counts.iter_mut().zip(company).for_each(|(count, company)| *count *= u32::from(company > 2));
-        let is_empty: Vec<u32> = disc_sums(grid, &counts, radius).into_iter().map(|sum| (sum == 0).into()).collect();
-        Self::new(disc_sums(grid, &is_empty, radius).into_iter().map(|empty| f32::from(empty == 0)).collect())
+        counts
+            .iter_mut()
+            .zip(company)
+            .for_each(|(count, company)| *count *= u32::from(company > 2));
+        let is_empty: Vec<u32> = disc_sums(grid, &counts, radius)
+            .into_iter()
+            .map(|sum| (sum == 0).into())
+            .collect();
+        Self::new(
+            disc_sums(grid, &is_empty, radius)
+                .into_iter()
+                .map(|empty| f32::from(empty == 0))
+                .collect(),
+        )
     }
 
     /// Without the sky within `latitude` degrees of the Galactic plane, or on its other side.
@@ -82,8 +118,11 @@ impl Footprint {
             (Cap::South, sine) => sine <= -least,
             (Cap::Both, sine) => sine.abs() >= least,
         };
-        let share =
-            |pixel| Some(GRID.centre(pixel)).filter(|&centre| kept(centre)).map_or(0.0, |centre| self.at(centre));
+        let share = |pixel| {
+            Some(GRID.centre(pixel))
+                .filter(|&centre| kept(centre))
+                .map_or(0.0, |centre| self.at(centre))
+        };
         Self::new((0..GRID.pixels()).into_par_iter().map(share).collect())
     }
 
@@ -97,7 +136,11 @@ impl Footprint {
 
     /// In steradians, counting each pixel by its completeness.
     pub fn solid_angle(&self) -> f64 {
-        self.completeness.iter().map(|&share| f64::from(share)).sum::<f64>() * self.grid.pixel_area()
+        self.completeness
+            .iter()
+            .map(|&share| f64::from(share))
+            .sum::<f64>()
+            * self.grid.pixel_area()
     }
 
     pub fn square_degrees(&self) -> f64 {
@@ -116,15 +159,23 @@ impl Footprint {
 
 fn counts(grid: Healpix, directions: &[Vector]) -> Vec<u32> {
     let mut counts = vec![0; grid.pixels()];
-    let pixels: Vec<_> = directions.par_iter().map(|&direction| grid.pixel(direction) as u32).collect();
-    pixels.into_iter().for_each(|pixel| counts[pixel as usize] += 1);
+    let pixels: Vec<_> = directions
+        .par_iter()
+        .map(|&direction| grid.pixel(direction) as u32)
+        .collect();
+    pixels
+        .into_iter()
+        .for_each(|pixel| counts[pixel as usize] += 1);
     counts
 }
 
 /// Per steradian, round the median object, in the smallest pixels that hold enough to tell.
 fn surface_density(directions: &[Vector]) -> f64 {
     let mut density = 0.0;
-    for grid in (0..=GRID.nside.ilog2()).rev().map(|level| Healpix { nside: 1 << level }) {
+    for grid in (0..=GRID.nside.ilog2())
+        .rev()
+        .map(|level| Healpix { nside: 1 << level })
+    {
         let (mut counts, mut passed) = (counts(grid, directions), 0);
         counts.par_sort_unstable();
         let median = counts.into_iter().find(|&count| {
@@ -143,6 +194,10 @@ fn surface_density(directions: &[Vector]) -> f64 {
 fn disc_sums(grid: Healpix, values: &[u32], radius: f64) -> Vec<u32> {
     let mut before = vec![0; values.len() + 1];
     (0..values.len()).for_each(|pixel| before[pixel + 1] = before[pixel] + values[pixel]);
-    let sum = |pixel| grid.disc(grid.centre(pixel), radius).map(|run| before[run.end] - before[run.start]).sum();
+    let sum = |pixel| {
+        grid.disc(grid.centre(pixel), radius)
+            .map(|run| before[run.end] - before[run.start])
+            .sum()
+    };
     (0..grid.pixels()).into_par_iter().map(sum).collect()
 }

@@ -29,7 +29,11 @@ impl Quantity {
     }
 
     pub fn shape(self, grid: usize) -> Vec<usize> {
-        (self == Self::Velocity).then_some(3).into_iter().chain([grid; 3]).collect()
+        (self == Self::Velocity)
+            .then_some(3)
+            .into_iter()
+            .chain([grid; 3])
+            .collect()
     }
 }
 
@@ -43,7 +47,10 @@ impl Matter {
         let mut cubes = cubes.into_iter();
         let joined = |&quantity: &Quantity| {
             let mut values = cubes.next().expect("each component has a cube");
-            cubes.by_ref().take(quantity.components() - 1).for_each(|cube| values.extend(cube));
+            cubes
+                .by_ref()
+                .take(quantity.components() - 1)
+                .for_each(|cube| values.extend(cube));
             (quantity, values)
         };
         Self(quantities.iter().map(joined).collect())
@@ -54,13 +61,21 @@ impl Matter {
     }
 
     pub fn cubes(&self) -> impl Iterator<Item = &[f32]> {
-        self.0.iter().flat_map(|(quantity, values)| values.chunks(values.len() / quantity.components()))
+        self.0
+            .iter()
+            .flat_map(|(quantity, values)| values.chunks(values.len() / quantity.components()))
     }
 
     /// Averaged over `width`³ cells. The initial conditions are not, since a simulation needs their small scales.
     pub fn smoothed(mut self, grid: usize, width: usize) -> Self {
-        for (_, values) in self.0.iter_mut().filter(|(quantity, _)| **quantity != Quantity::Initial) {
-            values.chunks_mut(grid.pow(3)).for_each(|cube| boxcar(cube, grid, width));
+        for (_, values) in self
+            .0
+            .iter_mut()
+            .filter(|(quantity, _)| **quantity != Quantity::Initial)
+        {
+            values
+                .chunks_mut(grid.pow(3))
+                .for_each(|cube| boxcar(cube, grid, width));
         }
         self
     }

@@ -33,7 +33,9 @@ impl Survey {
     /// The lowest and the highest.
     pub fn redshifts(&self) -> [f64; 2] {
         let distances = self.distances();
-        self.selection.reach.map(|distance| distances.redshift(distance))
+        self.selection
+            .reach
+            .map(|distance| distances.redshift(distance))
     }
 }
 

@@ -31,7 +31,11 @@ fn a_bad_field_is_named_with_its_cause_by_every_command() {
         ("huge.npy", "non-finite"),
     ];
     for (name, cause) in cases {
-        for command in ["sample --out new/s.h5 --obs", "power --box-size 1000", "eval --samples samples.h5 --truth"] {
+        for command in [
+            "sample --out new/s.h5 --obs",
+            "power --box-size 1000",
+            "eval --samples samples.h5 --truth",
+        ] {
             scratch.refuses(&format!("{command} {name}"), &[name, cause]);
         }
     }
@@ -57,14 +61,29 @@ fn a_field_that_the_model_was_not_trained_for_is_refused() {
         ("early.npy", "redshift"),
         ("flat.npy", "constant"),
     ] {
-        scratch.refuses(&format!("sample --model runs/tiny --obs {name}"), &[name, cause]);
+        scratch.refuses(
+            &format!("sample --model runs/tiny --obs {name}"),
+            &[name, cause],
+        );
     }
-    scratch.refuses("sample --obs coarse/0.h5", &["coarse/0.h5", "no trained run for a 8³ grid"]);
+    scratch.refuses(
+        "sample --obs coarse/0.h5",
+        &["coarse/0.h5", "no trained run for a 8³ grid"],
+    );
 
     scratch.write("data/tiny/4.h5", scratch.read("coarse/0.h5"));
-    scratch.refuses("train --config tiny.toml --out new", &["4.h5", "8³, but 16³"]);
-    scratch.write("runs/tiny/weights.safetensors", &scratch.read("runs/tiny/weights.safetensors")[..50_000]);
-    scratch.refuses("sample --obs data/tiny/3.h5", &["weights.safetensors", "truncated"]);
+    scratch.refuses(
+        "train --config tiny.toml --out new",
+        &["4.h5", "8³, but 16³"],
+    );
+    scratch.write(
+        "runs/tiny/weights.safetensors",
+        &scratch.read("runs/tiny/weights.safetensors")[..50_000],
+    );
+    scratch.refuses(
+        "sample --obs data/tiny/3.h5",
+        &["weights.safetensors", "truncated"],
+    );
 }
 
 #[test]
@@ -72,15 +91,31 @@ fn an_impossible_request_says_what_to_do() {
     let scratch = Scratch::new();
     scratch.refuses(
         "bench --config tiny.toml --device cuda",
-        &[if cfg!(feature = "cuda") { "NVIDIA driver" } else { "--features cuda" }],
+        &[if cfg!(feature = "cuda") {
+            "NVIDIA driver"
+        } else {
+            "--features cuda"
+        }],
     );
     scratch.refuses("bench --config tiny.toml --device cuda:x", &["cuda:N"]);
-    scratch.refuses("bench --config tiny.toml --pairs 2", &["--pairs", "training needs at least one"]);
+    scratch.refuses(
+        "bench --config tiny.toml --pairs 2",
+        &["--pairs", "training needs at least one"],
+    );
     scratch.refuses("eval", &["no trained run", "cosmoflow demo"]);
-    scratch.refuses("simulate --out set --count 1 --grid 32 --particles 100", &["multiple of the grid"]);
+    scratch.refuses(
+        "simulate --out set --count 1 --grid 32 --particles 100",
+        &["multiple of the grid"],
+    );
     scratch.write("table.txt", "Omega_m\n0.3\n0.9\n");
-    scratch.refuses("simulate --out set --grid 8 --params table.txt", &["simulation 1", "--spectrum"]);
-    scratch.refuses("simulate --out set --grid 8 --params table.txt --count 3", &["table.txt", "2 rows"]);
+    scratch.refuses(
+        "simulate --out set --grid 8 --params table.txt",
+        &["simulation 1", "--spectrum"],
+    );
+    scratch.refuses(
+        "simulate --out set --grid 8 --params table.txt --count 3",
+        &["table.txt", "2 rows"],
+    );
 }
 
 #[test]
@@ -91,7 +126,11 @@ fn a_field_with_a_sharper_window_is_refused_even_without_a_label() {
     // Unsharp masking stands in for a narrower window.
     let sharpened = Array3::from_shape_fn((16, 16, 16), |(x, y, z)| {
         let neighbours: f32 = [1, 15]
-            .map(|s| field[[(x + s) % 16, y, z]] + field[[x, (y + s) % 16, z]] + field[[x, y, (z + s) % 16]])
+            .map(|s| {
+                field[[(x + s) % 16, y, z]]
+                    + field[[x, (y + s) % 16, z]]
+                    + field[[x, y, (z + s) % 16]]
+            })
             .iter()
             .sum();
         field[[x, y, z]] - (neighbours - 6.0 * field[[x, y, z]]) / 2.0
@@ -106,14 +145,29 @@ fn a_field_with_a_sharper_window_is_refused_even_without_a_label() {
 fn nothing_of_the_users_is_replaced_or_left_stale() {
     let scratch = Scratch::with_model();
     scratch.write("mine/config.toml", TINY);
-    scratch.refuses("train --config tiny.toml --out mine", &["mine", "config.toml"]);
+    scratch.refuses(
+        "train --config tiny.toml --out mine",
+        &["mine", "config.toml"],
+    );
     scratch.write("notes/report.html", "<p>Mine");
-    scratch.refuses("train --config tiny.toml --out notes", &["notes", "report.html"]);
-    scratch.refuses("eval --report notes/report.html", &["report.html", "not one of our reports"]);
+    scratch.refuses(
+        "train --config tiny.toml --out notes",
+        &["notes", "report.html"],
+    );
+    scratch.refuses(
+        "eval --report notes/report.html",
+        &["report.html", "not one of our reports"],
+    );
     scratch.write("earlier/samples.h5", "");
     scratch.refuses("demo --out earlier", &["samples.h5", "would replace"]);
     scratch.write("gap/7.h5", scratch.read("data/tiny/3.h5"));
-    scratch.refuses("simulate --out gap --count 2 --grid 16 --particles 16", &["7.h5", "particles"]);
+    scratch.refuses(
+        "simulate --out gap --count 2 --grid 16 --particles 16",
+        &["7.h5", "particles"],
+    );
     scratch.refuses("eval --report data/tiny/0.h5", &["0.h5", ".html"]);
-    scratch.refuses("simulate --out data/tiny --count 2 --grid 16 --particles 16 --overwrite", &["2.h5", "particles"]);
+    scratch.refuses(
+        "simulate --out data/tiny --count 2 --grid 16 --particles 16 --overwrite",
+        &["2.h5", "particles"],
+    );
 }

@@ -22,7 +22,9 @@ fn assert_same_run(scratch: &Scratch, run: &str) {
             ["train_loss", "validation_loss"].map(|name| epoch[name].as_f64().unwrap() as f32)
         };
         let text = String::from_utf8(scratch.read(&format!("{run}/metrics.jsonl"))).unwrap();
-        text.lines().map(|line| loss(serde_json::from_str(line).unwrap())).collect()
+        text.lines()
+            .map(|line| loss(serde_json::from_str(line).unwrap()))
+            .collect()
     };
     assert_eq!(losses(run), losses("whole"));
     scratch.assert_nothing_is_half_written();
@@ -40,15 +42,31 @@ fn training_killed_many_times_ends_with_the_weights_of_an_unbroken_run() {
     let (train, step_time) = (format!("{TRAIN} --out parts"), start.elapsed() / 300);
     let exists = |name: &str| scratch.path(&format!("parts/{name}")).exists();
     // First as each kind of file appears.
-    for name in ["stages.safetensors", "run.json", "physics.safetensors", "state.safetensors", "weights.safetensors"] {
-        scratch.signal_when(&train, "KILL", || exists(name) || exists("weights.safetensors"));
+    for name in [
+        "stages.safetensors",
+        "run.json",
+        "physics.safetensors",
+        "state.safetensors",
+        "weights.safetensors",
+    ] {
+        scratch.signal_when(&train, "KILL", || {
+            exists(name) || exists("weights.safetensors")
+        });
     }
     // Then, after a checkpoint, at a random moment or while the next is being written.
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(5);
-    let is_writing = || scratch.files().iter().any(|path| path.to_string_lossy().contains("parts/.partial-"));
+    let is_writing = || {
+        scratch
+            .files()
+            .iter()
+            .any(|path| path.to_string_lossy().contains("parts/.partial-"))
+    };
     for kill in 0..30 {
-        let (before, delay, mut saved) =
-            (date(&scratch, "parts/state.safetensors"), step_time.mul_f64(rng.random()), None);
+        let (before, delay, mut saved) = (
+            date(&scratch, "parts/state.safetensors"),
+            step_time.mul_f64(rng.random()),
+            None,
+        );
         scratch.signal_when(&train, "KILL", || {
             date(&scratch, "parts/state.safetensors") != before
                 && saved.get_or_insert(Instant::now()).elapsed() > delay
@@ -74,11 +92,25 @@ fn sigint_and_sigterm_save_first() {
                     && began.get_or_insert(Instant::now()).elapsed().as_millis() > milliseconds
             });
             assert_eq!(status.signal(), Some(number), "{log}");
-            log.split_once("saved at step ")?.1.split(';').next()?.parse().ok().filter(|&step| step > last_step)
+            log.split_once("saved at step ")?
+                .1
+                .split(';')
+                .next()?
+                .parse()
+                .ok()
+                .filter(|&step| step > last_step)
         };
-        last_step = (4..12).map(|power| 1 << power).find_map(stop_after).expect("some signal saves a new step");
+        last_step = (4..12)
+            .map(|power| 1 << power)
+            .find_map(stop_after)
+            .expect("some signal saves a new step");
     }
-    assert!(scratch.ok(&train("parts")).1.contains(&format!("resuming at step {last_step}")));
+    assert!(
+        scratch
+            .ok(&train("parts"))
+            .1
+            .contains(&format!("resuming at step {last_step}"))
+    );
     assert_same_run(&scratch, "parts");
 }
 
@@ -86,12 +118,21 @@ fn sigint_and_sigterm_save_first() {
 #[test]
 fn a_write_that_fails_leaves_no_half_file_and_loses_no_work() {
     let scratch = Scratch::with_pairs(7);
-    let (train, sample) =
-        (|out| format!("{TRAIN} --set train.epochs=3 --out {out}"), "sample --model whole --obs data/tiny/6.h5");
+    let (train, sample) = (
+        |out| format!("{TRAIN} --set train.epochs=3 --out {out}"),
+        "sample --model whole --obs data/tiny/6.h5",
+    );
     let fails = |kilobytes: usize, command: &str| {
-        let output = scratch.limited(&format!("-f {kilobytes}"), command).output().unwrap();
+        let output = scratch
+            .limited(&format!("-f {kilobytes}"), command)
+            .output()
+            .unwrap();
         let log = String::from_utf8_lossy(&output.stderr).into_owned();
-        assert!(output.status.code() == Some(1) && log.contains("cannot write"), "{}: {log}", output.status);
+        assert!(
+            output.status.code() == Some(1) && log.contains("cannot write"),
+            "{}: {log}",
+            output.status
+        );
         scratch.assert_nothing_is_half_written();
         log
     };
@@ -108,10 +149,21 @@ fn a_write_that_fails_leaves_no_half_file_and_loses_no_work() {
         fails(kilobytes, &format!("{sample} --samples 6 --out parts.h5"));
         assert!(!scratch.path("parts.h5").exists());
     }
-    assert!(scratch.ok(&format!("{sample} --samples 6 --out parts.h5")).1.contains("resuming after 6 samples"));
-    assert_eq!(scratch.dataset("parts.h5", "samples"), scratch.dataset("whole.h5", "samples"));
+    assert!(
+        scratch
+            .ok(&format!("{sample} --samples 6 --out parts.h5"))
+            .1
+            .contains("resuming after 6 samples")
+    );
+    assert_eq!(
+        scratch.dataset("parts.h5", "samples"),
+        scratch.dataset("whole.h5", "samples")
+    );
     for kilobytes in [1, 20, 36] {
-        fails(kilobytes, "simulate --out set --count 1 --grid 16 --particles 16");
+        fails(
+            kilobytes,
+            "simulate --out set --count 1 --grid 16 --particles 16",
+        );
         assert!(!scratch.path("set/0.h5").exists());
     }
 }
@@ -119,15 +171,29 @@ fn a_write_that_fails_leaves_no_half_file_and_loses_no_work() {
 #[test]
 fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_its_samples() {
     let scratch = Scratch::with_model();
-    let sample = |options: &str| format!("sample --obs data/tiny/3.h5 --samples 120 --steps 16 --batch 2 {options}");
+    let sample = |options: &str| {
+        format!("sample --obs data/tiny/3.h5 --samples 120 --steps 16 --batch 2 {options}")
+    };
     scratch.ok(&sample("--out whole.h5"));
     let journals = || {
-        Vec::from_iter(scratch.files().into_iter().filter(|path| path.extension().is_some_and(|end| end == "resume")))
+        Vec::from_iter(
+            scratch
+                .files()
+                .into_iter()
+                .filter(|path| path.extension().is_some_and(|end| end == "resume")),
+        )
     };
-    let kept = || journals().iter().map(|path| path.metadata().unwrap().len()).sum::<u64>();
+    let kept = || {
+        journals()
+            .iter()
+            .map(|path| path.metadata().unwrap().len())
+            .sum::<u64>()
+    };
     for signal in ["KILL", "TERM", "KILL", "INT"] {
         let before = kept();
-        scratch.signal_when(&sample("--out parts.h5"), signal, || kept() > before + 50_000);
+        scratch.signal_when(&sample("--out parts.h5"), signal, || {
+            kept() > before + 50_000
+        });
         assert!(!scratch.path("parts.h5").exists());
     }
     // As after a power cut, one sample is not what was written.
@@ -136,13 +202,29 @@ fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_it
     std::fs::write(&journals()[0], bytes).unwrap();
 
     // A shorter job takes its samples from there, and leaves the rest.
-    assert!(scratch.ok(&sample("--out parts.h5").replace("120", "2")).1.contains("resuming after 2"));
+    assert!(
+        scratch
+            .ok(&sample("--out parts.h5").replace("120", "2"))
+            .1
+            .contains("resuming after 2")
+    );
     let log = scratch.ok(&sample("--out parts.h5 --seed 1 --overwrite")).1;
-    assert!(!log.contains("resuming") && log.contains("unfinished"), "{log}");
+    assert!(
+        !log.contains("resuming") && log.contains("unfinished"),
+        "{log}"
+    );
     let intact = format!("resuming after {} samples", kept() / 16_388 - 1);
-    assert!(scratch.ok(&sample("--out parts.h5 --overwrite")).1.contains(&intact));
+    assert!(
+        scratch
+            .ok(&sample("--out parts.h5 --overwrite"))
+            .1
+            .contains(&intact)
+    );
     for name in ["samples", "mean", "std"] {
-        assert_eq!(scratch.dataset("parts.h5", name), scratch.dataset("whole.h5", name));
+        assert_eq!(
+            scratch.dataset("parts.h5", name),
+            scratch.dataset("whole.h5", name)
+        );
     }
     assert!(journals().is_empty());
 }
@@ -150,12 +232,16 @@ fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_it
 #[test]
 fn a_killed_simulation_goes_on_even_when_it_overwrites() {
     let scratch = Scratch::new();
-    let simulate = |options: &str| format!("simulate --count 16 --grid 16 --particles 64 --steps 2 {options}");
+    let simulate =
+        |options: &str| format!("simulate --count 16 --grid 16 --particles 64 --steps 2 {options}");
     scratch.ok(&simulate("--out whole"));
     scratch.ok(&simulate("--out parts --seed 1"));
     let mut first = None;
     for id in [3, 7] {
-        let (name, command) = (format!("parts/{id}.h5"), simulate("--out parts --overwrite"));
+        let (name, command) = (
+            format!("parts/{id}.h5"),
+            simulate("--out parts --overwrite"),
+        );
         let before = date(&scratch, &name);
         scratch.signal_when(&command, "KILL", || date(&scratch, &name) != before);
         first.get_or_insert(date(&scratch, "parts/0.h5"));
@@ -163,7 +249,10 @@ fn a_killed_simulation_goes_on_even_when_it_overwrites() {
     scratch.ok(&simulate("--out parts --overwrite"));
     assert_eq!(first, Some(date(&scratch, "parts/0.h5")));
     for id in 0..16 {
-        assert_eq!(scratch.dataset(&format!("parts/{id}.h5"), "z0"), scratch.dataset(&format!("whole/{id}.h5"), "z0"));
+        assert_eq!(
+            scratch.dataset(&format!("parts/{id}.h5"), "z0"),
+            scratch.dataset(&format!("whole/{id}.h5"), "z0")
+        );
     }
     scratch.assert_nothing_is_half_written();
 }
@@ -171,16 +260,28 @@ fn a_killed_simulation_goes_on_even_when_it_overwrites() {
 #[test]
 fn two_processes_never_share_a_run_folder_or_a_result() {
     let scratch = Scratch::with_model();
-    scratch.signal_when("train --config tiny.toml --set train.epochs=100000", "KILL", || {
-        scratch.log().contains("resuming") && {
-            let second = scratch.command("train --config tiny.toml").output().unwrap();
-            assert!(!second.status.success() && String::from_utf8_lossy(&second.stderr).contains("another process"));
-            true
-        }
-    });
+    scratch.signal_when(
+        "train --config tiny.toml --set train.epochs=100000",
+        "KILL",
+        || {
+            scratch.log().contains("resuming") && {
+                let second = scratch
+                    .command("train --config tiny.toml")
+                    .output()
+                    .unwrap();
+                assert!(
+                    !second.status.success()
+                        && String::from_utf8_lossy(&second.stderr).contains("another process")
+                );
+                true
+            }
+        },
+    );
     // Each of these finds the name free when it starts.
     let race = |options: &str| {
-        let start = |seed| format!("sample --obs data/tiny/3.h5 --samples 64 --steps 4 --seed {seed}{options}");
+        let start = |seed| {
+            format!("sample --obs data/tiny/3.h5 --samples 64 --steps 4 --seed {seed}{options}")
+        };
         let children = [1, 2].map(|seed| {
             scratch
                 .command(&start(seed))
@@ -192,9 +293,14 @@ fn two_processes_never_share_a_run_folder_or_a_result() {
         children.map(|mut child| child.wait().unwrap().success())
     };
     assert_eq!(race(""), [true; 2]);
-    assert_ne!(scratch.dataset("samples.h5", "mean"), scratch.dataset("samples-2.h5", "mean"));
+    assert_ne!(
+        scratch.dataset("samples.h5", "mean"),
+        scratch.dataset("samples-2.h5", "mean")
+    );
     let [first, second] = race(" --out named.h5");
-    let seed = scratch.h5("named.h5", |file| file.attr("seed").unwrap().read_scalar::<u64>().unwrap());
+    let seed = scratch.h5("named.h5", |file| {
+        file.attr("seed").unwrap().read_scalar::<u64>().unwrap()
+    });
     assert_eq!([first, second], [seed == 1, seed == 2]);
 }
 
@@ -207,8 +313,15 @@ fn data_that_changes_under_a_run_stops_it() {
     while !scratch.path("runs/tiny/weights.safetensors").exists() {
         std::thread::sleep(Duration::from_millis(5));
     }
-    std::fs::rename(scratch.path("data/tiny/3.h5"), scratch.path("data/tiny/0.h5")).unwrap();
-    assert!(String::from_utf8_lossy(&job.wait_with_output().unwrap().stderr).contains("0.h5: this pair has changed"));
+    std::fs::rename(
+        scratch.path("data/tiny/3.h5"),
+        scratch.path("data/tiny/0.h5"),
+    )
+    .unwrap();
+    assert!(
+        String::from_utf8_lossy(&job.wait_with_output().unwrap().stderr)
+            .contains("0.h5: this pair has changed")
+    );
 }
 
 #[test]
@@ -218,17 +331,28 @@ fn a_loss_that_is_not_finite_stops_training_and_the_last_good_state_stays() {
     let sound = scratch.read("runs/tiny/state.safetensors");
     let mut state = sound.clone();
     let (header_length, header) = safetensors::SafeTensors::read_metadata(&state).unwrap();
-    for (_, tensor) in header.tensors().iter().filter(|(name, _)| name.starts_with("weights/")) {
+    for (_, tensor) in header
+        .tensors()
+        .iter()
+        .filter(|(name, _)| name.starts_with("weights/"))
+    {
         let values = &mut state[8 + header_length..][tensor.data_offsets.0..tensor.data_offsets.1];
-        values.chunks_mut(4).for_each(|value| value.copy_from_slice(&1e20_f32.to_le_bytes()));
+        values
+            .chunks_mut(4)
+            .for_each(|value| value.copy_from_slice(&1e20_f32.to_le_bytes()));
     }
     scratch.write("runs/tiny/state.safetensors", &state);
     let weights = scratch.read("runs/tiny/weights.safetensors");
     for rate in ["3e-3", "1e-3"] {
         // A lower rate is not refused as a changed config.
-        let train = format!("train --config tiny.toml --set train.epochs=5 --set train.learning_rate={rate}");
+        let train = format!(
+            "train --config tiny.toml --set train.epochs=5 --set train.learning_rate={rate}"
+        );
         let output = scratch.command(&train).output().unwrap();
-        assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("the loss became"));
+        assert!(
+            output.status.code() == Some(1)
+                && String::from_utf8_lossy(&output.stderr).contains("the loss became")
+        );
     }
     assert!(
         scratch.read("runs/tiny/state.safetensors") == state
@@ -236,7 +360,9 @@ fn a_loss_that_is_not_finite_stops_training_and_the_last_good_state_stays() {
     );
     scratch.ok("sample --obs data/tiny/3.h5");
     scratch.write("runs/tiny/state.safetensors", sound);
-    let lower = |rate| format!("train --config tiny.toml --set train.epochs=5 --set train.learning_rate={rate}");
+    let lower = |rate| {
+        format!("train --config tiny.toml --set train.epochs=5 --set train.learning_rate={rate}")
+    };
     assert!(scratch.ok(&lower("1e-4")).1.contains("resuming at step 1"));
     scratch.refuses(&lower("1e-5"), &["learning_rate"]);
 }

@@ -9,19 +9,45 @@ fn a_larger_box_scores_as_the_training_box_does_and_tiles_change_nothing() {
     let scratch = Scratch::with_pairs(12);
     scratch.ok("train --config tiny.toml --set model.multipliers=[1] --set train.epochs=6");
     scratch.ok("simulate --out wide --count 1 --grid 80 --particles 160 --steps 2 --box-size 5000 --seed 1");
-    assert!(!scratch.ok("sample --obs wide/0.h5 --out whole.h5").1.contains("tiles"));
-    assert!(scratch.ok("sample --obs wide/0.h5 --out tiled.h5 --memory-gb 0.1").1.contains("tiles"));
+    assert!(
+        !scratch
+            .ok("sample --obs wide/0.h5 --out whole.h5")
+            .1
+            .contains("tiles")
+    );
+    assert!(
+        scratch
+            .ok("sample --obs wide/0.h5 --out tiled.h5 --memory-gb 0.1")
+            .1
+            .contains("tiles")
+    );
     let [whole, tiled] = ["whole.h5", "tiled.h5"].map(|file| scratch.dataset(file, "samples"));
     assert!(largest_difference(&whole, &tiled) < 1e-5 * whole.std(0.0));
 
-    let [large, small] = ["eval --samples tiled.h5 --truth wide/0.h5", "eval"].map(|command| scratch.json(command));
+    let [large, small] =
+        ["eval --samples tiled.h5 --truth wide/0.h5", "eval"].map(|command| scratch.json(command));
     let score = |scores: &serde_json::Value, name: &str| scores[name].as_f64().unwrap();
-    assert!((score(&large, "ck") - score(&small, "ck")).abs() < 0.01, "{} against {}", large["ck"], small["ck"]);
-    assert!((score(&large, "spread_skill") - 1.0).abs() < 0.1, "{}", large["spread_skill"]);
+    assert!(
+        (score(&large, "ck") - score(&small, "ck")).abs() < 0.01,
+        "{} against {}",
+        large["ck"],
+        small["ck"]
+    );
+    assert!(
+        (score(&large, "spread_skill") - 1.0).abs() < 0.1,
+        "{}",
+        large["spread_skill"]
+    );
 
-    scratch.refuses("sample --obs wide/0.h5 --memory-gb 0.03", &["80³ needs about", "--memory-gb allows"]);
+    scratch.refuses(
+        "sample --obs wide/0.h5 --memory-gb 0.03",
+        &["80³ needs about", "--memory-gb allows"],
+    );
     scratch.npy("bare.npy", &scratch.cube("wide/0.h5", "z0"));
-    scratch.refuses("sample --obs bare.npy --model runs/tiny", &["grid it again", "--box-size"]);
+    scratch.refuses(
+        "sample --obs bare.npy --model runs/tiny",
+        &["grid it again", "--box-size"],
+    );
     scratch.ok("sample --obs bare.npy --box-size 5000 --steps 0");
 }
 
@@ -35,13 +61,23 @@ fn a_model_that_is_tied_to_its_box_refuses_another() {
             &Array3::from_shape_fn([side; 3], |(x, y, z)| small[[x % 16, y % 16, z % 16]]),
         );
     }
-    for (run, setting) in
-        [("normed", "model.group_norm=true"), ("walled", "model.padding=zero"), ("plain", "method.recipe=flow")]
-    {
-        scratch.ok(&format!("train --config tiny.toml --set {setting} --out {run}"));
-        scratch.refuses(&format!("sample --obs 32.npy --box-size 2000 --model {run}"), &["holds for no other box"]);
+    for (run, setting) in [
+        ("normed", "model.group_norm=true"),
+        ("walled", "model.padding=zero"),
+        ("plain", "method.recipe=flow"),
+    ] {
+        scratch.ok(&format!(
+            "train --config tiny.toml --set {setting} --out {run}"
+        ));
+        scratch.refuses(
+            &format!("sample --obs 32.npy --box-size 2000 --model {run}"),
+            &["holds for no other box"],
+        );
     }
     scratch.refuses("sample --obs 32.npy --box-size 2000", &["no trained run"]);
     scratch.ok("sample --obs 32.npy --box-size 2000 --model normed --steps 0");
-    scratch.refuses("sample --obs 33.npy --box-size 2062.5 --model normed --steps 0", &["a multiple of 4"]);
+    scratch.refuses(
+        "sample --obs 33.npy --box-size 2062.5 --model normed --steps 0",
+        &["a multiple of 4"],
+    );
 }

@@ -12,8 +12,12 @@ fn a_batch_in_pieces_reaches_the_whole_batchs_weights_and_the_pieces_may_change(
                  --set train.schedule=plateau";
     scratch.ok(&format!("{train} --out start"));
     scratch.ok(&format!("{train} --set train.epochs=8 --out whole"));
-    scratch.ok(&format!("{train} --set train.epochs=4 --set train.micro_batch=2 --out pieces"));
-    scratch.ok(&format!("{train} --set train.epochs=8 --set train.micro_batch=1 --out pieces"));
+    scratch.ok(&format!(
+        "{train} --set train.epochs=4 --set train.micro_batch=2 --out pieces"
+    ));
+    scratch.ok(&format!(
+        "{train} --set train.epochs=8 --set train.micro_batch=1 --out pieces"
+    ));
     let difference = scratch.weight_difference(["whole", "pieces"], "start");
     assert!(difference < 1e-3, "{difference}");
 }
@@ -21,8 +25,16 @@ fn a_batch_in_pieces_reaches_the_whole_batchs_weights_and_the_pieces_may_change(
 /// Of `sbatch --array=10-14:2`.
 fn task(scratch: &Scratch, id: usize, arguments: &str) -> Command {
     let mut command = scratch.command(arguments);
-    let variables = [("ID", id), ("MIN", 10), ("MAX", 14), ("STEP", 2), ("COUNT", 3)];
-    command.envs(variables.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value.to_string())));
+    let variables = [
+        ("ID", id),
+        ("MIN", 10),
+        ("MAX", 14),
+        ("STEP", 2),
+        ("COUNT", 3),
+    ];
+    command.envs(
+        variables.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value.to_string())),
+    );
     command
 }
 
@@ -31,14 +43,20 @@ fn an_arrays_tasks_make_what_one_job_would() {
     let scratch = Scratch::with_model();
     let simulate = "simulate --count 4 --grid 16 --particles 32 --steps 2 --out";
     scratch.succeeds(task(&scratch, 10, &format!("{simulate} shared --array")));
-    assert_eq!([0, 1, 2, 3].map(|id| scratch.path(&format!("shared/{id}.h5")).exists()), [true, false, false, true]);
-    scratch.refuses(&format!("{simulate} shared --part 1/3 --seed 1"), &["another seed"]);
+    assert_eq!(
+        [0, 1, 2, 3].map(|id| scratch.path(&format!("shared/{id}.h5")).exists()),
+        [true, false, false, true]
+    );
+    scratch.refuses(
+        &format!("{simulate} shared --part 1/3 --seed 1"),
+        &["another seed"],
+    );
     scratch.ok(&format!("{simulate} shared --part 1/3"));
     scratch.succeeds(task(&scratch, 14, &format!("{simulate} shared --array")));
     scratch.succeeds(task(&scratch, 12, &format!("{simulate} own")));
     for file in (0..4).flat_map(|id| ["shared", "own"].map(|folder| (folder, id))) {
-        let [found, expected] =
-            [file.0, "data/tiny"].map(|folder| scratch.dataset(&format!("{folder}/{}.h5", file.1), "z0"));
+        let [found, expected] = [file.0, "data/tiny"]
+            .map(|folder| scratch.dataset(&format!("{folder}/{}.h5", file.1), "z0"));
         assert_eq!(found, expected);
     }
 
@@ -51,18 +69,38 @@ fn an_arrays_tasks_make_what_one_job_would() {
     std::thread::scope(|scope| {
         for id in [10, 12, 14] {
             let scratch = &scratch;
-            scope.spawn(move || scratch.succeeds(task(scratch, id, &format!("{sample} at_once.h5 --array"))));
+            scope.spawn(move || {
+                scratch.succeeds(task(scratch, id, &format!("{sample} at_once.h5 --array")))
+            });
         }
     });
     scratch.ok(&format!("{sample} rescued.h5 --part 1/2"));
-    let log = scratch.ok(&format!("{sample} rescued.h5 --part 0/2 --seed 1")).1;
-    assert!(log.contains("4 of 7 samples") && log.contains("another model"), "{log}");
+    let log = scratch
+        .ok(&format!("{sample} rescued.h5 --part 0/2 --seed 1"))
+        .1;
+    assert!(
+        log.contains("4 of 7 samples") && log.contains("another model"),
+        "{log}"
+    );
     scratch.ok(&format!("{sample} rescued.h5 --part 1/2 --seed 1"));
-    assert!(scratch.ok(&format!("{sample} rescued.h5 --overwrite")).1.contains("resuming after 3 samples"));
-    for (file, name) in ["in_turn.h5", "at_once.h5", "rescued.h5"].into_iter().zip(["samples", "std", "mean"]) {
+    assert!(
+        scratch
+            .ok(&format!("{sample} rescued.h5 --overwrite"))
+            .1
+            .contains("resuming after 3 samples")
+    );
+    for (file, name) in ["in_turn.h5", "at_once.h5", "rescued.h5"]
+        .into_iter()
+        .zip(["samples", "std", "mean"])
+    {
         assert_eq!(scratch.dataset(file, name), scratch.dataset("one.h5", name));
     }
-    assert!(scratch.files().iter().all(|path| path.extension().is_none_or(|end| end != "resume")));
+    assert!(
+        scratch
+            .files()
+            .iter()
+            .all(|path| path.extension().is_none_or(|end| end != "resume"))
+    );
 
     scratch.refuses(&format!("{simulate} none --array"), &["sbatch --array"]);
     scratch.refuses(&format!("{simulate} none --part 3/3"), &["I from 0"]);
@@ -76,14 +114,28 @@ fn a_suite_is_gridded_in_parts() {
     let scratch = Scratch::new();
     for id in [0, 2, 4] {
         write_snapshot(&scratch, &format!("tree/{id}/ICs/ics"), 127.0, 0.001);
-        write_snapshot(&scratch, &format!("tree/{id}/snapdir_004/snap_004"), 0.0, 0.1);
+        write_snapshot(
+            &scratch,
+            &format!("tree/{id}/snapdir_004/snap_004"),
+            0.0,
+            0.1,
+        );
     }
     let grid = "grid-suite --config tiny.toml --set data.path=tree --set data.grid=8";
-    let pairs = || scratch.files().iter().filter(|path| path.extension().is_some_and(|end| end == "h5")).count();
+    let pairs = || {
+        scratch
+            .files()
+            .iter()
+            .filter(|path| path.extension().is_some_and(|end| end == "h5"))
+            .count()
+    };
     for (part, made) in [("1/2", 1), ("0/2", 3)] {
         scratch.ok(&format!("{grid} --part {part}"));
         assert_eq!(pairs(), made);
     }
     assert!(!scratch.ok(grid).1.contains("gridding"));
-    scratch.refuses("grid-suite --config tiny.toml --set data.path=tree/0", &["no numbered folders"]);
+    scratch.refuses(
+        "grid-suite --config tiny.toml --set data.path=tree/0",
+        &["no numbered folders"],
+    );
 }

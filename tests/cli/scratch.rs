@@ -37,7 +37,9 @@ impl Scratch {
 
     pub fn with_pairs(count: usize) -> Self {
         let scratch = Self::new();
-        scratch.ok(&format!("simulate --out data/tiny --count {count} --grid 16 --particles 32 --steps 2"));
+        scratch.ok(&format!(
+            "simulate --out data/tiny --count {count} --grid 16 --particles 32 --steps 2"
+        ));
         scratch
     }
 
@@ -50,12 +52,18 @@ impl Scratch {
     /// With `count` 16³ mocks in `data/mocks`, and configs for them.
     pub fn with_mocks(count: usize) -> Self {
         let scratch = Self::new();
-        scratch.write("nz.txt", "zmin zmax nz bias\n0.02 0.05 100 1.5\n0.05 0.1 200 1.5\n");
+        scratch.write(
+            "nz.txt",
+            "zmin zmax nz bias\n0.02 0.05 100 1.5\n0.05 0.1 200 1.5\n",
+        );
         scratch.ok(&format!(
             "survey mock --out data/mocks --count {count} --grid 16 --particles 32 --steps 2 --nz nz.txt --cap north"
         ));
         let common = "[data]\ngrid = 16\n[model]\nwidth = 8\nstem_width = 8\nstem_blocks = 1\n[train]\nepochs = 2\n";
-        scratch.write("flow.toml", format!("extends = 'survey128'\n{common}[sample]\nsamples = 2\n"));
+        scratch.write(
+            "flow.toml",
+            format!("extends = 'survey128'\n{common}[sample]\nsamples = 2\n"),
+        );
         scratch.write("pix2pix.toml", format!("extends = 'darkai128'\n{common}"));
         scratch
     }
@@ -77,7 +85,12 @@ impl Scratch {
     /// Under `ulimit` with these options.
     pub fn limited(&self, limit: &str, arguments: &str) -> Command {
         let mut shell = Command::new("bash");
-        shell.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "bash", BINARY]);
+        shell.args([
+            "-c",
+            &format!("ulimit {limit} && exec \"$@\""),
+            "bash",
+            BINARY,
+        ]);
         self.in_folder(shell, arguments)
     }
 
@@ -85,11 +98,29 @@ impl Scratch {
     #[cfg(feature = "mpi")]
     pub fn on_ranks(&self, ranks: usize, arguments: &str) -> Command {
         let mut mpirun = Command::new("mpirun");
-        mpirun.args(["--oversubscribe", "--bind-to", "none", "-n", &ranks.to_string(), BINARY, "--threads", "1"]);
-        let settings =
-            [("pml", "ob1"), ("btl", "self,tcp"), ("btl_tcp_if_include", "lo"), ("mpi_yield_when_idle", "1")];
+        mpirun.args([
+            "--oversubscribe",
+            "--bind-to",
+            "none",
+            "-n",
+            &ranks.to_string(),
+            BINARY,
+            "--threads",
+            "1",
+        ]);
+        let settings = [
+            ("pml", "ob1"),
+            ("btl", "self,tcp"),
+            ("btl_tcp_if_include", "lo"),
+            ("mpi_yield_when_idle", "1"),
+        ];
         mpirun.envs(settings.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)));
-        mpirun.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]).stdin(Stdio::null());
+        mpirun
+            .envs([
+                ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+                ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+            ])
+            .stdin(Stdio::null());
         // Launchers that start together race to make a shared folder.
         mpirun.env("OMPI_MCA_orte_tmpdir_base", self.1.path());
         self.in_folder(mpirun, arguments)
@@ -97,7 +128,10 @@ impl Scratch {
 
     fn in_folder(&self, mut command: Command, arguments: &str) -> Command {
         // Hiding any GPU keeps these tests exact and quick in a CUDA build.
-        command.args(arguments.split(' ')).current_dir(self.0.path()).env("CUDA_VISIBLE_DEVICES", "");
+        command
+            .args(arguments.split(' '))
+            .current_dir(self.0.path())
+            .env("CUDA_VISIBLE_DEVICES", "");
         command
     }
 
@@ -109,14 +143,28 @@ impl Scratch {
         mut is_ready: impl FnMut() -> bool,
     ) -> (ExitStatus, String) {
         let log = std::fs::File::create(self.path("job.log")).unwrap();
-        let mut job = Job(self.command(arguments).stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        let mut job = Job(self
+            .command(arguments)
+            .stdout(Stdio::null())
+            .stderr(log)
+            .spawn()
+            .unwrap());
         while !is_ready() {
-            assert!(job.0.try_wait().unwrap().is_none(), "`{arguments}` ended too soon:\n{}", self.log());
+            assert!(
+                job.0.try_wait().unwrap().is_none(),
+                "`{arguments}` ended too soon:\n{}",
+                self.log()
+            );
             std::thread::sleep(Duration::from_micros(200));
         }
         match signal {
             "KILL" => job.0.kill().unwrap(),
-            _ => drop(Command::new("bash").args(["-c", &format!("kill -{signal} {}", job.0.id())]).status().unwrap()),
+            _ => drop(
+                Command::new("bash")
+                    .args(["-c", &format!("kill -{signal} {}", job.0.id())])
+                    .status()
+                    .unwrap(),
+            ),
         }
         (job.0.wait().unwrap(), self.log())
     }
@@ -127,7 +175,12 @@ impl Scratch {
     }
 
     pub fn assert_nothing_is_half_written(&self) {
-        assert_eq!(self.files().into_iter().find(|path| path.to_string_lossy().contains(".partial-")), None);
+        assert_eq!(
+            self.files()
+                .into_iter()
+                .find(|path| path.to_string_lossy().contains(".partial-")),
+            None
+        );
     }
 
     /// Stdout, then stderr.
@@ -136,8 +189,15 @@ impl Scratch {
     }
 
     pub fn succeeds(&self, mut command: Command) -> (String, String) {
-        let Output { status, stdout, stderr } = command.output().unwrap();
-        let (stdout, stderr) = (String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap());
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = command.output().unwrap();
+        let (stdout, stderr) = (
+            String::from_utf8(stdout).unwrap(),
+            String::from_utf8(stderr).unwrap(),
+        );
         assert!(status.success(), "{command:?} failed:\n{stderr}");
         (stdout, stderr)
     }
@@ -153,15 +213,28 @@ impl Scratch {
 
     pub fn assert_refused(&self, mut command: Command, words: &[&str]) {
         let (before, arguments) = (self.files(), format!("{command:?}"));
-        let Output { status, stdout, stderr } = command.output().unwrap();
+        let Output {
+            status,
+            stdout,
+            stderr,
+        } = command.output().unwrap();
         let stderr = String::from_utf8(stderr).unwrap();
-        assert!(matches!(status.code(), Some(1 | 2)) && stdout.is_empty(), "`{arguments}` gave {status}:\n{stderr}");
-        assert!(words.iter().all(|word| stderr.contains(word)), "`{arguments}` should say {words:?}:\n{stderr}");
+        assert!(
+            matches!(status.code(), Some(1 | 2)) && stdout.is_empty(),
+            "`{arguments}` gave {status}:\n{stderr}"
+        );
+        assert!(
+            words.iter().all(|word| stderr.contains(word)),
+            "`{arguments}` should say {words:?}:\n{stderr}"
+        );
         assert_eq!(self.files(), before, "`{arguments}` left files behind");
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        glob::glob(self.path("**/*").to_str().unwrap()).unwrap().flatten().collect()
+        glob::glob(self.path("**/*").to_str().unwrap())
+            .unwrap()
+            .flatten()
+            .collect()
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -183,7 +256,9 @@ impl Scratch {
     pub fn arrays(&self, name: &str) -> BTreeMap<String, Vec<u8>> {
         let bytes = self.read(name);
         let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-        file.iter().map(|(name, view)| (name.to_owned(), view.data().to_vec())).collect()
+        file.iter()
+            .map(|(name, view)| (name.to_owned(), view.data().to_vec()))
+            .collect()
     }
 
     /// How far apart two runs' weights are, over how far the first's have come from `start`'s.
@@ -191,11 +266,18 @@ impl Scratch {
         let weights = |run: &str| -> Vec<f32> {
             let arrays = self.arrays(&format!("{run}/state.safetensors")).into_iter();
             let own = arrays.filter(|(name, _)| name.starts_with("weights/"));
-            own.flat_map(|(_, bytes)| Vec::from_iter(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes)))
-                .collect()
+            own.flat_map(|(_, bytes)| {
+                Vec::from_iter(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes))
+            })
+            .collect()
         };
         let distance = |a: &str, b: &str| {
-            weights(a).iter().zip(weights(b)).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>().sqrt()
+            weights(a)
+                .iter()
+                .zip(weights(b))
+                .map(|(a, b)| f64::from(a - b).powi(2))
+                .sum::<f64>()
+                .sqrt()
         };
         distance(runs[0], runs[1]) / distance(runs[0], start)
     }
@@ -226,9 +308,16 @@ impl Scratch {
 }
 
 pub fn largest_difference(a: &ArrayD<f32>, b: &ArrayD<f32>) -> f32 {
-    (a - b).iter().fold(0.0, |largest, difference| difference.abs().max(largest))
+    (a - b)
+        .iter()
+        .fold(0.0, |largest, difference| difference.abs().max(largest))
 }
 
 pub fn write_number(place: &hdf5::Location, name: &str, value: f64) {
-    place.new_attr::<f64>().create(name).unwrap().write_scalar(&value).unwrap();
+    place
+        .new_attr::<f64>()
+        .create(name)
+        .unwrap()
+        .write_scalar(&value)
+        .unwrap();
 }

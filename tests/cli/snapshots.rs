@@ -20,20 +20,47 @@ pub fn write_snapshot(scratch: &Scratch, base: &str, redshift: f64, amplitude: f
         BOX * [q - 1.0, q - amplitude / TAU * (TAU * q).sin(), q][axis]
     });
     let velocities = Array2::from_shape_fn((total, 3), |(particle, axis)| {
-        [50.0, 0.0, -SPEED * (TAU * positions[[particle, 2]] / BOX).sin()][axis]
+        [
+            50.0,
+            0.0,
+            -SPEED * (TAU * positions[[particle, 2]] / BOX).sin(),
+        ][axis]
     });
-    for (piece, rows) in [0..70_000, 70_000..70_000, 70_000..total].into_iter().enumerate() {
+    for (piece, rows) in [0..70_000, 70_000..70_000, 70_000..total]
+        .into_iter()
+        .enumerate()
+    {
         scratch.write_h5(&format!("{base}.{piece}.hdf5"), |file| {
             let header = file.create_group("Header").unwrap();
-            for (name, value) in [("BoxSize", BOX.into()), ("Redshift", redshift), ("NumFilesPerSnapshot", 3.0)] {
-                header.new_attr::<f64>().create(name).unwrap().write_scalar(&value).unwrap();
+            for (name, value) in [
+                ("BoxSize", BOX.into()),
+                ("Redshift", redshift),
+                ("NumFilesPerSnapshot", 3.0),
+            ] {
+                header
+                    .new_attr::<f64>()
+                    .create(name)
+                    .unwrap()
+                    .write_scalar(&value)
+                    .unwrap();
             }
             for (name, count) in [("NumPart_Total", total), ("NumPart_ThisFile", rows.len())] {
-                header.new_attr_builder().with_data(&[0, count as u32, 0, 0, 0, 0]).create(name).unwrap();
+                header
+                    .new_attr_builder()
+                    .with_data(&[0, count as u32, 0, 0, 0, 0])
+                    .create(name)
+                    .unwrap();
             }
             if !rows.is_empty() {
-                let builder = file.new_dataset_builder().chunk((32_768, 3)).blosc(Blosc::ZStd, 5, BloscShuffle::Bit);
-                builder.with_data(positions.slice(s![rows.clone(), ..])).create("PartType1/Coordinates").unwrap();
+                let builder = file.new_dataset_builder().chunk((32_768, 3)).blosc(
+                    Blosc::ZStd,
+                    5,
+                    BloscShuffle::Bit,
+                );
+                builder
+                    .with_data(positions.slice(s![rows.clone(), ..]))
+                    .create("PartType1/Coordinates")
+                    .unwrap();
                 file.new_dataset_builder()
                     .with_data(velocities.slice(s![rows, ..]))
                     .create("PartType1/Velocities")
@@ -46,13 +73,27 @@ pub fn write_snapshot(scratch: &Scratch, base: &str, redshift: f64, amplitude: f
 #[test]
 fn a_wave_is_gridded_with_its_axis_phase_and_window() {
     let scratch = Scratch::new();
-    for (base, name, redshift, order) in [("ICs/ics", "ICs/ics", 127.0, 2), ("snap_004", "snap_004.2.hdf5", 0.0, 4)] {
+    for (base, name, redshift, order) in [
+        ("ICs/ics", "ICs/ics", 127.0, 2),
+        ("snap_004", "snap_004.2.hdf5", 0.0, 4),
+    ] {
         write_snapshot(&scratch, base, redshift, 0.01);
         scratch.ok(&format!("grid {name} --grid 8 --out field.h5 --overwrite"));
         let window = ((PI / 8.0).sin() / (PI / 8.0)).powi(order);
-        let exact = Array3::from_shape_fn((8, 8, 8), |(_, y, _)| 0.01 * window * (TAU * y as f32 / 8.0).cos());
-        assert!(largest_difference(&scratch.dataset("field.h5", "delta"), &exact.into_dyn()) < 1.3e-4);
-        assert_eq!(scratch.h5("field.h5", |file| file.attr("box_size").unwrap().read_scalar::<f64>().unwrap()), 1000.0);
+        let exact = Array3::from_shape_fn((8, 8, 8), |(_, y, _)| {
+            0.01 * window * (TAU * y as f32 / 8.0).cos()
+        });
+        assert!(
+            largest_difference(&scratch.dataset("field.h5", "delta"), &exact.into_dyn()) < 1.3e-4
+        );
+        assert_eq!(
+            scratch.h5("field.h5", |file| file
+                .attr("box_size")
+                .unwrap()
+                .read_scalar::<f64>()
+                .unwrap()),
+            1000.0
+        );
     }
 }
 
@@ -62,15 +103,28 @@ fn a_start_is_gridded_without_beats_on_a_grid_that_does_not_divide_its_lattice()
     let scratch = Scratch::new();
     write_snapshot(&scratch, "ics", 127.0, 0.003);
     for grid in [9, 20, 36, 96] {
-        assert!(scratch.ok(&format!("grid ics --grid {grid} --out field.h5 --overwrite")).1.contains("resampled"));
+        assert!(
+            scratch
+                .ok(&format!(
+                    "grid ics --grid {grid} --out field.h5 --overwrite"
+                ))
+                .1
+                .contains("resampled")
+        );
         let step = PI / grid as f32;
-        let wave =
-            |(_, y, _): (usize, usize, usize)| 0.003 * (step.sin() / step).powi(2) * (2.0 * step * y as f32).cos();
+        let wave = |(_, y, _): (usize, usize, usize)| {
+            0.003 * (step.sin() / step).powi(2) * (2.0 * step * y as f32).cos()
+        };
         let exact = Array3::from_shape_fn((grid, grid, grid), wave).into_dyn();
         let error = largest_difference(&scratch.dataset("field.h5", "delta"), &exact);
         assert!(error < 3e-5, "{grid}: {error}");
     }
-    assert!(scratch.ok("grid ics --grid 20 --mas cic --out direct.h5").1.contains("warning"));
+    assert!(
+        scratch
+            .ok("grid ics --grid 20 --mas cic --out direct.h5")
+            .1
+            .contains("warning")
+    );
     assert!(scratch.cube("direct.h5", "delta").std(0.0) > 0.02);
 }
 
@@ -80,15 +134,22 @@ fn redshift_space_shifts_particles_along_z_and_noise_follows_its_seed() {
     let scratch = Scratch::new();
     write_snapshot(&scratch, "snap", 0.0, 0.0);
     let grid = |options: &str| {
-        scratch.ok(&format!("grid snap --grid 8 --out field.h5 --overwrite {options}"));
+        scratch.ok(&format!(
+            "grid snap --grid 8 --out field.h5 --overwrite {options}"
+        ));
         scratch.dataset("field.h5", "delta")
     };
     let amplitude = SPEED / 100.0 * TAU / 1000.0 * ((PI / 8.0).sin() / (PI / 8.0)).powi(4);
-    let exact = Array3::from_shape_fn((8, 8, 8), |(_, _, z)| amplitude * (TAU * z as f32 / 8.0).cos());
+    let exact = Array3::from_shape_fn((8, 8, 8), |(_, _, z)| {
+        amplitude * (TAU * z as f32 / 8.0).cos()
+    });
     assert!(largest_difference(&grid("--redshift-space"), &exact.into_dyn()) < 2e-4);
 
     let noisy = "--noise 0.1 --tracer-density 1e-5";
-    assert_eq!(grid(&format!("{noisy} --seed 1")), grid(&format!("{noisy} --seed 1")));
+    assert_eq!(
+        grid(&format!("{noisy} --seed 1")),
+        grid(&format!("{noisy} --seed 1"))
+    );
     assert_ne!(grid(noisy), grid(noisy));
 }
 
@@ -104,9 +165,15 @@ fn a_damaged_snapshot_is_refused() {
     scratch.refuses(grid, &["snap.2.hdf5", "missing"]);
     write_snapshot(&scratch, "snap", 0.0, f32::NAN);
     scratch.refuses(grid, &["snap.0.hdf5", "non-finite"]);
-    scratch.refuses("grid nothing --grid 8 --out field.h5", &["nothing", "no such snapshot"]);
+    scratch.refuses(
+        "grid nothing --grid 8 --out field.h5",
+        &["nothing", "no such snapshot"],
+    );
     scratch.write("binary.0", 256_u32.to_le_bytes());
-    scratch.refuses("grid binary --grid 8 --out field.h5", &["binary.0", "truncated"]);
+    scratch.refuses(
+        "grid binary --grid 8 --out field.h5",
+        &["binary.0", "truncated"],
+    );
 }
 
 #[test]
@@ -115,15 +182,29 @@ fn a_snapshot_tree_is_gridded_once_by_redshift_and_again_when_it_changes() {
     for id in 0..3 {
         write_snapshot(&scratch, &format!("quijote/{id}/ICs/ics"), 127.0, 0.003);
         // As in BSQ, number 004 is not z = 0.
-        write_snapshot(&scratch, &format!("quijote/{id}/snapdir_004/snap_004"), 2.0, 0.1);
+        write_snapshot(
+            &scratch,
+            &format!("quijote/{id}/snapdir_004/snap_004"),
+            2.0,
+            0.1,
+        );
         write_snapshot(&scratch, &format!("quijote/{id}/snap_010"), 1e-15, 0.3);
     }
     scratch.write("quijote/NCV_0/notes.txt", "");
     let train = "train --config tiny.toml --set data.path=quijote";
     assert!(scratch.ok(train).1.contains("gridding snapshots"));
-    assert!(!scratch.ok(&format!("{train} --out second")).1.contains("gridding snapshots"));
+    assert!(
+        !scratch
+            .ok(&format!("{train} --out second"))
+            .1
+            .contains("gridding snapshots")
+    );
 
-    let cached = scratch.files().into_iter().find(|path| path.ends_with("1.h5")).unwrap();
+    let cached = scratch
+        .files()
+        .into_iter()
+        .find(|path| path.ends_with("1.h5"))
+        .unwrap();
     let matches_snapshot = || {
         scratch.ok("grid quijote/1/snap_010 --grid 16 --out direct.h5 --overwrite");
         scratch.dataset(cached.to_str().unwrap(), "z0") == scratch.dataset("direct.h5", "delta")
@@ -134,9 +215,25 @@ fn a_snapshot_tree_is_gridded_once_by_redshift_and_again_when_it_changes() {
     scratch.ok(&format!("{train} --out third"));
     assert!(matches_snapshot());
     std::fs::remove_dir_all(scratch.path("quijote/1/ICs")).unwrap();
-    assert!(scratch.ok(&format!("{train} --out fourth")).1.contains("earlier grids are used"));
+    assert!(
+        scratch
+            .ok(&format!("{train} --out fourth"))
+            .1
+            .contains("earlier grids are used")
+    );
     scratch.write("elsewhere/tiny.toml", crate::scratch::TINY);
-    let mut resume = scratch.command("train --config tiny.toml --set data.path=../quijote --out ../fourth");
-    assert!(resume.current_dir(scratch.path("elsewhere")).output().unwrap().status.success());
-    scratch.refuses(&format!("{train} --set data.redshift=1"), &["quijote/0", "at z = 1"]);
+    let mut resume =
+        scratch.command("train --config tiny.toml --set data.path=../quijote --out ../fourth");
+    assert!(
+        resume
+            .current_dir(scratch.path("elsewhere"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    scratch.refuses(
+        &format!("{train} --set data.redshift=1"),
+        &["quijote/0", "at z = 1"],
+    );
 }

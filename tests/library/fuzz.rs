@@ -8,12 +8,17 @@ use crate::parsers::{CONFIG, FIELD, OPTION, SNAPSHOT, SURVEY, TABLE, parse};
 fn fits_table() -> Vec<u8> {
     let header = |cards: &str| {
         let card = |card: &str| {
-            card.split_once('=').map_or(format!("{card:80}"), |(key, value)| format!("{key:8}= {value:>20}{:50}", ""))
+            card.split_once('=')
+                .map_or(format!("{card:80}"), |(key, value)| {
+                    format!("{key:8}= {value:>20}{:50}", "")
+                })
         };
         format!("{:2880}", cards.split(';').map(card).collect::<String>())
     };
-    let columns =
-        ["RA", "DEC", "Z"].iter().zip(1..).map(|(name, i)| format!("TTYPE{i}='{name:18}';TFORM{i}='{:18}';", "E"));
+    let columns = ["RA", "DEC", "Z"]
+        .iter()
+        .zip(1..)
+        .map(|(name, i)| format!("TTYPE{i}='{name:18}';TFORM{i}='{:18}';", "E"));
     let table = format!(
         "XTENSION='{:18}';BITPIX=8;NAXIS=2;NAXIS1=12;NAXIS2=1;PCOUNT=0;GCOUNT=1;TFIELDS=3;{}END",
         "BINTABLE",
@@ -26,17 +31,52 @@ fn fits_table() -> Vec<u8> {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let values = |count: usize| (0..count).flat_map(|i| ((i % 8) as f32 / 10.0 - 0.35).to_le_bytes());
-    let (cube, stack) =
-        (npy("<f4", "(2, 2, 2)", false, values(8)), npy("<f4", "(3, 1, 2, 2, 2)", true, values(24).map(|_| 0)));
-    let labels =
-        [("BoxSize", npy(">i8", "(1,)", false, 50_000_i64.to_be_bytes())), ("mas", npy("|S3", "()", false, *b"CIC"))];
-    let positions: Vec<_> = (0..8).map(|i| [i & 1, i >> 1 & 1, i >> 2].map(|bit| 9e4 * bit as f32)).collect();
-    let gas = Species { velocities: positions.clone(), positions, mass: 0.0, masses: vec![2.0; 8] };
-    let species = vec![gas.clone(), Species { mass: 3.0, masses: Vec::new(), ..gas.clone() }];
-    let today = Gadget { species, box_length: 1e5, omega_m: 0.3, ..Gadget::default() };
-    let start = Gadget { redshift: 127.0, box_length: 0.0, is_format_2: true, is_big_endian: true, ..today.clone() };
-    let spectrum: String = (0..12).map(|i| format!("{:e} {}\n", 0.001 * 2f64.powi(i), 100 - i)).collect();
+    let values =
+        |count: usize| (0..count).flat_map(|i| ((i % 8) as f32 / 10.0 - 0.35).to_le_bytes());
+    let (cube, stack) = (
+        npy("<f4", "(2, 2, 2)", false, values(8)),
+        npy("<f4", "(3, 1, 2, 2, 2)", true, values(24).map(|_| 0)),
+    );
+    let labels = [
+        (
+            "BoxSize",
+            npy(">i8", "(1,)", false, 50_000_i64.to_be_bytes()),
+        ),
+        ("mas", npy("|S3", "()", false, *b"CIC")),
+    ];
+    let positions: Vec<_> = (0..8)
+        .map(|i| [i & 1, i >> 1 & 1, i >> 2].map(|bit| 9e4 * bit as f32))
+        .collect();
+    let gas = Species {
+        velocities: positions.clone(),
+        positions,
+        mass: 0.0,
+        masses: vec![2.0; 8],
+    };
+    let species = vec![
+        gas.clone(),
+        Species {
+            mass: 3.0,
+            masses: Vec::new(),
+            ..gas.clone()
+        },
+    ];
+    let today = Gadget {
+        species,
+        box_length: 1e5,
+        omega_m: 0.3,
+        ..Gadget::default()
+    };
+    let start = Gadget {
+        redshift: 127.0,
+        box_length: 0.0,
+        is_format_2: true,
+        is_big_endian: true,
+        ..today.clone()
+    };
+    let spectrum: String = (0..12)
+        .map(|i| format!("{:e} {}\n", 0.001 * 2f64.powi(i), 100 - i))
+        .collect();
     let config = "extends = 'paper/lh32'\n[data]\ngrid = 64\ntypes = [0, 1]\n[model]\nmultipliers = [1, 2]\n[train]\nepochs = 1e3\n";
     let inputs: [(u8, Vec<u8>); 15] = [
         (SURVEY, "Mine\nRA;Dec (deg);z;w\n150,5;20;0,1;1\n".into()),
@@ -58,17 +98,27 @@ fn seeds() -> Vec<Vec<u8>> {
         ),
         (OPTION, "Omega_m=0.3,Omega_b=0.05 h = 0.7;n_s=0.96,sigma_8=0.8".into()),
     ];
-    inputs.into_iter().map(|(choice, bytes)| [vec![choice], bytes].concat()).collect()
+    inputs
+        .into_iter()
+        .map(|(choice, bytes)| [vec![choice], bytes].concat())
+        .collect()
 }
 
 /// `scripts/fuzz` starts from these seeds too, and has them written to its folder.
 #[test]
 fn no_damage_to_a_file_makes_a_parser_panic() {
-    let (folder, mut rng) = (tempfile::tempdir().unwrap(), cosmoflow::random::Stream::new(5).rng());
+    let (folder, mut rng) = (
+        tempfile::tempdir().unwrap(),
+        cosmoflow::random::Stream::new(5).rng(),
+    );
     for (number, seed) in seeds().iter().enumerate() {
         parse(seed, folder.path()).unwrap_or_else(|error| panic!("seed {number}: {error:#}"));
         if let Some(corpus) = std::env::var_os("COSMOFLOW_FUZZ_CORPUS") {
-            std::fs::write(std::path::Path::new(&corpus).join(format!("seed{number}")), seed).unwrap();
+            std::fs::write(
+                std::path::Path::new(&corpus).join(format!("seed{number}")),
+                seed,
+            )
+            .unwrap();
         }
         let mut refused = 0;
         for _ in 0..300 {

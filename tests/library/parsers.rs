@@ -24,15 +24,27 @@ pub const SURVEY: u8 = 5;
 /// The first byte picks the parser and its options. The rest goes in a file in `folder`.
 pub fn parse(input: &[u8], folder: &Path) -> Result<()> {
     // HDF5 is parsed by its own library.
-    let Some((&choice, bytes)) = input.split_first().filter(|(_, bytes)| !bytes.starts_with(b"\x89HDF")) else {
+    let Some((&choice, bytes)) = input
+        .split_first()
+        .filter(|(_, bytes)| !bytes.starts_with(b"\x89HDF"))
+    else {
         return Ok(());
     };
-    let (path, text, has) = (folder.join("input.0"), String::from_utf8_lossy(bytes), |bit: u8| choice >> bit & 1 > 0);
+    let (path, text, has) = (
+        folder.join("input.0"),
+        String::from_utf8_lossy(bytes),
+        |bit: u8| choice >> bit & 1 > 0,
+    );
     std::fs::write(&path, bytes)?;
     match choice & 7 {
         FIELD => {
-            let address = FieldAddress { index: has(3).then_some(1), ..FieldAddress::whole_file(&path) };
-            FieldStack::open(&address, "z0", BoxRule::or(BoxSize::QUIJOTE))?.into_overdensity().map(drop)
+            let address = FieldAddress {
+                index: has(3).then_some(1),
+                ..FieldAddress::whole_file(&path)
+            };
+            FieldStack::open(&address, "z0", BoxRule::or(BoxSize::QUIJOTE))?
+                .into_overdensity()
+                .map(drop)
         }
         SNAPSHOT => {
             let request = Request {
@@ -43,15 +55,34 @@ pub fn parse(input: &[u8], folder: &Path) -> Result<()> {
                 omega_m: None,
             };
             let snapshot = Snapshot::open(&path, &request)?;
-            let effects = Effects { redshift_space: has(5), ..Effects::default() };
-            let (view, through) = (View { effects, ..View::usual(snapshot.redshift) }, detour(&snapshot, 3));
-            Gridding { grid: 3, view, through, stream: Stream::new(0) }.apply(&snapshot, &Silent).map(drop)
+            let effects = Effects {
+                redshift_space: has(5),
+                ..Effects::default()
+            };
+            let (view, through) = (
+                View {
+                    effects,
+                    ..View::usual(snapshot.redshift)
+                },
+                detour(&snapshot, 3),
+            );
+            Gridding {
+                grid: 3,
+                view,
+                through,
+                stream: Stream::new(0),
+            }
+            .apply(&snapshot, &Silent)
+            .map(drop)
         }
         TABLE if has(3) => LinearSpectrum::check(Cosmology::FIDUCIAL, Some(&read_spectrum(&path)?)),
         TABLE => read_cosmologies(&path).map(drop),
         CONFIG => {
             let (config, _) = match has(3) {
-                true => cosmoflow::config::load(Path::new("lh32"), &Vec::from_iter(text.lines().map(String::from)))?,
+                true => cosmoflow::config::load(
+                    Path::new("lh32"),
+                    &Vec::from_iter(text.lines().map(String::from)),
+                )?,
                 false => cosmoflow::config::load(&path, &[])?,
             };
             let [training, validation] = config.data.split_sizes(100)?;

@@ -27,14 +27,40 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let SurveyArgs { randoms, footprint, nz, like, .. } = &self.survey;
+        let SurveyArgs {
+            randoms,
+            footprint,
+            nz,
+            like,
+            ..
+        } = &self.survey;
         let others = [randoms, footprint, nz, like].into_iter().flatten();
-        let inputs = others.chain([&self.catalogue]).map(|address| split_address(address).0);
-        let output = Output::new(&self.out, self.overwrite).check()?.apart_from(inputs)?;
-        ensure!(self.survey.like_catalogue().is_none(), "--like takes a file from `survey grid` or `survey mock`");
-        let (definition, catalogues) = (self.survey.definition()?, self.survey.catalogues(&self.catalogue, progress)?);
-        let (survey, used) = grid_catalogue(&catalogues[0], catalogues.get(1), &definition, output, progress)?;
+        let inputs = others
+            .chain([&self.catalogue])
+            .map(|address| split_address(address).0);
+        let output = Output::new(&self.out, self.overwrite)
+            .check()?
+            .apart_from(inputs)?;
+        ensure!(
+            self.survey.like_catalogue().is_none(),
+            "--like takes a file from `survey grid` or `survey mock`"
+        );
+        let (definition, catalogues) = (
+            self.survey.definition()?,
+            self.survey.catalogues(&self.catalogue, progress)?,
+        );
+        let (survey, used) = grid_catalogue(
+            &catalogues[0],
+            catalogues.get(1),
+            &definition,
+            output,
+            progress,
+        )?;
         let left_out = catalogues[0].rows - used;
-        Ok(format!("{}: {used} galaxies, with {left_out} rows left out; {}", self.out.display(), describe(&survey)))
+        Ok(format!(
+            "{}: {used} galaxies, with {left_out} rows left out; {}",
+            self.out.display(),
+            describe(&survey)
+        ))
     }
 }

@@ -13,7 +13,9 @@ use crate::survey::mock::Schechter;
 
 /// Make galaxy catalogues on a light cone, with the dark matter's true fields; the same command finishes a killed set
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cosmoflow survey mock --like survey.h5 --count 20 --out data/mocks")]
+#[command(
+    after_help = "Example:\n  cosmoflow survey mock --like survey.h5 --count 20 --out data/mocks"
+)]
 pub struct Args {
     /// The folder for 0.h5, 1.h5 and so on
     #[arg(long)]
@@ -41,7 +43,9 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "The matter (by default, a new particle-mesh simulation for each mock)")]
+#[command(
+    next_help_heading = "The matter (by default, a new particle-mesh simulation for each mock)"
+)]
 struct SourceArgs {
     /// Your own particles; repeat it for each epoch of the light cone
     #[arg(long)]
@@ -70,7 +74,11 @@ struct GalaxyArgs {
     #[arg(long, value_name = "MAGNITUDE", conflicts_with_all = ["nz", "like"], value_parser = number_within(8.0, 30.0))]
     flux_limit: Option<f64>,
     /// Schechter's φ* in (h/Mpc)³, M* − 5 log h and α
-    #[arg(long, value_name = "PHI,M,ALPHA", default_value = "0.0235,-20.28,-0.94")]
+    #[arg(
+        long,
+        value_name = "PHI,M,ALPHA",
+        default_value = "0.0235,-20.28,-0.94"
+    )]
     luminosity_function: Schechter,
     /// Of luminosity at a halo's mass, in dex
     #[arg(long, default_value_t = 0.15, requires = "haloes", value_parser = number_within(0.0, 2.0))]
@@ -94,8 +102,14 @@ struct GalaxyArgs {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let SourceArgs { snapshot: snapshots, haloes, redshift: redshifts, simulation_box: box_size, particles, steps } =
-            self.source;
+        let SourceArgs {
+            snapshot: snapshots,
+            haloes,
+            redshift: redshifts,
+            simulation_box: box_size,
+            particles,
+            steps,
+        } = self.source;
         let GalaxyArgs {
             flux_limit,
             luminosity_function: schechter,
@@ -119,7 +133,14 @@ impl Args {
         let set = MockSet {
             definition,
             like: like.map_or(Ok(Vec::new()), |path| survey.catalogues(path, progress))?,
-            source: Source { snapshots, haloes, redshifts, box_size, particles, steps },
+            source: Source {
+                snapshots,
+                haloes,
+                redshifts,
+                box_size,
+                particles,
+                steps,
+            },
             galaxies: GalaxyModel {
                 flux_limit,
                 schechter,
@@ -135,6 +156,12 @@ impl Args {
         };
         let part = self.part.part()?;
         let survey = set.write(&self.out, self.overwrite, part, progress)?;
-        Ok(format!("{}: {} mocks of {}{}", self.out.display(), self.count, describe(&survey), part.remark()))
+        Ok(format!(
+            "{}: {} mocks of {}{}",
+            self.out.display(),
+            self.count,
+            describe(&survey),
+            part.remark()
+        ))
     }
 }

@@ -88,7 +88,10 @@ impl SurveyArgs {
     }
 
     fn definition(&self) -> Result<Definition> {
-        let like = self.like.clone().filter(|_| self.like_catalogue().is_none());
+        let like = self
+            .like
+            .clone()
+            .filter(|_| self.like_catalogue().is_none());
         let given = [
             ("--box-size", self.box_size.is_some()),
             ("--footprint", self.footprint.is_some()),
@@ -100,15 +103,28 @@ impl SurveyArgs {
             ("--cosmology", self.cosmology.is_some()),
             ("--omega-m", self.omega_m.is_some()),
         ];
-        if let Some((option, _)) = given.iter().find(|(_, is_given)| *is_given && like.is_some()) {
+        if let Some((option, _)) = given
+            .iter()
+            .find(|(_, is_given)| *is_given && like.is_some())
+        {
             bail!("--like a survey's file settles what {option} would; leave out one of them");
         }
-        let with_omega_m = |omega_m| Cosmology::from_values(Cosmology { omega_m, ..Cosmology::FIDUCIAL }.values());
+        let with_omega_m = |omega_m| {
+            Cosmology::from_values(
+                Cosmology {
+                    omega_m,
+                    ..Cosmology::FIDUCIAL
+                }
+                .values(),
+            )
+        };
         Ok(Definition {
             like,
             grid: self.grid,
             box_size: self.box_size,
-            cosmology: self.cosmology.or(self.omega_m.map(with_omega_m).transpose()?),
+            cosmology: self
+                .cosmology
+                .or(self.omega_m.map(with_omega_m).transpose()?),
             footprint: self.footprint.clone(),
             program: self.program.clone(),
             galactic_cut: self.galactic_cut,
@@ -121,8 +137,14 @@ impl SurveyArgs {
 
     /// The galaxies, and then any randoms.
     fn catalogues(&self, galaxies: &PathBuf, progress: &dyn Progress) -> Result<Vec<Catalogue>> {
-        let spelling = Spelling { names: self.columns.clone().unwrap_or_default(), angles: self.angles };
-        let randoms = self.randoms.iter().map(|path| (path, spelling.clone().for_randoms()));
+        let spelling = Spelling {
+            names: self.columns.clone().unwrap_or_default(),
+            angles: self.angles,
+        };
+        let randoms = self
+            .randoms
+            .iter()
+            .map(|path| (path, spelling.clone().for_randoms()));
         [(galaxies, spelling.clone())]
             .into_iter()
             .chain(randoms)
@@ -132,8 +154,13 @@ impl SurveyArgs {
 }
 
 fn redshift_range(text: &str) -> Result<[f64; 2]> {
-    let ends: Result<Vec<f64>, _> = text.split([',', ':']).map(|end| end.trim().parse()).collect();
-    let Ok(&[from, to]) = ends.as_deref() else { bail!("expected two redshifts, as 0.1,0.4") };
+    let ends: Result<Vec<f64>, _> = text
+        .split([',', ':'])
+        .map(|end| end.trim().parse())
+        .collect();
+    let Ok(&[from, to]) = ends.as_deref() else {
+        bail!("expected two redshifts, as 0.1,0.4")
+    };
     ensure!(
         0.0 <= from && from + 1e-3 <= to && to <= Distances::MAX_REDSHIFT,
         "they must rise by 0.001 at least, within 0 to 5"

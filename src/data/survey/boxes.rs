@@ -34,8 +34,10 @@ const POSITION: (&[&str], [&[&str]; 3]) = (
     &["position", "positions", "pos", "coordinates", "subhalo_pos"],
     [&["x", "pos_x"], &["y", "pos_y"], &["z", "pos_z"]],
 );
-const VELOCITY: (&[&str], [&[&str]; 3]) =
-    (&["velocity", "velocities", "vel", "subhalo_vel"], [&["vx", "vel_x"], &["vy", "vel_y"], &["vz", "vel_z"]]);
+const VELOCITY: (&[&str], [&[&str]; 3]) = (
+    &["velocity", "velocities", "vel", "subhalo_vel"],
+    [&["vx", "vel_x"], &["vy", "vel_y"], &["vz", "vel_z"]],
+);
 
 /// Read from its files each time, so that it need not fit in memory.
 pub struct SnapshotParticles(pub Snapshot);
@@ -64,11 +66,23 @@ pub fn read_haloes(
     progress: &dyn Progress,
 ) -> Result<(PhaseSpace, Vec<f32>)> {
     if !split_address(path).0.exists() || Piece::seems_a_catalogue(path) {
-        let request = Request { box_rule: BoxRule::or(box_size), redshift: Some(redshift), ..Request::default() };
-        let (catalogue, mut haloes, mut masses) = (Snapshot::open(path, &request)?, PhaseSpace::default(), Vec::new());
+        let request = Request {
+            box_rule: BoxRule::or(box_size),
+            redshift: Some(redshift),
+            ..Request::default()
+        };
+        let (catalogue, mut haloes, mut masses) = (
+            Snapshot::open(path, &request)?,
+            PhaseSpace::default(),
+            Vec::new(),
+        );
         for chunk in catalogue.phase_space()? {
             let (chunk, velocities) = chunk?;
-            masses.extend(chunk.masses.with_context(|| format!("{}: this is a snapshot, not haloes", path.display()))?);
+            masses.extend(
+                chunk.masses.with_context(|| {
+                    format!("{}: this is a snapshot, not haloes", path.display())
+                })?,
+            );
             haloes.positions.extend(chunk.positions);
             haloes.velocities.extend(velocities);
         }
@@ -86,31 +100,66 @@ pub fn read_haloes(
                     .map(|vector: &[f64; 3]| vector.map(|x| x as f32))
                     .collect());
             }
-            let parts =
-                parts.iter().map(|names| table.numbers(table.require(names)?, 1)).collect::<Result<Vec<_>>>()?;
-            Ok((0..table.rows()).map(|row| [0, 1, 2].map(|axis| parts[axis][row] as f32)).collect())
+            let parts = parts
+                .iter()
+                .map(|names| table.numbers(table.require(names)?, 1))
+                .collect::<Result<Vec<_>>>()?;
+            Ok((0..table.rows())
+                .map(|row| [0, 1, 2].map(|axis| parts[axis][row] as f32))
+                .collect())
         };
-        let (mut positions, velocities, mass) = (vectors(POSITION)?, vectors(VELOCITY)?, table.require(MASS)?);
-        let masses: Vec<f32> = table.numbers(mass, 1)?.into_iter().map(|mass| mass as f32).collect();
-        let is_whole =
-            |row: usize| positions[row].iter().chain(&velocities[row]).chain([&masses[row]]).all(|x| x.is_finite());
+        let (mut positions, velocities, mass) =
+            (vectors(POSITION)?, vectors(VELOCITY)?, table.require(MASS)?);
+        let masses: Vec<f32> = table
+            .numbers(mass, 1)?
+            .into_iter()
+            .map(|mass| mass as f32)
+            .collect();
+        let is_whole = |row: usize| {
+            positions[row]
+                .iter()
+                .chain(&velocities[row])
+                .chain([&masses[row]])
+                .all(|x| x.is_finite())
+        };
         if let Some(row) = (0..table.rows()).find(|&row| !is_whole(row)) {
             bail!("{}: a value is missing or not a number", table.locate(row));
         }
-        let (Extent { low, high }, side) = (Extent::of(positions.as_flattened()), box_size.mpc_per_h() as f32);
+        let (Extent { low, high }, side) = (
+            Extent::of(positions.as_flattened()),
+            box_size.mpc_per_h() as f32,
+        );
         ensure!(
             (0.9..1.02).contains(&((high - low) / side)),
             "its positions run from {low} to {high}, which is not a box of {box_size}; give them in Mpc/h, and check --simulation-box"
         );
-        positions.iter_mut().flatten().for_each(|x| *x = x.rem_euclid(side));
-        let speed = (velocities.as_flattened().iter().map(|&v| f64::from(v).powi(2)).sum::<f64>()
+        positions
+            .iter_mut()
+            .flatten()
+            .for_each(|x| *x = x.rem_euclid(side));
+        let speed = (velocities
+            .as_flattened()
+            .iter()
+            .map(|&v| f64::from(v).powi(2))
+            .sum::<f64>()
             / (3 * table.rows()) as f64)
             .sqrt();
         ensure!(
             speed == 0.0 || (20.0..3000.0).contains(&speed),
             "its velocities have an rms of {speed:.3}; give them in km/s"
         );
-        progress.note(&format!("{}: {} haloes, ranked by `{}`", path.display(), table.rows(), table.names()[mass]));
-        Ok((PhaseSpace { positions, velocities }, masses))
+        progress.note(&format!(
+            "{}: {} haloes, ranked by `{}`",
+            path.display(),
+            table.rows(),
+            table.names()[mass]
+        ));
+        Ok((
+            PhaseSpace {
+                positions,
+                velocities,
+            },
+            masses,
+        ))
     })
 }

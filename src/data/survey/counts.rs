@@ -20,16 +20,26 @@ pub fn read_counts(path: &Path, distances: &Distances) -> Result<Vec<CountBin>> 
     in_file(path, || {
         let starting = |starts: &[&str]| {
             let names = table.names().iter().enumerate();
-            let found: Vec<_> =
-                names.filter(|(_, name)| starts.iter().any(|start| plain(name).starts_with(start))).collect();
-            ensure!(found.len() < 2, "`{}` and `{}` could both be the one column; remove one", found[0].1, found[1].1);
+            let found: Vec<_> = names
+                .filter(|(_, name)| starts.iter().any(|start| plain(name).starts_with(start)))
+                .collect();
+            ensure!(
+                found.len() < 2,
+                "`{}` and `{}` could both be the one column; remove one",
+                found[0].1,
+                found[1].1
+            );
             Ok(found.first().map(|(column, _)| *column))
         };
         let read = |column: usize| {
             let values = table.numbers(column, 1)?;
             match values.iter().position(|value| !(0.0..1e12).contains(value)) {
                 Some(row) => {
-                    bail!("{}: its `{}` is not a number of 0 or more", table.locate(row), table.names()[column])
+                    bail!(
+                        "{}: its `{}` is not a number of 0 or more",
+                        table.locate(row),
+                        table.names()[column]
+                    )
                 }
                 None => Ok(values),
             }
@@ -43,9 +53,16 @@ pub fn read_counts(path: &Path, distances: &Distances) -> Result<Vec<CountBin>> 
             density.is_some() || counts.iter().any(|&count| count >= 1.0),
             "its counts are all under 1 per square degree per unit redshift; if they are in (h/Mpc)³, name the column nbar"
         );
-        let biases = starting(&["bias"])?.or(table.find(&["b", "b1"])).map(read).transpose()?;
+        let biases = starting(&["bias"])?
+            .or(table.find(&["b", "b1"]))
+            .map(read)
+            .transpose()?;
         let edges: Vec<[f64; 2]> = match table.find(FROM) {
-            Some(from) => read(from)?.into_iter().zip(read(table.require(TO)?)?).map(Into::into).collect(),
+            Some(from) => read(from)?
+                .into_iter()
+                .zip(read(table.require(TO)?)?)
+                .map(Into::into)
+                .collect(),
             None => edges_between(&read(table.require(MIDDLE)?)?)?,
         };
         let bin = |(row, &redshifts @ [from, to]): (usize, &[f64; 2])| {
@@ -55,17 +72,29 @@ pub fn read_counts(path: &Path, distances: &Distances) -> Result<Vec<CountBin>> 
                 table.locate(row)
             );
             let volume = (distances.comoving(to).powi(3) - distances.comoving(from).powi(3)) / 3.0;
-            let per_density = density.map_or(1.0, |_| volume / SQUARE_DEGREES_PER_STERADIAN / (to - from));
+            let per_density =
+                density.map_or(1.0, |_| volume / SQUARE_DEGREES_PER_STERADIAN / (to - from));
             Ok(CountBin {
                 redshifts,
                 count: counts[row] * per_density,
                 bias: biases.as_ref().map(|biases| biases[row]),
             })
         };
-        let mut bins = edges.iter().enumerate().map(bin).collect::<Result<Vec<_>>>()?;
+        let mut bins = edges
+            .iter()
+            .enumerate()
+            .map(bin)
+            .collect::<Result<Vec<_>>>()?;
         bins.sort_by(|a, b| a.redshifts[0].total_cmp(&b.redshifts[0]));
-        if let Some([a, b]) = bins.windows(2).find(|pair| (pair[0].redshifts[1] - pair[1].redshifts[0]).abs() > 1e-5) {
-            bail!("one bin ends at z = {} and the next starts at {}; they must meet", a.redshifts[1], b.redshifts[0]);
+        if let Some([a, b]) = bins
+            .windows(2)
+            .find(|pair| (pair[0].redshifts[1] - pair[1].redshifts[0]).abs() > 1e-5)
+        {
+            bail!(
+                "one bin ends at z = {} and the next starts at {}; they must meet",
+                a.redshifts[1],
+                b.redshifts[0]
+            );
         }
         ensure!(!bins.is_empty(), "the table has no rows");
         Ok(bins)
@@ -76,11 +105,15 @@ pub fn read_counts(path: &Path, distances: &Distances) -> Result<Vec<CountBin>> 
 fn edges_between(middles: &[f64]) -> Result<Vec<[f64; 2]>> {
     let mut sorted = middles.to_vec();
     sorted.sort_by(f64::total_cmp);
-    ensure!(sorted.len() > 1, "one redshift makes no bin; give zmin and zmax");
+    ensure!(
+        sorted.len() > 1,
+        "one redshift makes no bin; give zmin and zmax"
+    );
     let edges = |&z: &f64| {
         let at = sorted.partition_point(|&other| other < z);
-        let gap =
-            |above: usize| sorted[above.clamp(1, sorted.len() - 1)] - sorted[above.clamp(1, sorted.len() - 1) - 1];
+        let gap = |above: usize| {
+            sorted[above.clamp(1, sorted.len() - 1)] - sorted[above.clamp(1, sorted.len() - 1) - 1]
+        };
         [(z - gap(at) / 2.0).max(0.0), z + gap(at + 1) / 2.0]
     };
     Ok(middles.iter().map(edges).collect())

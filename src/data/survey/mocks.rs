@@ -48,7 +48,8 @@ impl Profile {
         let (survey, mut sums) = (&observed.survey, [[0.0; 2]; SHELLS]);
         let reach @ [near, far] = survey.selection.reach;
         for cell in (0..survey.frame.cells()).filter(|&cell| observed.mask[cell] > 0.0) {
-            let shell = ((survey.frame.line_of_sight(cell).1 - near) / (far - near) * SHELLS as f64) as usize;
+            let shell = ((survey.frame.line_of_sight(cell).1 - near) / (far - near) * SHELLS as f64)
+                as usize;
             let [cells, expected] = &mut sums[shell.min(SHELLS - 1)];
             (*cells, *expected) = (*cells + 1.0, *expected + f64::from(observed.expected[cell]));
         }
@@ -65,9 +66,18 @@ impl Mocks {
     /// Every mock in `data.path`, in the order of their numbers. The last are held out.
     pub fn find(data: &DataConfig, config: &SurveyConfig, progress: &dyn Progress) -> Result<Self> {
         let (folder, quantities) = (data.path.display(), config.quantities());
-        let pattern = format!("{}/*.h5", glob::Pattern::escape(&data.path.to_string_lossy()));
-        let number = |path: &Path| path.file_stem().and_then(|stem| stem.to_str()?.parse::<u64>().ok());
-        let mut paths: Vec<PathBuf> = glob::glob(&pattern)?.flatten().filter(|path| number(path).is_some()).collect();
+        let pattern = format!(
+            "{}/*.h5",
+            glob::Pattern::escape(&data.path.to_string_lossy())
+        );
+        let number = |path: &Path| {
+            path.file_stem()
+                .and_then(|stem| stem.to_str()?.parse::<u64>().ok())
+        };
+        let mut paths: Vec<PathBuf> = glob::glob(&pattern)?
+            .flatten()
+            .filter(|path| number(path).is_some())
+            .collect();
         paths.sort_by_key(|path| number(path));
         ensure!(
             !paths.is_empty(),
@@ -89,30 +99,43 @@ impl Mocks {
             let (file, name) = (SurveyFile::open(path)?, path.display());
             ensure!(
                 file.frame.matches(&first.frame)
-                    && ["footprint", "selection", "Omega_m"].iter().all(|name| file.number(name) == first.number(name)),
+                    && ["footprint", "selection", "Omega_m"]
+                        .iter()
+                        .all(|name| file.number(name) == first.number(name)),
                 "{name}: this is a mock of another survey than {}; make them all --like that one",
                 first.path.display()
             );
             if file.text("galaxy_model") != first.text("galaxy_model") {
-                progress.note(&format!("warning: {name} has another galaxy model than {}", first.path.display()));
+                progress.note(&format!(
+                    "warning: {name} has another galaxy model than {}",
+                    first.path.display()
+                ));
             }
             let held = file.quantities("");
-            if let Some(lacking) =
-                [Quantity::Density, Quantity::Velocity].iter().chain(&quantities).find(|wanted| !held.contains(wanted))
+            if let Some(lacking) = [Quantity::Density, Quantity::Velocity]
+                .iter()
+                .chain(&quantities)
+                .find(|wanted| !held.contains(wanted))
             {
                 let remedy = if *lacking == Quantity::Initial {
                     "set survey.fields = [\"density\", \"velocity\"]"
                 } else {
                     "a mock of haloes needs its --snapshot"
                 };
-                bail!("{name}: it has no true field `{}`; {remedy}", lacking.name());
+                bail!(
+                    "{name}: it has no true field `{}`; {remedy}",
+                    lacking.name()
+                );
             }
             let entry = MockEntry {
                 path: path.file_name().unwrap_or_default().into(),
                 checksum: checksum(&file.read("counts", None, Quantity::Density)?),
             };
             let simulation = file.text(SIMULATION);
-            match groups.iter_mut().find(|(own, _)| config.split_by == SplitBy::Simulation && *own == simulation) {
+            match groups
+                .iter_mut()
+                .find(|(own, _)| config.split_by == SplitBy::Simulation && *own == simulation)
+            {
                 Some((_, entries)) => entries.push(entry),
                 None => groups.push((simulation, vec![entry])),
             }
@@ -124,16 +147,35 @@ impl Mocks {
             false => format!("{folder}: there are too few mocks"),
         })?;
         let (seen, held_out) = groups.split_at(train);
-        let leaks = held_out.iter().any(|(own, _)| seen.iter().any(|(other, _)| own == other));
-        let origin =
-            first.text("origin") + if leaks { "; the held-out ones share a simulation with training" } else { "" };
+        let leaks = held_out
+            .iter()
+            .any(|(own, _)| seen.iter().any(|(other, _)| own == other));
+        let origin = first.text("origin")
+            + if leaks {
+                "; the held-out ones share a simulation with training"
+            } else {
+                ""
+            };
         let [train, validation, test] = [seen, &held_out[..validation], &held_out[validation..]]
-            .map(|groups| groups.iter().flat_map(|(_, entries)| entries.clone()).collect());
-        Ok(Self { origin, frame: first.frame, profile: Profile::of(&observed), train, validation, test })
+            .map(|groups| {
+                groups
+                    .iter()
+                    .flat_map(|(_, entries)| entries.clone())
+                    .collect()
+            });
+        Ok(Self {
+            origin,
+            frame: first.frame,
+            profile: Profile::of(&observed),
+            train,
+            validation,
+            test,
+        })
     }
 
     pub fn has_the_files_of(&self, other: &Self) -> bool {
-        (&self.train, &self.validation, &self.test) == (&other.train, &other.validation, &other.test)
+        (&self.train, &self.validation, &self.test)
+            == (&other.train, &other.validation, &other.test)
     }
 
     /// That a model of these mocks suits an observation. Only one that `is_adaptable` takes another footprint or frame.
@@ -146,7 +188,8 @@ impl Mocks {
                 frame.box_size, frame.grid, self.frame.box_size, self.frame.grid
             ));
         } else if !is_adaptable
-            && (!frame.matches(&self.frame) || (seen.square_degrees / own.square_degrees - 1.0).abs() > 0.03)
+            && (!frame.matches(&self.frame)
+                || (seen.square_degrees / own.square_degrees - 1.0).abs() > 0.03)
         {
             differences.push("it has another footprint, or lies otherwise in its box".into());
         } else if (0..2).any(|end| (seen.reach[end] - own.reach[end]).abs() > 0.03 * own.reach[1]) {
@@ -164,11 +207,15 @@ impl Mocks {
             let worst = ratios
                 .max_by(|a, b| a.ln().abs().total_cmp(&b.ln().abs()))
                 .filter(|ratio| ratio.ln().abs() > MAX_DENSITY_RATIO.ln());
-            differences
-                .extend(worst.map(|ratio| format!("at some depth it has {ratio:.2} times their density of galaxies")));
+            differences.extend(worst.map(|ratio| {
+                format!("at some depth it has {ratio:.2} times their density of galaxies")
+            }));
         }
         if (seen.omega_m - own.omega_m).abs() > 0.005 {
-            differences.push(format!("its Omega_m is {}, not {}", seen.omega_m, own.omega_m));
+            differences.push(format!(
+                "its Omega_m is {}, not {}",
+                seen.omega_m, own.omega_m
+            ));
         }
         ensure!(
             differences.is_empty(),

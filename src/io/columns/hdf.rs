@@ -18,38 +18,78 @@ struct Table {
     rows: usize,
 }
 
-pub(super) fn open(path: &Path, table: Option<&str>, wanted: Wanted) -> Result<(Vec<String>, Box<dyn Source>)> {
+pub(super) fn open(
+    path: &Path,
+    table: Option<&str>,
+    wanted: Wanted,
+) -> Result<(Vec<String>, Box<dyn Source>)> {
     let file = h5::open(path)?;
     let mut tables: BTreeMap<String, (Vec<String>, Vec<_>)> = BTreeMap::new();
-    for (_, name) in h5::contents(&file)?.into_iter().filter(|(shape, _)| (1..=2).contains(&shape.len())) {
-        let (dataset, (group, leaf)) = (file.dataset(&name)?, name.rsplit_once('/').unwrap_or(("", &name)));
+    for (_, name) in h5::contents(&file)?
+        .into_iter()
+        .filter(|(shape, _)| (1..=2).contains(&shape.len()))
+    {
+        let (dataset, (group, leaf)) = (
+            file.dataset(&name)?,
+            name.rsplit_once('/').unwrap_or(("", &name)),
+        );
         let fields = match dataset.dtype()?.to_descriptor() {
-            Ok(TypeDescriptor::Compound(record)) => record.fields.into_iter().map(|field| Some(field.name)).collect(),
+            Ok(TypeDescriptor::Compound(record)) => record
+                .fields
+                .into_iter()
+                .map(|field| Some(field.name))
+                .collect(),
             _ => vec![None],
         };
         for field in fields {
-            let (names, columns) = tables.entry(if field.is_some() { &name } else { group }.to_owned()).or_default();
+            let (names, columns) = tables
+                .entry(if field.is_some() { &name } else { group }.to_owned())
+                .or_default();
             names.push(field.clone().unwrap_or(leaf.to_owned()));
             columns.push((dataset.clone(), field));
         }
     }
-    let (names, columns) =
-        choose(tables.into_iter().map(|(name, (names, columns))| (name, names, columns)).collect(), table, wanted)?;
-    let first = wanted.first().and_then(|spellings| find(&names, spellings)).unwrap_or(0);
-    Ok((names, Box::new(Table { rows: columns[first].0.shape()[0], columns })))
+    let (names, columns) = choose(
+        tables
+            .into_iter()
+            .map(|(name, (names, columns))| (name, names, columns))
+            .collect(),
+        table,
+        wanted,
+    )?;
+    let first = wanted
+        .first()
+        .and_then(|spellings| find(&names, spellings))
+        .unwrap_or(0);
+    Ok((
+        names,
+        Box::new(Table {
+            rows: columns[first].0.shape()[0],
+            columns,
+        }),
+    ))
 }
 
 impl Source for Table {
     fn numbers(&self, column: usize) -> Result<Vec<f64>> {
         let (dataset, field) = &self.columns[column];
-        Limit::of_host().check(8.0 * dataset.size() as f64, "this column", "use a part of the table")?;
+        Limit::of_host().check(
+            8.0 * dataset.size() as f64,
+            "this column",
+            "use a part of the table",
+        )?;
         if dataset.size() == 0 {
             return Ok(Vec::new());
         }
         h5::check_written(dataset)?;
-        let Some(field) = field else { return h5::decoded(dataset, dataset.read_raw()) };
+        let Some(field) = field else {
+            return h5::decoded(dataset, dataset.read_raw());
+        };
         FIELD_NAME.set(field.clone());
-        Ok(h5::decoded(dataset, dataset.read_raw())?.into_iter().map(|NamedField(value)| value).collect())
+        Ok(h5::decoded(dataset, dataset.read_raw())?
+            .into_iter()
+            .map(|NamedField(value)| value)
+            .collect())
     }
 
     fn texts(&self, column: usize) -> Result<Vec<String>> {
@@ -74,6 +114,9 @@ struct NamedField(f64);
 unsafe impl H5Type for NamedField {
     fn type_descriptor() -> TypeDescriptor {
         let field = FIELD_NAME.with_borrow(|name| CompoundField::typed::<f64>(name, 0, 0));
-        TypeDescriptor::Compound(CompoundType { fields: vec![field], size: size_of::<Self>() })
+        TypeDescriptor::Compound(CompoundType {
+            fields: vec![field],
+            size: size_of::<Self>(),
+        })
     }
 }

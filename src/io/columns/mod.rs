@@ -63,22 +63,30 @@ impl Columns {
     }
 
     pub fn require(&self, spellings: &[&str]) -> Result<usize> {
-        self.find(spellings).with_context(|| lacking(&self.names, &[spellings]))
+        self.find(spellings)
+            .with_context(|| lacking(&self.names, &[spellings]))
     }
 
     /// With `width` values in each row.
     pub fn numbers(&self, column: usize, width: usize) -> Result<Vec<f64>> {
         let (values, name) = (self.all_numbers(column)?, &self.names[column]);
-        ensure!(values.len() == width * self.rows(), "the column `{name}` does not hold {width} number(s) in each row");
+        ensure!(
+            values.len() == width * self.rows(),
+            "the column `{name}` does not hold {width} number(s) in each row"
+        );
         Ok(values)
     }
 
     pub fn all_numbers(&self, column: usize) -> Result<Vec<f64>> {
-        self.source.numbers(column).with_context(|| format!("cannot read the column `{}`", self.names[column]))
+        self.source
+            .numbers(column)
+            .with_context(|| format!("cannot read the column `{}`", self.names[column]))
     }
 
     pub fn texts(&self, column: usize) -> Result<Vec<String>> {
-        self.source.texts(column).with_context(|| format!("cannot read the column `{}` as text", self.names[column]))
+        self.source
+            .texts(column)
+            .with_context(|| format!("cannot read the column `{}` as text", self.names[column]))
     }
 
     pub fn keyword(&self, name: &str) -> Option<String> {
@@ -87,8 +95,17 @@ impl Columns {
 
     /// As a FITS table records it, or as brackets after the name give it.
     pub fn unit(&self, column: usize) -> Option<String> {
-        let bracketed = || Some(self.names[column].split(['(', '[', ')', ']']).nth(1)?.to_owned());
-        self.keyword(&format!("TUNIT{}", column + 1)).or_else(bracketed).map(|unit| unit.trim().to_lowercase())
+        let bracketed = || {
+            Some(
+                self.names[column]
+                    .split(['(', '[', ')', ']'])
+                    .nth(1)?
+                    .to_owned(),
+            )
+        };
+        self.keyword(&format!("TUNIT{}", column + 1))
+            .or_else(bracketed)
+            .map(|unit| unit.trim().to_lowercase())
     }
 
     pub fn locate(&self, row: usize) -> String {
@@ -98,27 +115,50 @@ impl Columns {
 
 /// Without a unit in brackets.
 pub fn plain(name: &str) -> String {
-    let name = if name.trim().eq_ignore_ascii_case("n(z)") { "nz" } else { name };
-    let letters = name.split(['(', '[']).next().unwrap_or_default().chars().filter(|c| c.is_alphanumeric());
+    let name = if name.trim().eq_ignore_ascii_case("n(z)") {
+        "nz"
+    } else {
+        name
+    };
+    let letters = name
+        .split(['(', '['])
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .filter(|c| c.is_alphanumeric());
     letters.flat_map(char::to_lowercase).collect()
 }
 
 /// The file, and the name of any table in it.
 pub fn split_address(address: &Path) -> (&Path, Option<&str>) {
-    let parts = address.to_str().and_then(|text| text.rsplit_once(':')).filter(|_| !address.exists());
-    parts.map_or((address, None), |(path, name)| (Path::new(path), Some(name.trim_matches('/'))))
+    let parts = address
+        .to_str()
+        .and_then(|text| text.rsplit_once(':'))
+        .filter(|_| !address.exists());
+    parts.map_or((address, None), |(path, name)| {
+        (Path::new(path), Some(name.trim_matches('/')))
+    })
 }
 
 /// The closest spelling of a name wins.
 fn find(names: &[String], spellings: &[&str]) -> Option<usize> {
-    let tests: [fn(&str, &str) -> bool; 3] = [|a, b| a == b, str::eq_ignore_ascii_case, |a, b| plain(a) == plain(b)];
-    spellings
-        .iter()
-        .find_map(|spelling| tests.iter().find_map(|test| names.iter().position(|name| test(name, spelling))))
+    let tests: [fn(&str, &str) -> bool; 3] = [
+        |a, b| a == b,
+        str::eq_ignore_ascii_case,
+        |a, b| plain(a) == plain(b),
+    ];
+    spellings.iter().find_map(|spelling| {
+        tests
+            .iter()
+            .find_map(|test| names.iter().position(|name| test(name, spelling)))
+    })
 }
 
 fn matches(names: &[String], wanted: Wanted) -> usize {
-    wanted.iter().filter(|spellings| find(names, spellings).is_some()).count()
+    wanted
+        .iter()
+        .filter(|spellings| find(names, spellings).is_some())
+        .count()
 }
 
 /// Of tables with their own names and their columns', the only one that has what is `wanted`.
@@ -127,13 +167,26 @@ fn choose<T>(
     name: Option<&str>,
     wanted: Wanted,
 ) -> Result<(Vec<String>, T)> {
-    let listed =
-        |tables: &[(String, _, T)]| tables.iter().map(|(name, ..)| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    let listed = |tables: &[(String, _, T)]| {
+        tables
+            .iter()
+            .map(|(name, ..)| format!("`{name}`"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     let all = listed(&tables);
     tables.retain(|(own, ..)| name.is_none_or(|name| name.eq_ignore_ascii_case(own)));
-    let most = tables.iter().map(|(_, names, _)| matches(names, wanted)).max();
-    let most = most
-        .with_context(|| if all.is_empty() { "it holds no table".into() } else { format!("its tables are {all}") })?;
+    let most = tables
+        .iter()
+        .map(|(_, names, _)| matches(names, wanted))
+        .max();
+    let most = most.with_context(|| {
+        if all.is_empty() {
+            "it holds no table".into()
+        } else {
+            format!("its tables are {all}")
+        }
+    })?;
     tables.retain(|(_, names, _)| matches(names, wanted) == most);
     ensure!(most == wanted.len(), lacking(&tables[0].1, wanted));
     ensure!(
@@ -146,7 +199,19 @@ fn choose<T>(
 }
 
 fn lacking(names: &[String], wanted: Wanted) -> String {
-    let missing = wanted.iter().find(|spellings| find(names, spellings).is_none()).copied().unwrap_or_default();
-    let found: String = names.join(", ").chars().filter(|c| !c.is_control()).take(300).collect();
-    format!("there is no column named {}; its header has: {found}", missing.join(" or "))
+    let missing = wanted
+        .iter()
+        .find(|spellings| find(names, spellings).is_none())
+        .copied()
+        .unwrap_or_default();
+    let found: String = names
+        .join(", ")
+        .chars()
+        .filter(|c| !c.is_control())
+        .take(300)
+        .collect();
+    format!(
+        "there is no column named {}; its header has: {found}",
+        missing.join(" or ")
+    )
 }

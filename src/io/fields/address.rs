@@ -18,7 +18,11 @@ pub struct FieldAddress {
 
 impl FieldAddress {
     pub fn whole_file(path: &Path) -> Self {
-        Self { path: path.to_owned(), dataset: None, index: None }
+        Self {
+            path: path.to_owned(),
+            dataset: None,
+            index: None,
+        }
     }
 
     /// A colon starts a dataset's name only straight after a container's extension, so paths may hold colons.
@@ -29,11 +33,20 @@ impl FieldAddress {
         };
         let (text, index) = indexed().unwrap_or((text, None));
         let is_container = |path: &str| {
-            path.rsplit_once('.').is_some_and(|(_, extension)| CONTAINERS.contains(&&*extension.to_lowercase()))
+            path.rsplit_once('.')
+                .is_some_and(|(_, extension)| CONTAINERS.contains(&&*extension.to_lowercase()))
         };
         match text.rsplit_once(':').filter(|(path, _)| is_container(path)) {
-            Some((path, dataset)) => Self { path: path.into(), dataset: Some(dataset.to_owned()), index },
-            None => Self { path: text.into(), dataset: None, index },
+            Some((path, dataset)) => Self {
+                path: path.into(),
+                dataset: Some(dataset.to_owned()),
+                index,
+            },
+            None => Self {
+                path: text.into(),
+                dataset: None,
+                index,
+            },
         }
     }
 }
@@ -41,7 +54,11 @@ impl FieldAddress {
 impl std::fmt::Display for FieldAddress {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", self.path.display())?;
-        self.dataset.iter().try_for_each(|dataset| write!(f, ":{dataset}"))?;
-        self.index.iter().try_for_each(|index| write!(f, "[{index}]"))
+        self.dataset
+            .iter()
+            .try_for_each(|dataset| write!(f, ":{dataset}"))?;
+        self.index
+            .iter()
+            .try_for_each(|index| write!(f, "[{index}]"))
     }
 }

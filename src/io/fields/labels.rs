@@ -38,27 +38,51 @@ impl Labels {
     /// The nearest wins: the dataset's, those of each group round it, then a Gadget-like header's.
     pub fn of_dataset(file: &hdf5::File, dataset: &hdf5::Dataset) -> Self {
         let read = |stored: &hdf5::Container| match stored.size() {
-            1..=MAX_NUMBERS => {
-                stored.read_raw().ok().map(Label::Numbers).or_else(|| h5::texts_in(stored).map(Label::Texts))
-            }
+            1..=MAX_NUMBERS => stored
+                .read_raw()
+                .ok()
+                .map(Label::Numbers)
+                .or_else(|| h5::texts_in(stored).map(Label::Texts)),
             _ => None,
         };
         let (mut labels, name) = (Self::default(), dataset.name());
-        let places = Path::new(&name).ancestors().skip(1).filter_map(Path::to_str).chain(["Header"]);
+        let places = Path::new(&name)
+            .ancestors()
+            .skip(1)
+            .filter_map(Path::to_str)
+            .chain(["Header"]);
         let groups: Vec<_> = places.filter_map(|place| file.group(place).ok()).collect();
-        for (depth, location) in std::iter::once(&***dataset).chain(groups.iter().map(|group| &**group)).enumerate() {
+        for (depth, location) in std::iter::once(&***dataset)
+            .chain(groups.iter().map(|group| &**group))
+            .enumerate()
+        {
             for name in location.attr_names().unwrap_or_default() {
-                labels.add(&name, location.attr(&name).ok().and_then(|attribute| read(&attribute)));
+                labels.add(
+                    &name,
+                    location
+                        .attr(&name)
+                        .ok()
+                        .and_then(|attribute| read(&attribute)),
+                );
             }
             if depth == 0 {
                 labels.own = labels.by_name.keys().cloned().collect();
             }
         }
         for group in groups.iter().filter(|group| group.len() <= MAX_MEMBERS) {
-            for name in group.member_names().unwrap_or_default().iter().filter(|name| Self::is_read(name)) {
+            for name in group
+                .member_names()
+                .unwrap_or_default()
+                .iter()
+                .filter(|name| Self::is_read(name))
+            {
                 labels.add(
                     name,
-                    group.dataset(name).ok().filter(|beside| beside.ndim() < 2).and_then(|beside| read(&beside)),
+                    group
+                        .dataset(name)
+                        .ok()
+                        .filter(|beside| beside.ndim() < 2)
+                        .and_then(|beside| read(&beside)),
                 );
             }
         }
@@ -79,19 +103,31 @@ impl Labels {
             .into_iter()
             .find(|names| names.iter().any(|known| plain(known) == plain(name)));
         // A row of z is an axis.
-        let is_axis =
-            |label: &Label| plain(name) == "z" && matches!(label, Label::Numbers(numbers) if numbers.len() > 1);
+        let is_axis = |label: &Label| {
+            plain(name) == "z" && matches!(label, Label::Numbers(numbers) if numbers.len() > 1)
+        };
         if let Some(label) = label.filter(|label| !is_axis(label)) {
-            self.by_name.entry(plain(synonyms.map_or(name, |names| names[0]))).or_insert(label);
+            self.by_name
+                .entry(plain(synonyms.map_or(name, |names| names[0])))
+                .or_insert(label);
         }
     }
 
     /// A file of both fields of a pair may record the redshift and the scheme of only one.
     pub fn drop_partners(&mut self, role: Role) {
         let inherited = |names: &[&str]| !self.own.contains(&plain(names[0]));
-        let is_partners = |redshift| role == if is_start(redshift) { Role::Observation } else { Role::Target };
+        let is_partners = |redshift| {
+            role == if is_start(redshift) {
+                Role::Observation
+            } else {
+                Role::Target
+            }
+        };
         if inherited(REDSHIFT) && self.number(REDSHIFT).is_some_and(is_partners) {
-            for names in [REDSHIFT, SCHEME].into_iter().filter(|names| inherited(names)) {
+            for names in [REDSHIFT, SCHEME]
+                .into_iter()
+                .filter(|names| inherited(names))
+            {
                 self.by_name.remove(names[0]);
             }
         }
@@ -102,7 +138,9 @@ impl Labels {
         for label in self.by_name.values_mut() {
             match label {
                 Label::Numbers(numbers) if numbers.len() == count => *numbers = vec![numbers[row]],
-                Label::Texts(texts) if texts.len() == count => *texts = vec![texts.swap_remove(row)],
+                Label::Texts(texts) if texts.len() == count => {
+                    *texts = vec![texts.swap_remove(row)]
+                }
                 _ => {}
             }
         }
@@ -110,19 +148,27 @@ impl Labels {
 
     pub fn provenance(&self) -> Result<Provenance> {
         let number = |name| self.number(&[name]);
-        let [noise, tracer_density, redshift_space] = EFFECT_NAMES.map(|name| number(name).unwrap_or_default());
-        let effects = Effects { noise, tracer_density, redshift_space: redshift_space != 0.0 };
-        let parameters =
-            Cosmology::NAMES.map(|name| number(name).unwrap_or(if name == "f_NL" { 0.0 } else { f64::NAN }));
+        let [noise, tracer_density, redshift_space] =
+            EFFECT_NAMES.map(|name| number(name).unwrap_or_default());
+        let effects = Effects {
+            noise,
+            tracer_density,
+            redshift_space: redshift_space != 0.0,
+        };
+        let parameters = Cosmology::NAMES
+            .map(|name| number(name).unwrap_or(if name == "f_NL" { 0.0 } else { f64::NAN }));
         Ok(Provenance {
             redshift: self.number(REDSHIFT),
-            scheme: self.text(SCHEME).and_then(|name| Scheme::from_name(name.trim())),
+            scheme: self
+                .text(SCHEME)
+                .and_then(|name| Scheme::from_name(name.trim())),
             origin: self.text(&["origin"]).map(str::to_owned),
             // Another program's attributes of these names may mean something else.
             effects: self.is_ours().then(|| effects.check()).transpose()?,
             min_halo_mass: number(MIN_HALO_MASS),
             cosmology: Cosmology::from_values(parameters).ok(),
-            inferred_omega_m: number(INFERRED_OMEGA_M).filter(|omega_m| (0.05..=1.0).contains(omega_m)),
+            inferred_omega_m: number(INFERRED_OMEGA_M)
+                .filter(|omega_m| (0.05..=1.0).contains(omega_m)),
             is_survey: self.is_ours() && self.text(&["kind"]) == Some(SURVEY_KIND),
             ..Provenance::default()
         })
@@ -142,20 +188,31 @@ impl Labels {
                 &sides[..sides.len().min(3)]
             );
         }
-        let names_kpc = self.text(UNIT).is_some_and(|unit| unit.to_lowercase().starts_with("kpc"));
+        let names_kpc = self
+            .text(UNIT)
+            .is_some_and(|unit| unit.to_lowercase().starts_with("kpc"));
         let in_kpc = |length: f64| {
-            names_kpc || length > BoxSize::MAX || !self.is_ours() && BoxSize::must_be_in_kpc(length, expected)
+            names_kpc
+                || length > BoxSize::MAX
+                || !self.is_ours() && BoxSize::must_be_in_kpc(length, expected)
         };
         let mut size = |length: f64| {
-            remarks.extend(in_kpc(length).then(|| format!("its box size of {length} is taken to be in kpc/h")));
+            remarks.extend(
+                in_kpc(length).then(|| format!("its box size of {length} is taken to be in kpc/h")),
+            );
             BoxSize::new(if in_kpc(length) { length / 1e3 } else { length })
         };
         let by_cells = self.number(CELL).map(|cell| cell * grid as f64);
         if let (Some(length), Some(by_cells)) = (self.number(BOX), by_cells) {
             // The cell may be in kpc, or without h.
             let ratios = [1e-3, 1.0, 1e3].map(|unit| by_cells * unit / length);
-            let agree = ratios.iter().any(|ratio| (ratio - 1.0).abs() < 0.01 || (1.3..1.55).contains(ratio));
-            ensure!(agree, "it records a box of {length}, but its cell size makes that {by_cells}");
+            let agree = ratios
+                .iter()
+                .any(|ratio| (ratio - 1.0).abs() < 0.01 || (1.3..1.55).contains(ratio));
+            ensure!(
+                agree,
+                "it records a box of {length}, but its cell size makes that {by_cells}"
+            );
         }
         self.number(BOX).or(by_cells).map(&mut size).transpose()
     }
@@ -171,20 +228,29 @@ impl Labels {
     /// Several count as one if they are equal.
     fn number(&self, names: &[&str]) -> Option<f64> {
         match self.find(names)? {
-            Label::Numbers(numbers) => numbers
-                .first()
-                .copied()
-                .filter(|first| numbers.iter().all(|other| (other - first).abs() <= 1e-6 * first.abs())),
+            Label::Numbers(numbers) => numbers.first().copied().filter(|first| {
+                numbers
+                    .iter()
+                    .all(|other| (other - first).abs() <= 1e-6 * first.abs())
+            }),
             Label::Texts(_) => self.text(names)?.trim().parse().ok(),
         }
     }
 
     fn text(&self, names: &[&str]) -> Option<&str> {
-        let Label::Texts(texts) = self.find(names)? else { return None };
-        texts.first().filter(|first| texts.iter().all(|other| other == *first)).map(String::as_str)
+        let Label::Texts(texts) = self.find(names)? else {
+            return None;
+        };
+        texts
+            .first()
+            .filter(|first| texts.iter().all(|other| other == *first))
+            .map(String::as_str)
     }
 }
 
 fn plain(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }

@@ -50,7 +50,10 @@ pub struct BoxRule {
 
 impl BoxRule {
     pub fn or(fallback: BoxSize) -> Self {
-        Self { stated: None, fallback: Some(fallback) }
+        Self {
+            stated: None,
+            fallback: Some(fallback),
+        }
     }
 
     pub(super) fn hint(self) -> Option<BoxSize> {
@@ -59,9 +62,14 @@ impl BoxRule {
 
     pub(super) fn apply(self, recorded: Option<BoxSize>) -> Result<BoxSize> {
         if let (Some(recorded), Some(stated)) = (recorded, self.stated) {
-            ensure!(recorded.matches(stated), "the file records a box of {recorded}, but --box-size says {stated}");
+            ensure!(
+                recorded.matches(stated),
+                "the file records a box of {recorded}, but --box-size says {stated}"
+            );
         }
-        recorded.or(self.hint()).context("the file does not record its box size; pass --box-size, in Mpc/h")
+        recorded
+            .or(self.hint())
+            .context("the file does not record its box size; pass --box-size, in Mpc/h")
     }
 }
 
@@ -79,21 +87,38 @@ impl FieldStack {
     /// `preferred` names the dataset to take when the address gives none and there are several.
     pub fn open(address: &FieldAddress, preferred: &str, box_rule: BoxRule) -> Result<Self> {
         in_file(&address.path, || {
-            let (store, mut labels) = Store::open(&address.path, address.dataset.as_deref(), preferred)?;
+            let (store, mut labels) =
+                Store::open(&address.path, address.dataset.as_deref(), preferred)?;
             let (mut count, grid) = store.cubes()?;
             if let Some(index) = address.index {
-                ensure!(index < count, "there is no field [{index}]: the file holds {count}, numbered from 0");
+                ensure!(
+                    index < count,
+                    "there is no field [{index}]: the file holds {count}, numbered from 0"
+                );
                 labels.keep_row(index, count);
                 count = 1;
             }
             for role in [Role::Observation, Role::Target] {
-                if store.is_named(role.dataset()) || preferred == role.dataset() && address.dataset.is_some() {
+                if store.is_named(role.dataset())
+                    || preferred == role.dataset() && address.dataset.is_some()
+                {
                     labels.drop_partners(role);
                 }
             }
             let mut provenance = labels.provenance()?;
-            let box_size = box_rule.apply(labels.box_size(grid, box_rule.hint(), &mut provenance.remarks)?)?;
-            Ok(Self { address: address.clone(), store, count, grid, box_size, provenance })
+            let box_size = box_rule.apply(labels.box_size(
+                grid,
+                box_rule.hint(),
+                &mut provenance.remarks,
+            )?)?;
+            Ok(Self {
+                address: address.clone(),
+                store,
+                count,
+                grid,
+                box_size,
+                provenance,
+            })
         })
     }
 
@@ -101,7 +126,11 @@ impl FieldStack {
     pub fn read(&self, index: usize) -> Result<Field> {
         let read = || {
             check_cube(self.grid, 4.0, "this field", "use a coarser grid")?;
-            Field::new(self.store.read(self.address.index.unwrap_or(index))?, self.grid, self.box_size)
+            Field::new(
+                self.store.read(self.address.index.unwrap_or(index))?,
+                self.grid,
+                self.box_size,
+            )
         };
         read().with_context(|| self.address.to_string())
     }
@@ -109,7 +138,10 @@ impl FieldStack {
     /// Its one field, as δ. The provenance's remarks tell of any conversion.
     pub fn into_overdensity(self) -> Result<(Field, Provenance)> {
         let (address, count) = (&self.address, self.count);
-        ensure!(count == 1, "{address}: expected one field, but it holds a stack of {count}; pick one as {address}[0]");
+        ensure!(
+            count == 1,
+            "{address}: expected one field, but it holds a stack of {count}; pick one as {address}[0]"
+        );
         let (mut values, mut provenance) = (self.read(0)?.into_values(), self.provenance);
         let field = quantity::make_overdensity(&mut values, &mut provenance)
             .and_then(|()| Field::new(values, self.grid, self.box_size));
@@ -117,7 +149,11 @@ impl FieldStack {
     }
 }
 
-pub fn read_field(address: &FieldAddress, role: Role, box_rule: BoxRule) -> Result<(Field, Provenance)> {
+pub fn read_field(
+    address: &FieldAddress,
+    role: Role,
+    box_rule: BoxRule,
+) -> Result<(Field, Provenance)> {
     FieldStack::open(address, role.dataset(), box_rule)?.into_overdensity()
 }
 

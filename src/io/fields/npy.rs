@@ -55,18 +55,34 @@ impl Array {
         bytes.resize(header_length, 0);
         reader.read_exact(&mut bytes[12..]).context(DAMAGED)?;
         // The parser's time doubles with each level of nesting.
-        let brackets = bytes[12..].iter().filter(|byte| b"([{".contains(byte)).count();
-        ensure!(brackets <= 2, "this is an array of records, or its header is damaged; save the field alone");
+        let brackets = bytes[12..]
+            .iter()
+            .filter(|byte| b"([{".contains(byte))
+            .count();
+        ensure!(
+            brackets <= 2,
+            "this is an array of records, or its header is damaged; save the field alone"
+        );
         let header = Header::from_reader(&mut &bytes[..]).ok().context(DAMAGED)?;
 
         let described = || {
             let mut letters = header.type_descriptor.as_string()?.chars();
             let (is_big_endian, kind) = (letters.next()? == '>', letters.next()?);
             let width: u16 = letters.as_str().parse().ok().filter(|&width| width > 0)?;
-            Some(Number { kind, width: usize::from(width) * if kind == 'U' { 4 } else { 1 }, is_big_endian })
+            Some(Number {
+                kind,
+                width: usize::from(width) * if kind == 'U' { 4 } else { 1 },
+                is_big_endian,
+            })
         };
-        let number = described().context("the array does not hold plain numbers; save it as float32 or float64")?;
-        let needed = header.shape.iter().fold(number.width as u64, |bytes, &side| bytes.saturating_mul(side as u64));
+        let number = described()
+            .context("the array does not hold plain numbers; save it as float32 or float64")?;
+        let needed = header
+            .shape
+            .iter()
+            .fold(number.width as u64, |bytes, &side| {
+                bytes.saturating_mul(side as u64)
+            });
         let present = length.saturating_sub(header_length as u64);
         ensure!(
             present >= needed,
@@ -92,7 +108,9 @@ impl Array {
         }
         if let (Some(start), false) = (self.start, self.is_fortran) {
             let mut file = File::open(&self.path)?;
-            file.seek(SeekFrom::Start(start + self.header_length + (index * cells * self.number.width) as u64))?;
+            file.seek(SeekFrom::Start(
+                start + self.header_length + (index * cells * self.number.width) as u64,
+            ))?;
             return self.number.read(&mut file, cells);
         }
         // Any one field of this stack costs as much as all of them, so the latest few stacks stay in memory.
@@ -103,7 +121,12 @@ impl Array {
             let values = self.read_all()?.into();
             unpacked.insert(0, (self.clone(), values));
         }
-        let values = unpacked.iter().find(|(array, _)| array == self).expect("it was just added").1.clone();
+        let values = unpacked
+            .iter()
+            .find(|(array, _)| array == self)
+            .expect("it was just added")
+            .1
+            .clone();
         drop(unpacked);
         Ok(values[index * cells..][..cells].to_vec())
     }
@@ -111,17 +134,27 @@ impl Array {
     fn read_all(&self) -> Result<Vec<f32>> {
         let count = self.shape.iter().product::<usize>();
         let remedy = "np.save a stack in C order, and its fields are read one at a time";
-        Limit::of_host().check(count as f64 * if self.is_fortran { 8.0 } else { 4.0 }, "this array", remedy)?;
+        Limit::of_host().check(
+            count as f64 * if self.is_fortran { 8.0 } else { 4.0 },
+            "this array",
+            remedy,
+        )?;
         let values = self.with_data(|mut reader| self.number.read(&mut reader, count))?;
         if !self.is_fortran {
             return Ok(values);
         }
         let array = ArrayD::from_shape_vec(IxDyn(&self.shape).f(), values)?;
-        Ok(array.as_standard_layout().into_owned().into_raw_vec_and_offset().0)
+        Ok(array
+            .as_standard_layout()
+            .into_owned()
+            .into_raw_vec_and_offset()
+            .0)
     }
 
     fn with_data<T>(&self, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
-        let skip = |reader: &mut dyn Read| std::io::copy(&mut reader.take(self.header_length), &mut std::io::sink());
+        let skip = |reader: &mut dyn Read| {
+            std::io::copy(&mut reader.take(self.header_length), &mut std::io::sink())
+        };
         let Some(name) = &self.member else {
             let mut file = File::open(&self.path)?;
             skip(&mut file)?;
@@ -138,16 +171,28 @@ impl Array {
 
     /// The array as a label, if it is no more than a row of texts or numbers.
     pub fn label(&self) -> Option<Label> {
-        let count =
-            Some(self.shape.first().copied().unwrap_or(1)).filter(|&n| n <= MAX_NUMBERS && self.shape.len() < 2)?;
+        let count = Some(self.shape.first().copied().unwrap_or(1))
+            .filter(|&n| n <= MAX_NUMBERS && self.shape.len() < 2)?;
         if !"US".contains(self.number.kind) {
-            return Some(Label::Numbers(self.read_all().ok()?.into_iter().map(f64::from).collect()));
+            return Some(Label::Numbers(
+                self.read_all().ok()?.into_iter().map(f64::from).collect(),
+            ));
         }
-        let mut bytes = vec![0; Some(count * self.number.width).filter(|&length| length <= 16 * MAX_NUMBERS)?];
-        self.with_data(|reader| Ok(reader.read_exact(&mut bytes)?)).ok()?;
+        let mut bytes =
+            vec![0; Some(count * self.number.width).filter(|&length| length <= 16 * MAX_NUMBERS)?];
+        self.with_data(|reader| Ok(reader.read_exact(&mut bytes)?))
+            .ok()?;
         // Labels are ASCII, which NumPy pads with zeros to four bytes a letter.
-        let text = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte != 0).map(|&byte| char::from(byte)).collect();
-        Some(Label::Texts(bytes.chunks(self.number.width).map(text).collect()))
+        let text = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .filter(|&&byte| byte != 0)
+                .map(|&byte| char::from(byte))
+                .collect()
+        };
+        Some(Label::Texts(
+            bytes.chunks(self.number.width).map(text).collect(),
+        ))
     }
 }
 
@@ -159,11 +204,18 @@ pub(super) struct Archive {
 impl Archive {
     pub fn open(path: &Path) -> Result<Self> {
         let zip = ZipArchive::new(BufReader::new(File::open(path)?));
-        Ok(Self { zip: zip.context("the .npz archive is damaged or truncated")?, path: path.to_owned() })
+        Ok(Self {
+            zip: zip.context("the .npz archive is damaged or truncated")?,
+            path: path.to_owned(),
+        })
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.zip.file_names().flatten().filter_map(|name| Some(name.strip_suffix(".npy")?.to_owned())).collect()
+        self.zip
+            .file_names()
+            .flatten()
+            .filter_map(|name| Some(name.strip_suffix(".npy")?.to_owned()))
+            .collect()
     }
 
     pub fn array(&mut self, name: &str) -> Result<Array> {
@@ -177,7 +229,12 @@ impl Archive {
             "the archive is damaged: it is too short to hold the {length} bytes of {name}"
         );
         let start = member.data_start().filter(|_| is_plain);
-        let array = Array::inspect(&mut member, length, &self.path).with_context(|| name.clone())?;
-        Ok(Array { member: Some(name), start, ..array })
+        let array =
+            Array::inspect(&mut member, length, &self.path).with_context(|| name.clone())?;
+        Ok(Array {
+            member: Some(name),
+            start,
+            ..array
+        })
     }
 }

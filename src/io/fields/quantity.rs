@@ -17,23 +17,39 @@ pub(super) fn make_overdensity(values: &mut [f32], provenance: &mut Provenance) 
         return Ok(());
     }
     let (mean, variance) = mean_and_variance(values);
-    let (cells, noise) = (values.len() as f64, provenance.effects.unwrap_or_default().noise);
+    let (cells, noise) = (
+        values.len() as f64,
+        provenance.effects.unwrap_or_default().noise,
+    );
     // The scatter of the mean of cells that are independent, and so not tied to a mean of zero.
     let scatter = (variance / cells).sqrt();
     let mut convert = |to_delta: &(dyn Fn(f64) -> f64 + Sync), held: &str, values: &mut [f32]| {
-        values.par_iter_mut().for_each(|value| *value = to_delta((*value).into()) as f32);
-        provenance.remarks.push(format!("it holds {held}, which is converted to δ = ρ/ρ̄ − 1"));
+        values
+            .par_iter_mut()
+            .for_each(|value| *value = to_delta((*value).into()) as f32);
+        provenance.remarks.push(format!(
+            "it holds {held}, which is converted to δ = ρ/ρ̄ − 1"
+        ));
         Ok(())
     };
     ensure!(variance > 0.0 || mean == 0.0, "the field is constant");
     let has_negatives = values.iter().any(|&value| value < 0.0);
-    if mean == 0.0 || has_negatives && mean.abs() <= (0.2 * variance).min(5.0 * scatter).max(5.0 * noise / cells.sqrt())
+    if mean == 0.0
+        || has_negatives
+            && mean.abs()
+                <= (0.2 * variance)
+                    .min(5.0 * scatter)
+                    .max(5.0 * noise / cells.sqrt())
     {
         return Ok(());
     }
 
     // The exponential of log(1 + δ + ε) averages to 1 + ε, and the papers' ε is 1e-5.
-    for (rate, held) in [(1.0, "ln(1 + δ)"), (LN_10, "log10(1 + δ)"), (LN_2, "log2(1 + δ)")] {
+    for (rate, held) in [
+        (1.0, "ln(1 + δ)"),
+        (LN_10, "log10(1 + δ)"),
+        (LN_2, "log2(1 + δ)"),
+    ] {
         if mean < 0.0
             && let offset = mean_of(values, |value| (rate * value).exp())
             && (offset - 1.0).abs() < (0.05 * variance * rate * rate).min(2e-4)
@@ -67,7 +83,8 @@ pub(super) fn make_overdensity(values: &mut [f32], provenance: &mut Provenance) 
     // A mock's mean may stray a little, but not as a logarithm's does, to about −½ of its variance.
     let is_like_a_logarithm = mean < -(0.25 * variance).max(5.0 * scatter) && variance > 1e-3;
     ensure!(
-        mean.abs() < (0.05 * variance.sqrt()).max(5.0 * scatter).clamp(1e-3, 0.5) && !is_like_a_logarithm,
+        mean.abs() < (0.05 * variance.sqrt()).max(5.0 * scatter).clamp(1e-3, 0.5)
+            && !is_like_a_logarithm,
         "the field's mean is {mean:.4}, so it is not an overdensity on a whole box, nor log(1 + δ). If it is a \
          logarithm with another offset or unit, undo that and save δ = ρ/ρ̄ − 1"
     );

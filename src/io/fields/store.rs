@@ -29,15 +29,26 @@ impl Store {
                 let mut archive = Archive::open(path)?;
                 let (names, mut labels) = (archive.names(), Labels::default());
                 for name in names.iter().filter(|name| Labels::is_read(name)) {
-                    labels.add(name, archive.array(name).ok().and_then(|array| array.label()));
+                    labels.add(
+                        name,
+                        archive.array(name).ok().and_then(|array| array.label()),
+                    );
                 }
                 let name = match &names[..] {
                     _ if names.iter().any(|name| name == wanted) => wanted.to_owned(),
                     [only] if named.is_none() => only.clone(),
                     _ => {
-                        let shaped =
-                            |name: String| (archive.array(&name).map_or(Vec::new(), |array| array.shape), name);
-                        only_cube(names.into_iter().map(shaped).collect(), named, "file.npz:name")?
+                        let shaped = |name: String| {
+                            (
+                                archive.array(&name).map_or(Vec::new(), |array| array.shape),
+                                name,
+                            )
+                        };
+                        only_cube(
+                            names.into_iter().map(shaped).collect(),
+                            named,
+                            "file.npz:name",
+                        )?
                     }
                 };
                 Ok((Self::Npy(archive.array(&name)?), labels))
@@ -46,7 +57,10 @@ impl Store {
                 let file = h5::open(path)?;
                 let dataset = file.dataset(wanted).or_else(|_| {
                     let is_snapshot = file.link_exists("PartType1");
-                    ensure!(!is_snapshot, "this is a particle snapshot; make a field of it with `cosmoflow grid`");
+                    ensure!(
+                        !is_snapshot,
+                        "this is a particle snapshot; make a field of it with `cosmoflow grid`"
+                    );
                     Ok(file.dataset(&only_cube(h5::contents(&file)?, named, "file.h5:dataset")?)?)
                 })?;
                 let labels = Labels::of_dataset(&file, &dataset);
@@ -62,13 +76,22 @@ impl Store {
     pub fn names(path: &Path) -> Result<Vec<String>> {
         Ok(match h5::signature(path)? {
             npy::ARCHIVE_SIGNATURE => Archive::open(path)?.names(),
-            _ => h5::contents(&h5::open(path)?)?.into_iter().map(|(_, name)| name).collect(),
+            _ => h5::contents(&h5::open(path)?)?
+                .into_iter()
+                .map(|(_, name)| name)
+                .collect(),
         })
     }
 
     pub fn is_named(&self, name: &str) -> bool {
         match self {
-            Self::Npy(array) => array.member.as_ref().and_then(|member| member.strip_suffix(".npy")) == Some(name),
+            Self::Npy(array) => {
+                array
+                    .member
+                    .as_ref()
+                    .and_then(|member| member.strip_suffix(".npy"))
+                    == Some(name)
+            }
             Self::Hdf5(dataset) => dataset.name().rsplit('/').next() == Some(name),
         }
     }
@@ -93,15 +116,29 @@ impl Store {
         }
         let shape = dataset.shape();
         let stack_axis = shape.iter().position(|&side| side > 1);
-        let along = |axis| if Some(axis) == stack_axis { SliceOrIndex::from(index) } else { SliceOrIndex::from(..) };
-        let cube =
-            dataset.read_slice::<f32, _, ndarray::IxDyn>(Hyperslab::from(Vec::from_iter((0..shape.len()).map(along))));
+        let along = |axis| {
+            if Some(axis) == stack_axis {
+                SliceOrIndex::from(index)
+            } else {
+                SliceOrIndex::from(..)
+            }
+        };
+        let cube = dataset.read_slice::<f32, _, ndarray::IxDyn>(Hyperslab::from(Vec::from_iter(
+            (0..shape.len()).map(along),
+        )));
         let values = h5::decoded(dataset, cube)?.into_raw_vec_and_offset().0;
         // A stack is filled bit by bit, and HDF5 gives zeros for the rest. Only sparse counts have such planes.
-        if values.chunks(grid * grid).any(|plane| plane.iter().all(|&value| value == 0.0)) {
+        if values
+            .chunks(grid * grid)
+            .any(|plane| plane.iter().all(|&value| value == 0.0))
+        {
             h5::check_written(dataset)?;
-            let is_counts = values.iter().all(|&value| value >= 0.0) && values.iter().any(|&value| value > 0.0);
-            ensure!(is_counts, "a whole plane of field {index} is zero; was it ever written?");
+            let is_counts =
+                values.iter().all(|&value| value >= 0.0) && values.iter().any(|&value| value > 0.0);
+            ensure!(
+                is_counts,
+                "a whole plane of field {index} is zero; was it ever written?"
+            );
         }
         Ok(values)
     }
@@ -109,30 +146,69 @@ impl Store {
 
 /// Axes of length one are ignored.
 fn cubes_in(shape: &[usize]) -> Result<(usize, usize)> {
-    let (count, [nx, ny, nz]) = match shape.iter().copied().filter(|&side| side != 1).collect::<Vec<_>>()[..] {
+    let (count, [nx, ny, nz]) = match shape
+        .iter()
+        .copied()
+        .filter(|&side| side != 1)
+        .collect::<Vec<_>>()[..]
+    {
         [nx, ny, nz] => (1, [nx, ny, nz]),
         [nx, ny, nz, last] if nx == ny && ny == nz && last != nx => {
-            bail!("the array's shape is {shape:?}, but a stack of fields must run along the first axis")
+            bail!(
+                "the array's shape is {shape:?}, but a stack of fields must run along the first axis"
+            )
         }
         [count, nx, ny, nz] if count > 0 => (count, [nx, ny, nz]),
         _ => bail!("expected a cube with three axes, but the array's shape is {shape:?}"),
     };
-    ensure!(nx == ny && ny == nz, "the field is not cubic: its shape is {shape:?}");
-    ensure!((2..=MAX_GRID).contains(&nx), "the grid is {nx}³, and must be from 2³ to {MAX_GRID}³");
-    ensure!(count <= MAX_STACK, "the stack has {count} fields, and the limit is {MAX_STACK}");
+    ensure!(
+        nx == ny && ny == nz,
+        "the field is not cubic: its shape is {shape:?}"
+    );
+    ensure!(
+        (2..=MAX_GRID).contains(&nx),
+        "the grid is {nx}³, and must be from 2³ to {MAX_GRID}³"
+    );
+    ensure!(
+        count <= MAX_STACK,
+        "the stack has {count} fields, and the limit is {MAX_STACK}"
+    );
     Ok((count, nx))
 }
 
 /// For a file that lacks the array that was looked for.
-fn only_cube(arrays: Vec<(Vec<usize>, String)>, named: Option<&str>, spelling: &str) -> Result<String> {
-    let cubes: Vec<_> = arrays.iter().filter(|(shape, _)| cubes_in(shape).is_ok()).collect();
-    let candidates = if cubes.is_empty() { arrays.iter().collect() } else { cubes };
-    let mut listed: Vec<_> = candidates.iter().take(LISTED).map(|(shape, name)| format!("{name} {shape:?}")).collect();
-    listed.extend((candidates.len() > LISTED).then(|| format!("and {} more", candidates.len() - LISTED)));
+fn only_cube(
+    arrays: Vec<(Vec<usize>, String)>,
+    named: Option<&str>,
+    spelling: &str,
+) -> Result<String> {
+    let cubes: Vec<_> = arrays
+        .iter()
+        .filter(|(shape, _)| cubes_in(shape).is_ok())
+        .collect();
+    let candidates = if cubes.is_empty() {
+        arrays.iter().collect()
+    } else {
+        cubes
+    };
+    let mut listed: Vec<_> = candidates
+        .iter()
+        .take(LISTED)
+        .map(|(shape, name)| format!("{name} {shape:?}"))
+        .collect();
+    listed.extend(
+        (candidates.len() > LISTED).then(|| format!("and {} more", candidates.len() - LISTED)),
+    );
     match (named, &candidates[..]) {
         (_, []) => bail!("the file holds no array"),
-        (Some(name), _) => bail!("there is no dataset `{name}`; the file holds: {}", listed.join(", ")),
+        (Some(name), _) => bail!(
+            "there is no dataset `{name}`; the file holds: {}",
+            listed.join(", ")
+        ),
         (None, [(_, name)]) => Ok(name.clone()),
-        _ => bail!("cannot tell which is the field; name it as {spelling}. The file holds: {}", listed.join(", ")),
+        _ => bail!(
+            "cannot tell which is the field; name it as {spelling}. The file holds: {}",
+            listed.join(", ")
+        ),
     }
 }

@@ -24,13 +24,23 @@ impl Entry<'_> {
     }
 }
 
-pub fn write_fields(output: Output, entries: &[Entry], settings: &[(&str, Attribute)]) -> Result<()> {
+pub fn write_fields(
+    output: Output,
+    entries: &[Entry],
+    settings: &[(&str, Attribute)],
+) -> Result<()> {
     let fill = |file: &hdf5::File| entries.iter().try_for_each(|entry| entry.write(file));
     h5::write(output, entries[0].field.box_size(), settings, fill).map(drop)
 }
 
 /// The first of `settings` that the file does not record with that value.
-pub fn first_difference<'a>(path: &Path, settings: &[(&'a str, Attribute)]) -> Result<Option<&'a str>> {
+pub fn first_difference<'a>(
+    path: &Path,
+    settings: &[(&'a str, Attribute)],
+) -> Result<Option<&'a str>> {
     let file = in_file(path, || h5::open(path))?;
-    Ok(settings.iter().find(|(name, value)| !value.is_recorded(&file, name)).map(|(name, _)| *name))
+    Ok(settings
+        .iter()
+        .find(|(name, value)| !value.is_recorded(&file, name))
+        .map(|(name, _)| *name))
 }

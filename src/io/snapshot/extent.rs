@@ -11,14 +11,22 @@ pub struct Extent {
 }
 
 impl Extent {
-    pub const EMPTY: Self = Self { low: f32::MAX, high: f32::MIN };
+    pub const EMPTY: Self = Self {
+        low: f32::MAX,
+        high: f32::MIN,
+    };
 
     pub fn of<'a>(coordinates: impl IntoIterator<Item = &'a f32>) -> Self {
-        coordinates.into_iter().fold(Self::EMPTY, |extent, &x| extent.join(Self { low: x, high: x }))
+        coordinates.into_iter().fold(Self::EMPTY, |extent, &x| {
+            extent.join(Self { low: x, high: x })
+        })
     }
 
     pub fn join(self, other: Self) -> Self {
-        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+        Self {
+            low: self.low.min(other.low),
+            high: self.high.max(other.high),
+        }
     }
 
     /// Whether so many `particles`, or a `lattice` of that side, would span this in a box of `length`.
@@ -33,12 +41,23 @@ impl Extent {
     /// Returns a warning if they are far from filling it.
     pub(super) fn check_unit(self, length: f64, header: &Header) -> Result<Option<String>> {
         let (Self { low, high }, share) = (self, self.share(length));
-        let with_h = header.h.filter(|&h| h < 0.9).into_iter().flat_map(|h| [h, 1.0 / h, 1e-3 * h, 1e-3 / h]);
-        let physical = header.redshift.map(|redshift| 1.0 / (1.0 + redshift)).filter(|&a| a < 0.9);
-        let mut factors = with_h.chain(physical).chain((length > 2.0).then_some(1.0 / length)).chain([1e-3]);
+        let with_h = header
+            .h
+            .filter(|&h| h < 0.9)
+            .into_iter()
+            .flat_map(|h| [h, 1.0 / h, 1e-3 * h, 1e-3 / h]);
+        let physical = header
+            .redshift
+            .map(|redshift| 1.0 / (1.0 + redshift))
+            .filter(|&a| a < 0.9);
+        let mut factors = with_h
+            .chain(physical)
+            .chain((length > 2.0).then_some(1.0 / length))
+            .chain([1e-3]);
         let is_cornered_or_centred = low.abs().min((low + high).abs()) < 0.04 * high;
         ensure!(
-            !(is_cornered_or_centred && factors.any(|factor| (0.96..1.01).contains(&(share / factor)))),
+            !(is_cornered_or_centred
+                && factors.any(|factor| (0.96..1.01).contains(&(share / factor)))),
             "its positions run from {low} to {high}, so they are in another unit than its BoxSize of {length}"
         );
         Ok((!(0.85..1.15).contains(&share))

@@ -35,10 +35,13 @@ impl Blocks {
         kind: usize,
         rows: Range<usize>,
     ) -> Result<Vec<f32>> {
-        let (start, number) = self.0[column as usize].with_context(|| format!("it has no {}", column.name()))?;
+        let (start, number) =
+            self.0[column as usize].with_context(|| format!("it has no {}", column.name()))?;
         let first = stored_rows(header, column, kind) + rows.start as u64;
         let mut file = File::open(path)?;
-        file.seek(SeekFrom::Start(start + first * (column.width() * number.width) as u64))?;
+        file.seek(SeekFrom::Start(
+            start + first * (column.width() * number.width) as u64,
+        ))?;
         number.read(&mut file, rows.len() * column.width())
     }
 }
@@ -59,17 +62,33 @@ pub(super) fn is_snapshot(signature: [u8; 4]) -> bool {
 
 pub(super) fn open_snapshot(path: &Path, signature: [u8; 4]) -> Result<(Header, Blocks)> {
     let file = File::open(path)?;
-    let source = Source { length: file.metadata()?.len(), file, is_big_endian: signature[..2] == [0, 0] };
+    let source = Source {
+        length: file.metadata()?.len(),
+        file,
+        is_big_endian: signature[..2] == [0, 0],
+    };
     let mut records = source.records()?;
     if source.word(0)? == LABEL_LENGTH {
         let mut labelled = Vec::new();
         for pair in records.chunks(2) {
-            let [label, block] = pair else { bail!("the file is truncated after a block's label") };
-            ensure!(label.end - label.start == u64::from(LABEL_LENGTH), "a block has no label, so the file is damaged");
+            let [label, block] = pair else {
+                bail!("the file is truncated after a block's label")
+            };
+            ensure!(
+                label.end - label.start == u64::from(LABEL_LENGTH),
+                "a block has no label, so the file is damaged"
+            );
             labelled.push((source.bytes::<4>(label.start)?, block.clone()));
         }
-        let find = |name: &[u8; 4]| labelled.iter().find(|(label, _)| label == name).map_or(0..0, |(_, at)| at.clone());
-        records = [b"HEAD", b"POS ", b"VEL ", b"ID  ", b"MASS"].map(find).into();
+        let find = |name: &[u8; 4]| {
+            labelled
+                .iter()
+                .find(|(label, _)| label == name)
+                .map_or(0..0, |(_, at)| at.clone())
+        };
+        records = [b"HEAD", b"POS ", b"VEL ", b"ID  ", b"MASS"]
+            .map(find)
+            .into();
     }
     records.resize(5, 0..0);
     ensure!(
@@ -79,10 +98,21 @@ pub(super) fn open_snapshot(path: &Path, signature: [u8; 4]) -> Result<(Header, 
     let header = source.header(records[0].start)?;
 
     let mut blocks = Blocks::default();
-    for (column, record) in [(Column::Positions, 1), (Column::Velocities, 2), (Column::Masses, 4)] {
-        let (Range { start, end }, rows) = (records[record].clone(), stored_rows(&header, column, 6));
-        let width = [4, 8].into_iter().find(|width| rows * (column.width() * width) as u64 == end - start);
-        let number = width.map(|width| Number { kind: 'f', width, is_big_endian: source.is_big_endian });
+    for (column, record) in [
+        (Column::Positions, 1),
+        (Column::Velocities, 2),
+        (Column::Masses, 4),
+    ] {
+        let (Range { start, end }, rows) =
+            (records[record].clone(), stored_rows(&header, column, 6));
+        let width = [4, 8]
+            .into_iter()
+            .find(|width| rows * (column.width() * width) as u64 == end - start);
+        let number = width.map(|width| Number {
+            kind: 'f',
+            width,
+            is_big_endian: source.is_big_endian,
+        });
         ensure!(
             number.is_some() || rows == 0 || start == end && column != Column::Positions,
             "the header lists {rows} {}, but their block has {} bytes, so the file is damaged or truncated",
@@ -96,8 +126,11 @@ pub(super) fn open_snapshot(path: &Path, signature: [u8; 4]) -> Result<(Header, 
 
 /// A catalogue has no signature, but its length follows from its first number.
 pub(super) fn is_catalogue(path: &Path, signature: [u8; 4]) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("group_tab"))
-        || path.metadata().is_ok_and(|file| file.len() == catalogue_length(u32::from_le_bytes(signature).into()))
+    path.file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with("group_tab"))
+        || path
+            .metadata()
+            .is_ok_and(|file| file.len() == catalogue_length(u32::from_le_bytes(signature).into()))
 }
 
 fn catalogue_length(haloes: u64) -> u64 {
@@ -107,7 +140,11 @@ fn catalogue_length(haloes: u64) -> u64 {
 /// The haloes pass for particles of type 1.
 pub(super) fn open_catalogue(path: &Path) -> Result<(Header, Blocks)> {
     let file = File::open(path)?;
-    let source = Source { length: file.metadata()?.len(), file, is_big_endian: false };
+    let source = Source {
+        length: file.metadata()?.len(),
+        file,
+        is_big_endian: false,
+    };
     let (haloes, total) = (u64::from(source.word(0)?), u64::from(source.word(4)?));
     ensure!(
         source.length == catalogue_length(haloes),
@@ -123,13 +160,25 @@ pub(super) fn open_catalogue(path: &Path) -> Result<(Header, Blocks)> {
         masses: Vec::new(),
         pieces: source.word(20)? as usize,
         length_unit: Some(1e-3),
-        velocity: Velocity { km_per_s: 1.0, power: -1.0 },
+        velocity: Velocity {
+            km_per_s: 1.0,
+            power: -1.0,
+        },
         omega_m: None,
         omega_lambda: None,
         h: None,
     };
     // The arrays are lengths, offsets, masses, positions and velocities, at four bytes a number.
-    let after = |numbers: u64| Some((24 + 4 * numbers * haloes, Number { kind: 'f', width: 4, is_big_endian: false }));
+    let after = |numbers: u64| {
+        Some((
+            24 + 4 * numbers * haloes,
+            Number {
+                kind: 'f',
+                width: 4,
+                is_big_endian: false,
+            },
+        ))
+    };
     Ok((header.checked()?, Blocks([after(3), after(6), after(2)])))
 }
 
@@ -161,9 +210,13 @@ impl Source {
         let double = |offset| self.ordered(start + offset).map(f64::from_le_bytes);
         let header = Header {
             counts: (0..6).map(|kind| word(4 * kind)).collect::<Result<_>>()?,
-            masses: (0..6).map(|kind| double(24 + 8 * kind)).collect::<Result<_>>()?,
+            masses: (0..6)
+                .map(|kind| double(24 + 8 * kind))
+                .collect::<Result<_>>()?,
             redshift: redshift(Some(double(80)?), Some(double(72)?)),
-            totals: (0..6).map(|kind| word(96 + 4 * kind)).collect::<Result<_>>()?,
+            totals: (0..6)
+                .map(|kind| word(96 + 4 * kind))
+                .collect::<Result<_>>()?,
             pieces: word(124)? as usize,
             box_length: Some(double(128)?),
             omega_m: Some(double(136)?),
@@ -190,7 +243,9 @@ impl Source {
 
     fn bytes<const N: usize>(&self, at: u64) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.file.read_exact_at(&mut bytes, at).context("the file is truncated")?;
+        self.file
+            .read_exact_at(&mut bytes, at)
+            .context("the file is truncated")?;
         Ok(bytes)
     }
 }

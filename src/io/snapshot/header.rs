@@ -37,7 +37,10 @@ pub(super) struct Velocity {
 }
 
 impl Velocity {
-    pub const GADGET: Self = Self { km_per_s: 1.0, power: 0.5 };
+    pub const GADGET: Self = Self {
+        km_per_s: 1.0,
+        power: 0.5,
+    };
 }
 
 impl Header {
@@ -47,14 +50,24 @@ impl Header {
             number.take_if(|number| *number == 0.0);
         }
         let within = |name: &str, value: Option<f64>, low: f64, high: f64| match value {
-            Some(value) if !(low..=high).contains(&value) => bail!("the header's {name} is {value:e}; is it damaged?"),
+            Some(value) if !(low..=high).contains(&value) => {
+                bail!("the header's {name} is {value:e}; is it damaged?")
+            }
             _ => Ok(()),
         };
         within("redshift", self.redshift, -0.9, 1e4)?;
         within("BoxSize", self.box_length, 1e-6, 1e30)?;
-        self.masses.iter().try_for_each(|&mass| within("mass", Some(mass), 0.0, 1e30))?;
-        self.counts.iter().try_for_each(|&count| within("particle count", Some(count as f64), 0.0, 1e13))?;
-        ensure!(self.counts.len() <= 64, "the header lists {} particle types", self.counts.len());
+        self.masses
+            .iter()
+            .try_for_each(|&mass| within("mass", Some(mass), 0.0, 1e30))?;
+        self.counts
+            .iter()
+            .try_for_each(|&count| within("particle count", Some(count as f64), 0.0, 1e13))?;
+        ensure!(
+            self.counts.len() <= 64,
+            "the header lists {} particle types",
+            self.counts.len()
+        );
         self.totals.resize(self.counts.len(), 0);
         self.masses.resize(self.counts.len(), 0.0);
         Ok(self)
@@ -63,22 +76,40 @@ impl Header {
     /// Whether it holds every particle, as a merged file does whatever it says of pieces.
     pub fn is_whole(&self) -> bool {
         let has_totals = self.totals.iter().any(|&total| total > 0);
-        if has_totals { self.counts == self.totals } else { self.pieces <= 1 }
+        if has_totals {
+            self.counts == self.totals
+        } else {
+            self.pieces <= 1
+        }
     }
 
     /// From the unit that the file names; or the one in which its masses make up Ω_m; or Gadget's kpc/h.
-    pub(super) fn box_size(&self, totals: &[u64], expected: Option<BoxSize>) -> Result<Option<BoxSize>> {
-        let Some(length) = self.box_length else { return Ok(None) };
+    pub(super) fn box_size(
+        &self,
+        totals: &[u64],
+        expected: Option<BoxSize>,
+    ) -> Result<Option<BoxSize>> {
+        let Some(length) = self.box_length else {
+            return Ok(None);
+        };
         let by_mass = || {
-            let mass: f64 = totals.iter().zip(&self.masses).map(|(&count, mass)| count as f64 * mass).sum();
+            let mass: f64 = totals
+                .iter()
+                .zip(&self.masses)
+                .map(|(&count, mass)| count as f64 * mass)
+                .sum();
             let size = (mass / self.omega_m? / CRITICAL_DENSITY).cbrt();
             // Gas and stars, which may be a fifth of the mass, are often not in the table.
-            [1e-3, 1.0].into_iter().find(|unit| (0.88..1.02).contains(&(size / (length * unit))))
+            [1e-3, 1.0]
+                .into_iter()
+                .find(|unit| (0.88..1.02).contains(&(size / (length * unit))))
         };
         let unit = match (self.length_unit, by_mass()) {
             // A copied header may name the wrong unit.
             (Some(named), Some(weighed)) if !(0.5..2.0).contains(&(named / weighed)) => None,
-            (named, weighed) => named.or(weighed).or(BoxSize::must_be_in_kpc(length, expected).then_some(1e-3)),
+            (named, weighed) => named
+                .or(weighed)
+                .or(BoxSize::must_be_in_kpc(length, expected).then_some(1e-3)),
         };
         unit.map(|unit| BoxSize::new(length * unit)).transpose()
     }

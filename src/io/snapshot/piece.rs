@@ -40,11 +40,21 @@ impl Piece {
             let flat = |(header, blocks)| (header, Some(blocks));
             let (header, blocks) = match h5::signature(path)? {
                 h5::SIGNATURE => (groups::read_header(path)?, None),
-                signature if gadget::is_catalogue(path, signature) => flat(gadget::open_catalogue(path)?),
-                signature if gadget::is_snapshot(signature) => flat(gadget::open_snapshot(path, signature)?),
-                _ => bail!("this is not a snapshot in HDF5 or Gadget's formats 1 and 2, nor a FoF catalogue"),
+                signature if gadget::is_catalogue(path, signature) => {
+                    flat(gadget::open_catalogue(path)?)
+                }
+                signature if gadget::is_snapshot(signature) => {
+                    flat(gadget::open_snapshot(path, signature)?)
+                }
+                _ => bail!(
+                    "this is not a snapshot in HDF5 or Gadget's formats 1 and 2, nor a FoF catalogue"
+                ),
             };
-            Ok(Self { header, path: path.to_owned(), blocks })
+            Ok(Self {
+                header,
+                path: path.to_owned(),
+                blocks,
+            })
         })
     }
 
@@ -57,7 +67,9 @@ impl Piece {
     }
 
     pub fn seems_a_catalogue(path: &Path) -> bool {
-        h5::signature(path).is_ok_and(|signature| signature != h5::SIGNATURE && gadget::is_catalogue(path, signature))
+        h5::signature(path).is_ok_and(|signature| {
+            signature != h5::SIGNATURE && gadget::is_catalogue(path, signature)
+        })
     }
 
     /// Every piece of the snapshot that this is one of, and their particles by type.
@@ -68,24 +80,45 @@ impl Piece {
         }
         let (header, given) = (&self.header, self.path.display());
         let (mut pieces, mut found) = (Vec::new(), vec![0_u64; header.counts.len()]);
-        let agrees = |found: &[u64]| found.iter().zip(&header.totals).all(|(&a, &b)| a as u32 == b as u32);
+        let agrees = |found: &[u64]| {
+            found
+                .iter()
+                .zip(&header.totals)
+                .all(|(&a, &b)| a as u32 == b as u32)
+        };
         // Where the header does not count the pieces, they go on until they hold its particles.
-        while if header.pieces > 1 { pieces.len() < header.pieces } else { pieces.is_empty() || !agrees(&found) } {
+        while if header.pieces > 1 {
+            pieces.len() < header.pieces
+        } else {
+            pieces.is_empty() || !agrees(&found)
+        } {
             let path = sibling(&self.path, pieces.len()).with_context(|| {
                 format!(
                     "{given}: it holds only some of the particles, but its name is not like snap_004.0.hdf5 or ics.0"
                 )
             })?;
-            let size = if header.pieces > 1 { header.pieces.to_string() } else { "more particles".into() };
-            ensure!(path.is_file(), "{}: this piece is missing, and the snapshot has {size}", path.display());
+            let size = if header.pieces > 1 {
+                header.pieces.to_string()
+            } else {
+                "more particles".into()
+            };
+            ensure!(
+                path.is_file(),
+                "{}: this piece is missing, and the snapshot has {size}",
+                path.display()
+            );
             let piece = Self::open(&path)?;
             let own = &piece.header;
             ensure!(
-                (own.redshift, own.box_length, &own.totals) == (header.redshift, header.box_length, &header.totals),
+                (own.redshift, own.box_length, &own.totals)
+                    == (header.redshift, header.box_length, &header.totals),
                 "{}: its redshift, box or particle count differs from that of {given}",
                 path.display()
             );
-            found.iter_mut().zip(&own.counts).for_each(|(sum, count)| *sum = sum.saturating_add(*count));
+            found
+                .iter_mut()
+                .zip(&own.counts)
+                .for_each(|(sum, count)| *sum = sum.saturating_add(*count));
             pieces.push(piece);
         }
         ensure!(
@@ -102,7 +135,11 @@ impl Piece {
             Some(blocks) => Ok(blocks.has(column)),
             None => {
                 let dataset = groups::find(&h5::open(&self.path)?, &self.header, column, kind)?;
-                Ok(dataset.as_ref().map(h5::check_written).transpose()?.is_some())
+                Ok(dataset
+                    .as_ref()
+                    .map(h5::check_written)
+                    .transpose()?
+                    .is_some())
             }
         })
     }
@@ -114,8 +151,14 @@ impl Piece {
                 Some(blocks) => blocks.read(&self.path, &self.header, column, kind, rows)?,
                 None => groups::read(&self.path, &self.header, column, kind, rows)?,
             };
-            let is_finite = values.iter().fold(true, |all, value| all & value.is_finite());
-            ensure!(is_finite, "some {} of type {kind} are non-finite", column.name());
+            let is_finite = values
+                .iter()
+                .fold(true, |all, value| all & value.is_finite());
+            ensure!(
+                is_finite,
+                "some {} of type {kind} are non-finite",
+                column.name()
+            );
             Ok(values)
         })
     }
@@ -127,5 +170,7 @@ pub fn sibling(piece: &Path, index: usize) -> Option<PathBuf> {
         path.extension()?.to_str()?.parse::<usize>().ok()?;
         Some(path.with_extension(index.to_string()))
     };
-    renumbered(piece).or_else(|| Some(renumbered(&piece.with_extension(""))?.with_added_extension(piece.extension()?)))
+    renumbered(piece).or_else(|| {
+        Some(renumbered(&piece.with_extension(""))?.with_added_extension(piece.extension()?))
+    })
 }

@@ -21,9 +21,14 @@ impl Types {
     /// At least one.
     pub(super) fn among(&self, present: &[usize]) -> Result<Vec<usize>> {
         ensure!(!present.is_empty(), "it is empty");
-        let Self::Listed(types) = self else { return Ok(present.to_vec()) };
+        let Self::Listed(types) = self else {
+            return Ok(present.to_vec());
+        };
         for kind in types {
-            ensure!(present.contains(kind), "it has no particles of type {kind}; --types can name any of {present:?}");
+            ensure!(
+                present.contains(kind),
+                "it has no particles of type {kind}; --types can name any of {present:?}"
+            );
         }
         Ok(types.clone())
     }
@@ -36,9 +41,14 @@ impl std::str::FromStr for Types {
         if text.trim().eq_ignore_ascii_case("all") {
             return Ok(Self::All);
         }
-        let numbers = text.split([',', ';', ' ']).filter(|item| !item.is_empty()).map(|item| item.parse().ok());
+        let numbers = text
+            .split([',', ';', ' '])
+            .filter(|item| !item.is_empty())
+            .map(|item| item.parse().ok());
         let types: Option<std::collections::BTreeSet<usize>> = numbers.collect();
-        let types = types.filter(|types| !types.is_empty()).context("expected `all`, or numbers such as 0,1,4")?;
+        let types = types
+            .filter(|types| !types.is_empty())
+            .context("expected `all`, or numbers such as 0,1,4")?;
         Ok(Self::Listed(types.into_iter().collect()))
     }
 }
@@ -55,7 +65,11 @@ impl From<Types> for String {
     fn from(types: Types) -> String {
         match types {
             Types::All => "all".into(),
-            Types::Listed(types) => types.iter().map(usize::to_string).collect::<Vec<_>>().join(","),
+            Types::Listed(types) => types
+                .iter()
+                .map(usize::to_string)
+                .collect::<Vec<_>>()
+                .join(","),
         }
     }
 }

@@ -33,16 +33,37 @@ pub fn time_convolutions(config: &Config, compute: &Compute) -> Result<Vec<ConvT
         let side = config.example_shape().0 >> (level + usize::from(config.method.wavelets));
         let channels = multiplier * config.model.width;
         let x = noise([batch, side, side, side, channels]).cast(compute.precision.dtype());
-        let (weight, bias) = (noise([3, 3, 3, channels, channels]), Tensor::zeros([channels], &compute.device));
-        let time = |pass: &dyn Fn() -> Tensor<5>| median_seconds(compute, || Ok(pass().reshape([-1])));
+        let (weight, bias) = (
+            noise([3, 3, 3, channels, channels]),
+            Tensor::zeros([channels], &compute.device),
+        );
+        let time =
+            |pass: &dyn Fn() -> Tensor<5>| median_seconds(compute, || Ok(pass().reshape([-1])));
         Ok(ConvTimings {
             batch,
             side,
             channels,
-            forward_s: time(&|| conv(x.clone(), weight.clone(), bias.clone(), None, ConvSpec { padding, scale: 1.0 }))?,
+            forward_s: time(&|| {
+                conv(
+                    x.clone(),
+                    weight.clone(),
+                    bias.clone(),
+                    None,
+                    ConvSpec {
+                        padding,
+                        scale: 1.0,
+                    },
+                )
+            })?,
             input_gradient_s: time(&|| conv_input_gradient(x.clone(), weight.clone(), padding))?,
             weight_gradient_s: time(&|| conv_weight_gradient(x.clone(), x.clone(), padding))?,
         })
     };
-    config.model.multipliers.iter().enumerate().map(at_level).collect()
+    config
+        .model
+        .multipliers
+        .iter()
+        .enumerate()
+        .map(at_level)
+        .collect()
 }

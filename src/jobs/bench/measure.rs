@@ -9,7 +9,10 @@ use crate::compute::{Compute, to_host};
 
 /// The median over at least three rounds, after a warm-up. A GPU round queues several calls, as real
 /// work does, and then waits for the last.
-pub(super) fn median_seconds(compute: &Compute, mut work: impl FnMut() -> Result<Tensor<1>>) -> Result<f64> {
+pub(super) fn median_seconds(
+    compute: &Compute,
+    mut work: impl FnMut() -> Result<Tensor<1>>,
+) -> Result<f64> {
     let calls = if compute.is_gpu { 8 } else { 1 };
     let mut round = || {
         let start = Instant::now();
@@ -28,9 +31,16 @@ pub(super) fn median_seconds(compute: &Compute, mut work: impl FnMut() -> Result
 /// The GPU's pool, or the most that the process has held, where the system reports it.
 pub(super) fn peak_bytes(compute: &Compute) -> Option<u64> {
     if compute.is_gpu {
-        return compute.device.memory_pool_usage().map(|usage| usage.bytes_reserved);
+        return compute
+            .device
+            .memory_pool_usage()
+            .map(|usage| usage.bytes_reserved);
     }
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?
+        .split_whitespace()
+        .next()?;
     Some(1024 * kilobytes.parse::<u64>().ok()?)
 }

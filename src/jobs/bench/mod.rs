@@ -45,47 +45,88 @@ pub struct Timings {
 
 pub fn bench(config: &Config, with_training: bool, compute: &Compute) -> Result<Timings> {
     check_sampling(config, Some(1), compute)?;
-    with_training.then(|| check_training(config, config.train.piece(1), compute)).transpose()?;
+    with_training
+        .then(|| check_training(config, config.train.piece(1), compute))
+        .transpose()?;
     if let Some((_, shape)) = config.pix2pix() {
         return pix2pix::bench(config, shape, with_training, compute);
     }
     let (stream, grid, objective) = (Stream::new(0), config.data.grid, config.objective(compute));
     let (network, space, layout) = (config.network(), config.method.space(), config.layout());
-    let mut learner = Learner::new(&network, &config.train, starting_state(&network.busy_weights(stream)?), compute);
+    let mut learner = Learner::new(
+        &network,
+        &config.train,
+        starting_state(&network.busy_weights(stream)?),
+        compute,
+    );
 
     let (forward_s, replay_s, stem_s) = {
-        let (model, dtype) = (network.with_weights(learner.averaged_weights()), compute.precision.dtype());
-        let fields = Tensor::from_data(Batch::synthetic(grid, layout, 1, stream).fields, &compute.device);
+        let (model, dtype) = (
+            network.with_weights(learner.averaged_weights()),
+            compute.precision.dtype(),
+        );
+        let fields = Tensor::from_data(
+            Batch::synthetic(grid, layout, 1, stream).fields,
+            &compute.device,
+        );
         let context = fields.clone().narrow(0, 2 * layout.targets, layout.context);
-        let (state, observed) =
-            (space.stacked(fields.narrow(0, 0, layout.targets), 1), space.stacked(context.clone(), 1));
+        let (state, observed) = (
+            space.stacked(fields.narrow(0, 0, layout.targets), 1),
+            space.stacked(context.clone(), 1),
+        );
         let t = Tensor::full([1], 0.5, &compute.device);
         let forward_s = median_seconds(compute, || {
             let condition = model.condition(observed.clone(), dtype);
-            Ok(model.forward(state.clone(), t.clone(), &condition, &mut DropoutMasks::none()).reshape([-1]))
+            Ok(model
+                .forward(
+                    state.clone(),
+                    t.clone(),
+                    &condition,
+                    &mut DropoutMasks::none(),
+                )
+                .reshape([-1]))
         })?;
         let condition = model.condition(observed, dtype);
         let pass = |state, t| model.forward(state, t, &condition, &mut DropoutMasks::none());
         let mut replay = Replay::new(&pass, usize::MAX);
         let mut replayed = || Ok(replay.run(state.clone(), t.clone()).reshape([-1]));
-        let replay_s = compute.is_gpu.then(|| median_seconds(compute, &mut replayed)).transpose()?;
-        let stem =
-            || Some(model.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype)?.mean.reshape([-1]));
-        let stem_s = stem().map(|_| median_seconds(compute, || Ok(stem().expect("there is a stem")))).transpose()?;
+        let replay_s = compute
+            .is_gpu
+            .then(|| median_seconds(compute, &mut replayed))
+            .transpose()?;
+        let stem = || {
+            Some(
+                model
+                    .local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype)?
+                    .mean
+                    .reshape([-1]),
+            )
+        };
+        let stem_s = stem()
+            .map(|_| median_seconds(compute, || Ok(stem().expect("there is a stem"))))
+            .transpose()?;
         (forward_s, replay_s.filter(|_| replay.is_graph()), stem_s)
     };
 
     let train_step_s = with_training.then(|| {
-        let pieces =
-            Piece::synthetic(&config.train, |count| Batch::synthetic(config.example_shape().0, layout, count, stream));
-        let staged = |piece: Piece<Batch>| Piece { examples: piece.examples.staged(compute), ..piece };
-        let batches = std::iter::repeat_with(|| Vec::from_iter(pieces.iter().cloned().map(staged))).enumerate();
+        let pieces = Piece::synthetic(&config.train, |count| {
+            Batch::synthetic(config.example_shape().0, layout, count, stream)
+        });
+        let staged = |piece: Piece<Batch>| Piece {
+            examples: piece.examples.staged(compute),
+            ..piece
+        };
+        let batches = std::iter::repeat_with(|| Vec::from_iter(pieces.iter().cloned().map(staged)))
+            .enumerate();
         prefetch(batches, |mut batches| {
             median_seconds(compute, || {
                 let (index, pieces) = batches.next().expect("the batches never end");
-                learner.step(index, config.train.learning_rate, pieces, |network, batch, masks| {
-                    objective.loss(network, batch, masks)
-                })
+                learner.step(
+                    index,
+                    config.train.learning_rate,
+                    pieces,
+                    |network, batch, masks| objective.loss(network, batch, masks),
+                )
             })
         })
     });

@@ -52,29 +52,55 @@ impl NoiseExport<'_> {
             None => self.fit(&start, &provenance, progress)?,
         };
         let whitened = start.whiten(cosmology, table)?;
-        let (power, redshift) = (whitened.amplitude().powi(2), provenance.view(START_REDSHIFT).redshift);
-        let overall = (power.ln().abs() > NOTABLE_MISMATCH.ln())
-            .then(|| (power, format!("it has {power:.2} times the power of {cosmology}, which the run will have")));
+        let (power, redshift) = (
+            whitened.amplitude().powi(2),
+            provenance.view(START_REDSHIFT).redshift,
+        );
+        let overall = (power.ln().abs() > NOTABLE_MISMATCH.ln()).then(|| {
+            (
+                power,
+                format!(
+                    "it has {power:.2} times the power of {cosmology}, which the run will have"
+                ),
+            )
+        });
         let by_shell = whitened.worst_shell().map(|(k, ratio)| {
             (ratio, format!("its noise is not white: at k = {k:.3} h/Mpc it has {ratio:.2} times the mean power"))
         });
         for (ratio, mismatch) in overall.into_iter().chain(by_shell) {
-            let doubt = format!("is it a sample of δ at z = {redshift}, in this box and cosmology?");
-            ensure!(ratio.ln().abs() < MOST_MISMATCH.ln(), "{}: {mismatch}; {doubt}", self.sample);
+            let doubt =
+                format!("is it a sample of δ at z = {redshift}, in this box and cosmology?");
+            ensure!(
+                ratio.ln().abs() < MOST_MISMATCH.ln(),
+                "{}: {mismatch}; {doubt}",
+                self.sample
+            );
             progress.note(&format!("warning: {}: {mismatch}", self.sample));
         }
         // monofonIC's values are at the grid points, as ours are, and MUSIC's at the cells' centres.
-        let noise = Field::new(whitened.values(if self.code == Code::Music { 0.5 } else { 0.0 }), grid, box_size)?;
+        let noise = Field::new(
+            whitened.values(if self.code == Code::Music { 0.5 } else { 0.0 }),
+            grid,
+            box_size,
+        )?;
         match self.code {
             Code::Music => write_music(output, &noise)?,
             Code::Monofonic => {
-                let origin = provenance.origin.unwrap_or_else(|| "a field of unrecorded origin".into());
+                let origin = provenance
+                    .origin
+                    .unwrap_or_else(|| "a field of unrecorded origin".into());
                 let mut settings = vec![
-                    ("origin", Attribute::text(format!("white noise from {origin}"))),
+                    (
+                        "origin",
+                        Attribute::text(format!("white noise from {origin}")),
+                    ),
                     ("sample", Attribute::text(self.sample)),
                 ];
                 // The sample has any non-Gaussianity in it already.
-                settings.extend(cosmology_attributes(Cosmology { f_nl: 0.0, ..cosmology }));
+                settings.extend(cosmology_attributes(Cosmology {
+                    f_nl: 0.0,
+                    ..cosmology
+                }));
                 write_monofonic(output, &noise, &settings)?;
             }
         }
@@ -82,16 +108,34 @@ impl NoiseExport<'_> {
     }
 
     fn read(&self, progress: &dyn Progress) -> Result<(Field, Provenance)> {
-        let (address, box_rule) = (self.sample, BoxRule { stated: self.stated_box, fallback: None });
+        let (address, box_rule) = (
+            self.sample,
+            BoxRule {
+                stated: self.stated_box,
+                fallback: None,
+            },
+        );
         let stack = FieldStack::open(address, SAMPLES, box_rule)?;
-        let (grid, provenance) = (stack.grid, stack.provenance.clone().or_named(address, Role::Target));
-        ensure!(!provenance.is_survey, "{address}: a survey's box is not periodic, as a simulation's must be");
+        let (grid, provenance) = (
+            stack.grid,
+            stack.provenance.clone().or_named(address, Role::Target),
+        );
         ensure!(
-            !address.dataset.as_deref().is_some_and(|name| matches!(name.rsplit('/').next(), Some("mean" | "std"))),
+            !provenance.is_survey,
+            "{address}: a survey's box is not periodic, as a simulation's must be"
+        );
+        ensure!(
+            !address
+                .dataset
+                .as_deref()
+                .is_some_and(|name| matches!(name.rsplit('/').next(), Some("mean" | "std"))),
             "{address}: only a sample has the full power of initial conditions; leave out the dataset's name"
         );
         let redshift = provenance.view(START_REDSHIFT).redshift;
-        ensure!(is_start(redshift), "{address}: this is a field at z = {redshift:.2}, not initial conditions");
+        ensure!(
+            is_start(redshift),
+            "{address}: this is a field at z = {redshift:.2}, not initial conditions"
+        );
         ensure!(
             grid >= 8 && grid.is_multiple_of(2),
             "{address}: its grid is {grid}³, but must be even, and at least 8"
@@ -102,24 +146,41 @@ impl NoiseExport<'_> {
         );
         check_cube(grid, 20.0, "exporting this sample", "use a coarser grid")?;
         if stack.count > 1 {
-            progress.note(&format!("exporting the first of {} samples; --sample picks another", stack.count));
+            progress.note(&format!(
+                "exporting the first of {} samples; --sample picks another",
+                stack.count
+            ));
         }
-        let one = FieldAddress { index: address.index.or(Some(0)), ..address.clone() };
+        let one = FieldAddress {
+            index: address.index.or(Some(0)),
+            ..address.clone()
+        };
         let (field, as_read) = FieldStack::open(&one, SAMPLES, box_rule)?.into_overdensity()?;
         as_read.tell(address, progress)?;
-        ensure!(mean_and_variance(field.values()).1 > 0.0, "{address}: the field is constant");
+        ensure!(
+            mean_and_variance(field.values()).1 > 0.0,
+            "{address}: the field is constant"
+        );
         Ok((field, provenance))
     }
 
-    fn fit(&self, start: &Start, provenance: &Provenance, progress: &dyn Progress) -> Result<Cosmology> {
+    fn fit(
+        &self,
+        start: &Start,
+        provenance: &Provenance,
+        progress: &dyn Progress,
+    ) -> Result<Cosmology> {
         let (omega_m, source) = match provenance.inferred_omega_m {
             // The built-in spectrum has limits of its own.
-            Some(omega_m) => (omega_m.clamp(0.1, 0.52), "the Omega_m that the model inferred"),
+            Some(omega_m) => (
+                omega_m.clamp(0.1, 0.52),
+                "the Omega_m that the model inferred",
+            ),
             None => (Cosmology::FIDUCIAL.omega_m, "Quijote's fiducial Omega_m"),
         };
         let cosmology = start.fit_cosmology(omega_m, self.spectrum.as_ref());
-        let cosmology =
-            cosmology.with_context(|| format!("{}: no cosmology has this field's spectrum", self.sample))?;
+        let cosmology = cosmology
+            .with_context(|| format!("{}: no cosmology has this field's spectrum", self.sample))?;
         progress.note(&format!(
             "no cosmology is recorded, so one was fitted to the sample's spectrum, with {source}; if you know yours, pass --cosmology"
         ));
@@ -128,12 +189,39 @@ impl NoiseExport<'_> {
 }
 
 fn config_lines(code: Code, path: &str, noise: &Field, cosmology: Cosmology) -> String {
-    let Cosmology { omega_m, omega_b, h, n_s, sigma_8, .. } = cosmology;
-    let (grid, length, level) = (noise.grid(), noise.box_size().mpc_per_h(), noise.grid().ilog2());
+    let Cosmology {
+        omega_m,
+        omega_b,
+        h,
+        n_s,
+        sigma_8,
+        ..
+    } = cosmology;
+    let (grid, length, level) = (
+        noise.grid(),
+        noise.box_size().mpc_per_h(),
+        noise.grid().ilog2(),
+    );
     // The codes' versions differ in how they spell the tilt, and default to a massive neutrino.
-    let names = ["Omega_m", "Omega_L", "Omega_b", "H0", "n_s", "nspec", "sigma_8", "m_nu1"];
-    let values = [omega_m, 1.0 - omega_m, omega_b, 100.0 * h, n_s, n_s, sigma_8, 0.0].map(|value| value as f32);
-    let parameters: String = names.iter().zip(values).map(|(name, value)| format!("{name} = {value}\n")).collect();
+    let names = [
+        "Omega_m", "Omega_L", "Omega_b", "H0", "n_s", "nspec", "sigma_8", "m_nu1",
+    ];
+    let values = [
+        omega_m,
+        1.0 - omega_m,
+        omega_b,
+        100.0 * h,
+        n_s,
+        n_s,
+        sigma_8,
+        0.0,
+    ]
+    .map(|value| value as f32);
+    let parameters: String = names
+        .iter()
+        .zip(values)
+        .map(|(name, value)| format!("{name} = {value}\n"))
+        .collect();
     match code {
         Code::Monofonic => format!(
             "[setup]\n\

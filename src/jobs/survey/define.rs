@@ -55,21 +55,40 @@ impl Definition {
         selector: Option<Selector>,
         progress: &dyn Progress,
     ) -> Result<Defined> {
-        let check_memory = |grid| check_cube(grid, BYTES_PER_CELL, "this survey's grid", "lower --grid");
+        let check_memory =
+            |grid| check_cube(grid, BYTES_PER_CELL, "this survey's grid", "lower --grid");
         if let Some(path) = &self.like {
             let mut survey = SurveyFile::open(path)?.survey()?;
             survey.frame.grid = self.grid.unwrap_or(survey.frame.grid);
             check_memory(survey.frame.grid)?;
-            return Ok(Defined { survey, tiles: None, bins: Vec::new() });
+            return Ok(Defined {
+                survey,
+                tiles: None,
+                bins: Vec::new(),
+            });
         }
-        let (cosmology, grid) = (self.cosmology.unwrap_or(Cosmology::FIDUCIAL), self.grid.unwrap_or(DEFAULT_GRID));
+        let (cosmology, grid) = (
+            self.cosmology.unwrap_or(Cosmology::FIDUCIAL),
+            self.grid.unwrap_or(DEFAULT_GRID),
+        );
         check_memory(grid)?;
         let distances = Distances::new(cosmology.omega_m);
-        let bins = self.counts.as_deref().map(|path| read_counts(path, &distances)).transpose()?.unwrap_or_default();
+        let bins = self
+            .counts
+            .as_deref()
+            .map(|path| read_counts(path, &distances))
+            .transpose()?
+            .unwrap_or_default();
         let redshifts = self.redshifts(objects, &bins)?;
         let (reach, outline) = (redshifts.map(|z| distances.comoving(z)), objects.last());
-        let is_in_depth = |galaxy: &&Galaxy| (redshifts[0] as f32..=redshifts[1] as f32).contains(&galaxy.redshift);
-        let outline_galaxies: Vec<&Galaxy> = outline.iter().flat_map(|own| &own.galaxies).filter(is_in_depth).collect();
+        let is_in_depth = |galaxy: &&Galaxy| {
+            (redshifts[0] as f32..=redshifts[1] as f32).contains(&galaxy.redshift)
+        };
+        let outline_galaxies: Vec<&Galaxy> = outline
+            .iter()
+            .flat_map(|own| &own.galaxies)
+            .filter(is_in_depth)
+            .collect();
         if let Some(Catalogue { path, .. }) = outline {
             let (count, [from, to]) = (outline_galaxies.len(), redshifts);
             ensure!(
@@ -78,16 +97,35 @@ impl Definition {
                 path.display()
             );
         }
-        let directions: Vec<Vector> = outline_galaxies.par_iter().map(|galaxy| galaxy.direction()).collect();
+        let directions: Vec<Vector> = outline_galaxies
+            .par_iter()
+            .map(|galaxy| galaxy.direction())
+            .collect();
 
-        let Coverage { footprint: uncut, tiles, is_of_objects } = match (&self.footprint, outline) {
+        let Coverage {
+            footprint: uncut,
+            tiles,
+            is_of_objects,
+        } = match (&self.footprint, outline) {
             (Some(path), _) => read_coverage(path, &self.program, progress)?,
             (None, Some(_)) => Coverage::of_objects(&directions)?,
-            (None, None) => Coverage { footprint: Footprint::whole_sky(), tiles: None, is_of_objects: false },
+            (None, None) => Coverage {
+                footprint: Footprint::whole_sky(),
+                tiles: None,
+                is_of_objects: false,
+            },
         };
-        let latitude = self.galactic_cut.unwrap_or(if outline.is_some() || is_of_objects { 0.0 } else { GALACTIC_CUT });
+        let latitude = self
+            .galactic_cut
+            .unwrap_or(if outline.is_some() || is_of_objects {
+                0.0
+            } else {
+                GALACTIC_CUT
+            });
         let area = uncut.square_degrees();
-        let footprint = uncut.cut(latitude, self.cap.unwrap_or(Cap::Both)).context("after --galactic-cut and --cap")?;
+        let footprint = uncut
+            .cut(latitude, self.cap.unwrap_or(Cap::Both))
+            .context("after --galactic-cut and --cap")?;
         if latitude > 0.0 && footprint.square_degrees() < area {
             progress.note(&format!(
                 "a Galactic cut of {latitude}° and --cap leave {:.0} of {area:.0} deg²",
@@ -99,22 +137,50 @@ impl Definition {
             _ if !bins.is_empty() => Selection::of_counts(&bins, reach, &distances)?,
             Some(selector) => selector(reach, &distances)?,
             None => {
-                let inside = outline_galaxies.par_iter().zip(&directions).filter(|(_, at)| footprint.at(**at) > 0.0);
+                let inside = outline_galaxies
+                    .par_iter()
+                    .zip(&directions)
+                    .filter(|(_, at)| footprint.at(**at) > 0.0);
                 let placed: Vec<_> = inside
-                    .map(|(galaxy, _)| (distances.comoving(galaxy.redshift.into()), galaxy.weight.into()))
+                    .map(|(galaxy, _)| {
+                        (
+                            distances.comoving(galaxy.redshift.into()),
+                            galaxy.weight.into(),
+                        )
+                    })
                     .collect();
-                let shape = Selection::of_objects(&placed, reach, footprint.solid_angle(), self.is_volume_limited)?;
-                let is_inside = |galaxy: &&Galaxy| is_in_depth(galaxy) && footprint.at(galaxy.direction()) > 0.0;
+                let shape = Selection::of_objects(
+                    &placed,
+                    reach,
+                    footprint.solid_angle(),
+                    self.is_volume_limited,
+                )?;
+                let is_inside = |galaxy: &&Galaxy| {
+                    is_in_depth(galaxy) && footprint.at(galaxy.direction()) > 0.0
+                };
                 let count = objects[0].galaxies.par_iter().filter(is_inside).count();
-                shape.scaled(count as f64 / shape.galaxies_per_steradian() / footprint.solid_angle())
+                shape
+                    .scaled(count as f64 / shape.galaxies_per_steradian() / footprint.solid_angle())
             }
         };
         let frame = Frame::fit(&footprint, reach, grid, self.box_size)?;
-        Ok(Defined { survey: Survey { cosmology, frame, footprint, selection }, tiles, bins })
+        Ok(Defined {
+            survey: Survey {
+                cosmology,
+                frame,
+                footprint,
+                selection,
+            },
+            tiles,
+            bins,
+        })
     }
 
     fn redshifts(&self, objects: &[&Catalogue], bins: &[CountBin]) -> Result<[f64; 2]> {
-        let tabulated = bins.first().zip(bins.last()).map(|(first, last)| [first.redshifts[0], last.redshifts[1]]);
+        let tabulated = bins
+            .first()
+            .zip(bins.last())
+            .map(|(first, last)| [first.redshifts[0], last.redshifts[1]]);
         if let (Some([from, to]), Some([low, high])) = (self.redshifts, tabulated) {
             ensure!(
                 low - 1e-9 <= from && to <= high + 1e-9,
@@ -122,13 +188,21 @@ impl Definition {
             );
         }
         let range = |catalogue: &&Catalogue| {
-            let mut all: Vec<f32> = catalogue.galaxies.iter().map(|galaxy| galaxy.redshift).collect();
+            let mut all: Vec<f32> = catalogue
+                .galaxies
+                .iter()
+                .map(|galaxy| galaxy.redshift)
+                .collect();
             all.par_sort_unstable_by(f32::total_cmp);
             // One bad redshift must not set the size of the box.
             let limit = 1.5 * all[(all.len() - 1) * 99 / 100];
             [all[0], all[all.partition_point(|&z| z <= limit) - 1]].map(f64::from)
         };
-        let shared = objects.iter().map(range).chain(tabulated).reduce(|[a, b], [c, d]| [a.max(c), b.min(d)]);
+        let shared = objects
+            .iter()
+            .map(range)
+            .chain(tabulated)
+            .reduce(|[a, b], [c, d]| [a.max(c), b.min(d)]);
         Ok(self.redshifts.or(shared).unwrap_or(REDSHIFTS))
     }
 }
@@ -137,5 +211,7 @@ impl Definition {
 pub fn describe(survey: &Survey) -> String {
     let ([from, to], Frame { grid, box_size, .. }) = (survey.redshifts(), survey.frame);
     let (area, cell) = (survey.footprint.square_degrees(), survey.frame.cell_size());
-    format!("{area:.0} deg² from z = {from:.4} to {to:.4}, on {grid}³ cells of {cell:.2} Mpc/h in a box of {box_size}")
+    format!(
+        "{area:.0} deg² from z = {from:.4} to {to:.4}, on {grid}³ cells of {cell:.2} Mpc/h in a box of {box_size}"
+    )
 }

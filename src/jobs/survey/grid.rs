@@ -24,9 +24,20 @@ pub fn grid_catalogue(
     let objects: Vec<_> = [galaxies].into_iter().chain(randoms).collect();
     let mut survey = definition.resolve(&objects, None, progress)?.survey;
     let assign = |catalogue: &Catalogue| {
-        let (counts, used, LeftOut { redshift, footprint, outside_box }) = survey.assign(&catalogue.galaxies);
-        let causes =
-            [(redshift, "redshift range, which --z-range sets"), (footprint, "footprint"), (outside_box, "box")];
+        let (
+            counts,
+            used,
+            LeftOut {
+                redshift,
+                footprint,
+                outside_box,
+            },
+        ) = survey.assign(&catalogue.galaxies);
+        let causes = [
+            (redshift, "redshift range, which --z-range sets"),
+            (footprint, "footprint"),
+            (outside_box, "box"),
+        ];
         for (count, place) in causes.into_iter().filter(|(count, _)| *count > 0) {
             progress.note(&format!(
                 "{}: {count} rows are left out, as they lie outside the {place}",
@@ -46,9 +57,15 @@ pub fn grid_catalogue(
         None => survey.expected_counts(),
     };
     // So that mocks of this survey have its density.
-    survey.selection = survey.selection.scaled(used as f64 / survey.expected_galaxies());
-    let observed = Observed::new(&survey, counts, expected).with_context(|| galaxies.path.display().to_string())?;
-    let (name, empty) = (galaxies.path.display(), observed.share_where(10.0, |ratio| ratio < 0.1));
+    survey.selection = survey
+        .selection
+        .scaled(used as f64 / survey.expected_galaxies());
+    let observed = Observed::new(&survey, counts, expected)
+        .with_context(|| galaxies.path.display().to_string())?;
+    let (name, empty) = (
+        galaxies.path.display(),
+        observed.share_where(10.0, |ratio| ratio < 0.1),
+    );
     ensure!(
         empty < MAX_EMPTY_SHARE,
         "{name}: {:.0}% of the survey has next to no galaxies, which would pass for a void; check that the randoms, \
@@ -64,7 +81,10 @@ pub fn grid_catalogue(
         ("origin", Attribute::text("a galaxy catalogue")),
         ("catalogue", Attribute::text(galaxies.path.display())),
         ("galaxies", Attribute::Count(used as u64)),
-        ("rows_left_out", Attribute::Count((galaxies.rows - used) as u64)),
+        (
+            "rows_left_out",
+            Attribute::Count((galaxies.rows - used) as u64),
+        ),
     ];
     settings.extend(randoms.map(|randoms| ("randoms", Attribute::text(randoms.path.display()))));
     write_observed(output, &observed, &settings, |_| Ok(()))?;

@@ -39,34 +39,68 @@ pub(super) struct Reconstruction<'a> {
 }
 
 impl<'a> SurveyModel<'a> {
-    pub fn load(run: &'a SurveyRun, mut sampling: SamplingConfig, seed: u64, compute: &'a Compute) -> Result<Self> {
+    pub fn load(
+        run: &'a SurveyRun,
+        mut sampling: SamplingConfig,
+        seed: u64,
+        compute: &'a Compute,
+    ) -> Result<Self> {
         let (config, files) = (&run.config, run.checkpoints());
         if config.train.epochs == 0 && !files.has_network() {
             sampling.steps = 0;
         }
-        check_sampling(config, (sampling.steps > 0 || config.pix2pix().is_some()).then_some(1), compute)?;
+        check_sampling(
+            config,
+            (sampling.steps > 0 || config.pix2pix().is_some()).then_some(1),
+            compute,
+        )?;
         let network = match config.pix2pix() {
             Some((regression, shape)) => {
                 sampling.samples = 0;
-                Trained::Pix2Pix(regression, files.trained(&config.pix2pix_network(shape), compute)?)
+                Trained::Pix2Pix(
+                    regression,
+                    files.trained(&config.pix2pix_network(shape), compute)?,
+                )
             }
             None => Trained::Flow(
-                (sampling.steps > 0).then(|| files.trained(&config.network(), compute).map(Box::new)).transpose()?,
+                (sampling.steps > 0)
+                    .then(|| files.trained(&config.network(), compute).map(Box::new))
+                    .transpose()?,
             ),
         };
-        Ok(Self { run, prior: run.prior()?, network, sampling, seed, compute })
+        Ok(Self {
+            run,
+            prior: run.prior()?,
+            network,
+            sampling,
+            seed,
+            compute,
+        })
     }
 
     pub fn describe(&self) -> String {
-        let names: Vec<_> = self.run.survey().quantities().iter().map(|quantity| quantity.name()).collect();
+        let names: Vec<_> = self
+            .run
+            .survey()
+            .quantities()
+            .iter()
+            .map(|quantity| quantity.name())
+            .collect();
         match self.sampling.samples {
             0 => format!("pix2pix's estimate of {}", names.join(", ")),
-            count => format!("the mean and {count} samples of {}, by {}", names.join(", "), self.sampling.describe()),
+            count => format!(
+                "the mean and {count} samples of {}, by {}",
+                names.join(", "),
+                self.sampling.describe()
+            ),
         }
     }
 
     pub(super) fn finished(&self, matter: Matter) -> Result<Matter> {
-        ensure!(matter.cubes().flatten().all(|value| value.is_finite()), "the model's fields are not finite");
+        ensure!(
+            matter.cubes().flatten().all(|value| value.is_finite()),
+            "the model's fields are not finite"
+        );
         Ok(matter.smoothed(self.run.config.data.grid, self.run.survey().smoothing))
     }
 
@@ -77,21 +111,40 @@ impl<'a> SurveyModel<'a> {
         stream: Stream,
         take: impl FnOnce(Reconstruction) -> Result<T>,
     ) -> Result<T> {
-        let linear = self.run.survey().uses_wiener_filter().then(|| Linear::new(&self.prior, observed));
+        let linear = self
+            .run
+            .survey()
+            .uses_wiener_filter()
+            .then(|| Linear::new(&self.prior, observed));
         let filtered = linear.as_ref().map(Linear::mean);
         let wiener = linear.as_ref().zip(filtered.as_deref());
         match &self.network {
             Trained::Pix2Pix(regression, network) => {
                 let mean = regression.estimate(network, observed, wiener, self.compute)?;
-                ensure!(mean.cubes().flatten().all(|value| value.is_finite()), "the model's fields are not finite");
-                take(Reconstruction { mean, wiener, draw: &|_| unreachable!("pix2pix is asked for no samples") })
+                ensure!(
+                    mean.cubes().flatten().all(|value| value.is_finite()),
+                    "the model's fields are not finite"
+                );
+                take(Reconstruction {
+                    mean,
+                    wiener,
+                    draw: &|_| unreachable!("pix2pix is asked for no samples"),
+                })
             }
             Trained::Flow(network) => {
                 let (linear, filtered) = wiener.expect("the flow starts from that filter");
-                let network = network.as_deref().map(|network| (network, self.run.config.method.space(), self.compute));
+                let network = network
+                    .as_deref()
+                    .map(|network| (network, self.run.config.method.space(), self.compute));
                 let posterior = Posterior::new(linear, filtered, self.run.survey(), network);
-                let draw = |number: usize| self.finished(posterior.draw(self.sampling, stream.at(number as u64))?);
-                take(Reconstruction { mean: self.finished(posterior.mean()?)?, wiener, draw: &draw })
+                let draw = |number: usize| {
+                    self.finished(posterior.draw(self.sampling, stream.at(number as u64))?)
+                };
+                take(Reconstruction {
+                    mean: self.finished(posterior.mean()?)?,
+                    wiener,
+                    draw: &draw,
+                })
             }
         }
     }

@@ -26,7 +26,8 @@ impl SurveyModel<'_> {
     ) -> Result<Option<PathBuf>> {
         let (observed, count, grid) = (file.observed()?, self.sampling.samples, file.frame.grid);
         // Such a network is not shown the mask.
-        let is_blind = self.run.config.pix2pix().is_some() && self.run.survey().inputs == Inputs::Galaxies;
+        let is_blind =
+            self.run.config.pix2pix().is_some() && self.run.survey().inputs == Inputs::Galaxies;
         self.run
             .mocks
             .check(&observed, self.run.config.train.augment && !is_blind)
@@ -35,22 +36,40 @@ impl SurveyModel<'_> {
         let length = self.run.survey().components() * file.frame.cells();
         let draw = |Wanted { numbers, share }, journal: &mut Journal| {
             progress.begin("reconstructing", share - numbers.len(), share + 1);
-            self.reconstruct(&observed, self.stream(), |Reconstruction { mean, draw, .. }| {
-                progress.advance(1);
-                for number in numbers {
-                    journal.write(number, &Vec::from_iter(draw(number)?.0.into_values()).concat())?;
+            self.reconstruct(
+                &observed,
+                self.stream(),
+                |Reconstruction { mean, draw, .. }| {
                     progress.advance(1);
-                }
-                Ok(mean)
-            })
+                    for number in numbers {
+                        journal.write(
+                            number,
+                            &Vec::from_iter(draw(number)?.0.into_values()).concat(),
+                        )?;
+                        progress.advance(1);
+                    }
+                    Ok(mean)
+                },
+            )
         };
-        let draws = Draws { output, key: self.key(&observed)?, length, count, part, progress };
+        let draws = Draws {
+            output,
+            key: self.key(&observed)?,
+            length,
+            count,
+            part,
+            progress,
+        };
         draws.complete(draw, |mean, journal, ensemble| {
             let std: Vec<f32> = ensemble.variance().map(f32::sqrt).collect();
             write_observed(output, &observed, &self.settings(file)?, |file| {
                 let mut start = 0;
                 for (quantity, mean) in &mean.0 {
-                    let (name, shape, own) = (quantity.name(), quantity.shape(grid), start..start + mean.len());
+                    let (name, shape, own) = (
+                        quantity.name(),
+                        quantity.shape(grid),
+                        start..start + mean.len(),
+                    );
                     file.array(&format!("{name}/mean"), &shape, mean)?;
                     if count > 1 {
                         file.array(&format!("{name}/std"), &shape, &std[own.clone()])?;
@@ -79,18 +98,33 @@ impl SurveyModel<'_> {
             self.seed,
             self.compute.precision,
         );
-        let [choices, survey] = [serde_json::to_vec(&choices)?, serde_json::to_vec(&(grids, observed.survey.frame))?]
-            .map(|text| crc32fast::hash(&text));
+        let [choices, survey] = [
+            serde_json::to_vec(&choices)?,
+            serde_json::to_vec(&(grids, observed.survey.frame))?,
+        ]
+        .map(|text| crc32fast::hash(&text));
         Ok(u64::from(choices) << 32 | u64::from(survey))
     }
 
     fn settings(&self, file: &SurveyFile) -> Result<Vec<(&'static str, Attribute)>> {
         let mut settings = vec![
-            ("origin", Attribute::text(format!("a model trained on {}", self.run.mocks.origin))),
-            ("model", Attribute::text(std::path::absolute(&self.run.folder)?.display())),
-            ("config", Attribute::Text(toml::to_string(&self.run.config)?)),
+            (
+                "origin",
+                Attribute::text(format!("a model trained on {}", self.run.mocks.origin)),
+            ),
+            (
+                "model",
+                Attribute::text(std::path::absolute(&self.run.folder)?.display()),
+            ),
+            (
+                "config",
+                Attribute::Text(toml::to_string(&self.run.config)?),
+            ),
             ("observation", Attribute::text(file.path.display())),
-            ("smoothing", Attribute::Count(self.run.survey().smoothing as u64)),
+            (
+                "smoothing",
+                Attribute::Count(self.run.survey().smoothing as u64),
+            ),
             ("precision", Attribute::text(self.compute.precision.name())),
         ];
         if self.sampling.samples > 0 {

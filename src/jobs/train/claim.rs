@@ -11,7 +11,8 @@ use crate::progress::Progress;
 use crate::ranks;
 use crate::run::Run;
 
-pub(super) const UNSHARED: &str = "see different run folders; --out must be on a file system that all nodes share";
+pub(super) const UNSHARED: &str =
+    "see different run folders; --out must be on a file system that all nodes share";
 
 pub(super) struct Claim<'a> {
     folder: &'a Path,
@@ -21,16 +22,28 @@ pub(super) struct Claim<'a> {
 
 impl<'a> Claim<'a> {
     /// A new folder is not made yet, since the data may fail its checks.
-    pub fn new(config: &Config, folder: &'a Path, compute: &Compute, progress: &dyn Progress) -> Result<Self> {
+    pub fn new(
+        config: &Config,
+        folder: &'a Path,
+        compute: &Compute,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         let (batch, ranks) = (config.train.batch, ranks::count());
         ranks::agree(&toml::to_string(config)?, "read different configs")?;
-        ranks::agree(&(compute.is_gpu, compute.precision), "did not all find a GPU; --device cuda says why")?;
+        ranks::agree(
+            &(compute.is_gpu, compute.precision),
+            "did not all find a GPU; --device cuda says why",
+        )?;
         Run::check_usable(folder)?;
         ensure!(
-            ranks <= batch || config.train.epochs == 0 || crate::run::Checkpoints(folder).has_network(),
+            ranks <= batch
+                || config.train.epochs == 0
+                || crate::run::Checkpoints(folder).has_network(),
             "train.batch is {batch} over all ranks, and there are {ranks}; pass --set train.batch={ranks}, or a multiple"
         );
-        let lock = (ranks::is_leader() && folder.exists()).then(|| Run::lock(folder, progress)).transpose()?;
+        let lock = (ranks::is_leader() && folder.exists())
+            .then(|| Run::lock(folder, progress))
+            .transpose()?;
         Ok(Self { folder, lock })
     }
 

@@ -37,7 +37,11 @@ pub struct Piece<B> {
 impl<B> Piece<B> {
     /// Those of one rank's whole batch, for timings. `make` gives as many examples as it is asked for.
     pub fn synthetic(config: &TrainConfig, make: impl Fn(usize) -> B) -> Vec<Self> {
-        let piece = |slots: Range<usize>| Self { examples: make(slots.len()), slots, batch: config.batch };
+        let piece = |slots: Range<usize>| Self {
+            examples: make(slots.len()),
+            slots,
+            batch: config.batch,
+        };
         cut(0..config.batch, config.piece(1)).map(piece).collect()
     }
 }
@@ -49,9 +53,21 @@ pub fn starting_state(weights: &[f32]) -> Vec<f32> {
 }
 
 impl<'a, M: Module + Sync> Learner<'a, M> {
-    pub fn new(network: &'a Network<M>, config: &'a TrainConfig, state: Vec<f32>, compute: &Compute) -> Self {
-        let state = Tensor::from_data(TensorData::new(state, [4 * network.flat_length()]), &compute.device);
-        Self { network, config, state }
+    pub fn new(
+        network: &'a Network<M>,
+        config: &'a TrainConfig,
+        state: Vec<f32>,
+        compute: &Compute,
+    ) -> Self {
+        let state = Tensor::from_data(
+            TensorData::new(state, [4 * network.flat_length()]),
+            &compute.device,
+        );
+        Self {
+            network,
+            config,
+            state,
+        }
     }
 
     /// Takes step `index`, counted from 0, and returns this rank's share of the loss. That stays on the device, so
@@ -65,14 +81,22 @@ impl<'a, M: Module + Sync> Learner<'a, M> {
     ) -> Result<Tensor<1>> {
         on_workers(&self.state.device(), move || {
             let (loss, gradient) = self.accumulate(index, pieces, loss);
-            let gradient = if ranks::count() > 1 { summed_over_ranks(gradient)? } else { gradient };
+            let gradient = if ranks::count() > 1 {
+                summed_over_ranks(gradient)?
+            } else {
+                gradient
+            };
             let step = AdamWStep {
                 number: index as u64 + 1,
                 learning_rate: learning_rate as f32,
                 weight_decay: self.config.weight_decay as f32,
                 max_norm: self.config.max_norm as f32,
                 // A short run's average would otherwise be mostly the untrained start.
-                ema_decay: self.config.ema.min((1.0 + index as f64) / (10.0 + index as f64)) as f32,
+                ema_decay: self
+                    .config
+                    .ema
+                    .min((1.0 + index as f64) / (10.0 + index as f64))
+                    as f32,
             };
             self.state.inplace(|state| adamw(state, gradient, step));
             Ok(loss)
@@ -86,16 +110,35 @@ impl<'a, M: Module + Sync> Learner<'a, M> {
         pieces: Vec<Piece<B>>,
         loss: impl Fn(&M, B, &mut DropoutMasks) -> Tensor<1>,
     ) -> (Tensor<1>, Tensor<1>) {
-        let (length, stream) = (self.network.flat_length(), Stream::new(self.config.seed).named("dropout"));
-        let of_piece = |Piece { examples, slots, batch }| {
-            let mut masks = DropoutMasks::new(self.config.dropout, stream.at(index as u64)).starting_at(slots.start);
-            let (weights, share) = (self.state.clone().narrow(0, 0, length), slots.len() as f32 / batch as f32);
-            self.network.loss_and_gradient(weights, |network| loss(network, examples, &mut masks) * share)
+        let (length, stream) = (
+            self.network.flat_length(),
+            Stream::new(self.config.seed).named("dropout"),
+        );
+        let of_piece = |Piece {
+                            examples,
+                            slots,
+                            batch,
+                        }| {
+            let mut masks = DropoutMasks::new(self.config.dropout, stream.at(index as u64))
+                .starting_at(slots.start);
+            let (weights, share) = (
+                self.state.clone().narrow(0, 0, length),
+                slots.len() as f32 / batch as f32,
+            );
+            self.network.loss_and_gradient(weights, |network| {
+                loss(network, examples, &mut masks) * share
+            })
         };
-        let sums = pieces.into_iter().map(of_piece).reduce(|sums, own| (sums.0 + own.0, sums.1 + own.1));
+        let sums = pieces
+            .into_iter()
+            .map(of_piece)
+            .reduce(|sums, own| (sums.0 + own.0, sums.1 + own.1));
         // An epoch's last batch may be too short to reach every rank.
         sums.unwrap_or_else(|| {
-            (Tensor::zeros([1], &self.state.device()), Tensor::zeros([length], &self.state.device()))
+            (
+                Tensor::zeros([1], &self.state.device()),
+                Tensor::zeros([length], &self.state.device()),
+            )
         })
     }
 
@@ -108,7 +151,13 @@ impl<'a, M: Module + Sync> Learner<'a, M> {
 /// Through the host's memory. While MPI sums one bucket, the next comes from the device and the last goes back.
 fn summed_over_ranks(gradient: Tensor<1>) -> Result<Tensor<1>> {
     let ([length], device) = (gradient.dims(), gradient.device());
-    let download = |start: usize| to_host(gradient.clone().narrow(0, start, BUCKET.min(length - start)));
+    let download = |start: usize| {
+        to_host(
+            gradient
+                .clone()
+                .narrow(0, start, BUCKET.min(length - start)),
+        )
+    };
     let upload = |values: Vec<f32>| {
         let shape = [values.len()];
         Tensor::<1>::from_data(TensorData::new(values, shape), &device)
@@ -118,7 +167,10 @@ fn summed_over_ranks(gradient: Tensor<1>) -> Result<Tensor<1>> {
     }
     std::thread::scope(|scope| {
         let ((send_own, own), (send_sum, sums)) = (channel(), channel());
-        scope.spawn(move || own.into_iter().any(|bucket| send_sum.send(ranks::sum(bucket)).is_err()));
+        scope.spawn(move || {
+            own.into_iter()
+                .any(|bucket| send_sum.send(ranks::sum(bucket)).is_err())
+        });
         let mut buckets = Vec::new();
         for start in (0..length).step_by(BUCKET) {
             send_own.send(download(start)?)?;

@@ -20,15 +20,16 @@ impl Plan {
         let training_pairs = config.train.pairs_used(training);
         // An epoch covers each box about once with crops, unless that would take too many.
         let (side, margin) = config.example_shape();
-        let crops =
-            (config.data.grid.pow(3) / (side - 2 * margin).pow(3)).min(CROPS_PER_EPOCH.div_ceil(training_pairs));
+        let crops = (config.data.grid.pow(3) / (side - 2 * margin).pow(3))
+            .min(CROPS_PER_EPOCH.div_ceil(training_pairs));
         let steps_per_epoch = (training_pairs * crops).div_ceil(config.train.batch);
         Self {
             training_pairs,
             validation_pairs: (validation * training_pairs).div_ceil(training),
             examples_per_epoch: training_pairs * crops,
             steps_per_epoch,
-            steps: (config.train.epochs * steps_per_epoch).min(config.train.max_steps.unwrap_or(usize::MAX)),
+            steps: (config.train.epochs * steps_per_epoch)
+                .min(config.train.max_steps.unwrap_or(usize::MAX)),
         }
     }
 

@@ -39,7 +39,10 @@ impl Position {
     /// The epoch whose weights are kept. f_sc vanishes whenever the slope passes 1, however poor the fit, so it only
     /// chooses among epochs whose loss is near the least, as in the paper, where that had converged.
     pub fn best(&self, config: &Config) -> Option<&EpochMetrics> {
-        let by_f_sc = config.survey.as_ref().is_some_and(SurveyConfig::keeps_by_f_sc);
+        let by_f_sc = config
+            .survey
+            .as_ref()
+            .is_some_and(SurveyConfig::keeps_by_f_sc);
         let mut least = self.history.first()?.validation_loss;
         self.history.iter().reduce(|kept, next| {
             least = least.min(next.validation_loss);
@@ -47,7 +50,11 @@ impl Position {
                 Some(f_sc) => (epoch.validation_loss > CONVERGED * least, f_sc),
                 None => (false, epoch.validation_loss),
             };
-            if measure(next) < measure(kept) { next } else { kept }
+            if measure(next) < measure(kept) {
+                next
+            } else {
+                kept
+            }
         })
     }
 }

@@ -48,7 +48,10 @@ impl<'a, M: Module + Sync> Session<'a, M> {
     ) -> Result<Self> {
         let (state, mut position) = match files.load_state(network)? {
             Some(checkpoint) => checkpoint,
-            None => (starting_state(&network.starting_weights()?), Position::default()),
+            None => (
+                starting_state(&network.starting_weights()?),
+                Position::default(),
+            ),
         };
         ranks::agree(&position.step, super::claim::UNSHARED)?;
         if ranks::count() > config.train.batch {
@@ -60,7 +63,10 @@ impl<'a, M: Module + Sync> Session<'a, M> {
             progress.note(&format!("warning: {idle}"));
         }
         let millions = network.parameter_count() as f64 / 1e6;
-        progress.note(&format!("model: {millions:.2} M parameters, in {}", files.0.display()));
+        progress.note(&format!(
+            "model: {millions:.2} M parameters, in {}",
+            files.0.display()
+        ));
         let learner = Learner::new(network, &config.train, state, compute);
         ensure!(
             position.step <= plan.steps || position.best(config).is_some(),
@@ -69,13 +75,26 @@ impl<'a, M: Module + Sync> Session<'a, M> {
             position.step,
             plan.steps
         );
-        if let Some(earlier) = position.precision.replace(compute.precision).filter(|&was| was != compute.precision) {
+        if let Some(earlier) = position
+            .precision
+            .replace(compute.precision)
+            .filter(|&was| was != compute.precision)
+        {
             progress.note(&format!(
                 "warning: this run was trained in {0} so far; --precision {0} keeps that",
                 earlier.name()
             ));
         }
-        Ok(Self { files, config, network, learner, plan, position, unsaved_best: None, progress })
+        Ok(Self {
+            files,
+            config,
+            network,
+            learner,
+            plan,
+            position,
+            unsaved_best: None,
+            progress,
+        })
     }
 
     /// Whether it has taken more steps than its config now asks for.
@@ -112,18 +131,24 @@ impl<'a, M: Module + Sync> Session<'a, M> {
 
         let course = prepare()?;
         self.progress.begin("training", self.position.step, total);
-        prefetch(training_batches(&course, &self.config.train, plan, self.position.step), |mut batches| {
-            let mut next_calibration = Instant::now() + CALIBRATION_INTERVAL;
-            loop {
-                interrupt::deferred(|| self.run_to_calibration(&course, &mut batches, next_calibration))?;
-                if self.position.step == total {
-                    return Ok(());
+        prefetch(
+            training_batches(&course, &self.config.train, plan, self.position.step),
+            |mut batches| {
+                let mut next_calibration = Instant::now() + CALIBRATION_INTERVAL;
+                loop {
+                    interrupt::deferred(|| {
+                        self.run_to_calibration(&course, &mut batches, next_calibration)
+                    })?;
+                    if self.position.step == total {
+                        return Ok(());
+                    }
+                    let started = Instant::now();
+                    ranks::lead(|| self.calibrate(&course))?;
+                    next_calibration =
+                        Instant::now() + CALIBRATION_INTERVAL.max(20 * started.elapsed());
                 }
-                let started = Instant::now();
-                ranks::lead(|| self.calibrate(&course))?;
-                next_calibration = Instant::now() + CALIBRATION_INTERVAL.max(20 * started.elapsed());
-            }
-        })
+            },
+        )
     }
 
     /// Or to the end, or to a signal. One that reaches a rank at any moment of this stops them all at the same step.
@@ -136,19 +161,30 @@ impl<'a, M: Module + Sync> Session<'a, M> {
         loop {
             self.run_to_checkpoint(course, batches)?;
             if interrupt::is_pending_anywhere() {
-                self.progress.note(&format!("saved at step {}; the same command resumes", self.position.step));
+                self.progress.note(&format!(
+                    "saved at step {}; the same command resumes",
+                    self.position.step
+                ));
                 return Ok(());
             }
-            if self.position.step == self.plan.steps || ranks::any(Instant::now() > due) && self.best().is_some() {
+            if self.position.step == self.plan.steps
+                || ranks::any(Instant::now() > due) && self.best().is_some()
+            {
                 return Ok(());
             }
         }
     }
 
     fn calibrate(&mut self, course: &impl Course) -> Result<()> {
-        let Some(calibration) = course.calibrate() else { return Ok(()) };
+        let Some(calibration) = course.calibrate() else {
+            return Ok(());
+        };
         self.progress.note(&match calibration {
-            Ok(scores) => format!("epoch {}: {}", self.record_calibration(&scores)?.epoch, scores.summary),
+            Ok(scores) => format!(
+                "epoch {}: {}",
+                self.record_calibration(&scores)?.epoch,
+                scores.summary
+            ),
             Err(error) => format!("training goes on, but its calibration failed: {error:#}"),
         });
         Ok(())
@@ -164,25 +200,42 @@ impl<'a, M: Module + Sync> Session<'a, M> {
         course: &C,
         batches: &mut impl Iterator<Item = Result<Vec<Piece<C::Batch>>>>,
     ) -> Result<()> {
-        let (config, Plan { steps: total, steps_per_epoch, .. }) = (&self.config.train, self.plan);
+        let (
+            config,
+            Plan {
+                steps: total,
+                steps_per_epoch,
+                ..
+            },
+        ) = (&self.config.train, self.plan);
         let due = Instant::now() + Duration::from_secs_f64(config.checkpoint_seconds);
         let must_save = || interrupt::is_pending_anywhere() || ranks::any(Instant::now() > due);
         let (mut unread, mut last_read) = (Vec::new(), Instant::now());
         loop {
             if !self.awaits_validation() {
-                let (step, pieces) = (self.position.step, batches.next().expect("each step has a batch")?);
+                let (step, pieces) = (
+                    self.position.step,
+                    batches.next().expect("each step has a batch")?,
+                );
                 let rate = self.position.learning_rate(config, step, total);
                 unread.push(
                     self.learner
-                        .step(step, rate, pieces, |network, piece, masks| course.loss(network, piece, masks))?,
+                        .step(step, rate, pieces, |network, piece, masks| {
+                            course.loss(network, piece, masks)
+                        })?,
                 );
                 self.position.step += 1;
                 self.progress.advance(1);
-                if !(self.ends_epoch_or_run() || must_save() || ranks::any(last_read.elapsed() > READ_INTERVAL)) {
+                if !(self.ends_epoch_or_run()
+                    || must_save()
+                    || ranks::any(last_read.elapsed() > READ_INTERVAL))
+                {
                     continue;
                 }
                 self.record_losses(std::mem::take(&mut unread))?;
-                self.position.seconds += std::mem::replace(&mut last_read, Instant::now()).elapsed().as_secs_f64();
+                self.position.seconds += std::mem::replace(&mut last_read, Instant::now())
+                    .elapsed()
+                    .as_secs_f64();
             }
             if self.awaits_validation() {
                 self.validate(course)?;
@@ -195,7 +248,8 @@ impl<'a, M: Module + Sync> Session<'a, M> {
     }
 
     fn ends_epoch_or_run(&self) -> bool {
-        self.position.step.is_multiple_of(self.plan.steps_per_epoch) || self.position.step == self.plan.steps
+        self.position.step.is_multiple_of(self.plan.steps_per_epoch)
+            || self.position.step == self.plan.steps
     }
 
     fn awaits_validation(&self) -> bool {
@@ -204,8 +258,16 @@ impl<'a, M: Module + Sync> Session<'a, M> {
 
     /// Adds the scores to the best epoch, whose weights they are of, and returns it.
     pub fn record_calibration(&mut self, validation: &Calibration) -> Result<EpochMetrics> {
-        let best = self.best().expect("weights are saved after a validation").step;
-        let epoch = self.position.history.iter_mut().find(|epoch| epoch.step == best).expect("it is in the history");
+        let best = self
+            .best()
+            .expect("weights are saved after a validation")
+            .step;
+        let epoch = self
+            .position
+            .history
+            .iter_mut()
+            .find(|epoch| epoch.step == best)
+            .expect("it is in the history");
         (epoch.vrmse, epoch.spread_skill) = (validation.vrmse, validation.spread_skill);
         let epoch = *epoch;
         self.files.save_history(&self.position.history)?;
@@ -218,10 +280,15 @@ impl<'a, M: Module + Sync> Session<'a, M> {
             self.position.loss_count += 1;
         }
         let validation = self.position.history.last().map_or(String::new(), |last| {
-            format!(", validation {:.4} after epoch {}", last.validation_loss, last.epoch)
+            format!(
+                ", validation {:.4} after epoch {}",
+                last.validation_loss, last.epoch
+            )
         });
-        self.progress
-            .status(&format!("loss {:.4}{validation}", self.position.loss_sum / self.position.loss_count as f64));
+        self.progress.status(&format!(
+            "loss {:.4}{validation}",
+            self.position.loss_sum / self.position.loss_count as f64
+        ));
         Ok(())
     }
 
@@ -231,18 +298,29 @@ impl<'a, M: Module + Sync> Session<'a, M> {
         }
         let cause = format!("the loss became {loss} by step {}", self.position.step);
         ranks::lead(|| self.files.record_divergence(&cause))?;
-        bail!("{cause}. The last checkpoint is kept, and the run can resume with a lower train.learning_rate")
+        bail!(
+            "{cause}. The last checkpoint is kept, and the run can resume with a lower train.learning_rate"
+        )
     }
 
     /// Of the averaged weights. A signal leaves it for the restart, since Slurm waits only half a minute.
     fn validate(&mut self, course: &impl Course<Model = M>) -> Result<()> {
-        let (loss, f_sc) = course.validate(&self.network.with_weights(self.learner.averaged_weights()))?;
+        let (loss, f_sc) =
+            course.validate(&self.network.with_weights(self.learner.averaged_weights()))?;
         if interrupt::is_pending_anywhere() {
             return Ok(());
         }
         let (config, validation_loss) = (&self.config.train, self.finite(loss)?);
-        let (position, Plan { steps, steps_per_epoch, .. }) = (&mut self.position, self.plan);
-        let train_loss = std::mem::take(&mut position.loss_sum) / std::mem::take(&mut position.loss_count) as f64;
+        let (
+            position,
+            Plan {
+                steps,
+                steps_per_epoch,
+                ..
+            },
+        ) = (&mut self.position, self.plan);
+        let train_loss = std::mem::take(&mut position.loss_sum)
+            / std::mem::take(&mut position.loss_count) as f64;
         let metrics = EpochMetrics {
             epoch: position.step.div_ceil(steps_per_epoch),
             step: position.step,
@@ -255,7 +333,11 @@ impl<'a, M: Module + Sync> Session<'a, M> {
             f_sc,
         };
         position.history.push(metrics);
-        if ranks::is_leader() && position.best(self.config).is_some_and(|best| best.step == metrics.step) {
+        if ranks::is_leader()
+            && position
+                .best(self.config)
+                .is_some_and(|best| best.step == metrics.step)
+        {
             // The product is a copy, where a view would keep the whole state alive.
             self.unsaved_best = Some((self.learner.averaged_weights() * 1.0, metrics));
         }
@@ -270,7 +352,8 @@ impl<'a, M: Module + Sync> Session<'a, M> {
         let state = to_host(self.learner.state.clone())?;
         self.finite(state.iter().map(|&value| f64::from(value)).sum())?;
         if let Some((weights, metrics)) = self.unsaved_best.take() {
-            self.files.save_weights(self.network, &to_host(weights)?, &metrics)?;
+            self.files
+                .save_weights(self.network, &to_host(weights)?, &metrics)?;
         }
         self.files.save_history(&self.position.history)?;
         self.files.save_state(self.network, &state, &self.position)
@@ -284,18 +367,43 @@ fn training_batches<C: Course>(
     plan: Plan,
     first: usize,
 ) -> impl Iterator<Item = Result<Vec<Piece<C::Batch>>>> {
-    let (Plan { examples_per_epoch: examples, steps_per_epoch, steps, .. }, seed) = (plan, Stream::new(config.seed));
+    let (
+        Plan {
+            examples_per_epoch: examples,
+            steps_per_epoch,
+            steps,
+            ..
+        },
+        seed,
+    ) = (plan, Stream::new(config.seed));
     let (rank, ranks, mut order) = (ranks::rank(), ranks::count(), Vec::new());
     (first..steps).map(move |step| {
         if step == first || step.is_multiple_of(steps_per_epoch) {
             order = (0..plan.training_pairs).cycle().take(examples).collect();
-            order.shuffle(&mut seed.named("order").at((step / steps_per_epoch) as u64).rng());
+            order.shuffle(
+                &mut seed
+                    .named("order")
+                    .at((step / steps_per_epoch) as u64)
+                    .rng(),
+            );
         }
-        let indices = order.chunks(config.batch).nth(step % steps_per_epoch).expect("an epoch has this many batches");
+        let indices = order
+            .chunks(config.batch)
+            .nth(step % steps_per_epoch)
+            .expect("an epoch has this many batches");
         let (batch, stream) = (indices.len(), seed.named("step").at(step as u64));
         let piece = |slots: std::ops::Range<usize>| {
-            Ok(Piece { examples: course.batch(indices, slots.clone(), stream)?, slots, batch })
+            Ok(Piece {
+                examples: course.batch(indices, slots.clone(), stream)?,
+                slots,
+                batch,
+            })
         };
-        cut(batch * rank / ranks..batch * (rank + 1) / ranks, config.piece(ranks)).map(piece).collect()
+        cut(
+            batch * rank / ranks..batch * (rank + 1) / ranks,
+            config.piece(ranks),
+        )
+        .map(piece)
+        .collect()
     })
 }

@@ -34,7 +34,10 @@ fn one_plus_exp_of_minus(math: Math, u: f32) -> f32 {
     let r = exponent - (rounded - ROUND);
     // Estrin's scheme: Horner's chain of dependent steps would leave the processor waiting.
     let square = r * r;
-    let (low, middle) = (math.mul_add(r, TERMS[1], TERMS[0]), math.mul_add(r, TERMS[3], TERMS[2]));
+    let (low, middle) = (
+        math.mul_add(r, TERMS[1], TERMS[0]),
+        math.mul_add(r, TERMS[3], TERMS[2]),
+    );
     let high = math.mul_add(square, TERMS[6], math.mul_add(r, TERMS[5], TERMS[4]));
     let series = math.mul_add(square, math.mul_add(square, high, middle), low);
     math.mul_add(series, f32::from_bits(rounded.to_bits() << 23), 1.0)

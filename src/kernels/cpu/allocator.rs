@@ -6,7 +6,10 @@ pub use mimalloc::MiMalloc as Allocator;
 pub fn keep_freed_memory(keeps: bool) {
     // SAFETY: this sets an integer option and returns free pages, which mimalloc allows at any time.
     unsafe {
-        mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_purge_delay, if keeps { -1 } else { 0 });
+        mimalloc::sys::mi_option_set(
+            mimalloc::sys::mi_option_purge_delay,
+            if keeps { -1 } else { 0 },
+        );
         mimalloc::sys::mi_collect(true);
     }
 }

@@ -19,13 +19,22 @@ pub struct Ceilings {
 impl Ceilings {
     pub fn measure() -> Self {
         // SAFETY: `with_vector` picks a vector that the processor has.
-        let multiply = || rayon::broadcast(|_| unsafe { with_vector!(Isa::best(), multiply_adds()) }).iter().sum();
+        let multiply = || {
+            rayon::broadcast(|_| unsafe { with_vector!(Isa::best(), multiply_adds()) })
+                .iter()
+                .sum()
+        };
         let mut values = vec![1.0_f32; 1 << 26];
         let stream = || {
-            values.par_chunks_mut(1 << 16).for_each(|piece| piece.iter_mut().for_each(|value| *value += 1.0));
+            values
+                .par_chunks_mut(1 << 16)
+                .for_each(|piece| piece.iter_mut().for_each(|value| *value += 1.0));
             2 * size_of_val(black_box(&values[..]))
         };
-        Self { flops_per_s: best_rate(multiply), bytes_per_s: best_rate(stream) }
+        Self {
+            flops_per_s: best_rate(multiply),
+            bytes_per_s: best_rate(stream),
+        }
     }
 }
 

@@ -36,20 +36,44 @@ pub(super) struct FusedInput {
 }
 
 pub(super) fn fused_conv(
-    FusedInput { parts, norm, upsampled }: FusedInput,
+    FusedInput {
+        parts,
+        norm,
+        upsampled,
+    }: FusedInput,
     weight: FlexTensor,
     bias: FlexTensor,
     addend: Option<FlexTensor>,
     spec: ConvSpec,
 ) -> FlexTensor {
-    let (isa, parts) = (Isa::best(), Vec::from_iter(parts.into_iter().map(Dense::new)));
+    let (isa, parts) = (
+        Isa::best(),
+        Vec::from_iter(parts.into_iter().map(Dense::new)),
+    );
     let parts = &Vec::from_iter(parts.iter().map(Dense::volume));
-    let coefficients = norm
-        .map(|(affine, groups)| norm::coefficients(&norm::statistics(isa, parts, groups), Dense::new(affine).values()));
-    let x = Source { parts, activation: coefficients.as_ref().map(|[scale, shift]| [&scale[..], shift]), upsampled };
+    let coefficients = norm.map(|(affine, groups)| {
+        norm::coefficients(
+            &norm::statistics(isa, parts, groups),
+            Dense::new(affine).values(),
+        )
+    });
+    let x = Source {
+        parts,
+        activation: coefficients
+            .as_ref()
+            .map(|[scale, shift]| [&scale[..], shift]),
+        upsampled,
+    };
     let (weight, bias, addend) = (Dense::new(weight), Dense::new(bias), addend.map(Dense::new));
     let ([size, .., outputs], addend) = (weight.dims::<5>(), addend.as_ref().map(Dense::volume));
-    let conv = Conv { x, weight: weight.values(), size, bias: bias.values(), addend, spec };
+    let conv = Conv {
+        x,
+        weight: weight.values(),
+        size,
+        bias: bias.values(),
+        addend,
+        spec,
+    };
     tensor(conv.run(isa), with_channels(x.dims(), outputs))
 }
 
@@ -61,46 +85,88 @@ impl Kernels for Flex {
         addend: Option<FlexTensor>,
         spec: ConvSpec,
     ) -> FlexTensor {
-        fused_conv(FusedInput { parts: vec![x], norm: None, upsampled: false }, weight, bias, addend, spec)
+        fused_conv(
+            FusedInput {
+                parts: vec![x],
+                norm: None,
+                upsampled: false,
+            },
+            weight,
+            bias,
+            addend,
+            spec,
+        )
     }
 
-    fn conv_input_gradient(gradient: FlexTensor, weight: FlexTensor, padding: Padding) -> FlexTensor {
+    fn conv_input_gradient(
+        gradient: FlexTensor,
+        weight: FlexTensor,
+        padding: Padding,
+    ) -> FlexTensor {
         let weight = Dense::new(weight);
         let [size, .., inputs, outputs] = weight.dims::<5>();
-        let adjoint =
-            tensor(conv::adjoint_weights(weight.values(), inputs, outputs), [size, size, size, outputs, inputs]);
+        let adjoint = tensor(
+            conv::adjoint_weights(weight.values(), inputs, outputs),
+            [size, size, size, outputs, inputs],
+        );
         Self::conv_forward(
             gradient,
             adjoint,
             tensor(vec![0.0; inputs], [inputs]),
             None,
-            ConvSpec { padding, scale: 1.0 },
+            ConvSpec {
+                padding,
+                scale: 1.0,
+            },
         )
     }
 
-    fn conv_weight_gradient(x: FlexTensor, gradient: FlexTensor, size: usize, padding: Padding) -> FlexTensor {
+    fn conv_weight_gradient(
+        x: FlexTensor,
+        gradient: FlexTensor,
+        size: usize,
+        padding: Padding,
+    ) -> FlexTensor {
         let (x, gradient) = (Dense::new(x), Dense::new(gradient));
         let (x, gradient) = (x.volume(), gradient.volume());
         let values = conv::weight_gradient(Isa::best(), x, gradient, size, padding);
-        tensor(values, [size, size, size, x.channels(), gradient.channels()])
+        tensor(
+            values,
+            [size, size, size, x.channels(), gradient.channels()],
+        )
     }
 
     fn strided_down(fine: FlexTensor, weight: FlexTensor) -> FlexTensor {
         let (fine, weight) = (Dense::new(fine), Dense::new(weight));
-        let dims = with_channels(Resample::SumBlocks(1.0).output_dims(fine.dims()), weight.dims::<5>()[4]);
-        tensor(strided::down(Isa::best(), fine.volume(), weight.values()), dims)
+        let dims = with_channels(
+            Resample::SumBlocks(1.0).output_dims(fine.dims()),
+            weight.dims::<5>()[4],
+        );
+        tensor(
+            strided::down(Isa::best(), fine.volume(), weight.values()),
+            dims,
+        )
     }
 
     fn strided_up(coarse: FlexTensor, weight: FlexTensor) -> FlexTensor {
         let (coarse, weight) = (Dense::new(coarse), Dense::new(weight));
-        let dims = with_channels(Resample::Repeat(1.0).output_dims(coarse.dims()), weight.dims::<5>()[3]);
-        tensor(strided::up(Isa::best(), coarse.volume(), weight.values()), dims)
+        let dims = with_channels(
+            Resample::Repeat(1.0).output_dims(coarse.dims()),
+            weight.dims::<5>()[3],
+        );
+        tensor(
+            strided::up(Isa::best(), coarse.volume(), weight.values()),
+            dims,
+        )
     }
 
     fn strided_weight_gradient(fine: FlexTensor, coarse: FlexTensor) -> FlexTensor {
         let (fine, coarse) = (Dense::new(fine), Dense::new(coarse));
         let (fine, coarse) = (fine.volume(), coarse.volume());
-        tensor(strided::weight_gradient(Isa::best(), fine, coarse), [4, 4, 4, fine.channels(), coarse.channels()])
+        tensor(
+            strided::weight_gradient(Isa::best(), fine, coarse),
+            [4, 4, 4, fine.channels(), coarse.channels()],
+        )
     }
 
     fn voxel_sums(x: FlexTensor) -> [FlexTensor; 2] {
@@ -111,14 +177,23 @@ impl Kernels for Flex {
             Storage::F32 => Buffer::F32(by_sample),
             Storage::Bf16 => Buffer::Bf16(by_sample.into_iter().map(volume::narrow).collect()),
         };
-        [tensor(by_sample, [batch, 1, 1, 1, channels]), tensor(total, [channels])]
+        [
+            tensor(by_sample, [batch, 1, 1, 1, channels]),
+            tensor(total, [channels]),
+        ]
     }
 
     fn norm_silu_forward(x: FlexTensor, affine: FlexTensor, spec: NormSpec) -> [FlexTensor; 2] {
         let (isa, x, affine) = (Isa::best(), Dense::new(x), Dense::new(affine));
-        let (dims, statistics) = (x.dims::<5>(), norm::statistics(isa, &[x.volume()], spec.groups));
+        let (dims, statistics) = (
+            x.dims::<5>(),
+            norm::statistics(isa, &[x.volume()], spec.groups),
+        );
         let output = norm::forward(isa, x.volume(), affine.values(), &statistics, spec);
-        [tensor(output, dims), tensor(statistics, [dims[0], dims[4], 2])]
+        [
+            tensor(output, dims),
+            tensor(statistics, [dims[0], dims[4], 2]),
+        ]
     }
 
     fn norm_silu_gradients(
@@ -129,9 +204,18 @@ impl Kernels for Flex {
         spec: NormSpec,
     ) -> [FlexTensor; 2] {
         let [x, affine, statistics, gradient] = [x, affine, statistics, gradient].map(Dense::new);
-        let (of_x, of_affine) =
-            norm::backward(Isa::best(), x.volume(), affine.values(), statistics.values(), gradient.volume(), spec);
-        [tensor(of_x, x.dims::<5>()), tensor(of_affine, affine.dims::<2>())]
+        let (of_x, of_affine) = norm::backward(
+            Isa::best(),
+            x.volume(),
+            affine.values(),
+            statistics.values(),
+            gradient.volume(),
+            spec,
+        );
+        [
+            tensor(of_x, x.dims::<5>()),
+            tensor(of_affine, affine.dims::<2>()),
+        ]
     }
 
     fn resample_forward(x: FlexTensor, how: Resample) -> FlexTensor {
@@ -142,19 +226,35 @@ impl Kernels for Flex {
     fn join_channels(first: FlexTensor, second: FlexTensor) -> FlexTensor {
         let (first, second) = (Dense::new(first), Dense::new(second));
         let parts = [first.volume(), second.volume()].map(|x| (x, 0..x.channels()));
-        tensor(layout::pick_channels(&parts), with_channels(first.dims(), parts[0].1.end + parts[1].1.end))
+        tensor(
+            layout::pick_channels(&parts),
+            with_channels(first.dims(), parts[0].1.end + parts[1].1.end),
+        )
     }
 
     fn split_channels(x: FlexTensor, first_channels: usize) -> [FlexTensor; 2] {
         let x = Dense::new(x);
         [0..first_channels, first_channels..x.volume().channels()].map(|range| {
-            tensor(layout::pick_channels(&[(x.volume(), range.clone())]), with_channels(x.dims(), range.len()))
+            tensor(
+                layout::pick_channels(&[(x.volume(), range.clone())]),
+                with_channels(x.dims(), range.len()),
+            )
         })
     }
 
     fn scaled_sum(terms: Vec<FlexTensor>, scale: f32) -> FlexTensor {
-        let (shape, terms) = (terms[0].shape(), Vec::from_iter(terms.into_iter().map(Dense::new)));
-        tensor(layout::scaled_sum(&Vec::from_iter(terms.iter().map(Dense::stored)), shape.num_elements(), scale), shape)
+        let (shape, terms) = (
+            terms[0].shape(),
+            Vec::from_iter(terms.into_iter().map(Dense::new)),
+        );
+        tensor(
+            layout::scaled_sum(
+                &Vec::from_iter(terms.iter().map(Dense::stored)),
+                shape.num_elements(),
+                scale,
+            ),
+            shape,
+        )
     }
 
     fn shell_energy(x: FlexTensor) -> FlexTensor {
@@ -165,7 +265,14 @@ impl Kernels for Flex {
             let modes = fft.forward(cube);
             shells.sum(|index| modes.values()[index].norm_sqr() / cells as f32)
         };
-        tensor(x.values().par_chunks(cells).map(energy).collect::<Vec<_>>().concat(), [batch, shells.count()])
+        tensor(
+            x.values()
+                .par_chunks(cells)
+                .map(energy)
+                .collect::<Vec<_>>()
+                .concat(),
+            [batch, shells.count()],
+        )
     }
 
     fn shell_filter(x: FlexTensor, gains: FlexTensor) -> FlexTensor {
@@ -173,10 +280,17 @@ impl Kernels for Flex {
         let dims @ [_, grid, ..] = x.dims::<4>();
         let (fft, shells) = (Fft3::new(grid), SpectrumShells::new(grid));
         let filter = |(cube, gains): (&[f32], &[f32])| {
-            let gain = |n| shells.shell_of(norm_squared(n)).map_or(0.0, |shell| gains[shell]);
+            let gain = |n| {
+                shells
+                    .shell_of(norm_squared(n))
+                    .map_or(0.0, |shell| gains[shell])
+            };
             fft.filtered(&fft.forward(cube), |n, mode| mode * gain(n))
         };
-        let cubes = x.values().par_chunks(grid.pow(3)).zip(gains.values().par_chunks(shells.count()));
+        let cubes = x
+            .values()
+            .par_chunks(grid.pow(3))
+            .zip(gains.values().par_chunks(shells.count()));
         tensor(cubes.map(filter).collect::<Vec<_>>().concat(), dims)
     }
 
@@ -186,7 +300,11 @@ impl Kernels for Flex {
 
     fn adamw_update(state: FlexTensor, gradient: FlexTensor, step: AdamWStep) -> FlexTensor {
         let mut state = state.into_data();
-        adamw::update(state.as_mut_slice().expect("the state is f32"), Dense::new(gradient).values(), step);
+        adamw::update(
+            state.as_mut_slice().expect("the state is f32"),
+            Dense::new(gradient).values(),
+            step,
+        );
         FlexTensor::from_data(state)
     }
 }
@@ -196,16 +314,24 @@ struct Dense(FlexTensor);
 
 impl Dense {
     fn new(tensor: FlexTensor) -> Self {
-        Self(if tensor.layout().contiguous_offsets().is_some() { tensor } else { tensor.to_contiguous() })
+        Self(if tensor.layout().contiguous_offsets().is_some() {
+            tensor
+        } else {
+            tensor.to_contiguous()
+        })
     }
 
     fn values(&self) -> &[f32] {
-        self.0.as_slice().expect("only volumes may be other than f32")
+        self.0
+            .as_slice()
+            .expect("only volumes may be other than f32")
     }
 
     fn stored(&self) -> Values<'_> {
         match self.0.dtype() {
-            DType::BF16 => Values::Bf16(bytemuck::cast_slice(self.0.as_slice::<bf16>().expect("it is dense"))),
+            DType::BF16 => Values::Bf16(bytemuck::cast_slice(
+                self.0.as_slice::<bf16>().expect("it is dense"),
+            )),
             _ => Values::F32(self.values()),
         }
     }
@@ -215,7 +341,10 @@ impl Dense {
     }
 
     fn volume(&self) -> Volume<'_> {
-        Volume { values: self.stored(), dims: self.dims() }
+        Volume {
+            values: self.stored(),
+            dims: self.dims(),
+        }
     }
 }
 

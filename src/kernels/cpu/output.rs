@@ -30,7 +30,11 @@ impl Output {
             Buffer::F32(values) => values.as_mut_ptr().cast(),
             Buffer::Bf16(values) => values.as_mut_ptr().cast(),
         };
-        Self { buffer, start, length }
+        Self {
+            buffer,
+            start,
+            length,
+        }
     }
 
     /// # Safety
@@ -40,16 +44,26 @@ impl Output {
         assert!(offset + values.len() <= self.length);
         match self.buffer {
             Buffer::F32(_) => unsafe {
-                self.start.cast::<f32>().add(offset).copy_from_nonoverlapping(values.as_ptr(), values.len());
+                self.start
+                    .cast::<f32>()
+                    .add(offset)
+                    .copy_from_nonoverlapping(values.as_ptr(), values.len());
             },
-            Buffer::Bf16(_) => unsafe { write_narrowed(self.start.cast::<u16>().add(offset), values) },
+            Buffer::Bf16(_) => unsafe {
+                write_narrowed(self.start.cast::<u16>().add(offset), values)
+            },
         }
     }
 
     /// For prefetching, so `index` may lie anywhere.
     #[inline(always)]
     pub fn address(&self, index: usize) -> *const u8 {
-        self.start.wrapping_add(index.wrapping_mul(if let Buffer::F32(_) = self.buffer { 4 } else { 2 }))
+        self.start
+            .wrapping_add(index.wrapping_mul(if let Buffer::F32(_) = self.buffer {
+                4
+            } else {
+                2
+            }))
     }
 
     /// # Safety
@@ -78,16 +92,19 @@ pub(super) fn collect_pieces(
     fill: impl Fn(Range<usize>, &mut [f32]) + Sync,
 ) -> Buffer {
     let output = Output::new(length, storage);
-    (0..length.div_ceil(piece)).into_par_iter().with_min_len((1 << 13) / piece).for_each_init(
-        || vec![0.0; piece],
-        |values, index| {
-            let range = index * piece..length.min((index + 1) * piece);
-            let values = &mut values[..range.len()];
-            fill(range.clone(), values);
-            // SAFETY: the pieces are disjoint.
-            unsafe { output.write(range.start, values) };
-        },
-    );
+    (0..length.div_ceil(piece))
+        .into_par_iter()
+        .with_min_len((1 << 13) / piece)
+        .for_each_init(
+            || vec![0.0; piece],
+            |values, index| {
+                let range = index * piece..length.min((index + 1) * piece);
+                let values = &mut values[..range.len()];
+                fill(range.clone(), values);
+                // SAFETY: the pieces are disjoint.
+                unsafe { output.write(range.start, values) };
+            },
+        );
     // SAFETY: the pieces cover the buffer.
     unsafe { output.finish() }
 }
@@ -100,7 +117,9 @@ impl From<Vec<f32>> for Buffer {
 
 impl Buffer {
     pub fn into_f32(self) -> Vec<f32> {
-        let Self::F32(values) = self else { panic!("this buffer was made in f32") };
+        let Self::F32(values) = self else {
+            panic!("this buffer was made in f32")
+        };
         values
     }
 }

@@ -113,12 +113,18 @@ pub struct Math {
 }
 
 impl Math {
-    const PORTABLE: Self = Self { fused: cfg!(target_arch = "aarch64") };
+    const PORTABLE: Self = Self {
+        fused: cfg!(target_arch = "aarch64"),
+    };
 
     /// a · b + c. Without the instruction, a fused multiply-add would be a slow library call.
     #[inline(always)]
     pub fn mul_add(self, a: f32, b: f32, c: f32) -> f32 {
-        if self.fused { a.mul_add(b, c) } else { a * b + c }
+        if self.fused {
+            a.mul_add(b, c)
+        } else {
+            a * b + c
+        }
     }
 }
 
@@ -204,17 +210,32 @@ impl Vector for [f32; 4] {
 
     #[inline(always)]
     unsafe fn add(self, other: Self) -> Self {
-        [self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3]]
+        [
+            self[0] + other[0],
+            self[1] + other[1],
+            self[2] + other[2],
+            self[3] + other[3],
+        ]
     }
 
     #[inline(always)]
     unsafe fn sub(self, other: Self) -> Self {
-        [self[0] - other[0], self[1] - other[1], self[2] - other[2], self[3] - other[3]]
+        [
+            self[0] - other[0],
+            self[1] - other[1],
+            self[2] - other[2],
+            self[3] - other[3],
+        ]
     }
 
     #[inline(always)]
     unsafe fn mul(self, other: Self) -> Self {
-        [self[0] * other[0], self[1] * other[1], self[2] * other[2], self[3] * other[3]]
+        [
+            self[0] * other[0],
+            self[1] * other[1],
+            self[2] * other[2],
+            self[3] * other[3],
+        ]
     }
 
     #[inline(always)]

@@ -23,38 +23,65 @@ impl<'a> Strips<'a> {
 
     pub fn new(isa: Isa, x: Volume<'a>) -> Self {
         let voxels = x.voxels_per_sample();
-        let strip_voxels = (1..=(512 / x.channels()).max(1)).rfind(|&count| voxels.is_multiple_of(count)).unwrap_or(1);
-        Self { isa, x, length: strip_voxels * x.channels(), per_sample: voxels / strip_voxels }
+        let strip_voxels = (1..=(512 / x.channels()).max(1))
+            .rfind(|&count| voxels.is_multiple_of(count))
+            .unwrap_or(1);
+        Self {
+            isa,
+            x,
+            length: strip_voxels * x.channels(),
+            per_sample: voxels / strip_voxels,
+        }
     }
 
     /// From `[sample][channel]` to a strip for each sample.
     pub fn repeat(&self, values: &[f32]) -> Vec<Vec<f32>> {
-        values.chunks(self.x.channels()).map(|voxel| voxel.repeat(self.length / voxel.len())).collect()
+        values
+            .chunks(self.x.channels())
+            .map(|voxel| voxel.repeat(self.length / voxel.len()))
+            .collect()
     }
 
     /// A volume like this one. `fill` gets a strip's sample and range.
     pub fn map(&self, fill: impl Fn(Math, usize, Range<usize>, &mut [f32]) + Sync) -> Buffer {
-        collect_pieces(self.x.voxels() * self.x.channels(), self.length, self.x.values.storage(), |range, output| {
-            let sample = range.start / (self.length * self.per_sample);
-            self.isa.run(
-                #[inline(always)]
-                |math| fill(math, sample, range, output),
-            );
-        })
+        collect_pieces(
+            self.x.voxels() * self.x.channels(),
+            self.length,
+            self.x.values.storage(),
+            |range, output| {
+                let sample = range.start / (self.length * self.per_sample);
+                self.isa.run(
+                    #[inline(always)]
+                    |math| fill(math, sample, range, output),
+                );
+            },
+        )
     }
 
     /// Two sums for each `[sample][channel]`. `add` adds a strip's terms to the first two slices, and may use the third.
-    pub fn channel_sums(&self, add: impl Fn(Math, usize, Range<usize>, [&mut [f32]; 3]) + Sync) -> Vec<[f64; 2]> {
-        let (channels, tasks_per_sample) = (self.x.channels(), self.per_sample.div_ceil(Self::PER_TASK));
+    pub fn channel_sums(
+        &self,
+        add: impl Fn(Math, usize, Range<usize>, [&mut [f32]; 3]) + Sync,
+    ) -> Vec<[f64; 2]> {
+        let (channels, tasks_per_sample) =
+            (self.x.channels(), self.per_sample.div_ceil(Self::PER_TASK));
         let task = |task: usize| {
-            let (sample, first) = (task / tasks_per_sample, task % tasks_per_sample * Self::PER_TASK);
+            let (sample, first) = (
+                task / tasks_per_sample,
+                task % tasks_per_sample * Self::PER_TASK,
+            );
             let [mut a, mut b, mut spare] = [(); 3].map(|()| vec![0.0; self.length]);
             self.isa.run(
                 #[inline(always)]
                 |math| {
                     for strip in first..self.per_sample.min(first + Self::PER_TASK) {
                         let start = (sample * self.per_sample + strip) * self.length;
-                        add(math, sample, start..start + self.length, [&mut a, &mut b, &mut spare]);
+                        add(
+                            math,
+                            sample,
+                            start..start + self.length,
+                            [&mut a, &mut b, &mut spare],
+                        );
                     }
                 },
             );
@@ -66,10 +93,16 @@ impl<'a> Strips<'a> {
             }
             sums
         };
-        let partial: Vec<_> = (0..self.x.dims[0] * tasks_per_sample).into_par_iter().map(task).collect();
+        let partial: Vec<_> = (0..self.x.dims[0] * tasks_per_sample)
+            .into_par_iter()
+            .map(task)
+            .collect();
         let mut totals = vec![[0.0; 2]; self.x.dims[0] * channels];
         for (task, sums) in partial.into_iter().enumerate() {
-            for (total, sum) in totals[task / tasks_per_sample * channels..].iter_mut().zip(sums) {
+            for (total, sum) in totals[task / tasks_per_sample * channels..]
+                .iter_mut()
+                .zip(sums)
+            {
                 *total = [total[0] + sum[0], total[1] + sum[1]];
             }
         }
@@ -81,7 +114,8 @@ impl<'a> Strips<'a> {
         self.channel_sums(
             #[inline(always)]
             |math, _, range, [sums, squares, _]| {
-                for ((&x, sum), square) in self.x.values.slice(range).iter().zip(sums).zip(squares) {
+                for ((&x, sum), square) in self.x.values.slice(range).iter().zip(sums).zip(squares)
+                {
                     *sum += x;
                     *square = math.mul_add(x, x, *square);
                 }

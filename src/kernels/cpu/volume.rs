@@ -84,5 +84,9 @@ fn widen(bits: u16) -> f32 {
 #[inline(always)]
 pub(super) fn narrow(value: f32) -> u16 {
     let bits = value.to_bits();
-    (if value.is_nan() { bits | 1 << 22 } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) } >> 16) as u16
+    (if value.is_nan() {
+        bits | 1 << 22
+    } else {
+        bits.wrapping_add(0x7fff + (bits >> 16 & 1))
+    } >> 16) as u16
 }

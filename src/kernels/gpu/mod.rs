@@ -45,12 +45,34 @@ impl Kernels for CubeBackend {
         Convolution::run(x, weight, Some(bias), addend, spec)
     }
 
-    fn conv_input_gradient(gradient: CubeTensor, weight: CubeTensor, padding: Padding) -> CubeTensor {
-        Convolution::run(gradient, weight, None, None, ConvSpec { padding, scale: 1.0 })
+    fn conv_input_gradient(
+        gradient: CubeTensor,
+        weight: CubeTensor,
+        padding: Padding,
+    ) -> CubeTensor {
+        Convolution::run(
+            gradient,
+            weight,
+            None,
+            None,
+            ConvSpec {
+                padding,
+                scale: 1.0,
+            },
+        )
     }
 
-    fn conv_weight_gradient(x: CubeTensor, gradient: CubeTensor, size: usize, padding: Padding) -> CubeTensor {
-        let correlate = if is_cuda(&x) { tensor_core_conv::weight_gradient } else { direct_conv::weight_gradient };
+    fn conv_weight_gradient(
+        x: CubeTensor,
+        gradient: CubeTensor,
+        size: usize,
+        padding: Padding,
+    ) -> CubeTensor {
+        let correlate = if is_cuda(&x) {
+            tensor_core_conv::weight_gradient
+        } else {
+            direct_conv::weight_gradient
+        };
         correlate(x, gradient, size, padding)
     }
 
@@ -95,13 +117,23 @@ impl Kernels for CubeBackend {
         };
         let program = Program::new(Source::Layout, x.dtype, &[dims::<5>(coarse)[4]]);
         let arguments = [&ints(dims::<5>(coarse))[..], &scales.map(f32::to_bits)].concat();
-        program.launch(entry, blocks_over(coarse, program), 256, [&[&x], &[&out]], &arguments);
+        program.launch(
+            entry,
+            blocks_over(coarse, program),
+            256,
+            [&[&x], &[&out]],
+            &arguments,
+        );
         out
     }
 
     fn join_channels(first: CubeTensor, second: CubeTensor) -> CubeTensor {
         let [batch, nx, ny, nz, channels] = dims(&first);
-        let joined = empty(&first, [batch, nx, ny, nz, channels + dims::<5>(&second)[4]], first.dtype);
+        let joined = empty(
+            &first,
+            [batch, nx, ny, nz, channels + dims::<5>(&second)[4]],
+            first.dtype,
+        );
         move_channels(&dense(first), &dense(second), &joined, false);
         joined
     }
@@ -131,7 +163,8 @@ impl Kernels for CubeBackend {
         let [length] = dims(&gradient);
         let square_norm = norm::square_sum(&gradient);
         let updated = empty(&state, state.shape(), DType::F32);
-        let ([beta_1, beta_2], [correction_1, correction_2]) = (AdamWStep::BETAS, step.bias_corrections());
+        let ([beta_1, beta_2], [correction_1, correction_2]) =
+            (AdamWStep::BETAS, step.bias_corrections());
         let settings = [
             step.learning_rate,
             step.weight_decay,
@@ -175,9 +208,25 @@ impl Convolution {
         spec: ConvSpec,
     ) -> CubeTensor {
         let ([batch, nx, ny, nz, _], [_, _, _, rows, columns]) = (dims(&x), dims(&weight));
-        let out = empty(&x, [batch, nx, ny, nz, if bias.is_none() { rows } else { columns }], x.dtype);
-        let conv =
-            Self { x: dense(x), weight: dense(weight), bias: bias.map(dense), addend: addend.map(dense), out, spec };
+        let out = empty(
+            &x,
+            [
+                batch,
+                nx,
+                ny,
+                nz,
+                if bias.is_none() { rows } else { columns },
+            ],
+            x.dtype,
+        );
+        let conv = Self {
+            x: dense(x),
+            weight: dense(weight),
+            bias: bias.map(dense),
+            addend: addend.map(dense),
+            out,
+            spec,
+        };
         if is_cuda(&conv.x) {
             tensor_core_conv::convolve(&conv)
         } else {
@@ -188,7 +237,13 @@ impl Convolution {
 
     /// 0 for none, 1 for one value for each sample and channel, and 2 for a whole volume.
     fn addend_kind(&self) -> usize {
-        self.addend.as_ref().map_or(0, |addend| if dims::<5>(addend) == dims(&self.out) { 2 } else { 1 })
+        self.addend.as_ref().map_or(0, |addend| {
+            if dims::<5>(addend) == dims(&self.out) {
+                2
+            } else {
+                1
+            }
+        })
     }
 }
 
@@ -198,22 +253,50 @@ impl Convolution {
 /// Every tensor that shares the buffer changes with it.
 pub(super) unsafe fn overwrite(slot: &Tensor<1>, values: Tensor<1>) {
     assert_eq!((slot.dims(), slot.dtype()), (values.dims(), values.dtype()));
-    let [slot, values] =
-        [slot.clone(), values].map(|tensor| tensor.try_into_primitive::<CubeBackend>().expect("it is on a GPU"));
+    let [slot, values] = [slot.clone(), values].map(|tensor| {
+        tensor
+            .try_into_primitive::<CubeBackend>()
+            .expect("it is on a GPU")
+    });
     let ([length], values) = (dims(&slot), dense(values));
     // One voxel, all of whose channels come from the first part.
     let program = Program::new(Source::Layout, slot.dtype, &[length]);
     let buffers: [&[_]; 2] = [&[&values, &values], &[&slot]];
-    program.launch("move_channels", blocks_over(&slot, program), 256, buffers, &ints([1, length, 0, 0]));
+    program.launch(
+        "move_channels",
+        blocks_over(&slot, program),
+        256,
+        buffers,
+        &ints([1, length, 0, 0]),
+    );
 }
 
 fn move_channels(first: &CubeTensor, second: &CubeTensor, joined: &CubeTensor, split: bool) {
     let [batch, nx, ny, nz, first_channels] = dims(first);
     let [.., second_channels] = dims::<5>(second);
-    let program = Program::new(Source::Layout, joined.dtype, &[first_channels, second_channels]);
-    let arguments = ints([batch * nx * ny * nz, first_channels, second_channels, split.into()]);
-    let buffers: [&[_]; 2] = if split { [&[], &[first, second, joined]] } else { [&[first, second], &[joined]] };
-    program.launch("move_channels", blocks_over(joined, program), 256, buffers, &arguments);
+    let program = Program::new(
+        Source::Layout,
+        joined.dtype,
+        &[first_channels, second_channels],
+    );
+    let arguments = ints([
+        batch * nx * ny * nz,
+        first_channels,
+        second_channels,
+        split.into(),
+    ]);
+    let buffers: [&[_]; 2] = if split {
+        [&[], &[first, second, joined]]
+    } else {
+        [&[first, second], &[joined]]
+    };
+    program.launch(
+        "move_channels",
+        blocks_over(joined, program),
+        256,
+        buffers,
+        &arguments,
+    );
 }
 
 /// Blocks of 256 threads that cover a tensor. The layout kernels number their threads in 32 bits.

@@ -8,7 +8,11 @@ use super::launch::{Program, Source, dense, dims, empty, ints, multiprocessors};
 use crate::kernels::{Dropout, NormSpec};
 
 const THREADS: usize = 256;
-const SUMS_ONLY: NormSpec = NormSpec { groups: 1, leak: None, dropout: Dropout::NONE };
+const SUMS_ONLY: NormSpec = NormSpec {
+    groups: 1,
+    leak: None,
+    dropout: Dropout::NONE,
+};
 
 pub(super) fn forward(x: CubeTensor, affine: CubeTensor, spec: NormSpec) -> [CubeTensor; 2] {
     let (x, affine) = (dense(x), dense(affine));
@@ -32,9 +36,17 @@ pub(super) fn backward(
 ) -> [CubeTensor; 2] {
     let (x, affine, gradient) = (dense(x), dense(affine), dense(gradient));
     let sweep = Sweep::over(&x, spec);
-    let sums = sweep.sum("gradient_sums", &[&x, &affine, &moments, &gradient], [2, sweep.channels]);
+    let sums = sweep.sum(
+        "gradient_sums",
+        &[&x, &affine, &moments, &gradient],
+        [2, sweep.channels],
+    );
     let of_x = empty(&x, x.shape(), x.dtype);
-    sweep.launch("input_gradient", &[&x, &affine, &moments, &gradient, &sums.by_sample], &of_x);
+    sweep.launch(
+        "input_gradient",
+        &[&x, &affine, &moments, &gradient, &sums.by_sample],
+        &of_x,
+    );
     [of_x, sums.total]
 }
 
@@ -51,7 +63,10 @@ pub(super) fn square_sum(x: &CubeTensor) -> CubeTensor {
     // Treating the eight channels as more parts leaves just Σx and Σx².
     let parts = empty(x, [1, 2, 8 * sweep.parts], DType::F32);
     sweep.launch("moments", &[x], &parts);
-    slice(add_parts(&parts, [2], DType::F32).total, std::slice::from_ref(&(1..2)))
+    slice(
+        add_parts(&parts, [2], DType::F32).total,
+        std::slice::from_ref(&(1..2)),
+    )
 }
 
 pub(super) struct Sums {
@@ -73,8 +88,21 @@ pub(super) fn add_parts(parts: &CubeTensor, shape: impl Into<Shape>, dtype: DTyp
         total: empty(parts, shape, DType::F32),
     };
     let buffers: [&[_]; 2] = [&[parts], &[&sums.by_sample, &sums.narrowed, &sums.total]];
-    let program = Program::new(Source::Norm { dropout: false, rectified: false }, dtype, &[]);
-    program.launch("add_parts", [columns, 1, 1], THREADS, buffers, &ints([batch, count, columns_per_sample]));
+    let program = Program::new(
+        Source::Norm {
+            dropout: false,
+            rectified: false,
+        },
+        dtype,
+        &[],
+    );
+    program.launch(
+        "add_parts",
+        [columns, 1, 1],
+        THREADS,
+        buffers,
+        &ints([batch, count, columns_per_sample]),
+    );
     sums
 }
 
@@ -94,9 +122,16 @@ impl Sweep {
     }
 
     fn new(x: &CubeTensor, [batch, voxels, channels]: [usize; 3], spec: NormSpec) -> Self {
-        let Dropout { key, threshold, gain } = spec.dropout;
+        let Dropout {
+            key,
+            threshold,
+            gain,
+        } = spec.dropout;
         let program = Program::new(
-            Source::Norm { dropout: spec.dropout.is_active(), rectified: spec.leak.is_some() },
+            Source::Norm {
+                dropout: spec.dropout.is_active(),
+                rectified: spec.leak.is_some(),
+            },
             x.dtype,
             &[channels],
         );
@@ -106,18 +141,40 @@ impl Sweep {
         let parts = (6 * multiprocessors(x) / batch).clamp(1, voxels.div_ceil(4 * rows));
         let arguments = [
             &ints([voxels, channels, spec.groups])[..],
-            &[NormSpec::EPSILON.to_bits(), key, threshold, gain.to_bits(), spec.leak.unwrap_or(0.0).to_bits()],
+            &[
+                NormSpec::EPSILON.to_bits(),
+                key,
+                threshold,
+                gain.to_bits(),
+                spec.leak.unwrap_or(0.0).to_bits(),
+            ],
         ]
         .concat();
-        Self { program, batch, parts, channels, arguments }
+        Self {
+            program,
+            batch,
+            parts,
+            channels,
+            arguments,
+        }
     }
 
     fn launch(&self, entry: &'static str, inputs: &[&CubeTensor], out: &CubeTensor) {
-        self.program.launch(entry, [self.parts, self.batch, 1], THREADS, [inputs, &[out]], &self.arguments);
+        self.program.launch(
+            entry,
+            [self.parts, self.batch, 1],
+            THREADS,
+            [inputs, &[out]],
+            &self.arguments,
+        );
     }
 
     fn sum(&self, entry: &'static str, inputs: &[&CubeTensor], shape: impl Into<Shape>) -> Sums {
-        let parts = empty(inputs[0], [self.batch, 2 * self.channels, self.parts], DType::F32);
+        let parts = empty(
+            inputs[0],
+            [self.batch, 2 * self.channels, self.parts],
+            DType::F32,
+        );
         self.launch(entry, inputs, &parts);
         add_parts(&parts, shape, inputs[0].dtype)
     }

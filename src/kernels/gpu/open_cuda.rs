@@ -19,12 +19,27 @@ pub fn open_cuda(index: usize) -> Result<(Device, String), Unusable> {
 /// Each thing that CUDA needs, and what was found. A login node has no driver, but can still show the rest.
 pub fn cuda_requirements() -> Vec<(&'static str, anyhow::Result<String>)> {
     let in_words = |[major, minor]: [i32; 2]| format!("CUDA {major}.{minor}");
-    let mut found = vec![("CUDA driver", cuda_count().and_then(|_| driver_version()).map(in_words))];
-    let gpu = |index| Ok(format!("cuda:{index}, {}", usable_name(find_device(index)?)?));
+    let mut found = vec![(
+        "CUDA driver",
+        cuda_count().and_then(|_| driver_version()).map(in_words),
+    )];
+    let gpu = |index| {
+        Ok(format!(
+            "cuda:{index}, {}",
+            usable_name(find_device(index)?)?
+        ))
+    };
     found.extend((0..cuda_count().unwrap_or(0)).map(|index| ("CUDA device", gpu(index))));
-    let compiler = if cuda_count().is_ok() { compiler_for_driver() } else { compiler_version() };
+    let compiler = if cuda_count().is_ok() {
+        compiler_for_driver()
+    } else {
+        compiler_version()
+    };
     found.push(("NVRTC", compiler.map(in_words)));
-    found.push(("CUDA headers", headers().map(|path| path.display().to_string())));
+    found.push((
+        "CUDA headers",
+        headers().map(|path| path.display().to_string()),
+    ));
     found
 }
 
@@ -41,9 +56,10 @@ pub fn cuda_memory(index: usize) -> Option<usize> {
 /// network, and so has each NVRTC, since an older driver cannot load a newer one's code.
 fn cache_kernels([major, minor]: [i32; 2]) {
     let mut config = CubeClRuntimeConfig::from_current_dir().override_from_env();
-    if let (CacheConfig::Target, Ok(host)) =
-        (&config.environment.path, std::fs::read_to_string("/proc/sys/kernel/hostname"))
-    {
+    if let (CacheConfig::Target, Ok(host)) = (
+        &config.environment.path,
+        std::fs::read_to_string("/proc/sys/kernel/hostname"),
+    ) {
         config.environment.name = format!("cosmoflow-{}-nvrtc-{major}-{minor}", host.trim());
         (config.environment.path, config.compilation.cache) = (CacheConfig::Global, true);
     }
@@ -64,7 +80,10 @@ pub fn cuda_count() -> anyhow::Result<usize> {
 
 fn find_device(index: usize) -> anyhow::Result<sys::CUdevice> {
     let count = cuda_count()?;
-    ensure!(index < count, "there is no GPU {index}: the driver lists {count}, numbered from 0");
+    ensure!(
+        index < count,
+        "there is no GPU {index}: the driver lists {count}, numbered from 0"
+    );
     Ok(result::device::get(index as i32)?)
 }
 
@@ -73,7 +92,10 @@ fn usable_name(device: sys::CUdevice) -> anyhow::Result<String> {
     let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
     // SAFETY: the driver gave us `device`.
     let major = unsafe { result::device::get_attribute(device, attribute) }?;
-    ensure!(major >= 8, "the {name} has compute capability {major}.x, and the kernels need 8.0 (A100) or later");
+    ensure!(
+        major >= 8,
+        "the {name} has compute capability {major}.x, and the kernels need 8.0 (A100) or later"
+    );
     Ok(name)
 }
 

@@ -65,8 +65,14 @@ struct Mesh {
 
 impl Mesh {
     fn nearest(self, position: [f32; 3]) -> usize {
-        let index = |x: f32| Some((x * self.cells_per_length + 0.5) as usize).filter(|&i| i < self.side).unwrap_or(0);
-        position.into_iter().fold(0, |cell, x| cell * self.side + index(x))
+        let index = |x: f32| {
+            Some((x * self.cells_per_length + 0.5) as usize)
+                .filter(|&i| i < self.side)
+                .unwrap_or(0)
+        };
+        position
+            .into_iter()
+            .fold(0, |cell, x| cell * self.side + index(x))
     }
 }
 
@@ -76,7 +82,11 @@ fn density_of(level: usize) -> f64 {
 
 impl BiasModel {
     fn at(&self, redshift: f64) -> f64 {
-        let bin = self.bins.iter().find(|bin| redshift < bin.redshifts[1]).or(self.bins.last());
+        let bin = self
+            .bins
+            .iter()
+            .find(|bin| redshift < bin.redshifts[1])
+            .or(self.bins.last());
         bin.and_then(|bin| bin.bias).unwrap_or(self.bias)
     }
 
@@ -86,46 +96,77 @@ impl BiasModel {
         box_size: BoxSize,
         cone: &'a Cone,
     ) -> Result<Hosts<'a>> {
-        let (side, length) =
-            (((particles.count() as f64).cbrt().round() as usize).clamp(4, MAX_MESH), box_size.mpc_per_h());
-        let mesh = Mesh { side, cells_per_length: (side as f64 / length) as f32 };
+        let (side, length) = (
+            ((particles.count() as f64).cbrt().round() as usize).clamp(4, MAX_MESH),
+            box_size.mpc_per_h(),
+        );
+        let mesh = Mesh {
+            side,
+            cells_per_length: (side as f64 / length) as f32,
+        };
         let mut assignment = Assignment::new(side, Scheme::Tsc, length, particles.count());
         particles.visit(&mut |positions, _| assignment.add(positions, None))?;
         let (delta, fft) = (assignment.into_overdensity(), Fft3::new(side));
-        let levels = tabulate(side, |cell| ((delta[cell].ln_1p() - LOWEST_LOG as f32) / LOG_STEP as f32).round() as u8);
-        let limit = (LARGE_SCALES / box_size.k_fundamental()).min(side as f64 / 8.0).max(4.0).powi(2) as usize;
-        let low_pass = |n, mode| if norm_squared(n) <= limit { mode } else { Complex32::ZERO };
-        let large = SplineMesh::<1, 2>::smoothing(side, [fft.filtered(&fft.forward(&delta), low_pass)]);
+        let levels = tabulate(side, |cell| {
+            ((delta[cell].ln_1p() - LOWEST_LOG as f32) / LOG_STEP as f32).round() as u8
+        });
+        let limit = (LARGE_SCALES / box_size.k_fundamental())
+            .min(side as f64 / 8.0)
+            .max(4.0)
+            .powi(2) as usize;
+        let low_pass = |n, mode| {
+            if norm_squared(n) <= limit {
+                mode
+            } else {
+                Complex32::ZERO
+            }
+        };
+        let large =
+            SplineMesh::<1, 2>::smoothing(side, [fft.filtered(&fft.forward(&delta), low_pass)]);
         // By level: the particles, and the sum of their large-scale δ.
         let mut tally = [[0.0; 2]; LEVELS];
         particles.visit(&mut |positions, _| {
-            let in_cells = |position: &[f32; 3]| position.map(|x| (x * mesh.cells_per_length).min(side as f32));
-            for (&position, [large]) in
-                positions.iter().zip(large.read(&Vec::from_iter(positions.iter().map(in_cells))))
+            let in_cells = |position: &[f32; 3]| {
+                position.map(|x| (x * mesh.cells_per_length).min(side as f32))
+            };
+            for (&position, [large]) in positions
+                .iter()
+                .zip(large.read(&Vec::from_iter(positions.iter().map(in_cells))))
             {
                 let [count, sum] = &mut tally[usize::from(levels[mesh.nearest(position)])];
                 (*count, *sum) = (*count + 1.0, *sum + f64::from(large));
             }
         })?;
-        let weighted =
-            |alpha: f64, term: usize| (0..LEVELS).map(|i| density_of(i).powf(alpha) * tally[i][term]).sum::<f64>();
-        let bias_at = |alpha: f64| weighted(alpha, 1) / weighted(alpha, 0) / (weighted(0.0, 1) / weighted(0.0, 0));
+        let weighted = |alpha: f64, term: usize| {
+            (0..LEVELS)
+                .map(|i| density_of(i).powf(alpha) * tally[i][term])
+                .sum::<f64>()
+        };
+        let bias_at = |alpha: f64| {
+            weighted(alpha, 1) / weighted(alpha, 0) / (weighted(0.0, 1) / weighted(0.0, 0))
+        };
 
         let (selection, volume) = (&cone.recipe.survey.selection, length.powi(3));
-        let depth @ [near, far] = [(selection.reach[0] - FARTHEST_SHIFT).max(0.0), selection.reach[1] + FARTHEST_SHIFT];
+        let depth @ [near, far] = [
+            (selection.reach[0] - FARTHEST_SHIFT).max(0.0),
+            selection.reach[1] + FARTHEST_SHIFT,
+        ];
         let shell = |index: usize| {
             let thickness = (far - near) / SHELLS as f64;
-            let (distance, around) = (near + thickness * (index as f64 + 0.5), FARTHEST_SHIFT + thickness);
+            let (distance, around) = (
+                near + thickness * (index as f64 + 0.5),
+                FARTHEST_SHIFT + thickness,
+            );
             let mut density = selection.most_within(distance - around..distance + around);
             if let Some(limit) = cone.recipe.flux_limit {
                 let nearest = (distance - thickness - length / side as f64).max(1e-3);
-                density = cone
-                    .recipe
-                    .luminosities
-                    .brighter_than(limit - super::luminosity::dimming(nearest, cone.redshift(nearest)));
+                density = cone.recipe.luminosities.brighter_than(
+                    limit - super::luminosity::dimming(nearest, cone.redshift(nearest)),
+                );
             }
             // Galaxies and matter drift alike, so b − 1 falls as 1/D.
-            let wanted = self.at(cone.redshift(distance.clamp(selection.reach[0], selection.reach[1] - 1e-6)));
+            let wanted = self
+                .at(cone.redshift(distance.clamp(selection.reach[0], selection.reach[1] - 1e-6)));
             let bias = 1.0 + (wanted - 1.0) * cone.growth(distance);
             let halve = |[low, high]: [f64; 2], _| match (low + high) / 2.0 {
                 middle if bias_at(middle) < bias => [middle, high],
@@ -137,40 +178,77 @@ impl BiasModel {
                 "no power of the density gives a bias of {wanted}; use more particles, or haloes"
             );
             let scale = density * volume / weighted(alpha, 0);
-            let numbers =
-                (0..LEVELS).map(|level| Poisson::new((scale * density_of(level).powf(alpha)) as f32).ok()).collect();
+            let numbers = (0..LEVELS)
+                .map(|level| Poisson::new((scale * density_of(level).powf(alpha)) as f32).ok())
+                .collect();
             Ok(Shell { density, numbers })
         };
         let cell = length / side as f64;
         let spread = |level: usize| {
-            let excess =
-                (density_of(level) - 1.0) * cone.recipe.survey.cosmology.omega_m * CRITICAL_DENSITY * cell.powi(3);
-            let virial = if self.dispersion > 0.0 { CLUSTER_DISPERSION * (excess / 1e15).cbrt() } else { 0.0 };
-            [0.25 * cell / density_of(level).max(1.0).cbrt(), self.dispersion.max(virial)]
+            let excess = (density_of(level) - 1.0)
+                * cone.recipe.survey.cosmology.omega_m
+                * CRITICAL_DENSITY
+                * cell.powi(3);
+            let virial = if self.dispersion > 0.0 {
+                CLUSTER_DISPERSION * (excess / 1e15).cbrt()
+            } else {
+                0.0
+            };
+            [
+                0.25 * cell / density_of(level).max(1.0).cbrt(),
+                self.dispersion.max(virial),
+            ]
         };
-        let (shells, spreads) = ((0..SHELLS).map(shell).collect::<Result<_>>()?, (0..LEVELS).map(spread).collect());
-        Ok(Hosts { model: self, cone, mesh, levels, shells, depth, spreads })
+        let (shells, spreads) = (
+            (0..SHELLS).map(shell).collect::<Result<_>>()?,
+            (0..LEVELS).map(spread).collect(),
+        );
+        Ok(Hosts {
+            model: self,
+            cone,
+            mesh,
+            levels,
+            shells,
+            depth,
+            spreads,
+        })
     }
 }
 
 impl Hosts<'_> {
     /// Adds the galaxies that are seen of one image of the particle at `position`.
-    pub fn populate(&self, position: [f32; 3], image: Image, rng: &mut impl RngExt, seen: &mut Vec<MockGalaxy>) {
+    pub fn populate(
+        &self,
+        position: [f32; 3],
+        image: Image,
+        rng: &mut impl RngExt,
+        seen: &mut Vec<MockGalaxy>,
+    ) {
         let (distance, [near, far]) = (image.offset.norm(), self.depth);
         if !(near..far).contains(&distance) {
             return;
         }
         let level = usize::from(self.levels[self.mesh.nearest(position)]);
-        let shell = &self.shells[(((distance - near) / (far - near) * SHELLS as f64) as usize).min(SHELLS - 1)];
+        let shell = &self.shells
+            [(((distance - near) / (far - near) * SHELLS as f64) as usize).min(SHELLS - 1)];
         let [length, speed] = self.spreads[level];
         for _ in 0..shell.numbers[level].map_or(0, |number| rng.sample(number) as usize) {
-            let speed = if rng.random_bool(self.model.satellites) { speed } else { 0.0 };
+            let speed = if rng.random_bool(self.model.satellites) {
+                speed
+            } else {
+                0.0
+            };
             // Only the motion along the line of sight can be seen.
-            let velocity = image.velocity + image.offset * (speed * rng.sample::<f64, _>(StandardNormal) / distance);
-            let offset = image.offset + Vector::from_fn(|_, _| length * rng.sample::<f64, _>(StandardNormal));
+            let velocity = image.velocity
+                + image.offset * (speed * rng.sample::<f64, _>(StandardNormal) / distance);
+            let offset = image.offset
+                + Vector::from_fn(|_, _| length * rng.sample::<f64, _>(StandardNormal));
             let rank = shell.density * rng.random::<f64>();
             let magnitude = || self.cone.recipe.luminosities.magnitude(rank);
-            seen.extend(self.cone.observe(Image { offset, velocity }, rank, magnitude, rng));
+            seen.extend(
+                self.cone
+                    .observe(Image { offset, velocity }, rank, magnitude, rng),
+            );
         }
     }
 }

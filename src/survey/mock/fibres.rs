@@ -40,20 +40,33 @@ impl Fibres {
             let rotation = random_rotation(Stream::new(pass));
             (0..TILES_IN_A_PASS).map(move |tile| rotation * spiral(tile))
         };
-        Self { tiles: tiles.unwrap_or_else(|| (0..PASSES).flat_map(pass).collect()), completeness, corrects }
+        Self {
+            tiles: tiles.unwrap_or_else(|| (0..PASSES).flat_map(pass).collect()),
+            completeness,
+            corrects,
+        }
     }
 
     pub(super) fn assign(&self, galaxies: &mut Vec<MockGalaxy>, stream: Stream) -> Result<()> {
-        let directions: Vec<Vector> = galaxies.par_iter().map(|galaxy| galaxy.seen.direction()).collect();
+        let directions: Vec<Vector> = galaxies
+            .par_iter()
+            .map(|galaxy| galaxy.seen.direction())
+            .collect();
         let index = SkyIndex::new(&directions);
         // Each tile's galaxies, with their places from 0 to 1 across it, in order of priority.
         let targets = |(number, &tile): (usize, &Vector)| {
-            let east = tile.cross(&Vector::z()).try_normalize(1e-9).unwrap_or(Vector::x());
+            let east = tile
+                .cross(&Vector::z())
+                .try_normalize(1e-9)
+                .unwrap_or(Vector::x());
             let across = |galaxy: usize| {
-                [east, tile.cross(&east)].map(|axis| (0.5 + axis.dot(&directions[galaxy]) / TILE_RADIUS / 2.0) as f32)
+                [east, tile.cross(&east)]
+                    .map(|axis| (0.5 + axis.dot(&directions[galaxy]) / TILE_RADIUS / 2.0) as f32)
             };
-            let mut targets: Vec<_> =
-                index.within(tile, TILE_RADIUS).map(|galaxy| (galaxy as u32, across(galaxy))).collect();
+            let mut targets: Vec<_> = index
+                .within(tile, TILE_RADIUS)
+                .map(|galaxy| (galaxy as u32, across(galaxy)))
+                .collect();
             targets.shuffle(&mut stream.at(number as u64).rng());
             targets
         };
@@ -63,7 +76,8 @@ impl Fibres {
             let mut last_used = vec![0; side * side];
             for (tile, targets) in (1..).zip(&tiles) {
                 for &(galaxy, [u, v]) in targets {
-                    let fibre = &mut last_used[(u * fibres) as usize * side + (v * fibres) as usize];
+                    let fibre =
+                        &mut last_used[(u * fibres) as usize * side + (v * fibres) as usize];
                     if *fibre != tile && !is_seen[galaxy as usize] {
                         (*fibre, is_seen[galaxy as usize]) = (tile, true);
                     }
@@ -71,7 +85,9 @@ impl Fibres {
             }
             is_seen
         };
-        let share = |is_seen: &[bool]| is_seen.iter().filter(|&&seen| seen).count() as f64 / is_seen.len() as f64;
+        let share = |is_seen: &[bool]| {
+            is_seen.iter().filter(|&&seen| seen).count() as f64 / is_seen.len() as f64
+        };
         let halve = |[low, high]: [f32; 2], _| match (low * high).sqrt() {
             middle if share(&observe(middle)) < self.completeness => [middle, high],
             middle => [low, middle],
@@ -84,13 +100,19 @@ impl Fibres {
             share(&is_seen)
         );
 
-        let (seen, lost): (Vec<_>, Vec<_>) = (0..galaxies.len()).partition(|&galaxy| is_seen[galaxy]);
+        let (seen, lost): (Vec<_>, Vec<_>) =
+            (0..galaxies.len()).partition(|&galaxy| is_seen[galaxy]);
         *galaxies = seen.iter().map(|&galaxy| galaxies[galaxy]).collect();
         if self.corrects {
             let observed: Vec<Vector> = seen.iter().map(|&galaxy| directions[galaxy]).collect();
             let index = SkyIndex::new(&observed);
-            let heirs: Vec<usize> = lost.par_iter().filter_map(|&galaxy| index.nearest(directions[galaxy])).collect();
-            heirs.into_iter().for_each(|heir| galaxies[heir].seen.weight += 1.0);
+            let heirs: Vec<usize> = lost
+                .par_iter()
+                .filter_map(|&galaxy| index.nearest(directions[galaxy]))
+                .collect();
+            heirs
+                .into_iter()
+                .for_each(|heir| galaxies[heir].seen.weight += 1.0);
         }
         Ok(())
     }

@@ -26,11 +26,26 @@ impl std::str::FromStr for Schechter {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.split(',').map(|number| number.trim().parse()).collect::<Result<Vec<f64>, _>>().as_deref() {
-            Ok(&[phi_star @ 1e-6..=1.0, m_star @ -25.0..=-15.0, alpha @ -2.0..=1.0]) => {
-                Ok(Self { phi_star, m_star, alpha })
-            }
-            _ => bail!("expected φ* from 1e-6 to 1, M* from -25 to -15 and α from -2 to 1, as 0.0235,-20.28,-0.94"),
+        match text
+            .split(',')
+            .map(|number| number.trim().parse())
+            .collect::<Result<Vec<f64>, _>>()
+            .as_deref()
+        {
+            Ok(
+                &[
+                    phi_star @ 1e-6..=1.0,
+                    m_star @ -25.0..=-15.0,
+                    alpha @ -2.0..=1.0,
+                ],
+            ) => Ok(Self {
+                phi_star,
+                m_star,
+                alpha,
+            }),
+            _ => bail!(
+                "expected φ* from 1e-6 to 1, M* from -25 to -15 and α from -2 to 1, as 0.0235,-20.28,-0.94"
+            ),
         }
     }
 }
@@ -39,11 +54,19 @@ impl std::str::FromStr for Schechter {
 pub struct LuminosityFunction(Vec<f64>);
 
 impl LuminosityFunction {
-    pub fn new(Schechter { phi_star, m_star, alpha }: Schechter) -> Self {
+    pub fn new(
+        Schechter {
+            phi_star,
+            m_star,
+            alpha,
+        }: Schechter,
+    ) -> Self {
         let mut cumulative = vec![0.0];
         for node in 0..((FAINTEST - BRIGHTEST) / STEP) as usize {
             let x = 10f64.powf(0.4 * (m_star - BRIGHTEST - (node as f64 + 0.5) * STEP));
-            cumulative.push(cumulative[node] + 0.4 * LN_10 * phi_star * x.powf(alpha + 1.0) * (-x).exp() * STEP);
+            cumulative.push(
+                cumulative[node] + 0.4 * LN_10 * phi_star * x.powf(alpha + 1.0) * (-x).exp() * STEP,
+            );
         }
         Self(cumulative)
     }
@@ -65,7 +88,11 @@ mod tests {
     /// For α = 0, n(> L) = φ* exp(−L/L*).
     #[test]
     fn the_counts_have_their_closed_form() {
-        let function = LuminosityFunction::new(Schechter { phi_star: 0.02, m_star: -20.0, alpha: 0.0 });
+        let function = LuminosityFunction::new(Schechter {
+            phi_star: 0.02,
+            m_star: -20.0,
+            alpha: 0.0,
+        });
         let exact = 0.02 * (-(10f64.powf(0.4))).exp();
         assert!((function.brighter_than(-21.0) / exact - 1.0).abs() < 1e-4);
         assert!((function.magnitude(exact) + 21.0).abs() < STEP);

@@ -50,7 +50,10 @@ impl Particles for PhaseSpace {
     }
 
     fn visit(&self, take: Visitor) -> Result<()> {
-        self.positions.chunks(1 << 20).zip(self.velocities.chunks(1 << 20)).for_each(|(x, v)| take(x, v));
+        self.positions
+            .chunks(1 << 20)
+            .zip(self.velocities.chunks(1 << 20))
+            .for_each(|(x, v)| take(x, v));
         Ok(())
     }
 }
@@ -87,7 +90,10 @@ impl Recipe<'_> {
         let (redshift, box_size) = ((near + far) / 2.0, resolution.box_size);
         let placement = Placement::new(frame, box_size, stream.named("placement"));
         // The variance of a cloud in cell, so that the start is as smooth as the other fields.
-        let (places, smoothing) = (placement.sources_of_cells(frame), frame.cell_size() / 6f64.sqrt());
+        let (places, smoothing) = (
+            placement.sources_of_cells(frame),
+            frame.cell_size() / 6f64.sqrt(),
+        );
         let (particles, initial) = evolve_particles(
             self.survey.cosmology,
             resolution,
@@ -95,7 +101,12 @@ impl Recipe<'_> {
             (places, smoothing),
             stream.named("phases"),
         )?;
-        let epoch = Epoch { redshift, box_size, particles: Some(&particles), haloes: None };
+        let epoch = Epoch {
+            redshift,
+            box_size,
+            particles: Some(&particles),
+            haloes: None,
+        };
         let mut mock = self.populate(&[epoch], true, stream)?;
         mock.truth.0.insert(Quantity::Initial, initial);
         Ok(mock)
@@ -110,25 +121,47 @@ impl Recipe<'_> {
         let frame = &self.survey.frame;
         let placement = Placement::new(frame, epochs[0].box_size, stream.named("placement"));
         let (mut galaxies, mut truth) = (Vec::new(), None);
-        for (index, (epoch, shell)) in epochs.iter().zip(shells(epochs, &self.survey.distances())).enumerate() {
+        for (index, (epoch, shell)) in epochs
+            .iter()
+            .zip(shells(epochs, &self.survey.distances()))
+            .enumerate()
+        {
             let cone = Cone::new(self, &placement, shell, drifts.then_some(epoch.redshift));
             let stream = stream.named("galaxies").at(index as u64);
-            galaxies.extend(epoch.haloes.iter().flat_map(|haloes| haloes.observe(&cone, stream)));
-            let Some(particles) = epoch.particles else { continue };
-            let hosts =
-                epoch.haloes.is_none().then(|| self.bias.calibrate(particles, epoch.box_size, &cone)).transpose()?;
+            galaxies.extend(
+                epoch
+                    .haloes
+                    .iter()
+                    .flat_map(|haloes| haloes.observe(&cone, stream)),
+            );
+            let Some(particles) = epoch.particles else {
+                continue;
+            };
+            let hosts = epoch
+                .haloes
+                .is_none()
+                .then(|| self.bias.calibrate(particles, epoch.box_size, &cone))
+                .transpose()?;
             let (truth, mut part) = (truth.get_or_insert_with(|| Truth::new(frame)), 0);
             let mass = epoch.box_size.mpc_per_h().powi(3) / particles.count() as f64;
             particles.visit(&mut |positions, velocities| {
                 part += 1;
-                let groups = positions.par_chunks(GROUP).zip(velocities.par_chunks(GROUP)).enumerate();
+                let groups = positions
+                    .par_chunks(GROUP)
+                    .zip(velocities.par_chunks(GROUP))
+                    .enumerate();
                 let groups = groups.map(|(group, (positions, velocities))| {
-                    let (mut rng, mut matter, mut seen) =
-                        (stream.at(part).at(group as u64).rng(), Vec::new(), Vec::new());
+                    let (mut rng, mut matter, mut seen) = (
+                        stream.at(part).at(group as u64).rng(),
+                        Vec::new(),
+                        Vec::new(),
+                    );
                     for (&position, &velocity) in positions.iter().zip(velocities) {
                         cone.images(position, velocity, |image| {
                             matter.extend(Truth::particle(frame, image));
-                            hosts.iter().for_each(|hosts| hosts.populate(position, image, &mut rng, &mut seen));
+                            hosts.iter().for_each(|hosts| {
+                                hosts.populate(position, image, &mut rng, &mut seen)
+                            });
                         });
                     }
                     (matter, seen)
@@ -138,8 +171,13 @@ impl Recipe<'_> {
                 galaxies.extend(seen.into_iter().flatten());
             })?;
         }
-        self.fibres.iter().try_for_each(|fibres| fibres.assign(&mut galaxies, stream.named("fibres")))?;
-        Ok(Mock { galaxies, truth: truth.map(Truth::finish).unwrap_or_default() })
+        self.fibres
+            .iter()
+            .try_for_each(|fibres| fibres.assign(&mut galaxies, stream.named("fibres")))?;
+        Ok(Mock {
+            galaxies,
+            truth: truth.map(Truth::finish).unwrap_or_default(),
+        })
     }
 }
 
@@ -154,7 +192,10 @@ pub fn flux_limited(
     let shells = shells(epochs, distances);
     Selection::from_fn(reach, |distance| {
         let faintest = limit - luminosity::dimming(distance, distances.redshift(distance));
-        let epoch = epochs.iter().zip(&shells).find(|(_, shell)| shell.contains(&distance));
+        let epoch = epochs
+            .iter()
+            .zip(&shells)
+            .find(|(_, shell)| shell.contains(&distance));
         match epoch.and_then(|(epoch, _)| epoch.haloes) {
             Some(haloes) => haloes.brighter_than(faintest),
             None => luminosities.brighter_than(faintest),
@@ -164,7 +205,13 @@ pub fn flux_limited(
 
 /// The distances that each epoch fills, in Mpc/h.
 pub fn shells(epochs: &[Epoch], distances: &Distances) -> Vec<std::ops::Range<f64>> {
-    let between = epochs.windows(2).map(|pair| distances.comoving((pair[0].redshift + pair[1].redshift) / 2.0));
-    let edges: Vec<f64> = [0.0].into_iter().chain(between).chain([f64::INFINITY]).collect();
+    let between = epochs
+        .windows(2)
+        .map(|pair| distances.comoving((pair[0].redshift + pair[1].redshift) / 2.0));
+    let edges: Vec<f64> = [0.0]
+        .into_iter()
+        .chain(between)
+        .chain([f64::INFINITY])
+        .collect();
     edges.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }

@@ -13,14 +13,22 @@ pub(super) struct Truth {
 
 impl Truth {
     pub fn new(frame: &Frame) -> Self {
-        let sums = [(); 4].map(|()| Assignment::new(frame.grid + 2, Scheme::Cic, (frame.grid + 2) as f64, 0));
-        Self { sums, grid: frame.grid, cell_size: frame.cell_size() }
+        let sums = [(); 4]
+            .map(|()| Assignment::new(frame.grid + 2, Scheme::Cic, (frame.grid + 2) as f64, 0));
+        Self {
+            sums,
+            grid: frame.grid,
+            cell_size: frame.cell_size(),
+        }
     }
 
     /// Its place on the larger grid and its velocity, if it adds to any cell.
     pub fn particle(frame: &Frame, image: Image) -> Option<[[f32; 3]; 2]> {
         let place = frame.place(image.offset).map(|x| (x + 1.0) as f32);
-        place.iter().all(|x| (0.0..(frame.grid + 1) as f32).contains(x)).then(|| [place, image.velocity.cast().into()])
+        place
+            .iter()
+            .all(|x| (0.0..(frame.grid + 1) as f32).contains(x))
+            .then(|| [place, image.velocity.cast().into()])
     }
 
     /// Each has the mass of `volume` (Mpc/h)³ at the mean density.
@@ -28,8 +36,17 @@ impl Truth {
         let places: Vec<_> = particles.iter().map(|[place, _]| *place).collect();
         let mass = (volume / self.cell_size.powi(3)) as f32;
         for (index, sums) in self.sums.iter_mut().enumerate() {
-            let carried = |[_, velocity]: &[[f32; 3]; 2]| if index == 0 { mass } else { mass * velocity[index - 1] };
-            sums.add(&places, Some(&particles.iter().map(carried).collect::<Vec<_>>()));
+            let carried = |[_, velocity]: &[[f32; 3]; 2]| {
+                if index == 0 {
+                    mass
+                } else {
+                    mass * velocity[index - 1]
+                }
+            };
+            sums.add(
+                &places,
+                Some(&particles.iter().map(carried).collect::<Vec<_>>()),
+            );
         }
     }
 
@@ -38,7 +55,9 @@ impl Truth {
         let [density, momenta @ ..] = self.sums.map(|sums| {
             let larger = sums.into_sums();
             tabulate(grid, |cell| {
-                larger[((cell / grid / grid + 1) * side + cell / grid % grid + 1) * side + cell % grid + 1]
+                larger[((cell / grid / grid + 1) * side + cell / grid % grid + 1) * side
+                    + cell % grid
+                    + 1]
             })
         });
         let around = |cube: &[f32]| {
@@ -56,6 +75,9 @@ impl Truth {
             })
         });
         let delta = tabulate(grid, |cell| density[cell] - 1.0);
-        Matter::from_cubes(&[Quantity::Density, Quantity::Velocity], [delta].into_iter().chain(velocity))
+        Matter::from_cubes(
+            &[Quantity::Density, Quantity::Velocity],
+            [delta].into_iter().chain(velocity),
+        )
     }
 }

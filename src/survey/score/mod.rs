@@ -54,26 +54,54 @@ impl Scorer {
     pub fn add(&mut self, case: &Case, method: Method, estimate: &Matter) {
         self.bins.get_or_insert_with(|| {
             let nothing = Modes::zeros(case.meter.frame.grid);
-            (case.meter.spectrum(&nothing, &nothing), case.cells.len() as f64 / case.meter.frame.cells() as f64)
+            (
+                case.meter.spectrum(&nothing, &nothing),
+                case.cells.len() as f64 / case.meter.frame.cells() as f64,
+            )
         });
-        for (&quantity, values) in estimate.0.iter().filter(|(quantity, _)| case.truth.0.contains_key(quantity)) {
-            case.compare(quantity, values, self.tallies.entry((quantity, method)).or_default());
+        for (&quantity, values) in estimate
+            .0
+            .iter()
+            .filter(|(quantity, _)| case.truth.0.contains_key(quantity))
+        {
+            case.compare(
+                quantity,
+                values,
+                self.tallies.entry((quantity, method)).or_default(),
+            );
         }
     }
 
     pub fn add_ensembles(&mut self, case: &Case, ensembles: &BTreeMap<Quantity, Ensemble>) {
-        let (depths, cells) = (case.depths(DEPTHS[DEPTHS.len() - 1]), case.meter.frame.cells());
-        for (quantity, ensemble) in ensembles.iter().filter(|(_, ensemble)| ensemble.count() > 1) {
-            let (Some(truth), variance) = (case.truth.get(*quantity), Vec::from_iter(ensemble.variance())) else {
+        let (depths, cells) = (
+            case.depths(DEPTHS[DEPTHS.len() - 1]),
+            case.meter.frame.cells(),
+        );
+        for (quantity, ensemble) in ensembles
+            .iter()
+            .filter(|(_, ensemble)| ensemble.count() > 1)
+        {
+            let (Some(truth), variance) = (
+                case.truth.get(*quantity),
+                Vec::from_iter(ensemble.variance()),
+            ) else {
                 continue;
             };
-            let (sums, finite_size) = (self.spreads.entry(*quantity).or_default(), 1.0 + 1.0 / ensemble.count() as f64);
+            let (sums, finite_size) = (
+                self.spreads.entry(*quantity).or_default(),
+                1.0 + 1.0 / ensemble.count() as f64,
+            );
             for (&(cell, _), depth) in case.cells.iter().zip(&depths) {
                 let sums = &mut sums[DEPTHS.partition_point(|first| first <= depth) - 1];
                 for i in (cell as usize..truth.len()).step_by(cells) {
-                    let terms =
-                        [1.0, finite_size * f64::from(variance[i]), f64::from(ensemble.mean()[i] - truth[i]).powi(2)];
-                    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                    let terms = [
+                        1.0,
+                        finite_size * f64::from(variance[i]),
+                        f64::from(ensemble.mean()[i] - truth[i]).powi(2),
+                    ];
+                    sums.iter_mut()
+                        .zip(terms)
+                        .for_each(|(sum, term)| *sum += term);
                 }
             }
         }

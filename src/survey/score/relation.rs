@@ -21,11 +21,16 @@ pub struct Line {
 impl Moments {
     pub fn add(&mut self, truth: f32, estimate: f32) {
         let (x, y) = (f64::from(truth), f64::from(estimate));
-        self.0.iter_mut().zip([1.0, x, y, x * x, x * y, y * y]).for_each(|(sum, term)| *sum += term);
+        self.0
+            .iter_mut()
+            .zip([1.0, x, y, x * x, x * y, y * y])
+            .for_each(|(sum, term)| *sum += term);
     }
 
     pub fn pooled(parts: &[Self]) -> Self {
-        Self(std::array::from_fn(|term| parts.iter().map(|part| part.0[term]).sum()))
+        Self(std::array::from_fn(|term| {
+            parts.iter().map(|part| part.0[term]).sum()
+        }))
     }
 
     /// Not finite without cells.
@@ -61,24 +66,33 @@ impl Histogram {
     pub const BINS: usize = 81;
 
     pub fn new(limit: f64) -> Self {
-        Self { limit: limit.max(1e-12), counts: vec![0; Self::BINS * Self::BINS] }
+        Self {
+            limit: limit.max(1e-12),
+            counts: vec![0; Self::BINS * Self::BINS],
+        }
     }
 
     /// The end bins take all that lies beyond them.
     pub fn add(&mut self, truth: f32, estimate: f32) {
         let bin = |value: f32| {
-            (((f64::from(value) / self.limit + 1.0) / 2.0 * Self::BINS as f64) as usize).min(Self::BINS - 1)
+            (((f64::from(value) / self.limit + 1.0) / 2.0 * Self::BINS as f64) as usize)
+                .min(Self::BINS - 1)
         };
         self.counts[bin(truth) * Self::BINS + bin(estimate)] += 1;
     }
 
     pub fn centres(&self) -> Vec<f64> {
-        (0..Self::BINS).map(|bin| self.limit * ((2 * bin + 1) as f64 / Self::BINS as f64 - 1.0)).collect()
+        (0..Self::BINS)
+            .map(|bin| self.limit * ((2 * bin + 1) as f64 / Self::BINS as f64 - 1.0))
+            .collect()
     }
 
     /// The probability density over the bin that `of` gives for a truth's and an estimate's.
     fn density(&self, of: impl Fn(usize, usize) -> usize) -> Vec<f64> {
-        let (mut density, total) = (vec![0.0; Self::BINS], self.counts.iter().sum::<u64>() as f64);
+        let (mut density, total) = (
+            vec![0.0; Self::BINS],
+            self.counts.iter().sum::<u64>() as f64,
+        );
         for (index, &count) in self.counts.iter().enumerate() {
             density[of(index / Self::BINS, index % Self::BINS)] +=
                 count as f64 / total * Self::BINS as f64 / (2.0 * self.limit);
@@ -88,12 +102,19 @@ impl Histogram {
 
     /// Of the truth, and of the estimate.
     pub fn marginals(&self) -> [Vec<f64>; 2] {
-        [self.density(|truth, _| truth), self.density(|_, estimate| estimate)]
+        [
+            self.density(|truth, _| truth),
+            self.density(|_, estimate| estimate),
+        ]
     }
 
     /// Of the estimate less the truth.
     pub fn differences(&self) -> Vec<f64> {
-        self.density(|truth, estimate| (estimate + Self::BINS / 2).saturating_sub(truth).min(Self::BINS - 1))
+        self.density(|truth, estimate| {
+            (estimate + Self::BINS / 2)
+                .saturating_sub(truth)
+                .min(Self::BINS - 1)
+        })
     }
 }
 
@@ -105,7 +126,9 @@ mod tests {
     #[test]
     fn the_major_axis_of_a_tilted_cross() {
         let mut moments = Moments::default();
-        [(4.0, 3.0), (-4.0, -3.0), (-0.6, 0.8), (0.6, -0.8)].into_iter().for_each(|(x, y)| moments.add(x + 7.0, y));
+        [(4.0, 3.0), (-4.0, -3.0), (-0.6, 0.8), (0.6, -0.8)]
+            .into_iter()
+            .for_each(|(x, y)| moments.add(x + 7.0, y));
         let line = moments.line();
         assert!(
             (line.slope - 0.75).abs() < 1e-6

@@ -37,10 +37,20 @@ impl Spectrometer {
         };
         let modes: Vec<u64> = bins().map(|bins| fine.modes[bins].iter().sum()).collect();
         let mean = |values: &[f64], scale: f64| {
-            let sum = |bins: std::ops::Range<usize>| bins.map(|bin| values[bin] * fine.modes[bin] as f64).sum::<f64>();
-            bins().zip(&modes).map(|(bins, &modes)| scale * sum(bins) / modes as f64).collect()
+            let sum = |bins: std::ops::Range<usize>| {
+                bins.map(|bin| values[bin] * fine.modes[bin] as f64)
+                    .sum::<f64>()
+            };
+            bins()
+                .zip(&modes)
+                .map(|(bins, &modes)| scale * sum(bins) / modes as f64)
+                .collect()
         };
-        Spectrum { k: mean(&fine.k, 1.0), power: mean(&fine.power, 1.0 / self.fill), modes }
+        Spectrum {
+            k: mean(&fine.k, 1.0),
+            power: mean(&fine.power, 1.0 / self.fill),
+            modes,
+        }
     }
 
     pub fn power(&self, a: &Modes, b: &Modes) -> Vec<f64> {
@@ -54,7 +64,11 @@ impl Spectrometer {
             let mut sum = Modes::zeros(self.frame.grid);
             for harmonic in harmonics {
                 let term = self.fft.forward_of(|cell| {
-                    if values[cell] == 0.0 { 0.0 } else { values[cell] * harmonic(self.sight[cell]) }
+                    if values[cell] == 0.0 {
+                        0.0
+                    } else {
+                        values[cell] * harmonic(self.sight[cell])
+                    }
                 });
                 let unit = |n: [i32; 3]| {
                     let inverse = (norm_squared(n).max(1) as f32).sqrt().recip();
@@ -62,7 +76,10 @@ impl Spectrometer {
                 };
                 sum.update(|n, i, mode| *mode += term.values()[i] * harmonic(unit(n)));
             }
-            self.power(modes, &sum).into_iter().map(|power| (2.0 * order + 1.0) * power).collect()
+            self.power(modes, &sum)
+                .into_iter()
+                .map(|power| (2.0 * order + 1.0) * power)
+                .collect()
         })
     }
 }
@@ -110,9 +127,16 @@ impl SpectraTally {
     pub fn add(&mut self, meter: &Spectrometer, truth: &[Modes], estimate: &[Modes]) {
         let sum = |a: &[Modes], b: &[Modes]| {
             let parts: Vec<_> = a.iter().zip(b).map(|(a, b)| meter.power(a, b)).collect();
-            mean_of_curves(parts.iter()).into_iter().map(|mean| mean * parts.len() as f64).collect()
+            mean_of_curves(parts.iter())
+                .into_iter()
+                .map(|mean| mean * parts.len() as f64)
+                .collect()
         };
-        self.0.push([sum(truth, truth), sum(estimate, estimate), sum(truth, estimate)]);
+        self.0.push([
+            sum(truth, truth),
+            sum(estimate, estimate),
+            sum(truth, estimate),
+        ]);
     }
 
     pub fn finish(&self) -> Spectra {
@@ -121,11 +145,22 @@ impl SpectraTally {
         let by_bin = |value: &dyn Fn(usize) -> f64| (0..power.len()).map(value).collect::<Vec<_>>();
         let power_ratio = by_bin(&|bin| power[bin] / power_truth[bin]);
         let squares = |bin: usize| {
-            self.0.iter().map(|[truth, own, _]| (own[bin] / truth[bin] - power_ratio[bin]).powi(2)).sum::<f64>()
+            self.0
+                .iter()
+                .map(|[truth, own, _]| (own[bin] / truth[bin] - power_ratio[bin]).powi(2))
+                .sum::<f64>()
         };
-        let power_ratio_sigma = by_bin(&|bin| (squares(bin) / (self.0.len().max(2) - 1) as f64).sqrt());
+        let power_ratio_sigma =
+            by_bin(&|bin| (squares(bin) / (self.0.len().max(2) - 1) as f64).sqrt());
         let correlation = by_bin(&|bin| cross[bin] / (power[bin] * power_truth[bin]).sqrt());
-        Spectra { power_truth, power, cross, correlation, power_ratio, power_ratio_sigma }
+        Spectra {
+            power_truth,
+            power,
+            cross,
+            correlation,
+            power_ratio,
+            power_ratio_sigma,
+        }
     }
 }
 
@@ -133,7 +168,9 @@ pub(super) fn mean_of_curves<'a>(curves: impl ExactSizeIterator<Item = &'a Vec<f
     let (count, mut mean) = (curves.len() as f64, Vec::new());
     for curve in curves {
         mean.resize(curve.len(), 0.0);
-        mean.iter_mut().zip(curve).for_each(|(mean, value)| *mean += value / count);
+        mean.iter_mut()
+            .zip(curve)
+            .for_each(|(mean, value)| *mean += value / count);
     }
     mean
 }
@@ -156,16 +193,28 @@ mod tests {
         };
         let meter = Spectrometer::new(frame, 1.0);
         let mu_squared = |n: [i32; 3]| {
-            (0..3).map(|a| f64::from(n[a]) * sight[a]).sum::<f64>().powi(2) / norm_squared(n).max(1) as f64
+            (0..3)
+                .map(|a| f64::from(n[a]) * sight[a])
+                .sum::<f64>()
+                .powi(2)
+                / norm_squared(n).max(1) as f64
         };
         let modes = Modes::from_fn(grid, |n, _| ((1.0 + beta * mu_squared(n)) as f32).into());
         let [quadrupole, hexadecapole] = meter.multipoles(&meter.fft.inverse(&modes), &modes);
         let sum = |spectrum: &[f64]| spectrum[6..].iter().sum::<f64>();
-        let scale = (1.0 + 2.0 * beta / 3.0 + beta * beta / 5.0) / sum(&meter.power(&modes, &modes));
-        assert!((sum(&quadrupole) * scale - 4.0 * beta / 3.0 - 4.0 * beta * beta / 7.0).abs() < 0.01);
+        let scale =
+            (1.0 + 2.0 * beta / 3.0 + beta * beta / 5.0) / sum(&meter.power(&modes, &modes));
+        assert!(
+            (sum(&quadrupole) * scale - 4.0 * beta / 3.0 - 4.0 * beta * beta / 7.0).abs() < 0.01
+        );
         assert!((sum(&hexadecapole) * scale - 8.0 * beta * beta / 35.0).abs() < 0.01);
         let (a, b) = (sight.map(|x| x as f32), [0.6, 0.0, -0.8]);
         let mu: f32 = (0..3).map(|i| a[i] * b[i]).sum();
-        assert!((HEXADECAPOLE.iter().map(|y| y(a) * y(b)).sum::<f32>() - HEXADECAPOLE[0]([0.0, 0.0, mu])).abs() < 1e-6);
+        assert!(
+            (HEXADECAPOLE.iter().map(|y| y(a) * y(b)).sum::<f32>()
+                - HEXADECAPOLE[0]([0.0, 0.0, mu]))
+            .abs()
+                < 1e-6
+        );
     }
 }

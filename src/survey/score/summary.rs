@@ -71,30 +71,50 @@ impl Scorer {
         let (bins, fill) = self.bins.as_ref().expect("something was scored");
         // Our bins end at the Nyquist frequency.
         let resolved = bins.k.len() / 2;
-        let large = bins.k.iter().take(resolved).filter(|&&k| k < LARGE_SCALES).count().max(1);
+        let large = bins
+            .k
+            .iter()
+            .take(resolved)
+            .filter(|&&k| k < LARGE_SCALES)
+            .count()
+            .max(1);
         let mut fields: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
         for (&(quantity, method), tally) in &self.tallies {
-            let names = if quantity == Quantity::Velocity { &VELOCITY_SPECTRA[..] } else { &[quantity.name()] };
-            let spectra: Vec<_> = tally.spectra.iter().map(|spectra| spectra.finish()).collect();
+            let names = if quantity == Quantity::Velocity {
+                &VELOCITY_SPECTRA[..]
+            } else {
+                &[quantity.name()]
+            };
+            let spectra: Vec<_> = tally
+                .spectra
+                .iter()
+                .map(|spectra| spectra.finish())
+                .collect();
             let correlations = &spectra[spectra.len() / 2].correlation[..large];
-            let ratios = spectra.iter().take(2).flat_map(|spectra| &spectra.power_ratio[..resolved]);
+            let ratios = spectra
+                .iter()
+                .take(2)
+                .flat_map(|spectra| &spectra.power_ratio[..resolved]);
             let by_region = || {
-                REGIONS
-                    .into_iter()
-                    .enumerate()
-                    .map(|(region, name)| (name, tally.relations.iter().map(move |own| &own[region])))
+                REGIONS.into_iter().enumerate().map(|(region, name)| {
+                    (name, tally.relations.iter().map(move |own| &own[region]))
+                })
             };
             let galaxies = self.tallies.get(&(quantity, Method::Galaxies));
             let scores = FieldScores {
                 ck: correlations.iter().sum::<f64>() / large as f64,
                 ck_least: correlations.iter().copied().fold(f64::NAN, f64::min),
-                power_error: ratios.map(|ratio| (ratio - 1.0).abs()).fold(f64::NAN, f64::max),
+                power_error: ratios
+                    .map(|ratio| (ratio - 1.0).abs())
+                    .fold(f64::NAN, f64::max),
                 spectra: names.iter().copied().zip(spectra).collect(),
                 relations: by_region()
                     .map(|(name, own)| (name, own.map(|(moments, _)| moments.line()).collect()))
                     .collect(),
                 histograms: by_region()
-                    .map(|(name, own)| (name, own.map(|(_, histogram)| histogram.clone()).collect()))
+                    .map(|(name, own)| {
+                        (name, own.map(|(_, histogram)| histogram.clone()).collect())
+                    })
                     .collect(),
                 structure: galaxies.map(|galaxies| structure(tally, galaxies, resolved)),
             };
@@ -103,13 +123,26 @@ impl Scorer {
         let calibration = |sums: &[[f64; 3]; DEPTHS.len()]| {
             let total = |term: usize| sums.iter().map(|sums| sums[term]).sum::<f64>();
             let [spread, error] = [1, 2].map(|term| sums.map(|sums| (sums[term] / sums[0]).sqrt()));
-            Calibration { spread_skill: (total(1) / total(2)).sqrt(), depth: DEPTHS, spread, error }
+            Calibration {
+                spread_skill: (total(1) / total(2)).sqrt(),
+                depth: DEPTHS,
+                spread,
+                error,
+            }
         };
         Scores {
             k: bins.k.clone(),
-            cosmic_variance: bins.modes.iter().map(|&modes| (modes as f64 * fill).powf(-0.5)).collect(),
+            cosmic_variance: bins
+                .modes
+                .iter()
+                .map(|&modes| (modes as f64 * fill).powf(-0.5))
+                .collect(),
             fields,
-            calibration: self.spreads.iter().map(|(&quantity, sums)| (quantity, calibration(sums))).collect(),
+            calibration: self
+                .spreads
+                .iter()
+                .map(|(&quantity, sums)| (quantity, calibration(sums)))
+                .collect(),
         }
     }
 }
@@ -124,16 +157,29 @@ fn structure(tally: &Tally, galaxies: &Tally, bins: usize) -> Structure {
     };
     let (_, histogram) = &tally.relations[0][0];
     let [truth, own] = histogram.marginals();
-    let share =
-        |class: usize, of: usize| tally.confusion[of][class] as f64 / tally.confusion[of].iter().sum::<u64>() as f64;
+    let share = |class: usize, of: usize| {
+        tally.confusion[of][class] as f64 / tally.confusion[of].iter().sum::<u64>() as f64
+    };
     Structure {
         multipoles_truth: mean(tally, 0),
         multipoles: mean(tally, 1),
-        multipole_ratios: [0, 1]
-            .map(|order| excess(tally, order).zip(excess(galaxies, order)).map(|(own, seen)| own / seen).collect()),
+        multipole_ratios: [0, 1].map(|order| {
+            excess(tally, order)
+                .zip(excess(galaxies, order))
+                .map(|(own, seen)| own / seen)
+                .collect()
+        }),
         pdf: [histogram.centres(), truth, own],
-        eigenvalues: tally.eigenvalues.iter().map(|(moments, _)| moments.line()).collect(),
-        eigenvalue_histograms: tally.eigenvalues.iter().map(|(_, histogram)| histogram.clone()).collect(),
+        eigenvalues: tally
+            .eigenvalues
+            .iter()
+            .map(|(moments, _)| moments.line())
+            .collect(),
+        eigenvalue_histograms: tally
+            .eigenvalues
+            .iter()
+            .map(|(_, histogram)| histogram.clone())
+            .collect(),
         confusion: std::array::from_fn(|class| std::array::from_fn(|of| share(class, of))),
         recall: std::array::from_fn(|class| share(class, class)),
     }
@@ -142,7 +188,12 @@ fn structure(tally: &Tally, galaxies: &Tally, bins: usize) -> Structure {
 impl Scores {
     /// Every method that gave anything.
     pub fn methods(&self) -> Vec<Method> {
-        let all: std::collections::BTreeSet<_> = self.fields.values().flat_map(BTreeMap::keys).copied().collect();
+        let all: std::collections::BTreeSet<_> = self
+            .fields
+            .values()
+            .flat_map(BTreeMap::keys)
+            .copied()
+            .collect();
         all.into_iter().collect()
     }
 
@@ -150,45 +201,83 @@ impl Scores {
     pub fn table(&self) -> Vec<(String, Vec<String>)> {
         let mut rows = Vec::new();
         for (&quantity, by_method) in &self.fields {
-            let mut row = |name: &str, decimals: usize, value: &dyn Fn(Method, &FieldScores) -> Option<f64>| {
-                let cell = |method| {
-                    by_method.get(&method).and_then(|scores| value(method, scores)).filter(|value| value.is_finite())
+            let mut row =
+                |name: &str,
+                 decimals: usize,
+                 value: &dyn Fn(Method, &FieldScores) -> Option<f64>| {
+                    let cell = |method| {
+                        by_method
+                            .get(&method)
+                            .and_then(|scores| value(method, scores))
+                            .filter(|value| value.is_finite())
+                    };
+                    let cells: Vec<_> = self.methods().into_iter().map(cell).collect();
+                    let texts = cells.iter().map(|cell| {
+                        cell.map_or(String::new(), |value| format!("{value:.decimals$}"))
+                    });
+                    rows.extend(
+                        cells
+                            .iter()
+                            .any(Option::is_some)
+                            .then(|| (format!("{}: {name}", quantity.name()), texts.collect())),
+                    );
                 };
-                let cells: Vec<_> = self.methods().into_iter().map(cell).collect();
-                let texts = cells.iter().map(|cell| cell.map_or(String::new(), |value| format!("{value:.decimals$}")));
-                rows.extend(
-                    cells
-                        .iter()
-                        .any(Option::is_some)
-                        .then(|| (format!("{}: {name}", quantity.name()), texts.collect())),
-                );
-            };
             let is_velocity = quantity == Quantity::Velocity;
-            let (of, unit, decimals) = if is_velocity { ("divergence's ", ", km/s", 1) } else { ("", "", 4) };
-            let mean = |scores: &FieldScores, region, value: fn(&Line) -> f64| {
-                Some(scores.relations[region].iter().map(value).sum::<f64>() / quantity.components() as f64)
+            let (of, unit, decimals) = if is_velocity {
+                ("divergence's ", ", km/s", 1)
+            } else {
+                ("", "", 4)
             };
-            row(&format!("{of}C(k) below 0.1 h/Mpc, mean"), 4, &|_, scores| Some(scores.ck));
-            row(&format!("{of}C(k) below 0.1 h/Mpc, least"), 4, &|_, scores| Some(scores.ck_least));
-            row("worst |P/P_true − 1| to half Nyquist", 3, &|_, scores| Some(scores.power_error));
+            let mean = |scores: &FieldScores, region, value: fn(&Line) -> f64| {
+                Some(
+                    scores.relations[region].iter().map(value).sum::<f64>()
+                        / quantity.components() as f64,
+                )
+            };
+            row(
+                &format!("{of}C(k) below 0.1 h/Mpc, mean"),
+                4,
+                &|_, scores| Some(scores.ck),
+            );
+            row(
+                &format!("{of}C(k) below 0.1 h/Mpc, least"),
+                4,
+                &|_, scores| Some(scores.ck_least),
+            );
+            row("worst |P/P_true − 1| to half Nyquist", 3, &|_, scores| {
+                Some(scores.power_error)
+            });
             row("rms error over the truth's σ", 3, &|_, scores| {
                 mean(scores, "all", |line| line.rms_error / line.truth_sigma)
             });
             row("spread/skill", 3, &|method, _| {
-                self.calibration.get(&quantity).filter(|_| method == Method::Sample).map(|own| own.spread_skill)
+                self.calibration
+                    .get(&quantity)
+                    .filter(|_| method == Method::Sample)
+                    .map(|own| own.spread_skill)
             });
-            for region in REGIONS.into_iter().filter(|_| quantity != Quantity::Initial) {
-                row(&format!("slope, {region}"), 3, &|_, scores| mean(scores, region, |line| line.slope));
-                row(&format!("scatter, {region}{unit}"), decimals, &|_, scores| {
-                    mean(scores, region, |line| line.scatter)
+            for region in REGIONS
+                .into_iter()
+                .filter(|_| quantity != Quantity::Initial)
+            {
+                row(&format!("slope, {region}"), 3, &|_, scores| {
+                    mean(scores, region, |line| line.slope)
                 });
+                row(
+                    &format!("scatter, {region}{unit}"),
+                    decimals,
+                    &|_, scores| mean(scores, region, |line| line.scatter),
+                );
             }
             for (order, name) in ["quadrupole", "hexadecapole"].into_iter().enumerate() {
                 for (share, rank) in [(0.5, "median"), (1.0, "largest")] {
                     row(&format!("{name} ratio, {rank}"), 3, &|method, scores| {
-                        let mut ratios =
-                            scores.structure.as_ref().filter(|_| method != Method::Galaxies)?.multipole_ratios[order]
-                                .clone();
+                        let mut ratios = scores
+                            .structure
+                            .as_ref()
+                            .filter(|_| method != Method::Galaxies)?
+                            .multipole_ratios[order]
+                            .clone();
                         ratios.sort_by(f64::total_cmp);
                         let place = share * (ratios.len() - 1) as f64;
                         Some((ratios[place.floor() as usize] + ratios[place.ceil() as usize]) / 2.0)

@@ -19,10 +19,31 @@ pub(super) trait Basis: Sync {
     fn blocks(&self) -> usize;
     fn rows(&self, block: usize) -> usize;
 
-    unsafe fn read_inputs(&self, isa: Isa, block: usize, x: &Source, channels: Range<usize>, to: View);
-    unsafe fn write_outputs(&self, isa: Isa, block: usize, sink: &Sink, channels: Range<usize>, sums: View);
+    unsafe fn read_inputs(
+        &self,
+        isa: Isa,
+        block: usize,
+        x: &Source,
+        channels: Range<usize>,
+        to: View,
+    );
+    unsafe fn write_outputs(
+        &self,
+        isa: Isa,
+        block: usize,
+        sink: &Sink,
+        channels: Range<usize>,
+        sums: View,
+    );
     /// The adjoint of [`Self::write_outputs`].
-    unsafe fn read_gradients(&self, isa: Isa, block: usize, gradient: &Source, channels: Range<usize>, to: View);
+    unsafe fn read_gradients(
+        &self,
+        isa: Isa,
+        block: usize,
+        gradient: &Source,
+        channels: Range<usize>,
+        to: View,
+    );
 
     /// From a line for each tap to a line for each point.
     unsafe fn spread_taps(isa: Isa, taps: *mut Line, to: View);
@@ -38,7 +59,10 @@ pub(super) struct Pointwise {
 
 impl Pointwise {
     pub fn new([samples, x, y, z, _]: [usize; 5]) -> Self {
-        Self { samples, voxels_per_sample: x * y * z }
+        Self {
+            samples,
+            voxels_per_sample: x * y * z,
+        }
     }
 
     fn blocks_per_sample(&self) -> usize {
@@ -46,9 +70,15 @@ impl Pointwise {
     }
 
     fn place(&self, block: usize) -> (usize, Range<usize>) {
-        let (sample, first) = (block / self.blocks_per_sample(), block % self.blocks_per_sample() * Self::MAX_ROWS);
+        let (sample, first) = (
+            block / self.blocks_per_sample(),
+            block % self.blocks_per_sample() * Self::MAX_ROWS,
+        );
         let start = sample * self.voxels_per_sample;
-        (sample, start + first..start + self.voxels_per_sample.min(first + Self::MAX_ROWS))
+        (
+            sample,
+            start + first..start + self.voxels_per_sample.min(first + Self::MAX_ROWS),
+        )
     }
 }
 
@@ -65,18 +95,42 @@ impl Basis for Pointwise {
         self.place(block).1.len()
     }
 
-    unsafe fn read_inputs(&self, isa: Isa, block: usize, x: &Source, channels: Range<usize>, to: View) {
-        assert!(!x.upsampled, "a 1³ convolution is cheaper before upsampling");
+    unsafe fn read_inputs(
+        &self,
+        isa: Isa,
+        block: usize,
+        x: &Source,
+        channels: Range<usize>,
+        to: View,
+    ) {
+        assert!(
+            !x.upsampled,
+            "a 1³ convolution is cheaper before upsampling"
+        );
         let (sample, voxels) = self.place(block);
         unsafe { x.read(isa, sample, &Vec::from_iter(voxels), channels, to) }
     }
 
-    unsafe fn write_outputs(&self, isa: Isa, block: usize, sink: &Sink, channels: Range<usize>, sums: View) {
+    unsafe fn write_outputs(
+        &self,
+        isa: Isa,
+        block: usize,
+        sink: &Sink,
+        channels: Range<usize>,
+        sums: View,
+    ) {
         let (sample, voxels) = self.place(block);
         unsafe { sink.write(isa, sample, &Vec::from_iter(voxels), channels, sums) }
     }
 
-    unsafe fn read_gradients(&self, isa: Isa, block: usize, gradient: &Source, channels: Range<usize>, to: View) {
+    unsafe fn read_gradients(
+        &self,
+        isa: Isa,
+        block: usize,
+        gradient: &Source,
+        channels: Range<usize>,
+        to: View,
+    ) {
         unsafe { self.read_inputs(isa, block, gradient, channels, to) }
     }
 

@@ -26,21 +26,40 @@ pub(in crate::kernels::cpu) struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn plain(x: &'a Volume<'a>) -> Self {
-        Self { parts: std::slice::from_ref(x), activation: None, upsampled: false }
+        Self {
+            parts: std::slice::from_ref(x),
+            activation: None,
+            upsampled: false,
+        }
     }
 
     pub fn dims(&self) -> [usize; 5] {
         let ([batch, x, y, z, _], zoom) = (self.parts[0].dims, 1 + usize::from(self.upsampled));
-        [batch, zoom * x, zoom * y, zoom * z, self.parts.iter().map(Volume::channels).sum()]
+        [
+            batch,
+            zoom * x,
+            zoom * y,
+            zoom * z,
+            self.parts.iter().map(Volume::channels).sum(),
+        ]
     }
 
     /// Copies `channels` of one sample's stored `voxels` to a row each.
     ///
     /// # Safety
     /// `to` must have room for them, for this thread alone.
-    pub(super) unsafe fn read(&self, isa: Isa, sample: usize, voxels: &[usize], channels: Range<usize>, to: View) {
-        let chunks =
-            channels.clone().step_by(LINE).map(|first| self.chunk(sample, first..channels.end.min(first + LINE)));
+    pub(super) unsafe fn read(
+        &self,
+        isa: Isa,
+        sample: usize,
+        voxels: &[usize],
+        channels: Range<usize>,
+        to: View,
+    ) {
+        let chunks = channels
+            .clone()
+            .step_by(LINE)
+            .map(|first| self.chunk(sample, first..channels.end.min(first + LINE)));
         let chunks: Vec<Chunk> = chunks.collect();
         isa.run(
             #[inline(always)]
@@ -72,7 +91,10 @@ impl<'a> Source<'a> {
             start += part.channels();
         }
         let line = |values: &[f32]| padded(&values[sample * start..][channels.clone()]);
-        Chunk { pieces, activation: self.activation.map(|coefficients| coefficients.map(line)) }
+        Chunk {
+            pieces,
+            activation: self.activation.map(|coefficients| coefficients.map(line)),
+        }
     }
 }
 
@@ -95,7 +117,13 @@ impl Chunk<'_> {
         if self.pieces[0].lanes.len() < LINE {
             unsafe { to.write_bytes(0, voxels.len()) };
         }
-        for &Piece { values, stride, offset, ref lanes } in &self.pieces {
+        for &Piece {
+            values,
+            stride,
+            offset,
+            ref lanes,
+        } in &self.pieces
+        {
             for (row, &voxel) in voxels.iter().enumerate() {
                 if let Some(voxel) = ahead.get(row) {
                     prefetch(values.address(voxel.wrapping_mul(stride).wrapping_add(offset)));
@@ -112,9 +140,15 @@ impl Chunk<'_> {
                         values.copy(start, &mut line.0);
                         unsafe { to.add(row).write(line) };
                     }
-                    8 => values.copy(start, unsafe { &mut (&mut (*to.add(row)).0)[lanes.start..][..8] }),
-                    4 => values.copy(start, unsafe { &mut (&mut (*to.add(row)).0)[lanes.start..][..4] }),
-                    _ => values.copy(start, unsafe { &mut (&mut (*to.add(row)).0)[lanes.clone()] }),
+                    8 => values.copy(start, unsafe {
+                        &mut (&mut (*to.add(row)).0)[lanes.start..][..8]
+                    }),
+                    4 => values.copy(start, unsafe {
+                        &mut (&mut (*to.add(row)).0)[lanes.start..][..4]
+                    }),
+                    _ => values.copy(start, unsafe {
+                        &mut (&mut (*to.add(row)).0)[lanes.clone()]
+                    }),
                 }
             }
         }
@@ -123,7 +157,8 @@ impl Chunk<'_> {
                 if voxel != OUTSIDE {
                     let line = unsafe { &mut (*to.add(row)).0 };
                     for lane in 0..LINE {
-                        line[lane] = silu(math, math.mul_add(scale.0[lane], line[lane], shift.0[lane]));
+                        line[lane] =
+                            silu(math, math.mul_add(scale.0[lane], line[lane], shift.0[lane]));
                     }
                 }
             }
@@ -148,7 +183,9 @@ impl Sink<'_> {
         for &voxel in voxels.iter().filter(|voxel| **voxel != OUTSIDE) {
             for channel in channels.clone().step_by(LINE) {
                 prefetch(self.output.address(voxel * self.bias.len() + channel));
-                addend.inspect(|addend| prefetch(addend.values.address(voxel * self.bias.len() + channel)));
+                addend.inspect(|addend| {
+                    prefetch(addend.values.address(voxel * self.bias.len() + channel))
+                });
             }
         }
     }
@@ -157,7 +194,14 @@ impl Sink<'_> {
     ///
     /// # Safety
     /// `sums` must have been written, and no other thread may be given these voxels and channels.
-    pub unsafe fn write(&self, isa: Isa, sample: usize, voxels: &[usize], channels: Range<usize>, sums: View) {
+    pub unsafe fn write(
+        &self,
+        isa: Isa,
+        sample: usize,
+        voxels: &[usize],
+        channels: Range<usize>,
+        sums: View,
+    ) {
         isa.run(
             #[inline(always)]
             |_| {
@@ -175,15 +219,31 @@ impl Sink<'_> {
     }
 
     #[inline(always)]
-    unsafe fn write_chunk(&self, sample: usize, voxels: &[usize], first: usize, count: usize, sums: *const Line) {
-        let (channels, bias, mut added) = (self.bias.len(), padded(&self.bias[first..][..count]), [0.0; LINE]);
-        let addend = self.addend.map(|addend| (addend.values, addend.voxels_per_sample() == 1));
+    unsafe fn write_chunk(
+        &self,
+        sample: usize,
+        voxels: &[usize],
+        first: usize,
+        count: usize,
+        sums: *const Line,
+    ) {
+        let (channels, bias, mut added) = (
+            self.bias.len(),
+            padded(&self.bias[first..][..count]),
+            [0.0; LINE],
+        );
+        let addend = self
+            .addend
+            .map(|addend| (addend.values, addend.voxels_per_sample() == 1));
         for (row, &voxel) in voxels.iter().enumerate() {
             if voxel == OUTSIDE {
                 continue;
             }
             if let Some((values, per_sample)) = addend {
-                values.copy(if per_sample { sample } else { voxel } * channels + first, &mut added[..count]);
+                values.copy(
+                    if per_sample { sample } else { voxel } * channels + first,
+                    &mut added[..count],
+                );
             }
             let mut line = unsafe { sums.add(row).read().0 };
             for lane in 0..LINE {
@@ -196,5 +256,9 @@ impl Sink<'_> {
 
 #[inline(always)]
 pub(super) fn padded(values: &[f32]) -> Line {
-    Line(values.try_into().unwrap_or_else(|_| std::array::from_fn(|lane| values.get(lane).copied().unwrap_or(0.0))))
+    Line(
+        values.try_into().unwrap_or_else(|_| {
+            std::array::from_fn(|lane| values.get(lane).copied().unwrap_or(0.0))
+        }),
+    )
 }

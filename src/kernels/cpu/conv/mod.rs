@@ -52,7 +52,12 @@ impl Conv<'_> {
     fn run_in<B: Basis>(&self, isa: Isa, basis: &B) -> Buffer {
         let length = self.x.dims()[..4].iter().product::<usize>() * self.bias.len();
         let output = Output::new(length, self.x.parts[0].values.storage());
-        let sink = Sink { output, bias: self.bias, addend: self.addend, scale: self.spec.scale };
+        let sink = Sink {
+            output,
+            bias: self.bias,
+            addend: self.addend,
+            scale: self.spec.scale,
+        };
         let rows: usize = (0..basis.blocks()).map(|block| basis.rows(block)).sum();
         if rows < self.bias.len() && B::POINTS > 1 {
             self.sharing_inputs(isa, basis, rows, &sink);
@@ -67,15 +72,23 @@ impl Conv<'_> {
     fn sharing_weights<B: Basis>(&self, isa: Isa, basis: &B, sink: &Sink) {
         let inputs = self.x.dims()[4];
         let panels: Vec<_> = pieces(self.bias.len(), PANEL).collect();
-        let weights: Vec<_> = panels.iter().map(|panel| Panels::new(B::POINTS, inputs, panel.len())).collect();
-        let parts = (0..panels.len()).flat_map(|panel| pieces(inputs, LINE).map(move |some| (panel, some)));
-        Vec::from_iter(parts).into_par_iter().with_min_len(64 / B::TAPS).for_each(|(panel, some)| {
-            let to = weights[panel].view.at(0, some.start);
-            // SAFETY: tasks differ in panel or rows.
-            unsafe { self.spread_weights::<B>(isa, some, panels[panel].clone(), to) }
-        });
+        let weights: Vec<_> = panels
+            .iter()
+            .map(|panel| Panels::new(B::POINTS, inputs, panel.len()))
+            .collect();
+        let parts =
+            (0..panels.len()).flat_map(|panel| pieces(inputs, LINE).map(move |some| (panel, some)));
+        Vec::from_iter(parts)
+            .into_par_iter()
+            .with_min_len(64 / B::TAPS)
+            .for_each(|(panel, some)| {
+                let to = weights[panel].view.at(0, some.start);
+                // SAFETY: tasks differ in panel or rows.
+                unsafe { self.spread_weights::<B>(isa, some, panels[panel].clone(), to) }
+            });
 
-        let scratch = || [inputs, PANEL].map(|channels| Panels::new(B::POINTS, B::MAX_ROWS, channels));
+        let scratch =
+            || [inputs, PANEL].map(|channels| Panels::new(B::POINTS, B::MAX_ROWS, channels));
         for_each_task(basis.blocks(), scratch, |[x, sums], block| {
             let (left, sums, rows) = (x.view, sums.view, basis.rows(block));
             // SAFETY: the scratch and the block are this task's, and each step reads what the last one wrote.
@@ -84,7 +97,18 @@ impl Conv<'_> {
                 for (panel, weights) in panels.iter().zip(&weights) {
                     let (right, points, channels) = (weights.view, B::POINTS, panel.len());
                     let (depth, transposed, continues) = (inputs, false, false);
-                    Product { left, right, sums, points, rows, depth, channels, transposed, continues }.run(isa);
+                    Product {
+                        left,
+                        right,
+                        sums,
+                        points,
+                        rows,
+                        depth,
+                        channels,
+                        transposed,
+                        continues,
+                    }
+                    .run(isa);
                     basis.write_outputs(isa, block, sink, panel.clone(), sums);
                 }
             }
@@ -95,12 +119,24 @@ impl Conv<'_> {
     fn sharing_inputs<B: Basis>(&self, isa: Isa, basis: &B, rows: usize, sink: &Sink) {
         let inputs = self.x.dims()[4];
         let first_row = |block| (0..block).map(|earlier| basis.rows(earlier)).sum();
-        let x: Vec<_> = pieces(inputs, DEPTH).map(|some| (Panels::new(B::POINTS, rows, some.len()), some)).collect();
-        (0..x.len() * basis.blocks()).into_par_iter().for_each(|task| {
-            let (block, (x, some)) = (task / x.len(), &x[task % x.len()]);
-            // SAFETY: tasks differ in rows or channels.
-            unsafe { basis.read_inputs(isa, block, &self.x, some.clone(), x.view.at(0, first_row(block))) }
-        });
+        let x: Vec<_> = pieces(inputs, DEPTH)
+            .map(|some| (Panels::new(B::POINTS, rows, some.len()), some))
+            .collect();
+        (0..x.len() * basis.blocks())
+            .into_par_iter()
+            .for_each(|task| {
+                let (block, (x, some)) = (task / x.len(), &x[task % x.len()]);
+                // SAFETY: tasks differ in rows or channels.
+                unsafe {
+                    basis.read_inputs(
+                        isa,
+                        block,
+                        &self.x,
+                        some.clone(),
+                        x.view.at(0, first_row(block)),
+                    )
+                }
+            });
 
         let panels: Vec<_> = pieces(self.bias.len(), PANEL).collect();
         let scratch = || [DEPTH, rows].map(|rows| Panels::new(B::POINTS, rows, PANEL));
@@ -112,10 +148,27 @@ impl Conv<'_> {
                     self.spread_weights::<B>(isa, some.clone(), panel.clone(), right);
                     let (left, points, channels) = (x.view, B::POINTS, panel.len());
                     let (depth, transposed, continues) = (some.len(), false, some.start > 0);
-                    Product { left, right, sums, points, rows, depth, channels, transposed, continues }.run(isa);
+                    Product {
+                        left,
+                        right,
+                        sums,
+                        points,
+                        rows,
+                        depth,
+                        channels,
+                        transposed,
+                        continues,
+                    }
+                    .run(isa);
                 }
                 for block in 0..basis.blocks() {
-                    basis.write_outputs(isa, block, sink, panel.clone(), sums.at(0, first_row(block)));
+                    basis.write_outputs(
+                        isa,
+                        block,
+                        sink,
+                        panel.clone(),
+                        sums.at(0, first_row(block)),
+                    );
                 }
             }
         });
@@ -123,13 +176,20 @@ impl Conv<'_> {
 
     /// # Safety
     /// `to` must have a row for each input, for this thread alone.
-    unsafe fn spread_weights<B: Basis>(&self, isa: Isa, inputs: Range<usize>, outputs: Range<usize>, to: View) {
+    unsafe fn spread_weights<B: Basis>(
+        &self,
+        isa: Isa,
+        inputs: Range<usize>,
+        outputs: Range<usize>,
+        to: View,
+    ) {
         let (mut taps, tap_stride) = ([Line([0.0; LINE]); 27], self.weight.len() / B::TAPS);
         for (row, input) in inputs.enumerate() {
             for (chunk, some) in pieces(outputs.len(), LINE).enumerate() {
                 for (tap, line) in taps[..B::TAPS].iter_mut().enumerate() {
-                    let values =
-                        &self.weight[tap * tap_stride + input * self.bias.len() + outputs.start..][some.clone()];
+                    let values = &self.weight
+                        [tap * tap_stride + input * self.bias.len() + outputs.start..]
+                        [some.clone()];
                     prefetch(values.as_ptr().wrapping_add(self.bias.len()));
                     *line = padded(values);
                 }
@@ -146,7 +206,8 @@ pub(super) fn adjoint_weights(weight: &[f32], inputs: usize, outputs: usize) -> 
         let from = &weight[weight.len() - range.end..][..matrix];
         for some in pieces(inputs, 8) {
             for output in 0..outputs {
-                some.clone().for_each(|input| to[output * inputs + input] = from[input * outputs + output]);
+                some.clone()
+                    .for_each(|input| to[output * inputs + input] = from[input * outputs + output]);
             }
         }
     };
@@ -154,7 +215,9 @@ pub(super) fn adjoint_weights(weight: &[f32], inputs: usize, outputs: usize) -> 
 }
 
 fn pieces(length: usize, piece: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    (0..length).step_by(piece).map(move |start| start..length.min(start + piece))
+    (0..length)
+        .step_by(piece)
+        .map(move |start| start..length.min(start + piece))
 }
 
 /// Each thread keeps one scratch, and takes the next task as it is free, so that none is left with a long share.

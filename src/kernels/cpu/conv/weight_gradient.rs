@@ -35,35 +35,71 @@ pub(in crate::kernels::cpu) fn weight_gradient(
 
 fn correlate<B: Basis>(isa: Isa, basis: &B, x: Volume, gradient: Volume, group: usize) -> Vec<f32> {
     let [inputs, outputs] = [x, gradient].map(|volume| volume.channels());
-    let even_size = |channels: usize| channels.div_ceil(channels.div_ceil(group)).next_multiple_of(LINE);
+    let even_size = |channels: usize| {
+        channels
+            .div_ceil(channels.div_ceil(group))
+            .next_multiple_of(LINE)
+    };
     let (input_size, output_size) = (even_size(inputs), even_size(outputs));
-    let pairs = pieces(inputs, input_size).flat_map(|i| pieces(outputs, output_size).map(move |o| (i.clone(), o)));
-    let (pairs, length, blocks) = (Vec::from_iter(pairs), B::TAPS * inputs * outputs, basis.blocks());
+    let pairs = pieces(inputs, input_size)
+        .flat_map(|i| pieces(outputs, output_size).map(move |o| (i.clone(), o)));
+    let (pairs, length, blocks) = (
+        Vec::from_iter(pairs),
+        B::TAPS * inputs * outputs,
+        basis.blocks(),
+    );
     // A power of two divides evenly among most machines' cores, and even the least work makes two tasks.
-    let most = TASKS.div_ceil(pairs.len()).min(blocks / MIN_BLOCKS_PER_TASK);
+    let most = TASKS
+        .div_ceil(pairs.len())
+        .min(blocks / MIN_BLOCKS_PER_TASK);
     let shares = 1_usize << most.max(blocks.min(2).div_ceil(pairs.len())).ilog2();
 
     let partial = Output::new(shares * length, Storage::F32);
-    let shapes = [(B::MAX_ROWS, input_size), (B::MAX_ROWS, output_size), (input_size, output_size)];
+    let shapes = [
+        (B::MAX_ROWS, input_size),
+        (B::MAX_ROWS, output_size),
+        (input_size, output_size),
+    ];
     let scratch = || shapes.map(|(rows, channels)| Panels::new(B::POINTS, rows, channels));
     for_each_task(shares * pairs.len(), scratch, |scratch, task| {
         let (share, (some_inputs, some_outputs)) = (task / pairs.len(), &pairs[task % pairs.len()]);
-        let ([left, right, sums], first) = (scratch.each_ref().map(|panels| panels.view), blocks * share / shares);
+        let ([left, right, sums], first) = (
+            scratch.each_ref().map(|panels| panels.view),
+            blocks * share / shares,
+        );
         let (points, rows, channels) = (B::POINTS, some_inputs.len(), some_outputs.len());
         // SAFETY: the scratch is this task's, as is its part of `partial`. Every share has a block.
         unsafe {
             for block in first..blocks * (share + 1) / shares {
                 basis.read_inputs(isa, block, &Source::plain(&x), some_inputs.clone(), left);
-                basis.read_gradients(isa, block, &Source::plain(&gradient), some_outputs.clone(), right);
+                basis.read_gradients(
+                    isa,
+                    block,
+                    &Source::plain(&gradient),
+                    some_outputs.clone(),
+                    right,
+                );
                 let (depth, transposed, continues) = (basis.rows(block), true, block > first);
-                Product { left, right, sums, points, rows, depth, channels, transposed, continues }.run(isa);
+                Product {
+                    left,
+                    right,
+                    sums,
+                    points,
+                    rows,
+                    depth,
+                    channels,
+                    transposed,
+                    continues,
+                }
+                .run(isa);
             }
             let mut taps = [Line([0.0; LINE]); 27];
             for (row, input) in some_inputs.clone().enumerate() {
                 for (chunk, some) in pieces(channels, LINE).enumerate() {
                     B::gather_taps(isa, sums.at(chunk, row), taps.as_mut_ptr());
                     for (tap, line) in taps[..B::TAPS].iter().enumerate() {
-                        let start = ((share * B::TAPS + tap) * inputs + input) * outputs + some_outputs.start;
+                        let start = ((share * B::TAPS + tap) * inputs + input) * outputs
+                            + some_outputs.start;
                         partial.write(start + some.start, &line.0[..some.len()]);
                     }
                 }
@@ -82,7 +118,10 @@ pub(super) fn add_shares(partial: Vec<f32>, length: usize) -> Vec<f32> {
     let add = |range: std::ops::Range<usize>, totals: &mut [f32]| {
         totals.fill(0.0);
         for sums in partial.chunks(length) {
-            totals.iter_mut().zip(&sums[range.clone()]).for_each(|(total, sum)| *total += sum);
+            totals
+                .iter_mut()
+                .zip(&sums[range.clone()])
+                .for_each(|(total, sum)| *total += sum);
         }
     };
     collect_pieces(length, 1024, Storage::F32, add).into_f32()

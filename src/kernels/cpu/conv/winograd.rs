@@ -38,7 +38,9 @@ impl Brick {
     /// Each tile's row, and its first voxel's place in the brick.
     fn tiles(&self) -> impl Iterator<Item = (usize, [usize; 3])> {
         let [_, ny, nz] = self.tiles;
-        self.rows().enumerate().map(move |(i, row)| (row, [i / nz / ny * TILE, i / nz % ny * TILE, i % nz * TILE]))
+        self.rows()
+            .enumerate()
+            .map(move |(i, row)| (row, [i / nz / ny * TILE, i / nz % ny * TILE, i % nz * TILE]))
     }
 }
 
@@ -47,21 +49,41 @@ impl Winograd {
         let (sides, mut blocks, mut rows) = ([nx, ny, nz], Vec::new(), Self::MAX_ROWS);
         let [bx, by, bz] = sides.map(|side| side.div_ceil(BRICK));
         for index in 0..samples * bx * by * bz {
-            let origin = [index / bz / by % bx, index / bz % by, index % bz].map(|place| place * BRICK);
+            let origin =
+                [index / bz / by % bx, index / bz % by, index % bz].map(|place| place * BRICK);
             let tiles = [0, 1, 2].map(|axis| BRICK.min(sides[axis] - origin[axis]).div_ceil(TILE));
             if rows + tiles.iter().product::<usize>() > Self::MAX_ROWS {
                 blocks.push(Vec::new());
                 rows = 0;
             }
-            let brick = Brick { sample: index / (bx * by * bz), origin, tiles, first_row: rows };
+            let brick = Brick {
+                sample: index / (bx * by * bz),
+                origin,
+                tiles,
+                first_row: rows,
+            };
             rows = brick.rows().end;
-            blocks.last_mut().expect("the first brick began a block").push(brick);
+            blocks
+                .last_mut()
+                .expect("the first brick began a block")
+                .push(brick);
         }
-        Self { sides, padding, blocks }
+        Self {
+            sides,
+            padding,
+            blocks,
+        }
     }
 
     /// The stored voxels under a box with a `halo`, in C order, for a volume that is stored `zoom` times coarser.
-    fn voxels(&self, sample: usize, origin: [usize; 3], extent: [usize; 3], halo: usize, zoom: usize) -> Vec<usize> {
+    fn voxels(
+        &self,
+        sample: usize,
+        origin: [usize; 3],
+        extent: [usize; 3],
+        halo: usize,
+        zoom: usize,
+    ) -> Vec<usize> {
         let [nx, ny, nz] = self.sides.map(|side| side / zoom);
         let wraps = halo > 0 && self.padding == Padding::Periodic;
         let [xs, ys, zs] = [0, 1, 2].map(|axis| {
@@ -77,27 +99,55 @@ impl Winograd {
         for x in &xs {
             for y in &ys {
                 let row = x.zip(*y).map(|(x, y)| ((sample * nx + x) * ny + y) * nz);
-                voxels.extend(zs.iter().map(|z| row.zip(*z).map_or(OUTSIDE, |(row, z)| row + z)));
+                voxels.extend(
+                    zs.iter()
+                        .map(|z| row.zip(*z).map_or(OUTSIDE, |(row, z)| row + z)),
+                );
             }
         }
         voxels
     }
 
-    unsafe fn read(&self, isa: Isa, block: usize, x: &Source, halo: usize, channels: Range<usize>, to: View) {
-        let transform = if halo == 1 { Transform::Inputs } else { Transform::OutputGradients };
+    unsafe fn read(
+        &self,
+        isa: Isa,
+        block: usize,
+        x: &Source,
+        halo: usize,
+        channels: Range<usize>,
+        to: View,
+    ) {
+        let transform = if halo == 1 {
+            Transform::Inputs
+        } else {
+            Transform::OutputGradients
+        };
         let gathered = Panels::new(1, (BRICK + 2 * halo).pow(3), GATHERED);
         for brick in &self.blocks[block] {
             let extent = brick.tiles.map(|tiles| tiles * TILE);
-            let voxels = self.voxels(brick.sample, brick.origin, extent, halo, 1 + usize::from(x.upsampled));
+            let voxels = self.voxels(
+                brick.sample,
+                brick.origin,
+                extent,
+                halo,
+                1 + usize::from(x.upsampled),
+            );
             let [_, ny, nz] = extent.map(|extent| extent + 2 * halo);
             for first in channels.clone().step_by(GATHERED) {
                 let some = first..channels.end.min(first + GATHERED);
                 unsafe { x.read(isa, brick.sample, &voxels, some.clone(), gathered.view) };
                 for chunk in 0..some.len().div_ceil(LINE) {
                     for (row, [x, y, z]) in brick.tiles() {
-                        let from = Cube(gathered.view.at(chunk, (x * ny + y) * nz + z).start, [ny * nz, nz, 1]);
+                        let from = Cube(
+                            gathered.view.at(chunk, (x * ny + y) * nz + z).start,
+                            [ny * nz, nz, 1],
+                        );
                         unsafe {
-                            transform.apply(isa, from, points(to.at((first - channels.start) / LINE + chunk, row)))
+                            transform.apply(
+                                isa,
+                                from,
+                                points(to.at((first - channels.start) / LINE + chunk, row)),
+                            )
                         };
                     }
                 }
@@ -116,14 +166,30 @@ impl Basis for Winograd {
     }
 
     fn rows(&self, block: usize) -> usize {
-        self.blocks[block].last().map_or(0, |brick| brick.rows().end)
+        self.blocks[block]
+            .last()
+            .map_or(0, |brick| brick.rows().end)
     }
 
-    unsafe fn read_inputs(&self, isa: Isa, block: usize, x: &Source, channels: Range<usize>, to: View) {
+    unsafe fn read_inputs(
+        &self,
+        isa: Isa,
+        block: usize,
+        x: &Source,
+        channels: Range<usize>,
+        to: View,
+    ) {
         unsafe { self.read(isa, block, x, 1, channels, to) }
     }
 
-    unsafe fn write_outputs(&self, isa: Isa, block: usize, sink: &Sink, channels: Range<usize>, sums: View) {
+    unsafe fn write_outputs(
+        &self,
+        isa: Isa,
+        block: usize,
+        sink: &Sink,
+        channels: Range<usize>,
+        sums: View,
+    ) {
         let outputs = Panels::new(1, TILE.pow(3), channels.len());
         for brick in &self.blocks[block] {
             for (row, place) in brick.tiles() {
@@ -139,7 +205,14 @@ impl Basis for Winograd {
         }
     }
 
-    unsafe fn read_gradients(&self, isa: Isa, block: usize, gradient: &Source, channels: Range<usize>, to: View) {
+    unsafe fn read_gradients(
+        &self,
+        isa: Isa,
+        block: usize,
+        gradient: &Source,
+        channels: Range<usize>,
+        to: View,
+    ) {
         unsafe { self.read(isa, block, gradient, 0, channels, to) }
     }
 
