@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::kernels::Isa;
 #[cfg(feature = "gpu")]
 use crate::kernels::gpu;
-use crate::memory::Limit;
-use crate::progress::Progress;
+use crate::runtime::memory::Limit;
+use crate::runtime::progress::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceChoice {
@@ -123,7 +123,7 @@ fn open_cuda(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Co
         #[cfg(feature = "cuda")]
         DeviceChoice::Auto | DeviceChoice::Cuda(_) => {
             // Slurm may show each rank only its own GPU.
-            let own = || crate::ranks::on_node().0 % gpu::cuda_count().unwrap_or(1).max(1);
+            let own = || crate::runtime::ranks::on_node().0 % gpu::cuda_count().unwrap_or(1).max(1);
             let index = if let DeviceChoice::Cuda(Some(index)) = choice {
                 index
             } else {

@@ -2,7 +2,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use cosmoflow::kernels::{Allocator, keep_freed_memory};
-use cosmoflow::{interrupt, ranks};
+use cosmoflow::runtime::{interrupt, ranks};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;

@@ -4,7 +4,7 @@ use super::options::{ConfigArgs, DeviceArgs, count_up_to};
 use crate::jobs::bench::{ConvTimings, Forecast, Rehearsal, Timings, bench, time_convolutions};
 use crate::jobs::train::Plan;
 use crate::kernels::Ceilings;
-use crate::progress::Progress;
+use crate::runtime::progress::Progress;
 
 /// Time a config's network, and estimate the time and memory of training and sampling; no data is needed
 #[derive(clap::Args)]

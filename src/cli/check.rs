@@ -6,7 +6,7 @@ use super::options::{ConfigArgs, DeviceArgs};
 use crate::compute::{Compute, Precision};
 use crate::io::atomic::Output;
 use crate::jobs::check::Trial;
-use crate::progress::Progress;
+use crate::runtime::progress::Progress;
 
 /// Check a GPU's output, gradients and optimiser step against the CPU's, on random weights
 #[derive(clap::Args)]

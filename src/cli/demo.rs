@@ -5,16 +5,16 @@ use anyhow::{Result, ensure};
 use super::eval::score_table;
 use super::options::{DeviceArgs, SamplingArgs};
 use crate::config;
-use crate::cosmology::Cosmology;
+use crate::cosmology::{Cosmology, Suite};
+use crate::gravity::Resolution;
 use crate::io::atomic::Output;
 use crate::jobs::eval::{Scope, Split, evaluate_model};
 use crate::jobs::{simulate::SimulationSet, train};
-use crate::progress::Progress;
-use crate::ranks::Part;
 use crate::report::Report;
 use crate::run::{Run, report_path};
-use crate::sim::{Resolution, Suite};
-use crate::stats::Metric;
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks::Part;
+use crate::score::Metric;
 
 /// Not `simulate`'s default, so that pairs made to try the model on are not its training set.
 const SEED: u64 = 127_000;

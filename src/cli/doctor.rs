@@ -3,9 +3,9 @@ use anyhow::Result;
 use crate::compute::{Compute, DeviceChoice};
 use crate::io::PROGRAM;
 use crate::kernels::Isa;
-use crate::memory::Limit;
-use crate::progress::Silent;
-use crate::ranks;
+use crate::runtime::memory::Limit;
+use crate::runtime::progress::Silent;
+use crate::runtime::ranks;
 
 /// Say which devices and kernels this build would use here, and what is missing for CUDA
 #[derive(clap::Args)]

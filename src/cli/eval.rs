@@ -7,17 +7,17 @@ use super::options::{
     DeviceArgs, SamplingArgs, announce, box_size, count_up_to, field_address, one_of,
 };
 use crate::cosmology::Cosmology;
-use crate::data::DataConfig;
-use crate::data::survey::SurveyFile;
-use crate::field::BoxSize;
+use crate::datasets::DataConfig;
+use crate::datasets::survey::SurveyFile;
+use crate::grid::BoxSize;
 use crate::io::fields::FieldAddress;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::eval::{SampleFiles, Scope, Split, evaluate_model};
 use crate::jobs::survey::eval::evaluate_file;
-use crate::progress::Progress;
 use crate::report::{Evaluation, Prediction, Report};
 use crate::run::{Run, SurveyRun, newest, report_path};
-use crate::stats::{Metric, Scores};
+use crate::runtime::progress::Progress;
+use crate::score::{Metric, Scores};
 
 /// Score a model on its test split, or a file of samples against the truth or the observation
 #[derive(clap::Args)]

@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::options::{box_size, field_address};
 use crate::cosmology::Cosmology;
-use crate::field::BoxSize;
+use crate::grid::BoxSize;
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
 use crate::io::tables::{parse_cosmology, read_spectrum};
 use crate::jobs::export::{Code, NoiseExport, export_weights};
-use crate::progress::Progress;
+use crate::runtime::progress::Progress;
 
 /// Write a sample as white noise for monofonIC or MUSIC, and print the lines for its config; or a model's weights for PyTorch
 #[derive(clap::Args)]

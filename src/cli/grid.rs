@@ -3,15 +3,14 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use super::options::{EffectArgs, box_size, number_within, one_of};
-use crate::data::{Gridding, detour};
-use crate::field::{BoxSize, MAX_GRID};
+use crate::datasets::{Gridding, detour};
+use crate::grid::{BoxSize, Effects, MAX_GRID, Scheme, View, is_start};
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, Entry, Role, write_fields};
 use crate::io::snapshot::{Request, Snapshot, Types};
 use crate::io::{Attribute, MIN_HALO_MASS, effect_attributes};
-use crate::mesh::{Effects, Scheme, View, is_start};
-use crate::progress::Progress;
-use crate::random::Stream;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
 
 /// Turn a snapshot or a halo catalogue into a density field
 #[derive(clap::Args)]

@@ -1,8 +1,8 @@
 use anyhow::{Result, ensure};
 
 use super::options::{ConfigArgs, PartArgs};
-use crate::data::grid_tree;
-use crate::progress::Progress;
+use crate::datasets::grid_tree;
+use crate::runtime::progress::Progress;
 
 /// Grid a config's tree of snapshots ahead of `train`, which would otherwise do it itself
 #[derive(clap::Args)]

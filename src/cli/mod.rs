@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod eval;
 mod export;
+mod flags;
 mod grid;
 mod grid_suite;
 mod options;
@@ -24,9 +25,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use terminal::Terminal;
 
-use crate::memory::Limit;
-use crate::progress::{Progress, Silent};
-use crate::ranks;
+use crate::runtime::choice::Choice;
+use crate::runtime::memory::Limit;
+use crate::runtime::progress::{Progress, Silent};
+use crate::runtime::ranks;
 
 /// Sample the universe's initial conditions from a map of matter today, or its dark matter from a galaxy survey.
 #[derive(Parser)]
@@ -117,6 +119,7 @@ impl Command {
 }
 
 pub fn run() -> Result<()> {
+    Choice::name_all(flags::flag);
     let (Cli { command, process }, terminal) = (Cli::parse(), Terminal::default());
     if command.is_shared_by_ranks() && !process.alone {
         ranks::join(Duration::from_secs(process.rank_timeout as u64))?

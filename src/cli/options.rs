@@ -8,16 +8,15 @@ use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use crate::compute::{Compute, DeviceChoice, Precision};
 use crate::config::{self, Config};
-use crate::field::BoxSize;
 use crate::flow::SamplingConfig;
+use crate::grid::{BoxSize, Effects};
 use crate::io::fields::FieldAddress;
 use crate::jobs::sample::Posterior;
 use crate::jobs::survey::model::SurveyModel;
-use crate::mesh::Effects;
 use crate::ode::Solver;
-use crate::progress::Progress;
-use crate::ranks::Part;
 use crate::run::{Run, SurveyRun};
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks::Part;
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {

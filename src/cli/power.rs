@@ -1,12 +1,10 @@
 use anyhow::Result;
 
 use super::options::{box_size, field_address};
-use crate::field::BoxSize;
+use crate::grid::{BoxSize, Scheme, power_spectrum};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
-use crate::memory::check_cube;
-use crate::mesh::Scheme;
-use crate::progress::Progress;
-use crate::stats::power_spectrum;
+use crate::runtime::memory::check_cube;
+use crate::runtime::progress::Progress;
 
 /// Print a field's power spectrum, in Pylians' bins
 #[derive(clap::Args)]

@@ -7,14 +7,14 @@ use super::options::{
 };
 use crate::config::Config;
 use crate::cosmology::Cosmology;
-use crate::data::survey::SurveyFile;
-use crate::field::BoxSize;
+use crate::datasets::survey::SurveyFile;
+use crate::grid::BoxSize;
 use crate::io::atomic::{Existing, Output};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::io::tables::parse_cosmology;
-use crate::progress::Progress;
+use crate::observe::survey::Frame;
 use crate::run::{Run, SurveyRun, newest};
-use crate::survey::Frame;
+use crate::runtime::progress::Progress;
 
 const DEFAULT_NAME: &str = "samples.h5";
 

@@ -3,15 +3,15 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::options::{EffectArgs, PartArgs, box_size, count_up_to, field_address, one_of};
-use crate::cosmology::Cosmology;
-use crate::field::{BoxSize, Field, mean_and_variance};
+use crate::cosmology::{Cosmology, Suite};
+use crate::gravity::Resolution;
+use crate::grid::{BoxSize, Field, mean_and_variance};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack};
 use crate::io::noise::WHITE_NOISE;
 use crate::io::tables::{read_cosmologies, read_spectrum};
 use crate::jobs::simulate::SimulationSet;
-use crate::progress::Progress;
-use crate::random::Stream;
-use crate::sim::{Resolution, Suite};
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
 
 /// Make Quijote-like pairs of fields, at z = 127 and z = 0, with a particle-mesh simulator
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
-use crate::progress::Progress;
+use crate::runtime::progress::Progress;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 

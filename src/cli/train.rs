@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::options::{ConfigArgs, DeviceArgs};
 use crate::jobs::train::{Trained, train, train_survey};
-use crate::progress::Progress;
 use crate::run::RUNS;
+use crate::runtime::progress::Progress;
 
 /// Train a model, or resume one with the same command
 #[derive(clap::Args)]

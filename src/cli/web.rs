@@ -3,12 +3,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::options::{box_size, field_address, number_within};
-use crate::field::BoxSize;
+use crate::grid::{BoxSize, Web};
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
 use crate::jobs::web::WebSettings;
-use crate::mesh::Web;
-use crate::progress::Progress;
+use crate::runtime::progress::Progress;
 
 /// Classify a density field into voids, sheets, filaments and clusters, by its tidal tensor
 #[derive(clap::Args)]

@@ -9,13 +9,13 @@ pub use layers::{DEFAULT_CACHE, load};
 use serde::{Deserialize, Serialize};
 
 use crate::compute::Compute;
-use crate::data::DataConfig;
+use crate::datasets::DataConfig;
 use crate::flow::{Layout, MethodConfig, Objective, Recipe, SamplingConfig, Tiles, Tiling};
+use crate::infer::periodic::{Knowledge, PhysicsConfig};
+use crate::infer::survey::pix2pix::Regression;
+use crate::infer::survey::{self, Architecture, SurveyConfig};
 use crate::nn::{Channels, ModelConfig, Network, Pix2Pix, Pix2PixShape, UNet};
-use crate::posterior::{Knowledge, PhysicsConfig};
-use crate::random::Stream;
-use crate::reconstruct::pix2pix::Regression;
-use crate::reconstruct::{self, Architecture, SurveyConfig};
+use crate::runtime::random::Stream;
 
 /// The most that training takes, and that the network is given at once.
 pub const MAX_PERIODIC_GRID: usize = 256;

@@ -3,6 +3,7 @@
 mod distance;
 mod growth;
 mod spectrum;
+mod suite;
 mod transfer;
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,7 @@ pub use distance::{Distances, SPEED_OF_LIGHT};
 pub use growth::{Growth, GrowthHistory, omega_m_for_growth};
 use serde::{Deserialize, Serialize};
 pub use spectrum::{LinearSpectrum, SpectrumTable, spectrum_shape};
+pub use suite::Suite;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cosmology {

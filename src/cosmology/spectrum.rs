@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use anyhow::{Result, ensure};
 
 use super::{Cosmology, GrowthHistory, interpolate, transfer};
-use crate::random::Stream;
+use crate::runtime::random::Stream;
 
 /// A spectrum's shape, as (ln k, ln P). Its amplitude is ignored: Quijote's tables are not normalised.
 #[derive(Clone, Debug)]

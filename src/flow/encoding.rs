@@ -5,10 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Normalisation;
-use crate::field::Field;
-use crate::memory::Economy;
-use crate::posterior::{CONTEXT_FIELDS, Gaussian, Observation, Physics};
-use crate::random::{Stream, normal_values};
+use crate::grid::Field;
+use crate::infer::periodic::{CONTEXT_FIELDS, Gaussian, Observation, Physics};
+use crate::runtime::memory::Economy;
+use crate::runtime::random::{Stream, normal_values};
 
 #[derive(Clone)]
 pub enum Encoding {

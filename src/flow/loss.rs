@@ -8,7 +8,7 @@ use super::{MethodConfig, Space};
 use crate::compute::Compute;
 use crate::kernels::{SpectrumShells, mean_square, shell_power};
 use crate::nn::{DropoutMasks, LocalMoments, UNet};
-use crate::random::{Stream, fill_normal};
+use crate::runtime::random::{Stream, fill_normal};
 
 /// σ is far easier to learn than the mean, and would otherwise take over the layers that they share.
 const LIKELIHOOD_WEIGHT: f32 = 0.1;

@@ -22,8 +22,8 @@ use serde::{Deserialize, Serialize};
 pub use tiled::Tiling;
 pub use tiles::Tiles;
 
+use crate::infer::periodic::CONTEXT_FIELDS;
 use crate::nn::haar::Lowest;
-use crate::posterior::CONTEXT_FIELDS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

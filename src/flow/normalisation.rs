@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::field::Field;
+use crate::grid::Field;
 
 /// One mean and σ for a whole training split. Per-field ones would erase the amplitude.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,14 +9,14 @@ use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
 use super::tiled::TiledFlow;
 use super::{Encoding, MethodConfig, Path, Space, Tiling};
 use crate::compute::{Compute, to_host};
-use crate::field::Field;
+use crate::grid::Field;
+use crate::infer::periodic::Observation;
 use crate::kernels::{Replay, keep_freed_memory};
-use crate::memory::Economy;
 use crate::nn::{Condition, DropoutMasks, LocalMoments, UNet};
 use crate::ode::Solver;
-use crate::posterior::Observation;
-use crate::progress::Progress;
-use crate::random::{Stream, fill_normal, normal_values};
+use crate::runtime::memory::Economy;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::{Stream, fill_normal, normal_values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -265,8 +265,8 @@ mod tests {
     use burn::tensor::Device;
 
     use super::*;
-    use crate::field::mean_and_variance;
     use crate::flow::path::Mixture;
+    use crate::grid::mean_and_variance;
 
     /// For x₁ ~ N(m, s²) the best network is known: the conditional mean of the loss's target.
     #[test]

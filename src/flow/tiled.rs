@@ -8,8 +8,8 @@ use super::sampler::{Sampler, cubes, follow};
 use super::{Space, Tiles};
 use crate::compute::to_host;
 use crate::nn::{DropoutMasks, LocalMoments, UNet};
-use crate::progress::Progress;
-use crate::random::{Stream, normal_values};
+use crate::runtime::progress::Progress;
+use crate::runtime::random::{Stream, normal_values};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {

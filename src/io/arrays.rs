@@ -7,9 +7,9 @@ use ndarray::{ArrayViewD, SliceInfo, SliceInfoElem};
 
 use super::atomic::Output;
 use super::{Attribute, h5, in_file};
-use crate::field::BoxSize;
-use crate::interrupt;
-use crate::memory::Limit;
+use crate::grid::BoxSize;
+use crate::runtime::interrupt;
+use crate::runtime::memory::Limit;
 
 pub struct ArrayWriter<'a>(&'a hdf5::File);
 

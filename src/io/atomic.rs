@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
-use crate::interrupt;
+use crate::runtime::interrupt;
 
 const PREFIX: &str = ".partial-";
 

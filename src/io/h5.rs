@@ -11,7 +11,7 @@ use hdf5::{Container, Dataset, File, Location};
 
 use super::atomic::Output;
 use super::{FORMAT_VERSION, PROGRAM, check_format_version};
-use crate::field::BoxSize;
+use crate::grid::BoxSize;
 
 pub(super) const SIGNATURE: [u8; 4] = *b"\x89HDF";
 

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::atomic::Output;
 use super::{Attribute, h5};
-use crate::field::Field;
+use crate::grid::Field;
 
 pub const WHITE_NOISE: &str = "white_noise";
 

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Attribute;
 use crate::cosmology::Cosmology;
-use crate::mesh::{Effects, Scheme, View};
-use crate::progress::Progress;
+use crate::grid::{Effects, Scheme, View};
+use crate::runtime::progress::Progress;
 
 pub const INFERRED_OMEGA_M: &str = "inferred_Omega_m";
 /// The attribute `kind` of our files of a survey.

@@ -9,9 +9,8 @@ use super::atomic::Output;
 use super::fields::Entry;
 use super::journal::Journal;
 use super::{Attribute, h5};
-use crate::field::Field;
-use crate::interrupt;
-use crate::mesh::View;
+use crate::grid::{Field, View};
+use crate::runtime::interrupt;
 
 pub const SAMPLES: &str = "samples";
 pub const OBSERVATION: &str = "observation";

@@ -11,8 +11,8 @@ use crate::flow::Batch;
 use crate::io::tensors::{self, NamedArray};
 use crate::kernels::{AdamWStep, adamw};
 use crate::nn::{DropoutMasks, Network};
-use crate::random::Stream;
 use crate::run::{Checkpoints, named_arrays};
+use crate::runtime::random::Stream;
 
 /// Random weights or a run's, and two random examples.
 pub struct Trial<'a> {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::interrupt;
+use crate::grid::Ensemble;
 use crate::io::atomic::Output;
 use crate::io::journal::Journal;
-use crate::progress::Progress;
-use crate::ranks::{self, Part};
-use crate::stats::Ensemble;
+use crate::runtime::interrupt;
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks::{self, Part};
 
 pub struct Draws<'a> {
     pub output: Output<'a>,

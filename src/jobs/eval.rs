@@ -5,16 +5,16 @@ use anyhow::{Context, Result, ensure};
 use super::predictive::PredictiveCheck;
 use super::sample::Posterior;
 use crate::cosmology::Cosmology;
-use crate::data::{FieldRules, Pair};
-use crate::field::{BoxSize, mean_and_variance, mean_of};
+use crate::datasets::{FieldRules, Pair};
+use crate::gravity::Resolution;
+use crate::grid::{BoxSize, mean_and_variance, mean_of};
+use crate::infer::periodic::Observation;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES};
-use crate::memory::check_cube;
-use crate::posterior::Observation;
-use crate::progress::Progress;
 use crate::report::{Evaluation, Example};
-use crate::sim::Resolution;
-use crate::stats::Scorer;
+use crate::runtime::memory::check_cube;
+use crate::runtime::progress::Progress;
+use crate::score::Scorer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -5,8 +5,8 @@ use anyhow::{Result, ensure};
 use crate::compute::{Compute, Precision};
 use crate::config::{Config, MAX_PERIODIC_GRID};
 use crate::flow::{Recipe, Tiling};
-use crate::memory::{Limit, check_cube};
 use crate::nn::Size;
+use crate::runtime::memory::{Limit, check_cube};
 
 /// Bytes for each cell of the box: to fit the Gaussian posterior, to apply it, and to do without it.
 const FIT: f64 = 300.0;

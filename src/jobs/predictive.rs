@@ -3,15 +3,14 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::cosmology::Cosmology;
-use crate::field::{Field, mean_and_variance};
+use crate::gravity::{START_REDSHIFT, evolve};
+use crate::grid::{Field, View, is_start, mean_and_variance};
+use crate::infer::periodic::Observation;
 use crate::io::fields::Provenance;
-use crate::mesh::{View, is_start};
-use crate::posterior::Observation;
-use crate::progress::Progress;
-use crate::random::Stream;
 use crate::report::Prediction;
-use crate::sim::{START_REDSHIFT, evolve};
-use crate::stats::Scorer;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+use crate::score::Scorer;
 
 pub(super) struct PredictiveCheck<'a> {
     pub observation: &'a Observation,

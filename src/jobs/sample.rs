@@ -8,20 +8,19 @@ use super::draws::{Draws, Wanted};
 use super::footprint::plan_sampling;
 use crate::compute::Compute;
 use crate::cosmology::{Cosmology, omega_m_for_growth};
-use crate::field::{BoxSize, Field, pair_checksum};
 use crate::flow::{Sampler, SamplingConfig};
+use crate::gravity::START_REDSHIFT;
+use crate::grid::{BoxSize, Ensemble, Field, pair_checksum};
+use crate::infer::periodic::{Knowledge, Observation};
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
 use crate::io::journal::Journal;
 use crate::io::samples::SamplesFile;
 use crate::io::{Attribute, INFERRED_OMEGA_M, PROGRAM, cosmology_attributes, effect_attributes};
-use crate::posterior::{Knowledge, Observation};
-use crate::progress::Progress;
-use crate::random::Stream;
-use crate::ranks::Part;
 use crate::run::Run;
-use crate::sim::START_REDSHIFT;
-use crate::stats::Ensemble;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+use crate::runtime::ranks::Part;
 
 /// A trained model and how to draw from it.
 pub struct Posterior<'a> {

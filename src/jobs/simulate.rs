@@ -5,18 +5,17 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use crate::cosmology::{Cosmology, LinearSpectrum, SpectrumTable};
-use crate::data::numbered;
-use crate::field::{Field, pair_checksum};
+use crate::datasets::numbered;
+use crate::gravity::{Resolution, START_REDSHIFT, simulate_with};
+use crate::grid::{Effects, Field, View, pair_checksum};
 use crate::io::atomic::Output;
 use crate::io::fields::{
     BoxRule, Entry, FieldAddress, FieldStack, Role, first_difference, write_fields,
 };
 use crate::io::{Attribute, PROGRAM, cosmology_attributes, effect_attributes};
-use crate::mesh::{Effects, View};
-use crate::progress::Progress;
-use crate::random::Stream;
-use crate::ranks::{self, Part};
-use crate::sim::{Resolution, START_REDSHIFT, simulate_with};
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+use crate::runtime::ranks::{self, Part};
 
 const ORIGIN: &str = "a particle-mesh stand-in from cosmoflow simulate, not Quijote";
 

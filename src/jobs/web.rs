@@ -2,17 +2,16 @@
 
 use anyhow::{Result, ensure};
 
-use crate::data::survey::{SurveyFile, survey_attributes};
-use crate::fft::{Fft3, separable};
-use crate::field::BoxSize;
+use crate::datasets::survey::{SurveyFile, survey_attributes};
+use crate::grid::{BoxSize, Web};
 use crate::io::Attribute;
 use crate::io::arrays::write_arrays;
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
-use crate::memory::check_cube;
-use crate::mesh::Web;
-use crate::progress::Progress;
-use crate::survey::Quantity;
+use crate::kernels::fft::{Fft3, separable};
+use crate::observe::survey::Quantity;
+use crate::runtime::memory::check_cube;
+use crate::runtime::progress::Progress;
 
 const BYTES_PER_CELL: f64 = 40.0;
 

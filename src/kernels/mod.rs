@@ -18,6 +18,7 @@ mod tests;
 
 pub use cpu::allocator::{Allocator, keep_freed_memory};
 pub use cpu::ceilings::Ceilings;
+pub use cpu::fft;
 pub use cpu::simd::{Isa, Math};
 pub use input::ConvInput;
 pub use ops::{

@@ -10,8 +10,8 @@ use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 use super::cpu::simd::FORCED;
 use super::*;
 use crate::compute::{Compute, DeviceChoice, to_host};
-use crate::progress::Silent;
-use crate::random::{Stream, normal_values};
+use crate::runtime::progress::Silent;
+use crate::runtime::random::{Stream, normal_values};
 
 /// Flat f32 inputs and the type for volumes, to a result of any shape.
 type Operation<'a> = &'a dyn Fn(&[Tensor<1>], FloatDType) -> Tensor<1>;
@@ -605,7 +605,7 @@ fn shell_power_matches_a_dense_fourier_matrix() {
         let (cells, shells) = (grid * grid * grid, SpectrumShells::new(grid));
         let wave = |cell: usize| {
             [cell / grid / grid, cell / grid % grid, cell % grid]
-                .map(|index| crate::fft::frequency(index, grid))
+                .map(|index| crate::kernels::fft::frequency(index, grid))
         };
         let phase = |entry: usize| {
             let turns: i32 = wave(entry / cells)
@@ -620,8 +620,9 @@ fn shell_power_matches_a_dense_fourier_matrix() {
             .map(|entry| phase(entry).cos() + phase(entry).sin())
             .collect();
         let in_shell = |entry: usize| {
-            shells.shell_of(crate::fft::norm_squared(wave(entry / shells.count())))
-                == Some(entry % shells.count())
+            shells.shell_of(crate::kernels::fft::norm_squared(wave(
+                entry / shells.count(),
+            ))) == Some(entry % shells.count())
         };
         let members: Vec<f32> = (0..cells * shells.count())
             .map(|entry| f32::from(in_shell(entry)) / cells as f32)

@@ -54,7 +54,7 @@ mod tests {
 
     use super::*;
     use crate::compute::to_host;
-    use crate::random::{Stream, normal_values};
+    use crate::runtime::random::{Stream, normal_values};
 
     #[test]
     fn a_ramp_lands_in_the_mean_and_the_three_first_differences() {

@@ -8,7 +8,7 @@ use burn::tensor::{Device, FloatDType, Tensor, TensorData};
 use rand::RngExt;
 
 use crate::kernels::{self, ConvInput, ConvSpec, Dropout, NormSpec, Padding};
-use crate::random::{Stream, normal_values};
+use crate::runtime::random::{Stream, normal_values};
 
 /// Scales the starting variance of a branch's last convolution, so that the branch starts silent.
 pub(super) const NEAR_ZERO: f32 = 1e-10;

@@ -9,7 +9,7 @@ use burn::tensor::Tensor;
 use super::layers::{DropoutMasks, parameter};
 use crate::compute::on_workers;
 use crate::kernels::{Dropout, batch_norm_relu, concat, conv_down, conv_up};
-use crate::random::{Stream, normal_values};
+use crate::runtime::random::{Stream, normal_values};
 
 /// These three are pix2pix's.
 const STARTING_SIGMA: f32 = 0.02;

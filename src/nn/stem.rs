@@ -134,7 +134,7 @@ mod tests {
 
     use super::*;
     use crate::compute::to_host;
-    use crate::random::{Stream, normal_values};
+    use crate::runtime::random::{Stream, normal_values};
 
     #[test]
     fn slabs_give_the_whole_boxs_outputs() {

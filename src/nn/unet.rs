@@ -10,7 +10,7 @@ use super::layers::{
 use super::stem::{LocalMoments, Stem};
 use crate::compute::on_workers;
 use crate::kernels::{self, ConvInput, Dropout, Padding};
-use crate::random::Stream;
+use crate::runtime::random::Stream;
 
 /// The U-Net's learning rate over the stem's. What the stem leaves it is nearly all noise.
 const PACE_AFTER_STEM: f32 = 0.125;

@@ -8,7 +8,7 @@ use plotters::prelude::*;
 
 use super::figure::{Area, LABEL, TITLE, png, tick};
 use crate::run::EpochMetrics;
-use crate::stats::{Band, Curves};
+use crate::score::{Band, Curves};
 
 pub(super) const OURS: RGBColor = RGBColor(0, 114, 178);
 pub(super) const REFERENCE: RGBColor = RGBColor(60, 60, 60);

@@ -13,10 +13,10 @@ use html_escape::encode_safe;
 pub use survey::{Picture, SurveyEvaluation};
 
 use crate::config::Config;
-use crate::field::Field;
+use crate::grid::Field;
 use crate::io::{PROGRAM, atomic};
 use crate::run::{Checkpoints, Run};
-use crate::stats::{Metric, Scores};
+use crate::score::{Metric, Scores};
 
 pub struct Evaluation {
     /// Against the truth, if there is one.

@@ -5,8 +5,8 @@ use plotters::prelude::*;
 
 use super::Example;
 use super::figure::{Area, LABEL, TITLE, png, tick};
-use crate::field::{BoxSize, Field, mean_and_variance};
 use crate::flow::log_density;
+use crate::grid::{BoxSize, Field, mean_and_variance};
 
 const PANEL_WIDTH: u32 = 460;
 

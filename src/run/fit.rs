@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::{PHYSICS, Run};
 use crate::flow::{Encoding, Recipe};
+use crate::infer::periodic::{Physics, Table};
 use crate::io::PROGRAM;
 use crate::io::tensors::{self, Copier, NamedArray};
-use crate::posterior::{Physics, Table};
 
 /// An unfinished fit.
 const STAGES: &str = "stages.safetensors";

@@ -15,11 +15,11 @@ pub use survey::SurveyRun;
 
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::data::{DataSummary, Pair, Splits};
-use crate::field::BoxSize;
+use crate::datasets::{DataSummary, Pair, Splits};
 use crate::flow::{Recipe, Sampler, SamplingConfig, Tiling};
+use crate::grid::BoxSize;
 use crate::io::{FORMAT_VERSION, PROGRAM, atomic, check_format_version, in_file};
-use crate::progress::Progress;
+use crate::runtime::progress::Progress;
 
 /// Where runs go, and are looked for, by default.
 pub const RUNS: &str = "runs";

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Checkpoints, PHYSICS, RECORD};
 use crate::config::Config;
-use crate::data::survey::{MockEntry, Mocks};
+use crate::datasets::survey::{MockEntry, Mocks};
+use crate::infer::survey::{Prior, SurveyConfig};
 use crate::io::tensors;
-use crate::reconstruct::{Prior, SurveyConfig};
 
 pub struct SurveyRun {
     pub folder: PathBuf,

@@ -9,7 +9,7 @@ use nalgebra::{Matrix3, Quaternion, UnitQuaternion};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 
-use crate::random::Stream;
+use crate::runtime::random::Stream;
 
 pub type Vector = nalgebra::Vector3<f64>;
 pub type Rotation = Matrix3<f64>;

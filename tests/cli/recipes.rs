@@ -1,4 +1,4 @@
-use cosmoflow::random::{Stream, normal_values};
+use cosmoflow::runtime::random::{Stream, normal_values};
 use ndarray::{Array3, Axis};
 
 use crate::scratch::{Scratch, largest_difference};

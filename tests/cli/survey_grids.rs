@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use cosmoflow::cosmology::Distances;
-use cosmoflow::random::Stream;
+use cosmoflow::runtime::random::Stream;
 use cosmoflow::sky::{Rotation, Vector, angles, direction};
 use ndarray::Array3;
 use rand::RngExt;

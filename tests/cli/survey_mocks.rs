@@ -1,7 +1,7 @@
 //! `survey mock`, against what it was asked for and against linear theory.
 
 use cosmoflow::cosmology::{Distances, SPEED_OF_LIGHT};
-use cosmoflow::random::Stream;
+use cosmoflow::runtime::random::Stream;
 use cosmoflow::sky::{TO_GALACTIC, direction};
 use ndarray::Array2;
 use rand::RngExt;

@@ -109,7 +109,7 @@ fn seeds() -> Vec<Vec<u8>> {
 fn no_damage_to_a_file_makes_a_parser_panic() {
     let (folder, mut rng) = (
         tempfile::tempdir().unwrap(),
-        cosmoflow::random::Stream::new(5).rng(),
+        cosmoflow::runtime::random::Stream::new(5).rng(),
     );
     for (number, seed) in seeds().iter().enumerate() {
         parse(seed, folder.path()).unwrap_or_else(|error| panic!("seed {number}: {error:#}"));

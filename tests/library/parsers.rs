@@ -4,15 +4,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use cosmoflow::cosmology::{Cosmology, Distances, LinearSpectrum};
-use cosmoflow::data::survey::{Catalogue, Spelling, read_counts};
-use cosmoflow::data::{Gridding, detour};
-use cosmoflow::field::BoxSize;
+use cosmoflow::datasets::survey::{Catalogue, Spelling, read_counts};
+use cosmoflow::datasets::{Gridding, detour};
+use cosmoflow::grid::{BoxSize, Effects, View};
 use cosmoflow::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role};
 use cosmoflow::io::snapshot::{Request, Snapshot, Types};
 use cosmoflow::io::tables::{parse_cosmology, read_cosmologies, read_spectrum};
-use cosmoflow::mesh::{Effects, View};
-use cosmoflow::progress::Silent;
-use cosmoflow::random::Stream;
+use cosmoflow::runtime::progress::Silent;
+use cosmoflow::runtime::random::Stream;
 
 pub const FIELD: u8 = 0;
 pub const SNAPSHOT: u8 = 1;
@@ -93,7 +92,7 @@ pub fn parse(input: &[u8], folder: &Path) -> Result<()> {
             drop((
                 Provenance::default().or_named(&FieldAddress::parse(&text), Role::Observation),
                 text.parse::<Types>(),
-                cosmoflow::data::patterns_in(&text),
+                cosmoflow::datasets::patterns_in(&text),
             ));
             parse_cosmology(&text).map(drop)
         }

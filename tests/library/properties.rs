@@ -1,13 +1,14 @@
 use burn::tensor::{Device, Tensor, TensorData};
 use cosmoflow::compute::to_host;
-use cosmoflow::fft::Fft3;
-use cosmoflow::field::{BoxSize, Field, mean_and_variance, mean_of};
+use cosmoflow::grid::{
+    Assignment, BoxSize, Field, Scheme, View, mean_and_variance, mean_of, overdensity,
+    power_spectrum,
+};
 use cosmoflow::io::atomic::Output;
 use cosmoflow::io::fields::{BoxRule, Entry, FieldAddress, Role, read_field, write_fields};
-use cosmoflow::mesh::{Assignment, Scheme, View, overdensity};
+use cosmoflow::kernels::fft::Fft3;
 use cosmoflow::nn::haar::{Lowest, dwt, idwt};
-use cosmoflow::random::{Stream, normal_values};
-use cosmoflow::stats::power_spectrum;
+use cosmoflow::runtime::random::{Stream, normal_values};
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use rand_xoshiro::Xoshiro256PlusPlus as Rng;

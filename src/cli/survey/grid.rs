@@ -7,7 +7,7 @@ use crate::io::atomic::Output;
 use crate::io::columns::split_address;
 use crate::jobs::survey::define::describe;
 use crate::jobs::survey::grid::grid_catalogue;
-use crate::progress::Progress;
+use crate::runtime::progress::Progress;
 
 /// Turn a galaxy catalogue into an overdensity and a mask, in a box that is fitted to it
 #[derive(clap::Args)]

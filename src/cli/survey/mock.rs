@@ -4,12 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::SurveyArgs;
 use crate::cli::options::{PartArgs, box_size, count_up_to, number_within};
-use crate::field::BoxSize;
+use crate::gravity::Resolution;
+use crate::grid::BoxSize;
 use crate::jobs::survey::define::describe;
 use crate::jobs::survey::mock::{GalaxyModel, MockSet, Source};
-use crate::progress::Progress;
-use crate::sim::Resolution;
-use crate::survey::mock::Schechter;
+use crate::mocks::Schechter;
+use crate::runtime::progress::Progress;
 
 /// Make galaxy catalogues on a light cone, with the dark matter's true fields; the same command finishes a killed set
 #[derive(clap::Args)]

@@ -7,12 +7,12 @@ use anyhow::{Result, bail, ensure};
 
 use super::options::{box_size, number_within, one_of};
 use crate::cosmology::{Cosmology, Distances};
-use crate::data::survey::{Angles, Catalogue, ColumnNames, Spelling, SurveyFile};
-use crate::field::BoxSize;
+use crate::datasets::survey::{Angles, Catalogue, ColumnNames, Spelling, SurveyFile};
+use crate::grid::BoxSize;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::survey::define::Definition;
-use crate::progress::Progress;
-use crate::survey::Cap;
+use crate::observe::survey::Cap;
+use crate::runtime::progress::Progress;
 
 /// Make mock galaxy surveys, or put a real one on a grid
 #[derive(clap::Subcommand)]

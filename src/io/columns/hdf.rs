@@ -10,7 +10,7 @@ use hdf5::{Dataset, H5Type};
 
 use super::{Source, Wanted, choose, find};
 use crate::io::h5;
-use crate::memory::Limit;
+use crate::runtime::memory::Limit;
 
 /// Each column's dataset, and its field if that holds records.
 struct Table {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{FieldAddress, Provenance, Role};
-use crate::mesh::{Scheme, is_start};
+use crate::grid::{Scheme, is_start};
 
 impl Provenance {
     /// From names such as `7_z0.5.npy` and Quijote's `df_m_128_PCS_z=0.npy`. Other files may hold several

@@ -7,10 +7,9 @@ use anyhow::{Result, ensure};
 
 use super::{Provenance, Role};
 use crate::cosmology::Cosmology;
-use crate::field::BoxSize;
+use crate::grid::{BoxSize, Effects, Scheme, is_start};
 use crate::io::h5;
 use crate::io::provenance::{EFFECT_NAMES, INFERRED_OMEGA_M, MIN_HALO_MASS, SURVEY_KIND};
-use crate::mesh::{Effects, Scheme, is_start};
 
 const BOX: &[&str] = &["box_size", "Lbox"];
 const CELL: &[&str] = &["cell_size"];

@@ -18,8 +18,8 @@ pub use write::{Entry, first_difference, write_fields};
 
 use super::in_file;
 pub use super::provenance::Provenance;
-use crate::field::{BoxSize, Field};
-use crate::memory::check_cube;
+use crate::grid::{BoxSize, Field};
+use crate::runtime::memory::check_cube;
 
 /// What a field is wanted for, which picks its dataset in our own pair files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::labels::{Label, MAX_NUMBERS};
 use crate::io::binary::Number;
-use crate::memory::Limit;
+use crate::runtime::memory::Limit;
 
 pub(super) const SIGNATURE: [u8; 4] = *b"\x93NUM";
 pub(super) const ARCHIVE_SIGNATURE: [u8; 4] = *b"PK\x03\x04";

@@ -5,7 +5,7 @@ use std::f64::consts::{LN_2, LN_10};
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 
-use crate::field::{mean_and_variance, mean_of};
+use crate::grid::{mean_and_variance, mean_of};
 use crate::io::provenance::Provenance;
 
 /// A density whose mean lies here could as well be the logarithm of one in other units.

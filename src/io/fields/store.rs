@@ -7,7 +7,7 @@ use hdf5::{Hyperslab, SliceOrIndex};
 
 use super::labels::Labels;
 use super::npy::{self, Archive};
-use crate::field::MAX_GRID;
+use crate::grid::MAX_GRID;
 use crate::io::h5;
 
 const MAX_STACK: usize = 1 << 24;

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::field::Field;
+use crate::grid::{Field, View};
 use crate::io::atomic::Output;
 use crate::io::{Attribute, h5, in_file};
-use crate::mesh::View;
 
 /// A field to be written as the dataset `name`.
 pub struct Entry<'a> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use crate::field::BoxSize;
+use crate::grid::BoxSize;
 
 /// In 10¹⁰ M☉/h per (Mpc/h)³.
 const CRITICAL_DENSITY: f64 = 27.7537;

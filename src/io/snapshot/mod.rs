@@ -18,7 +18,7 @@ pub use piece::{Piece, sibling};
 pub use types::Types;
 
 use super::fields::BoxRule;
-use crate::field::BoxSize;
+use crate::grid::BoxSize;
 
 /// Particles read at once: a whole number of Quijote's compressed chunks.
 const CHUNK: usize = 16 * 65_536;

@@ -8,7 +8,7 @@ use super::measure::median_seconds;
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::kernels::{ConvSpec, conv, conv_input_gradient, conv_weight_gradient};
-use crate::random::{Stream, normal_values};
+use crate::runtime::random::{Stream, normal_values};
 
 #[derive(Serialize)]
 pub struct ConvTimings {

@@ -10,17 +10,16 @@ use super::Timings;
 use super::measure::peak_bytes;
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::cosmology::Cosmology;
-use crate::field::BoxSize;
+use crate::cosmology::{Cosmology, Suite};
 use crate::flow::{Encoding, Normalisation, Recipe, Sampler, SamplingConfig, Standardiser};
+use crate::gravity::{Resolution, simulate};
+use crate::grid::{BoxSize, Effects, Scheme};
+use crate::infer::periodic::{Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages};
 use crate::jobs::footprint::check_training;
 use crate::jobs::train::Plan;
-use crate::mesh::{Effects, Scheme};
 use crate::ode::Solver;
-use crate::posterior::{Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages};
-use crate::progress::Silent;
-use crate::random::Stream;
-use crate::sim::{Resolution, Suite, simulate};
+use crate::runtime::progress::Silent;
+use crate::runtime::random::Stream;
 
 /// Estimates, which leave out files and training's calibration checks. Bytes are the GPU's if there is one.
 #[derive(Serialize)]

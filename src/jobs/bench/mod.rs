@@ -19,8 +19,8 @@ use crate::config::Config;
 use crate::flow::{Batch, Space};
 use crate::kernels::{Ceilings, Replay};
 use crate::nn::DropoutMasks;
-use crate::prefetch::prefetch;
-use crate::random::Stream;
+use crate::runtime::prefetch::prefetch;
+use crate::runtime::random::Stream;
 
 #[derive(Serialize)]
 pub struct Timings {

@@ -7,10 +7,10 @@ use super::Timings;
 use super::measure::{median_seconds, peak_bytes};
 use crate::compute::Compute;
 use crate::config::Config;
+use crate::infer::survey::pix2pix::{Batch, Regression};
 use crate::jobs::train::{Learner, Piece, starting_state};
 use crate::nn::{DropoutMasks, Pix2PixShape};
-use crate::random::{Stream, normal_values};
-use crate::reconstruct::pix2pix::{Batch, Regression};
+use crate::runtime::random::{Stream, normal_values};
 
 pub(super) fn bench(
     config: &Config,

@@ -3,16 +3,15 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::cosmology::{Cosmology, SpectrumTable};
-use crate::field::{BoxSize, Field, mean_and_variance};
+use crate::gravity::{START_REDSHIFT, Start};
+use crate::grid::{BoxSize, Field, is_start, mean_and_variance};
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role};
 use crate::io::noise::{WHITE_NOISE, write_monofonic, write_music};
 use crate::io::samples::SAMPLES;
 use crate::io::{Attribute, cosmology_attributes};
-use crate::memory::check_cube;
-use crate::mesh::is_start;
-use crate::progress::Progress;
-use crate::sim::{START_REDSHIFT, Start};
+use crate::runtime::memory::check_cube;
+use crate::runtime::progress::Progress;
 
 /// Factors in power. A model that infers the cosmology may miss it by the first. Past the second, the field is not
 /// what it was taken for.

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
 use crate::cosmology::{Cosmology, Distances};
-use crate::data::survey::{Catalogue, Coverage, SurveyFile, read_counts, read_coverage};
-use crate::field::BoxSize;
-use crate::memory::check_cube;
-use crate::progress::Progress;
+use crate::datasets::survey::{Catalogue, Coverage, SurveyFile, read_counts, read_coverage};
+use crate::grid::BoxSize;
+use crate::observe::survey::{Cap, CountBin, Footprint, Frame, Galaxy, Selection, Survey};
+use crate::runtime::memory::check_cube;
+use crate::runtime::progress::Progress;
 use crate::sky::Vector;
-use crate::survey::{Cap, CountBin, Footprint, Frame, Galaxy, Selection, Survey};
 
 pub const DEFAULT_GRID: usize = 128;
 /// The DarkAI paper's.

@@ -6,17 +6,15 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::model::{Reconstruction, SurveyModel};
-use crate::data::survey::SurveyFile;
-use crate::field::mean_of;
+use crate::datasets::survey::SurveyFile;
+use crate::grid::{Ensemble, mean_of, tabulate};
+use crate::infer::survey::Linear;
 use crate::jobs::eval::Split;
 use crate::jobs::footprint::check_scoring;
-use crate::mesh::tabulate;
-use crate::progress::Progress;
-use crate::reconstruct::Linear;
+use crate::observe::survey::{Frame, Matter, Observed, Quantity};
 use crate::report::{Picture, SurveyEvaluation};
-use crate::stats::Ensemble;
-use crate::survey::score::{Case, Method, Moments, Scorer};
-use crate::survey::{Frame, Matter, Observed, Quantity};
+use crate::runtime::progress::Progress;
+use crate::score::survey::{Case, Method, Moments, Scorer};
 
 #[derive(Default)]
 struct Tallies {

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 
 use super::define::Definition;
-use crate::data::survey::{Catalogue, write_observed};
+use crate::datasets::survey::{Catalogue, write_observed};
 use crate::io::Attribute;
 use crate::io::atomic::Output;
-use crate::progress::Progress;
-use crate::survey::{LeftOut, Observed, Survey};
+use crate::observe::survey::{LeftOut, Observed, Survey};
+use crate::runtime::progress::Progress;
 
 /// With fewer for each galaxy, the randoms' own shot noise shows.
 const ENOUGH_RANDOMS: usize = 10;

@@ -5,23 +5,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::define::{Defined, Definition, Selector, describe};
-use crate::data::survey::{
+use crate::datasets::survey::{
     Catalogue, SIMULATION, SnapshotParticles, read_haloes, survey_attributes, write_mock,
 };
-use crate::field::{BoxSize, mean_of};
+use crate::gravity::Resolution;
+use crate::grid::{BoxSize, mean_of};
 use crate::io::Attribute;
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, first_difference};
 use crate::io::snapshot::{Request, Snapshot};
-use crate::memory::Limit;
-use crate::progress::Progress;
-use crate::random::Stream;
-use crate::ranks::{self, Part};
-use crate::sim::Resolution;
-use crate::survey::mock::{
+use crate::mocks::{
     BiasModel, Epoch, Fibres, Haloes, LuminosityFunction, Recipe, Schechter, flux_limited, shells,
 };
-use crate::survey::{Observed, Survey};
+use crate::observe::survey::{Observed, Survey};
+use crate::runtime::memory::Limit;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+use crate::runtime::ranks::{self, Part};
 
 /// The DarkAI paper's, in the z band.
 const FLUX_LIMIT: f64 = 19.0;

@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 
 use crate::compute::Compute;
 use crate::flow::SamplingConfig;
+use crate::infer::survey::flow::Posterior;
+use crate::infer::survey::pix2pix::Regression;
+use crate::infer::survey::{Linear, Prior};
 use crate::jobs::footprint::check_sampling;
 use crate::nn::{Pix2Pix, UNet};
-use crate::random::Stream;
-use crate::reconstruct::flow::Posterior;
-use crate::reconstruct::pix2pix::Regression;
-use crate::reconstruct::{Linear, Prior};
+use crate::observe::survey::{Matter, Observed};
 use crate::run::SurveyRun;
-use crate::survey::{Matter, Observed};
+use crate::runtime::random::Stream;
 
 pub struct SurveyModel<'a> {
     pub(super) run: &'a SurveyRun,

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::model::{Reconstruction, SurveyModel};
-use crate::data::survey::{SurveyFile, write_observed};
+use crate::datasets::survey::{SurveyFile, write_observed};
+use crate::infer::survey::Inputs;
 use crate::io::atomic::Output;
 use crate::io::journal::Journal;
 use crate::io::{Attribute, PROGRAM};
 use crate::jobs::draws::{Draws, Wanted};
-use crate::progress::Progress;
-use crate::ranks::Part;
-use crate::reconstruct::Inputs;
-use crate::survey::Observed;
+use crate::observe::survey::Observed;
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks::Part;
 
 impl SurveyModel<'_> {
     /// Goes on from what a killed job of the same kind had drawn. Returns None if other parts have yet to finish.

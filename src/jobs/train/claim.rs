@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::progress::Progress;
-use crate::ranks;
 use crate::run::Run;
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks;
 
 pub(super) const UNSHARED: &str =
     "see different run folders; --out must be on a file system that all nodes share";

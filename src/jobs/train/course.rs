@@ -9,11 +9,11 @@ use rand::RngExt;
 use crate::compute::{Compute, to_host};
 use crate::config::TrainConfig;
 use crate::flow::{Batch, Objective, Slots};
-use crate::interrupt;
 use crate::nn::{DropoutMasks, UNet};
-use crate::prefetch::prefetch;
-use crate::random::Stream;
-use crate::ranks;
+use crate::runtime::interrupt;
+use crate::runtime::prefetch::prefetch;
+use crate::runtime::random::Stream;
+use crate::runtime::ranks;
 
 pub(super) trait Course: Sync {
     type Model;

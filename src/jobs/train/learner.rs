@@ -12,8 +12,8 @@ use crate::compute::{Compute, on_workers, to_host};
 use crate::config::TrainConfig;
 use crate::kernels::{AdamWStep, adamw};
 use crate::nn::{DropoutMasks, Network};
-use crate::random::Stream;
-use crate::ranks;
+use crate::runtime::random::Stream;
+use crate::runtime::ranks;
 
 /// Values in one message between ranks: 16 MB, which is long enough to hide a network's latency.
 const BUCKET: usize = 1 << 22;

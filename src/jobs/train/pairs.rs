@@ -10,18 +10,18 @@ use super::session::Session;
 use super::{Plan, resume};
 use crate::compute::Compute;
 use crate::config::{Config, DEFAULT_CACHE};
-use crate::data::{Cut, DataSummary, Loader, Splits};
+use crate::datasets::{Cut, DataSummary, Loader, Splits};
 use crate::flow::{Batch, Encoding, Recipe, SamplingConfig, Slots};
+use crate::infer::periodic::{Knowledge, Physics, Stages};
 use crate::jobs::eval::{Scope, Split, evaluate_model};
 use crate::jobs::footprint::check_training;
 use crate::jobs::sample::Posterior;
-use crate::posterior::{Knowledge, Physics, Stages};
-use crate::progress::{Progress, Silent};
-use crate::random::Stream;
-use crate::ranks;
 use crate::report::{Evaluation, Report};
 use crate::run::{EpochMetrics, Run, report_path};
-use crate::stats::Metric;
+use crate::runtime::progress::{Progress, Silent};
+use crate::runtime::random::Stream;
+use crate::runtime::ranks;
+use crate::score::Metric;
 
 /// Enough to give spread/skill to about 1% when the cosmology is fixed.
 const CALIBRATION_CELLS: usize = 1 << 19;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compute::Precision;
 use crate::config::{Config, Schedule, TrainConfig};
-use crate::reconstruct::SurveyConfig;
+use crate::infer::survey::SurveyConfig;
 use crate::run::EpochMetrics;
 
 /// A loss counts as converged up to this many times the least.

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::config::{Config, TrainConfig};
-use crate::data::FieldRules;
+use crate::datasets::FieldRules;
 use crate::flow::Recipe;
-use crate::posterior::Knowledge;
+use crate::infer::periodic::Knowledge;
 use crate::run::{Checkpoints, Run};
 
 /// Returns the rules that the run was fitted under.

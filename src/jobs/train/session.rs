@@ -12,13 +12,13 @@ use super::position::Position;
 use super::{Learner, Piece, Plan, starting_state};
 use crate::compute::{Compute, to_host};
 use crate::config::{Config, TrainConfig};
-use crate::interrupt;
 use crate::nn::Network;
-use crate::prefetch::prefetch;
-use crate::progress::Progress;
-use crate::random::Stream;
-use crate::ranks;
 use crate::run::{Checkpoints, EpochMetrics};
+use crate::runtime::interrupt;
+use crate::runtime::prefetch::prefetch;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+use crate::runtime::ranks;
 
 /// Reading a loss makes the host wait for the GPU, so losses are read in groups.
 const READ_INTERVAL: Duration = Duration::from_millis(500);

@@ -5,6 +5,7 @@ mod adamw;
 pub(super) mod allocator;
 pub(super) mod ceilings;
 mod conv;
+pub mod fft;
 mod layout;
 mod norm;
 mod output;
@@ -18,7 +19,7 @@ use rayon::prelude::*;
 
 use super::Kernels;
 use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample, SpectrumShells};
-use crate::fft::{Fft3, norm_squared};
+use crate::kernels::fft::{Fft3, norm_squared};
 use conv::{Conv, Source, strided};
 use output::Buffer;
 use simd::Isa;

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use plotters::style::RGBColor;
 
+use crate::observe::survey::Quantity;
 use crate::report::charts::{
     ACCENT, OURS, REFERENCE, Series, draw, linear_extent, log_axis, log_extent,
 };
 use crate::report::figure::{Area, png};
-use crate::stats::Band;
-use crate::survey::Quantity;
-use crate::survey::score::{FieldScores, Method, REGIONS, Scores, Spectra};
+use crate::score::Band;
+use crate::score::survey::{FieldScores, Method, REGIONS, Scores, Spectra};
 
 const COLOURS: [RGBColor; 5] = [
     RGBColor(204, 121, 167),

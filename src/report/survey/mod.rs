@@ -10,10 +10,10 @@ pub use picture::Picture;
 use serde_json::{Value, json};
 
 use super::Report;
-use crate::mesh::Web;
+use crate::grid::Web;
+use crate::observe::survey::{Frame, Quantity};
 use crate::run::SurveyRun;
-use crate::survey::score::{FieldScores, Method, Scores};
-use crate::survey::{Frame, Quantity};
+use crate::score::survey::{FieldScores, Method, Scores};
 
 pub struct SurveyEvaluation {
     /// What was scored, and where the data came from, in words.

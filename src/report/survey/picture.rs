@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::fft::Fft3;
-use crate::mesh::Web;
+use crate::grid::Web;
+use crate::kernels::fft::Fft3;
+use crate::observe::survey::{Frame, Matter, Observed, Quantity};
 use crate::report::slices::{Slice, side_by_side};
-use crate::survey::score::Method;
-use crate::survey::{Frame, Matter, Observed, Quantity};
+use crate::score::survey::Method;
 
 pub struct Picture {
     frame: Frame,

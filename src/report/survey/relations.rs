@@ -5,7 +5,7 @@ use plotters::prelude::*;
 
 use crate::report::charts::{OURS, REFERENCE};
 use crate::report::figure::{Area, LABEL, TITLE, png, tick};
-use crate::survey::score::{FieldScores, Histogram, Line, REGIONS, Structure};
+use crate::score::survey::{FieldScores, Histogram, Line, REGIONS, Structure};
 
 /// The share of the cells that each shade and the darker ones hold.
 const SHADES: [(f64, f64); 3] = [(0.67, 1.0), (0.95, 0.55), (0.99, 0.25)];

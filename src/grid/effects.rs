@@ -1,0 +1,108 @@
+//! What separates an observation from the matter itself: velocities, sparse tracers and noise.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Scheme;
+use crate::grid::BoxSize;
+use crate::runtime::random::{Stream, normal_values};
+
+/// When and how a universe is turned into a field.
+#[derive(Clone, Copy, Debug)]
+pub struct View {
+    pub redshift: f64,
+    pub scheme: Scheme,
+    pub effects: Effects,
+}
+
+impl View {
+    pub fn usual(redshift: f64) -> Self {
+        Self {
+            redshift,
+            scheme: Scheme::for_redshift(redshift),
+            effects: Effects::default(),
+        }
+    }
+}
+
+/// The default is the whole of the matter, seen exactly.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Effects {
+    /// σ of the Gaussian noise added to δ in each cell.
+    pub noise: f64,
+    /// Of a random subset of the particles, in (h/Mpc)³. Zero keeps them all.
+    pub tracer_density: f64,
+    /// Whether velocities shift positions along z.
+    pub redshift_space: bool,
+}
+
+impl Effects {
+    pub fn check(self) -> Result<Self> {
+        ensure!(
+            (0.0..=10.0).contains(&self.noise),
+            "the noise must be from 0 to 10, not {}",
+            self.noise
+        );
+        ensure!(
+            self.tracer_density == 0.0 || (1e-8..=1e6).contains(&self.tracer_density),
+            "the tracer density must be from 1e-8 to 1e6 (h/Mpc)³, not {}",
+            self.tracer_density
+        );
+        Ok(self)
+    }
+
+    /// The chance that each of `particles` is a tracer.
+    pub fn tracer_share(self, particles: usize, box_size: BoxSize) -> Result<f64> {
+        if self.tracer_density == 0.0 {
+            return Ok(1.0);
+        }
+        let volume = box_size.mpc_per_h().powi(3);
+        let tracers = self.tracer_density * volume;
+        ensure!(
+            (100.0..=particles as f64).contains(&tracers),
+            "a tracer density of {:e} (h/Mpc)³ means {tracers:.0} tracers in this box, and there must be from 100 to its {particles} particles",
+            self.tracer_density
+        );
+        Ok(tracers / particles as f64)
+    }
+
+    pub fn add_noise(self, delta: &mut [f32], stream: Stream) {
+        if self.noise > 0.0 {
+            let noise = normal_values(stream.named("noise"), delta.len());
+            delta
+                .iter_mut()
+                .zip(noise)
+                .for_each(|(delta, noise)| *delta += self.noise as f32 * noise);
+        }
+    }
+}
+
+impl std::fmt::Display for Effects {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let space = if self.redshift_space {
+            "redshift"
+        } else {
+            "real"
+        };
+        match self.tracer_density {
+            0.0 => write!(f, "all matter in {space} space")?,
+            density => write!(f, "{density:e} tracers per (Mpc/h)³ in {space} space")?,
+        }
+        match self.noise {
+            0.0 => write!(f, " without noise"),
+            noise => write!(f, " with noise of {noise}"),
+        }
+    }
+}
+
+/// Keeps each particle with probability `share`, by its number, so that chunks of any size agree.
+pub fn keep_tracers<T>(particles: &mut Vec<T>, first_number: usize, share: f64, stream: Stream) {
+    if share < 1.0 {
+        let (stream, mut numbers) = (stream.named("tracers"), first_number as u64..);
+        particles.retain(|_| {
+            numbers
+                .next()
+                .is_some_and(|n| f64::from(stream.at(n).key()) < share * 2f64.powi(32))
+        });
+    }
+}

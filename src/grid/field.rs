@@ -1,0 +1,154 @@
+//! A density field with its box.
+
+use std::f64::consts::TAU;
+
+use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::runtime::random::Stream;
+
+/// The largest side of a grid that any command takes.
+pub const MAX_GRID: usize = 2048;
+
+/// The side of a periodic box, in comoving Mpc/h.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "f64")]
+pub struct BoxSize(f64);
+
+impl BoxSize {
+    pub const QUIJOTE: Self = Self(1000.0);
+    pub const MAX: f64 = 20_000.0;
+
+    pub fn new(mpc_per_h: f64) -> Result<Self> {
+        ensure!(
+            (0.1..=Self::MAX).contains(&mpc_per_h),
+            "a box size must be from 0.1 to 20000 Mpc/h, not {mpc_per_h}; if that is in kpc/h, divide it by 1000"
+        );
+        Ok(Self(mpc_per_h))
+    }
+
+    /// Of a length with no unit. Hardly any box is 10 Gpc/h across, so such a one must be the `expected` one.
+    pub fn must_be_in_kpc(length: f64, expected: Option<Self>) -> bool {
+        length >= 10_000.0 && !expected.is_some_and(|expected| expected.matches(Self(length)))
+    }
+
+    pub fn mpc_per_h(self) -> f64 {
+        self.0
+    }
+
+    /// k_F = 2π/L, in h/Mpc.
+    pub fn k_fundamental(self) -> f64 {
+        TAU / self.0
+    }
+
+    /// Whether this box on `grid` cells has cells of the size that `other` has on `other_grid`.
+    pub fn has_cells_of(self, grid: usize, other: Self, other_grid: usize) -> bool {
+        Self(self.0 / grid as f64).matches(Self(other.0 / other_grid as f64))
+    }
+
+    pub fn matches(self, other: Self) -> bool {
+        (self.0 / other.0 - 1.0).abs() < 1e-4
+    }
+}
+
+impl TryFrom<f64> for BoxSize {
+    type Error = anyhow::Error;
+
+    fn try_from(mpc_per_h: f64) -> Result<Self> {
+        Self::new(mpc_per_h)
+    }
+}
+
+impl From<BoxSize> for f64 {
+    fn from(size: BoxSize) -> f64 {
+        size.0
+    }
+}
+
+impl std::fmt::Display for BoxSize {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} Mpc/h", self.0)
+    }
+}
+
+/// Finite values on a periodic cube, in C order `[x, y, z]`. Grid point i sits at i·L/N.
+#[derive(Clone, Debug)]
+pub struct Field {
+    values: Vec<f32>,
+    grid: usize,
+    box_size: BoxSize,
+}
+
+impl Field {
+    pub fn new(values: Vec<f32>, grid: usize, box_size: BoxSize) -> Result<Self> {
+        assert_eq!(values.len(), grid.pow(3));
+        // The fold vectorises; the search runs only to name a cell.
+        if values
+            .iter()
+            .fold(false, |bad, value| bad | !value.is_finite())
+        {
+            let index = values
+                .iter()
+                .position(|value| !value.is_finite())
+                .unwrap_or_default();
+            let cell = [index / grid / grid, index / grid % grid, index % grid];
+            bail!(
+                "the field has a non-finite value ({}) at cell {cell:?}",
+                values[index]
+            );
+        }
+        Ok(Self {
+            values,
+            grid,
+            box_size,
+        })
+    }
+
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    pub fn into_values(self) -> Vec<f32> {
+        self.values
+    }
+
+    pub fn grid(&self) -> usize {
+        self.grid
+    }
+
+    pub fn box_size(&self) -> BoxSize {
+        self.box_size
+    }
+}
+
+/// Tells fields apart. Stored runs hold these numbers.
+pub fn pair_checksum(observation: &Field, target: &Field) -> u32 {
+    let add = |stream: Stream, (a, b): (&f32, &f32)| {
+        stream.at(u64::from(a.to_bits()) << 32 | u64::from(b.to_bits()))
+    };
+    observation
+        .values()
+        .iter()
+        .zip(target.values())
+        .fold(Stream::new(0), add)
+        .key()
+}
+
+/// The mean and the population variance.
+pub fn mean_and_variance(values: &[f32]) -> (f64, f64) {
+    let mean = mean_of(values, |value| value);
+    (mean, mean_of(values, |value| (value - mean).powi(2)))
+}
+
+/// The order of the sum is fixed, so the result does not depend on the thread count.
+pub fn mean_of(values: &[f32], term: impl Fn(f64) -> f64 + Sync) -> f64 {
+    let of_piece = |piece: &[f32]| piece.iter().map(|&value| term(value.into())).sum::<f64>();
+    values
+        .par_chunks(1 << 16)
+        .map(of_piece)
+        .collect::<Vec<_>>()
+        .iter()
+        .sum::<f64>()
+        / values.len() as f64
+}

@@ -1,0 +1,3 @@
+//! Observation models, which say how matter becomes data.
+
+pub mod survey;

@@ -1,0 +1,121 @@
+//! Lets a message say which of the user's choices to change, without knowing how they were made.
+//!
+//! The command line registers its flags as the names. A program that calls the library gets words.
+
+use std::fmt::{self, Display};
+use std::sync::OnceLock;
+
+static NAMES: OnceLock<fn(Choice) -> &'static str> = OnceLock::new();
+
+/// Something that the user chooses. It is displayed under the front end's name for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Alone,
+    Angles,
+    Array,
+    Batch,
+    BoxSize,
+    Cap,
+    Columns,
+    Config,
+    Cosmology,
+    Count,
+    Data,
+    Device,
+    Footprint,
+    GalacticCut,
+    Grid,
+    Haloes,
+    Keep,
+    Like,
+    Mas,
+    MemoryGb,
+    MinMass,
+    Model,
+    Nz,
+    Obs,
+    OmegaM,
+    Out,
+    Overwrite,
+    Part,
+    Particles,
+    Precision,
+    Predictive,
+    Randoms,
+    RankTimeout,
+    Redshift,
+    Sample,
+    Set,
+    SimulationBox,
+    Snapshot,
+    Spectrum,
+    Steps,
+    Suite,
+    Types,
+    ZRange,
+}
+
+impl Choice {
+    /// Sets the names for the rest of the process. Only the first call counts.
+    pub fn name_all(names: fn(Self) -> &'static str) {
+        NAMES.get_or_init(|| names);
+    }
+
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Alone => "the choice to work alone",
+            Self::Angles => "the unit of angles",
+            Self::Array => "the choice to share work in an array",
+            Self::Batch => "the batch size",
+            Self::BoxSize => "the box size",
+            Self::Cap => "the Galactic cap",
+            Self::Columns => "the column names",
+            Self::Config => "the config",
+            Self::Cosmology => "the cosmology",
+            Self::Count => "the count",
+            Self::Data => "the data folder",
+            Self::Device => "the device",
+            Self::Footprint => "the footprint",
+            Self::GalacticCut => "the Galactic cut",
+            Self::Grid => "the grid",
+            Self::Haloes => "the halo catalogue",
+            Self::Keep => "the number of samples to keep",
+            Self::Like => "the survey to imitate",
+            Self::Mas => "the assignment scheme",
+            Self::MemoryGb => "the stated memory limit",
+            Self::MinMass => "the least halo mass",
+            Self::Model => "the model",
+            Self::Nz => "the table of n(z)",
+            Self::Obs => "the observation",
+            Self::OmegaM => "the matter density",
+            Self::Out => "the output path",
+            Self::Overwrite => "the choice to overwrite",
+            Self::Part => "the part",
+            Self::Particles => "the particle count",
+            Self::Precision => "the precision",
+            Self::Predictive => "the predictive check",
+            Self::Randoms => "the catalogue of randoms",
+            Self::RankTimeout => "the rank timeout",
+            Self::Redshift => "the redshift",
+            Self::Sample => "the sample number",
+            Self::Set => "a config override",
+            Self::SimulationBox => "the simulation box",
+            Self::Snapshot => "the snapshot",
+            Self::Spectrum => "the linear spectrum",
+            Self::Steps => "the step count",
+            Self::Suite => "the suite",
+            Self::Types => "the particle types",
+            Self::ZRange => "the redshift range",
+        }
+    }
+}
+
+impl Display for Choice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match NAMES.get() {
+            Some(names) => names(*self),
+            None => self.in_words(),
+        };
+        formatter.write_str(name)
+    }
+}

@@ -1,0 +1,9 @@
+//! What any long job needs of its process: memory limits, signals, ranks, progress and random streams.
+
+pub mod choice;
+pub mod interrupt;
+pub mod memory;
+pub mod prefetch;
+pub mod progress;
+pub mod random;
+pub mod ranks;
