@@ -1,7 +1,7 @@
 //! Where the network runs, and in what precision.
 
 use anyhow::{Result, bail};
-use burn::tensor::{Device, FloatDType, Tensor};
+use burn::tensor::{Device, FloatDType};
 use serde::{Deserialize, Serialize};
 
 use crate::kernels::Isa;
@@ -219,10 +219,4 @@ pub fn on_workers<R: Send>(device: &Device, work: impl FnOnce() -> R + Send) -> 
     }
 }
 
-/// A tensor's values on the host. On a GPU this waits for all queued work, so its faults show here.
-pub fn to_host<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    let data = tensor.try_into_data().map_err(|error| {
-        anyhow::anyhow!("the device failed; if it ran out of memory, lower train.micro_batch or --batch: {error}")
-    })?;
-    Ok(data.try_into_vec_as()?)
-}
+pub use crate::kernels::transfer::to_host;

@@ -139,7 +139,7 @@ impl Config {
     pub fn layout(&self) -> Layout {
         self.survey.as_ref().map_or(
             Layout::of_one_field(self.method.context_fields()),
-            reconstruct::flow::layout,
+            survey::flow::layout,
         )
     }
 

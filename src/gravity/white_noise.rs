@@ -8,7 +8,7 @@ use std::f32::consts::PI;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::Suite;
+use crate::cosmology::Suite;
 use crate::cosmology::{Cosmology, GrowthHistory, LinearSpectrum, SpectrumTable, spectrum_shape};
 use crate::grid::{BoxSize, Field, Spectrum, View, cross_spectrum, mean_and_variance};
 use crate::kernels::fft::{Complex32, Fft3, Modes, norm_squared};

@@ -1,4 +1,4 @@
-//! A density field with its box.
+//! A density field in the host's memory, with its box.
 
 use std::f64::consts::TAU;
 
@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::kernels::transfer::HostArray;
 use crate::runtime::random::Stream;
 
 /// The largest side of a grid that any command takes.
@@ -23,12 +24,14 @@ impl BoxSize {
     pub fn new(mpc_per_h: f64) -> Result<Self> {
         ensure!(
             (0.1..=Self::MAX).contains(&mpc_per_h),
-            "a box size must be from 0.1 to 20000 Mpc/h, not {mpc_per_h}; if that is in kpc/h, divide it by 1000"
+            "a box size must be from 0.1 to 20000 Mpc/h, not {mpc_per_h}; \
+             if that is in kpc/h, divide it by 1000"
         );
         Ok(Self(mpc_per_h))
     }
 
-    /// Of a length with no unit. Hardly any box is 10 Gpc/h across, so such a one must be the `expected` one.
+    /// Judges a length that has no unit. Hardly any box is 10 Gpc/h across, so such a length is
+    /// taken for kpc/h unless it is the `expected` one.
     pub fn must_be_in_kpc(length: f64, expected: Option<Self>) -> bool {
         length >= 10_000.0 && !expected.is_some_and(|expected| expected.matches(Self(length)))
     }
@@ -37,12 +40,12 @@ impl BoxSize {
         self.0
     }
 
-    /// k_F = 2π/L, in h/Mpc.
+    /// Gives k_F = 2π/L, in h/Mpc.
     pub fn k_fundamental(self) -> f64 {
         TAU / self.0
     }
 
-    /// Whether this box on `grid` cells has cells of the size that `other` has on `other_grid`.
+    /// Tells whether this box on `grid` cells has cells of the size that `other` has on `other_grid`.
     pub fn has_cells_of(self, grid: usize, other: Self, other_grid: usize) -> bool {
         Self(self.0 / grid as f64).matches(Self(other.0 / other_grid as f64))
     }
@@ -73,25 +76,28 @@ impl std::fmt::Display for BoxSize {
 }
 
 /// Finite values on a periodic cube, in C order `[x, y, z]`. Grid point i sits at i·L/N.
+///
+/// Clones share their values, as does a `Grid` of them on the CPU.
 #[derive(Clone, Debug)]
 pub struct Field {
-    values: Vec<f32>,
+    values: HostArray,
     grid: usize,
     box_size: BoxSize,
 }
 
 impl Field {
     pub fn new(values: Vec<f32>, grid: usize, box_size: BoxSize) -> Result<Self> {
+        Self::sharing(HostArray::new(values), grid, box_size)
+    }
+
+    pub(super) fn sharing(array: HostArray, grid: usize, box_size: BoxSize) -> Result<Self> {
+        let values = array.values();
         assert_eq!(values.len(), grid.pow(3));
-        // The fold vectorises; the search runs only to name a cell.
-        if values
+        // The fold vectorises, so the slower search runs only to name a cell.
+        let is_finite = values
             .iter()
-            .fold(false, |bad, value| bad | !value.is_finite())
-        {
-            let index = values
-                .iter()
-                .position(|value| !value.is_finite())
-                .unwrap_or_default();
+            .fold(true, |all, value| all & value.is_finite());
+        if !is_finite && let Some(index) = values.iter().position(|value| !value.is_finite()) {
             let cell = [index / grid / grid, index / grid % grid, index % grid];
             bail!(
                 "the field has a non-finite value ({}) at cell {cell:?}",
@@ -99,18 +105,22 @@ impl Field {
             );
         }
         Ok(Self {
-            values,
+            values: array,
             grid,
             box_size,
         })
     }
 
     pub fn values(&self) -> &[f32] {
-        &self.values
+        self.values.values()
     }
 
     pub fn into_values(self) -> Vec<f32> {
-        self.values
+        self.values.into_values()
+    }
+
+    pub(super) fn array(&self) -> &HostArray {
+        &self.values
     }
 
     pub fn grid(&self) -> usize {
@@ -122,33 +132,27 @@ impl Field {
     }
 }
 
-/// Tells fields apart. Stored runs hold these numbers.
+/// Gives a number that tells pairs of fields apart. Stored runs hold these numbers.
 pub fn pair_checksum(observation: &Field, target: &Field) -> u32 {
-    let add = |stream: Stream, (a, b): (&f32, &f32)| {
-        stream.at(u64::from(a.to_bits()) << 32 | u64::from(b.to_bits()))
-    };
-    observation
-        .values()
-        .iter()
-        .zip(target.values())
-        .fold(Stream::new(0), add)
-        .key()
+    let mut hash = Stream::new(0);
+    for (first, second) in observation.values().iter().zip(target.values()) {
+        hash = hash.at(u64::from(first.to_bits()) << 32 | u64::from(second.to_bits()));
+    }
+    hash.key()
 }
 
-/// The mean and the population variance.
+/// Gives the mean and the population variance.
 pub fn mean_and_variance(values: &[f32]) -> (f64, f64) {
     let mean = mean_of(values, |value| value);
-    (mean, mean_of(values, |value| (value - mean).powi(2)))
+    let variance = mean_of(values, |value| (value - mean).powi(2));
+    (mean, variance)
 }
 
-/// The order of the sum is fixed, so the result does not depend on the thread count.
+/// Averages a function of the values, in an order that does not depend on the thread count.
 pub fn mean_of(values: &[f32], term: impl Fn(f64) -> f64 + Sync) -> f64 {
-    let of_piece = |piece: &[f32]| piece.iter().map(|&value| term(value.into())).sum::<f64>();
-    values
+    let sums: Vec<f64> = values
         .par_chunks(1 << 16)
-        .map(of_piece)
-        .collect::<Vec<_>>()
-        .iter()
-        .sum::<f64>()
-        / values.len() as f64
+        .map(|piece| piece.iter().map(|&value| term(value.into())).sum())
+        .collect();
+    sums.iter().sum::<f64>() / values.len() as f64
 }

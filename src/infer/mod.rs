@@ -1,4 +1,8 @@
 //! From an observation to a Gaussian posterior, whose residual the flow then samples.
 
+mod conditioned;
+pub mod least_squares;
 pub mod periodic;
 pub mod survey;
+
+pub use conditioned::Conditioned;

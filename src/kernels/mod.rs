@@ -7,6 +7,7 @@
 
 mod autodiff;
 mod cpu;
+pub mod fields;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod input;
@@ -15,6 +16,7 @@ mod replay;
 mod spec;
 #[cfg(test)]
 mod tests;
+pub mod transfer;
 
 pub use cpu::allocator::{Allocator, keep_freed_memory};
 pub use cpu::ceilings::Ceilings;

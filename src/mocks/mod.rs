@@ -16,10 +16,10 @@ pub use luminosity::{LuminosityFunction, Schechter};
 use rayon::prelude::*;
 use truth::Truth;
 
-use super::{Galaxy, Matter, Quantity, Selection, Survey};
 use crate::cosmology::Distances;
 use crate::gravity::{PhaseSpace, Resolution, START_REDSHIFT, evolve_particles};
 use crate::grid::BoxSize;
+use crate::observe::survey::{Galaxy, Matter, Quantity, Selection, Survey};
 use crate::runtime::random::Stream;
 
 /// Particles that one thread places at once. Each such group has its own random numbers.

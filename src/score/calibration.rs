@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use super::Ensemble;
+use crate::grid::Ensemble;
 use crate::grid::mean_and_variance;
 
 /// The shares of a Gaussian within 1σ, and the usual 95%.

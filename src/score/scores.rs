@@ -6,8 +6,9 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use super::Metric;
 use super::calibration::{Tally, shape};
-use super::{Metric, cross_spectrum};
+use crate::grid::cross_spectrum;
 use crate::grid::{Field, mean_and_variance};
 use crate::kernels::fft::{Fft3, Modes};
 

@@ -14,9 +14,9 @@ use serde::Serialize;
 pub use spectra::Spectra;
 pub use summary::{Calibration, FieldScores, Scores, Structure};
 
-use super::{Matter, Quantity};
 use crate::grid::{Ensemble, Spectrum};
 use crate::kernels::fft::Modes;
+use crate::observe::survey::{Matter, Quantity};
 
 /// The first depths of the bins for calibration, in cells from the mask's edge.
 const DEPTHS: [usize; 5] = [0, 1, 2, 4, 8];

@@ -1,0 +1,66 @@
+//! What only a [`Grid`] can do: read neighbouring cells, and become modes, a tensor or a field.
+
+use anyhow::Result;
+use burn::tensor::Tensor;
+
+use super::{Field, Grid, Modes};
+use crate::kernels::fields;
+use crate::kernels::transfer::HostArray;
+
+impl Grid {
+    /// Takes the Fourier transform F(n) = Σⱼ f(j) exp(−2πi n·j/N), with no prefactor.
+    pub fn modes(&self) -> Modes {
+        let lattice = self.lattice();
+        let tensor = fields::transform(lattice.side(), &self.formula, lattice.device());
+        Modes::reading(tensor, lattice)
+    }
+
+    /// Gives each cell the value of the one `offset` further on, round the box. Noise must have
+    /// been stored first.
+    pub fn neighbour(&self, offset: [i32; 3]) -> Self {
+        self.with(self.formula.neighbour(offset))
+    }
+
+    /// Averages over the box. It waits for the device.
+    pub fn mean(&self) -> Result<f64> {
+        Ok(self.sum()? / self.lattice().cells() as f64)
+    }
+
+    /// Gives the population variance of a field whose mean is not far larger than its σ.
+    pub fn variance(&self) -> Result<f64> {
+        let cells = self.lattice().cells() as f64;
+        let [sum, squares] = Self::sums([self, &self.squared()])?;
+        Ok(squares / cells - (sum / cells).powi(2))
+    }
+
+    /// Returns the values as one cube `[1, N, N, N]`.
+    pub fn tensor(&self) -> Tensor<4> {
+        let side = self.lattice().side();
+        self.computed().reshape([1, side, side, side])
+    }
+
+    /// Joins grids of one lattice as the cubes `[grid, N, N, N]`.
+    pub fn stack(grids: &[Self]) -> Tensor<4> {
+        match grids {
+            [grid] => grid.tensor(),
+            _ => Tensor::cat(grids.iter().map(Self::tensor).collect(), 0),
+        }
+    }
+
+    /// Joins grids of one lattice as the channels of one volume `[1, N, N, N, grid]`, in one pass.
+    pub fn interleave(grids: &[Self]) -> Tensor<5> {
+        let lattice = grids[0].lattice();
+        let lanes: Vec<_> = grids.iter().map(|grid| grid.formula.clone()).collect();
+        fields::evaluate([lattice.side(); 3], &lanes, lattice.device()).unsqueeze()
+    }
+
+    /// Brings the values to the host, where they must all be finite. The CPU's are not copied.
+    pub fn to_field(&self) -> Result<Field> {
+        let lattice = self.lattice();
+        Field::sharing(
+            HostArray::of(self.computed())?,
+            lattice.side(),
+            lattice.box_size(),
+        )
+    }
+}

@@ -1,0 +1,197 @@
+//! Particles that start on a lattice, and the fields that they read and make.
+
+use std::f32::consts::TAU;
+
+use anyhow::Result;
+use burn::tensor::Tensor;
+
+use super::{Grid, Lattice, Modes, Scheme};
+use crate::kernels::fields::{self, Formula, Push, Scatter, Splines, Weighted};
+use crate::kernels::transfer::{to_device, to_host};
+
+/// A vector for each point of a lattice, such as the position of the particle that started there.
+///
+/// So whatever is read at the particles is a [`Grid`] again, in Lagrangian coordinates.
+pub struct Vectors {
+    tensor: Tensor<4>,
+    lattice: Lattice,
+}
+
+impl Vectors {
+    /// Computes and stores the three components.
+    pub fn new(components: [Grid; 3]) -> Self {
+        let lattice = components[0].lattice().clone();
+        let lanes = components.map(|component| component.formula);
+        Self {
+            tensor: fields::evaluate([lattice.side(); 3], &lanes, lattice.device()),
+            lattice,
+        }
+    }
+
+    pub fn upload(vectors: Vec<[f32; 3]>, lattice: &Lattice) -> Self {
+        let side = lattice.side();
+        Self {
+            tensor: to_device(
+                vectors.into_flattened(),
+                [side, side, side, 3],
+                lattice.device(),
+            ),
+            lattice: lattice.clone(),
+        }
+    }
+
+    pub fn lattice(&self) -> &Lattice {
+        &self.lattice
+    }
+
+    pub fn components(&self) -> [Grid; 3] {
+        Formula::read(self.tensor.clone()).map(|lane| Grid::new(lane, &self.lattice))
+    }
+
+    pub fn into_vec(self) -> Result<Vec<[f32; 3]>> {
+        let values = to_host(self.tensor)?;
+        Ok(bytemuck::allocation::try_cast_vec(values)
+            .unwrap_or_else(|(_, values)| values.as_chunks().0.to_vec()))
+    }
+}
+
+/// Where a lattice's particles are, in its own cells and from 0 to its side.
+pub struct Positions(Vectors);
+
+impl Positions {
+    /// Wraps coordinates into the box.
+    pub fn new(coordinates: [Grid; 3]) -> Self {
+        let side = coordinates[0].lattice().side() as f32;
+        let wrapped = coordinates.map(|x| (&x - (&x / side).floor() * side).max(0.0));
+        Self(Vectors::new(wrapped))
+    }
+
+    /// Moves each particle from its lattice point, plus `offset` on every axis, by a displacement.
+    pub fn displaced(offset: f32, displacement: [Grid; 3]) -> Self {
+        let lattice = displacement[0].lattice().clone();
+        let start = |axis: usize| lattice.along_axis(axis, |index| index as f32 + offset);
+        let [x, y, z] = displacement;
+        Self::new([start(0) + x, start(1) + y, start(2) + z])
+    }
+
+    pub fn lattice(&self) -> &Lattice {
+        self.0.lattice()
+    }
+
+    pub fn coordinates(&self) -> [Grid; 3] {
+        self.0.components()
+    }
+
+    pub fn into_vec(self) -> Result<Vec<[f32; 3]>> {
+        self.0.into_vec()
+    }
+
+    /// Gives δ = ρ/ρ̄ − 1 of all these sets together, on a lattice of any side in the same box.
+    pub fn overdensity(sets: &[&Self], onto: &Lattice, scheme: Scheme) -> Grid {
+        let source = sets[0].lattice();
+        let particles = sets.len() * source.cells();
+        let how = Scatter {
+            order: scheme as usize,
+            side: onto.side(),
+            box_length: source.side() as f64,
+            scale: onto.cells() as f64 / particles as f64,
+            offset: -1.0,
+        };
+        let unweighted = |set: &&Self| Weighted {
+            positions: set.0.tensor.clone(),
+            weights: None,
+        };
+        let sets: Vec<Weighted> = sets.iter().map(unweighted).collect();
+        Grid::reading(fields::scatter(&sets, how), onto)
+    }
+
+    /// Spreads each particle's weight over the particles' own lattice.
+    pub fn scatter(&self, weights: &Grid, scheme: Scheme) -> Grid {
+        let lattice = self.lattice();
+        let how = Scatter {
+            order: scheme as usize,
+            side: lattice.side(),
+            box_length: lattice.side() as f64,
+            scale: 1.0,
+            offset: 0.0,
+        };
+        let set = Weighted {
+            positions: self.0.tensor.clone(),
+            weights: Some(weights.computed()),
+        };
+        Grid::reading(fields::scatter(&[set], how), lattice)
+    }
+}
+
+/// Particles in motion.
+pub struct Particles {
+    pub positions: Positions,
+    /// In cells for each unit of the time that the caller steps in.
+    pub velocities: Vectors,
+}
+
+impl Particles {
+    /// Kicks each particle by the force where it is, and then drifts it, in place.
+    pub fn pushed(self, force: &Mesh, push: Push) -> Self {
+        let Vectors {
+            tensor: positions,
+            lattice,
+        } = self.positions.0;
+        let [positions, velocities] =
+            fields::kick_and_drift(&force.0, positions, self.velocities.tensor, push);
+        Self {
+            positions: Positions(Vectors {
+                tensor: positions,
+                lattice: lattice.clone(),
+            }),
+            velocities: Vectors {
+                tensor: velocities,
+                lattice,
+            },
+        }
+    }
+}
+
+/// Up to four periodic fields, made ready to be read together between their grid points.
+pub struct Mesh(Splines);
+
+impl Mesh {
+    /// Makes cubic splines that pass through the values of each field.
+    pub fn through(fields: impl IntoIterator<Item = Modes>) -> Self {
+        let coefficients = |modes: Modes| {
+            let side = modes.lattice().side() as f32;
+            let sharpening = modes
+                .lattice()
+                .separable(|n| 3.0 / (2.0 + (TAU * n as f32 / side).cos()));
+            (modes * sharpening).grid()
+        };
+        let grids: Vec<Grid> = fields.into_iter().map(coefficients).collect();
+        Self::smoothing(&grids, Scheme::Pcs)
+    }
+
+    /// Makes splines with the values as their coefficients. These smooth just as assignment by this
+    /// scheme does, which must be CIC or PCS.
+    pub fn smoothing(fields: &[Grid], scheme: Scheme) -> Self {
+        let lattice = fields[0].lattice();
+        let formulas: Vec<Formula> = fields.iter().map(|field| field.formula.clone()).collect();
+        Self(Splines::new(
+            lattice.side(),
+            scheme as usize,
+            &formulas,
+            lattice.device(),
+        ))
+    }
+
+    /// Reads each field where each particle is.
+    pub fn read(&self, positions: &Positions) -> Vec<Grid> {
+        self.read_at(&positions.0)
+    }
+
+    /// Reads each field at any points, given in the mesh's own cells and from 0 to its side.
+    pub fn read_at(&self, points: &Vectors) -> Vec<Grid> {
+        fields::gather(&self.0, &points.tensor)
+            .into_iter()
+            .map(|values| Grid::reading(values, points.lattice()))
+            .collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! Sums in f64. Each plane is summed by one thread, and then the planes in order.
+
+use nalgebra::DMatrix;
+use rayon::prelude::*;
+
+use super::LEAST_WORK;
+use super::interpreter::{Block, Interpreter, Rows};
+use crate::kernels::Isa;
+use crate::kernels::fields::{Members, Program, frequency};
+
+pub(super) fn totals(program: &Program) -> Vec<f64> {
+    over_planes(program, program.code.outputs.len(), |block, sums| {
+        for (term, sum) in sums.iter_mut().enumerate() {
+            *sum += total(block.output(term));
+        }
+    })
+}
+
+pub(super) fn by_shell(program: &Program, edges: &[u32]) -> Vec<Vec<f64>> {
+    let [side, _, half] = program.shape;
+    let terms = program.code.outputs.len();
+    let shells = edges.len() - 1;
+
+    // Modes outside every shell go to one more, which is dropped.
+    let shell_at = |norm_squared: u32| {
+        let edges_below = edges.partition_point(|&edge| edge <= norm_squared);
+        edges_below.checked_sub(1).unwrap_or(shells) as u32
+    };
+    let shell_of: Vec<u32> = (0..=3 * (side as u32 / 2).pow(2)).map(shell_at).collect();
+
+    let sums = over_planes(program, terms * (shells + 1), |block, sums| {
+        for (index, row) in block.rows.numbers().enumerate() {
+            let across = frequency(row / side, side).pow(2) + frequency(row % side, side).pow(2);
+            let shell_of = &shell_of[across as usize..];
+            for (term, sums) in sums.chunks_mut(shells + 1).enumerate() {
+                add_row(&block.output(term)[index * half..][..half], shell_of, sums);
+            }
+        }
+    });
+    sums.chunks(shells + 1)
+        .map(|sums| sums[..shells].to_vec())
+        .collect()
+}
+
+/// Adds a row's values to their shells, where `shell_of` goes by n_z².
+fn add_row(values: &[f32], shell_of: &[u32], sums: &mut [f64]) {
+    for (z, &value) in values.iter().enumerate() {
+        sums[shell_of[z * z] as usize] += f64::from(value);
+    }
+}
+
+pub(super) fn pooled_products(columns: &[&[[f32; 2]]], members: &Members) -> Vec<Vec<f64>> {
+    let of_group = |group: usize| {
+        let modes = members.of_group(group);
+        let mut parts = Vec::with_capacity(2 * modes.len() * columns.len());
+        for column in columns {
+            parts.extend(
+                modes
+                    .iter()
+                    .flat_map(|&mode| column[mode as usize].map(f64::from)),
+            );
+        }
+        let data = DMatrix::from_vec(2 * modes.len(), columns.len(), parts);
+        (data.transpose() * data).data.into()
+    };
+    (0..members.groups())
+        .into_par_iter()
+        .map(of_group)
+        .collect()
+}
+
+/// Has `add` add each block to `count` sums.
+fn over_planes(
+    program: &Program,
+    count: usize,
+    add: impl Fn(Block, &mut [f64]) + Sync,
+) -> Vec<f64> {
+    let [nx, ny, nz] = program.shape;
+    let interpreter = Interpreter::new(program);
+    let planes: Vec<Vec<f64>> = (0..nx)
+        .into_par_iter()
+        .with_min_len(LEAST_WORK.div_ceil(ny * nz))
+        .map_init(
+            || interpreter.registers(),
+            |registers, x| {
+                let mut sums = vec![0.0; count];
+                interpreter.run(Rows::of_plane(x, ny), registers, |block| {
+                    add(block, &mut sums)
+                });
+                sums
+            },
+        )
+        .collect();
+
+    let mut totals = vec![0.0; count];
+    for sums in planes {
+        for (total, sum) in totals.iter_mut().zip(sums) {
+            *total += sum;
+        }
+    }
+    totals
+}
+
+fn total(values: &[f32]) -> f64 {
+    // Separate sums let the loop vectorise, with an order that no instruction set changes.
+    const LANES: usize = 16;
+    let (groups, rest) = values.as_chunks::<LANES>();
+    let mut sums = [0.0; LANES];
+    Isa::best().run(
+        #[inline(always)]
+        |_| {
+            for group in groups {
+                for (sum, &value) in sums.iter_mut().zip(group) {
+                    *sum += f64::from(value);
+                }
+            }
+        },
+    );
+    sums.iter().sum::<f64>() + rest.iter().map(|&value| f64::from(value)).sum::<f64>()
+}
