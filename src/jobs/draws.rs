@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::grid::Ensemble;
+use crate::grid::HostEnsemble;
 use crate::io::atomic::Output;
 use crate::io::journal::Journal;
 use crate::runtime::interrupt;
@@ -34,7 +34,7 @@ impl Draws<'_> {
     pub fn complete<T>(
         &self,
         draw: impl FnOnce(Wanted, &mut Journal) -> Result<T>,
-        write: impl FnOnce(T, &Journal, Ensemble) -> Result<PathBuf>,
+        write: impl FnOnce(T, &Journal, HostEnsemble) -> Result<PathBuf>,
     ) -> Result<Option<PathBuf>> {
         let Self {
             output,
@@ -112,15 +112,15 @@ impl Draws<'_> {
     }
 
     /// Of the samples that are there.
-    fn ensemble(&self, journal: &Journal) -> Ensemble {
-        let mut ensemble = Ensemble::new(if self.count > 0 { self.length } else { 0 });
+    fn ensemble(&self, journal: &Journal) -> HostEnsemble {
+        let mut ensemble = HostEnsemble::new(if self.count > 0 { self.length } else { 0 });
         (0..self.count)
             .flat_map(|number| journal.read(number))
             .for_each(|sample| ensemble.add(&sample));
         ensemble
     }
 
-    fn is_whole(&self, ensemble: &Ensemble, journal: &Journal) -> bool {
+    fn is_whole(&self, ensemble: &HostEnsemble, journal: &Journal) -> bool {
         if ensemble.count() < self.count {
             let path = journal.path().display();
             self.progress.note(&format!(

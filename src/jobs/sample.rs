@@ -10,7 +10,7 @@ use crate::compute::Compute;
 use crate::cosmology::{Cosmology, omega_m_for_growth};
 use crate::flow::{Sampler, SamplingConfig};
 use crate::gravity::START_REDSHIFT;
-use crate::grid::{BoxSize, Ensemble, Field, pair_checksum};
+use crate::grid::{BoxSize, Field, HostEnsemble, pair_checksum};
 use crate::infer::periodic::{Knowledge, Observation};
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
@@ -117,7 +117,7 @@ impl Posterior<'_> {
             let keep = |number, sample: Field| journal.write(number, sample.values());
             sampler.draw(&observation, self.stream(), &numbers, progress, keep)
         };
-        let write = |growth: Option<f64>, journal: &Journal, ensemble: Ensemble| {
+        let write = |growth: Option<f64>, journal: &Journal, ensemble: HostEnsemble| {
             settings.extend(
                 growth.map(|growth| (INFERRED_OMEGA_M, Attribute::Number(self.omega_m(growth)))),
             );

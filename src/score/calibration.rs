@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use crate::grid::Ensemble;
+use crate::grid::HostEnsemble;
 use crate::grid::mean_and_variance;
 
 /// The shares of a Gaussian within 1σ, and the usual 95%.
@@ -11,7 +11,7 @@ const LEVELS: [f64; 2] = [0.6827, 0.95];
 /// One truth's samples as they arrive. Its memory does not grow with their number.
 pub(super) struct Tally<'a> {
     truth: &'a [f32],
-    pub ensemble: Ensemble,
+    pub ensemble: HostEnsemble,
     samples_below: Vec<u32>,
     last: Vec<f32>,
     /// Sums over samples of the mean |sample − truth|, and of the mean |sample − the last one|.
@@ -23,7 +23,7 @@ impl<'a> Tally<'a> {
         let cells = truth.len();
         Self {
             truth,
-            ensemble: Ensemble::new(cells),
+            ensemble: HostEnsemble::new(cells),
             samples_below: vec![0; cells],
             last: Vec::new(),
             distances: [0.0; 2],

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::model::{Reconstruction, SurveyModel};
 use crate::datasets::survey::SurveyFile;
-use crate::grid::{Ensemble, mean_of, tabulate};
+use crate::grid::{HostEnsemble, mean_of, tabulate};
 use crate::infer::survey::Linear;
 use crate::jobs::eval::Split;
 use crate::jobs::footprint::check_scoring;
@@ -30,7 +30,7 @@ struct Tallies {
 struct Sitting<'a> {
     tallies: &'a mut Tallies,
     case: Case<'a>,
-    ensembles: BTreeMap<Quantity, Ensemble>,
+    ensembles: BTreeMap<Quantity, HostEnsemble>,
 }
 
 impl Tallies {
@@ -108,7 +108,7 @@ impl Sitting<'_> {
             for (quantity, values) in sample.0 {
                 self.ensembles
                     .entry(quantity)
-                    .or_insert_with(|| Ensemble::new(values.len()))
+                    .or_insert_with(|| HostEnsemble::new(values.len()))
                     .add(&values);
             }
             progress.advance(1);

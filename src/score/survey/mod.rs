@@ -14,7 +14,7 @@ use serde::Serialize;
 pub use spectra::Spectra;
 pub use summary::{Calibration, FieldScores, Scores, Structure};
 
-use crate::grid::{Ensemble, Spectrum};
+use crate::grid::{HostEnsemble, Spectrum};
 use crate::kernels::fft::Modes;
 use crate::observe::survey::{Matter, Quantity};
 
@@ -72,7 +72,7 @@ impl Scorer {
         }
     }
 
-    pub fn add_ensembles(&mut self, case: &Case, ensembles: &BTreeMap<Quantity, Ensemble>) {
+    pub fn add_ensembles(&mut self, case: &Case, ensembles: &BTreeMap<Quantity, HostEnsemble>) {
         let (depths, cells) = (
             case.depths(DEPTHS[DEPTHS.len() - 1]),
             case.meter.frame.cells(),
