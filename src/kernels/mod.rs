@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod activity;
 mod autodiff;
 mod cpu;
 pub mod fields;
@@ -18,6 +19,7 @@ mod spec;
 mod tests;
 pub mod transfer;
 
+pub use activity::{Activity, Meter};
 pub use cpu::allocator::{Allocator, keep_freed_memory};
 pub use cpu::ceilings::Ceilings;
 pub use cpu::fft;

@@ -20,7 +20,9 @@ pub fn to_device<const D: usize>(
     if !is_host(device) {
         Traffic::count_upload(size_of_val(values.as_slice()));
     }
-    Tensor::from_data(TensorData::new(values, shape), device)
+    // CUDA would pad the rows of any other shape, and copy them one by one.
+    let length = values.len();
+    Tensor::<1>::from_data(TensorData::new(values, [length]), device).reshape(shape)
 }
 
 /// Reads a tensor's values. On a GPU this waits for all queued work, so its faults show here.

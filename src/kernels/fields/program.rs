@@ -192,7 +192,7 @@ impl Builder {
 }
 
 /// Appends an item and returns its index.
-fn push<T>(items: &mut Vec<T>, item: T) -> usize {
+pub(super) fn push<T>(items: &mut Vec<T>, item: T) -> usize {
     items.push(item);
     items.len() - 1
 }

@@ -3,6 +3,9 @@
 //! Each source file says how its threads share the work, and the Rust here chooses launch shapes. The
 //! two languages share those, except in the convolution, where only CUDA has tensor cores.
 
+pub(super) mod cube;
+#[cfg(feature = "cuda")]
+pub(super) mod cuda_source;
 mod direct_conv;
 mod launch;
 mod norm;
