@@ -15,6 +15,7 @@ pub mod run;
 
 // Training and scoring.
 pub mod score;
+pub mod train;
 
 // Methods, which know nothing of files.
 pub mod flow;

@@ -3,6 +3,7 @@
 mod assign;
 mod boxcar;
 mod cells;
+mod crop;
 mod effects;
 mod ensemble;
 mod field;
@@ -23,6 +24,7 @@ mod web;
 
 pub use assign::{Assignment, overdensity, weighted_counts};
 pub use boxcar::{boxcar, difference, tabulate};
+pub use crop::{Components, Crop, Excerpt, Orientation, cut_cubes, cut_volumes};
 pub use effects::{Effects, View, keep_tracers};
 pub use ensemble::Ensemble;
 pub use field::{BoxSize, Field, MAX_GRID, mean_and_variance, mean_of, pair_checksum};

@@ -8,6 +8,7 @@
 mod activity;
 mod autodiff;
 mod cpu;
+mod crop;
 pub mod fields;
 #[cfg(feature = "gpu")]
 pub mod gpu;
@@ -24,6 +25,7 @@ pub use cpu::allocator::{Allocator, keep_freed_memory};
 pub use cpu::ceilings::Ceilings;
 pub use cpu::fft;
 pub use cpu::simd::{Isa, Math};
+pub use crop::{Arrangement, ChannelSource, CropPlan, Walk, crop};
 pub use input::ConvInput;
 pub use ops::{
     adamw, add, batch_norm_relu, concat, conv, conv_down, conv_input_gradient, conv_up,

@@ -129,7 +129,7 @@ pub fn train(
             progress,
         )
     });
-    let physics = physics.transpose()?;
+    let physics = physics.transpose()?.map(std::sync::Arc::new);
     let network = (run.config.train.epochs > 0 || run.checkpoints().has_network())
         .then(|| run.config.network());
     let session = network.as_ref().map(|network| {
@@ -157,7 +157,7 @@ pub fn train(
     let memory_gb = run.config.data.memory_gb.min(0.5 * spare_bytes / 1e9);
     let encoding = match physics.filter(|_| !ranks::is_leader()) {
         // Over NFS, another node may not see the new file yet.
-        Some(physics) => Encoding::Whitened(physics.into()),
+        Some(physics) => Encoding::Whitened(physics),
         None => run.encoding()?,
     };
     session.iter_mut().try_for_each(|session| {

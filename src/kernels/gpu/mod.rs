@@ -3,6 +3,7 @@
 //! Each source file says how its threads share the work, and the Rust here chooses launch shapes. The
 //! two languages share those, except in the convolution, where only CUDA has tensor cores.
 
+mod crop;
 pub(super) mod cube;
 #[cfg(feature = "cuda")]
 pub(super) mod cuda_source;
@@ -23,6 +24,7 @@ use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 
 use super::Kernels;
 use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample};
+pub(super) use crop::crop;
 use launch::{Program, Source, dense, dims, empty, ints, is_cuda};
 #[cfg(feature = "cuda")]
 pub use open_cuda::{cuda_count, cuda_memory, cuda_requirements, open_cuda};
