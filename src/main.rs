@@ -1,3 +1,5 @@
+//! The `cosmoflow` program.
+
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -9,19 +11,32 @@ static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> ExitCode {
     keep_freed_memory(true);
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        ranks::abort();
-    }));
+    abort_ranks_on_panic();
+
     let outcome = interrupt::install().and_then(|()| cosmoflow::cli::run());
     if let Err(error) = &outcome {
-        let message = format!("error: {}{error:#}\n", ranks::before_error());
-        // The log may be on the disk that has just filled up.
-        std::io::stderr().write_all(message.as_bytes()).ok();
+        print_error(error);
     }
     interrupt::pass_on();
-    outcome
-        .inspect_err(|_| ranks::abort())
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+
+    if outcome.is_err() {
+        ranks::abort();
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+/// Makes a panic end the other MPI ranks too, which would otherwise wait for this one.
+fn abort_ranks_on_panic() {
+    let print_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print_panic(panic);
+        ranks::abort();
+    }));
+}
+
+fn print_error(error: &anyhow::Error) {
+    let message = format!("error: {}{error:#}\n", ranks::before_error());
+    // The log may be on the disk that has just filled up.
+    std::io::stderr().write_all(message.as_bytes()).ok();
 }

@@ -1,3 +1,5 @@
+//! `cosmoflow doctor`.
+
 use anyhow::Result;
 
 use crate::compute::{Compute, DeviceChoice};
@@ -14,68 +16,73 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self) -> Result<String> {
-        let (chosen, memory) = (
-            Compute::open(DeviceChoice::Auto, None, &Silent)?,
-            Limit::of_host(),
-        );
-        let kernels = match chosen.name.split([' ', ':']).next() {
-            Some("cuda") => {
-                "CUDA C++ on the tensor cores, compiled by NVRTC at first use".to_owned()
-            }
-            Some("wgpu") => "WGSL, with direct convolutions".to_owned(),
-            _ => format!("Winograd's convolution, in {}", Isa::best().name()),
-        };
-        let wgpu = match Compute::open(DeviceChoice::Wgpu(None), None, &Silent) {
-            Ok(compute) => compute.name,
-            Err(error) => format!("{error:#}"),
-        };
-        let mut rows = vec![
-            (
-                "Device",
-                format!("{}, {}", chosen.name, chosen.precision.name()),
-            ),
-            ("Kernels", kernels),
-            ("CPU", Compute::cpu().name),
-            (
-                "Memory",
-                format!("{} {:.1} GB", memory.source, memory.bytes / 1e9),
-            ),
+        let chosen = Compute::open(DeviceChoice::Auto, None, &Silent)?;
+        let device = format!("{}, {}", chosen.name, chosen.precision.name());
+
+        let mut lines = vec![
+            PROGRAM.to_owned(),
+            row("Device", &device),
+            row("Kernels", &kernels_of(&chosen)),
+            row("CPU", &Compute::cpu().name),
+            row("Memory", &memory()),
         ];
-        rows.extend(cuda());
-        rows.push(("wgpu", wgpu));
-        let no_mpi = || "this build has no MPI; rebuild it with --features mpi".to_owned();
-        rows.push(("MPI", ranks::library().unwrap_or_else(no_mpi)));
-        Ok(rows
-            .iter()
-            .fold(PROGRAM.to_owned(), |text, (name, finding)| {
-                text + &format!("\n{name:<14}{finding}")
-            }))
+        lines.extend(cuda_rows());
+        lines.push(row("wgpu", &wgpu()));
+        lines.push(row("MPI", &mpi()));
+        Ok(lines.join("\n"))
+    }
+}
+
+fn row(name: &str, finding: &str) -> String {
+    format!("{name:<14}{finding}")
+}
+
+fn kernels_of(compute: &Compute) -> String {
+    let backend = compute.name.split([' ', ':']).next();
+    match backend {
+        Some("cuda") => "CUDA C++ on the tensor cores, compiled by NVRTC at first use".to_owned(),
+        Some("wgpu") => "WGSL, with direct convolutions".to_owned(),
+        _ => format!("Winograd's convolution, in {}", Isa::best().name()),
+    }
+}
+
+fn memory() -> String {
+    let limit = Limit::of_host();
+    format!("{} {:.1} GB", limit.source, limit.bytes / 1e9)
+}
+
+fn wgpu() -> String {
+    match Compute::open(DeviceChoice::Wgpu(None), None, &Silent) {
+        Ok(compute) => compute.name,
+        Err(error) => format!("{error:#}"),
+    }
+}
+
+fn mpi() -> String {
+    match ranks::library() {
+        Some(library) => library,
+        None => "this build has no MPI; rebuild it with --features mpi".to_owned(),
     }
 }
 
 #[cfg(feature = "cuda")]
-fn cuda() -> Vec<(&'static str, String)> {
-    let in_words = |(name, finding): (_, Result<_>)| {
-        (
-            name,
-            finding.unwrap_or_else(|why| format!("missing: {why:#}")),
-        )
-    };
-    crate::kernels::gpu::cuda_requirements()
-        .into_iter()
-        .map(in_words)
+fn cuda_rows() -> Vec<String> {
+    let requirements = crate::kernels::gpu::cuda_requirements().into_iter();
+    requirements
+        .map(|(name, finding)| match finding {
+            Ok(found) => row(name, &found),
+            Err(error) => row(name, &format!("missing: {error:#}")),
+        })
         .collect()
 }
 
 #[cfg(not(feature = "cuda"))]
-fn cuda() -> Vec<(&'static str, String)> {
+fn cuda_rows() -> Vec<String> {
     let remedy = "this build has no CUDA; rebuild it with --features cuda, which needs no toolkit";
-    let driver = match std::path::Path::new("/proc/driver/nvidia").exists() {
-        true => "NVIDIA's is loaded",
-        false => "missing: no NVIDIA driver is loaded here; run on a GPU node",
+    let driver = if std::path::Path::new("/proc/driver/nvidia").exists() {
+        "NVIDIA's is loaded"
+    } else {
+        "missing: no NVIDIA driver is loaded here; run on a GPU node"
     };
-    vec![
-        ("CUDA", remedy.to_owned()),
-        ("CUDA driver", driver.to_owned()),
-    ]
+    vec![row("CUDA", remedy), row("CUDA driver", driver)]
 }

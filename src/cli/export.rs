@@ -1,3 +1,5 @@
+//! `cosmoflow export`.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -11,7 +13,8 @@ use crate::io::tables::{parse_cosmology, read_spectrum};
 use crate::jobs::export::{Code, NoiseExport, export_weights};
 use crate::runtime::progress::Progress;
 
-/// Write a sample as white noise for monofonIC or MUSIC, and print the lines for its config; or a model's weights for PyTorch
+/// Write a sample as white noise for monofonIC or MUSIC, and print the lines for its config; or a
+/// model's weights for PyTorch
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cosmoflow export samples.h5 --to monofonic --out noise.h5
@@ -20,23 +23,26 @@ pub struct Args {
     /// A file from `cosmoflow sample`, or any gridded initial conditions; for PyTorch, a run folder
     #[arg(value_parser = field_address)]
     source: FieldAddress,
+    /// The program that will read the file
     #[arg(long, value_enum, ignore_case = true)]
     to: Program,
+    /// The file to write
     #[arg(long)]
     out: PathBuf,
-    /// Which one, counted from 0 [default: the first]
+    /// Which sample, counted from 0 [default: the first]
     #[arg(long, value_name = "NUMBER")]
     sample: Option<usize>,
-    /// Written as for `sample` [default: the recorded one, or else one that is fitted to the sample]
+    /// The cosmology, written as for `sample` [default: the recorded one, or else one that is
+    /// fitted to the sample]
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
     cosmology: Option<Cosmology>,
     /// The linear spectrum that the code will use, as columns k and P, in place of the built-in one
     #[arg(long, value_name = "TABLE")]
     spectrum: Option<PathBuf>,
-    /// In Mpc/h, for a file that does not record it
+    /// The box's side in Mpc/h, for a file that does not record it
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// Replace that file if it exists
+    /// Replace the output file if it exists
     #[arg(long)]
     overwrite: bool,
 }
@@ -50,48 +56,56 @@ enum Program {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let Self {
-            source,
-            cosmology,
-            box_size: stated_box,
-            ..
-        } = &self;
         let output = Output::new(&self.out, self.overwrite).check()?;
-        let code = match self.to {
-            Program::Monofonic => Code::Monofonic,
-            Program::Music => Code::Music,
-            Program::Pytorch => return self.weights(output),
+        match self.to {
+            Program::Monofonic => self.write_noise(Code::Monofonic, output, progress),
+            Program::Music => self.write_noise(Code::Music, output, progress),
+            Program::Pytorch => self.write_weights(output),
+        }
+    }
+
+    fn write_noise(&self, code: Code, output: Output, progress: &dyn Progress) -> Result<String> {
+        let sample = self.sample_address()?;
+        let spectrum = match &self.spectrum {
+            Some(path) => Some(read_spectrum(path)?),
+            None => None,
         };
+        let export = NoiseExport {
+            sample: &sample,
+            stated_box: self.box_size,
+            cosmology: self.cosmology,
+            spectrum,
+            code,
+        };
+
+        let mut inputs = vec![&sample.path];
+        inputs.extend(&self.spectrum);
+        let config_lines = export.write(output.apart_from(inputs)?, progress)?;
+        progress.note(&format!(
+            "{}: white noise; put these lines in the code's config",
+            self.out.display()
+        ));
+        Ok(config_lines)
+    }
+
+    /// Joins the source's address with `--sample`.
+    fn sample_address(&self) -> Result<FieldAddress> {
+        let source = &self.source;
         ensure!(
             !source.path.is_dir(),
             "{source}: this is a folder; give a file of samples, or pass --to pytorch"
         );
         ensure!(
-            source.index.and(self.sample).is_none(),
+            source.index.is_none() || self.sample.is_none(),
             "{source} picks a sample already, so leave out --sample"
         );
-        let export = NoiseExport {
-            sample: &FieldAddress {
-                index: source.index.or(self.sample),
-                ..source.clone()
-            },
-            stated_box: *stated_box,
-            cosmology: *cosmology,
-            spectrum: self.spectrum.as_deref().map(read_spectrum).transpose()?,
-            code,
-        };
-        let lines = export.write(
-            output.apart_from([&source.path].into_iter().chain(&self.spectrum))?,
-            progress,
-        )?;
-        progress.note(&format!(
-            "{}: white noise; put these lines in the code's config",
-            self.out.display()
-        ));
-        Ok(lines)
+        Ok(FieldAddress {
+            index: source.index.or(self.sample),
+            ..source.clone()
+        })
     }
 
-    fn weights(&self, output: Output) -> Result<String> {
+    fn write_weights(&self, output: Output) -> Result<String> {
         ensure!(
             self.sample.is_none()
                 && self.cosmology.is_none()
@@ -100,7 +114,8 @@ impl Args {
             "--sample, --cosmology, --spectrum and --box-size are for white noise, not for weights"
         );
         let folder = PathBuf::from(self.source.to_string());
-        let count = export_weights(&folder, output.apart_from(crate::run::files(&folder))?)?;
+        let output = output.apart_from(crate::run::files(&folder))?;
+        let count = export_weights(&folder, output)?;
         Ok(format!(
             "{}: {count} parameters, which `load` in benches/torch_weights.py reads",
             self.out.display()

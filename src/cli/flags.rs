@@ -2,6 +2,7 @@
 
 use crate::runtime::choice::Choice;
 
+/// Returns the flag with which the user makes a choice.
 pub fn flag(choice: Choice) -> &'static str {
     match choice {
         Choice::Alone => "--alone",

@@ -1,3 +1,5 @@
+//! `cosmoflow grid-suite`.
+
 use anyhow::{Result, ensure};
 
 use super::options::{ConfigArgs, PartArgs};
@@ -6,9 +8,8 @@ use crate::runtime::progress::Progress;
 
 /// Grid a config's tree of snapshots ahead of `train`, which would otherwise do it itself
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  cosmoflow grid-suite --config lh128.toml --set data.path=Snapshots/latin_hypercube"
-)]
+#[command(after_help = "Example:
+  cosmoflow grid-suite --config lh128.toml --set data.path=Snapshots/latin_hypercube")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
@@ -18,11 +19,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let ((config, _), part) = (self.config.load()?, self.part.part()?);
+        let (config, _) = self.config.load()?;
+        let part = self.part.part()?;
         ensure!(
             config.survey.is_none() && config.data.observation.is_none(),
             "this config's data are grids already, not a tree of snapshots"
         );
+
         let (folder, count) = grid_tree(&config.data, part, progress)?;
         Ok(format!(
             "{}: {count} pairs at {}³{}",

@@ -12,6 +12,7 @@ mod grid_suite;
 mod options;
 mod power;
 mod sample;
+mod sampling;
 mod simulate;
 mod survey;
 mod terminal;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use options::{count_up_to, number_within};
 use terminal::Terminal;
 
 use crate::runtime::choice::Choice;
@@ -30,7 +32,39 @@ use crate::runtime::memory::Limit;
 use crate::runtime::progress::{Progress, Silent};
 use crate::runtime::ranks;
 
-/// Sample the universe's initial conditions from a map of matter today, or its dark matter from a galaxy survey.
+/// Parses the command line, runs its command, and prints the result.
+pub fn run() -> Result<()> {
+    Choice::name_all(flags::flag);
+    let Cli { command, process } = Cli::parse();
+    let terminal = Terminal::default();
+
+    if command.is_shared_by_ranks() {
+        process.join_ranks(&terminal)?;
+    }
+    process.set_limits()?;
+
+    let progress: &dyn Progress = if ranks::is_leader() {
+        &terminal
+    } else {
+        &Silent
+    };
+    if ranks::count() > 1 {
+        progress.note(&format!(
+            "ranks: {}; this is the log of the first, which has {} threads",
+            ranks::count(),
+            rayon::current_num_threads()
+        ));
+    }
+
+    let result = command.run(progress)?;
+    ranks::dismiss();
+    // This clears the last progress bar, which the result would otherwise be printed into.
+    drop(terminal);
+    print_result(&result)
+}
+
+/// Sample the universe's initial conditions from a map of matter today, or its dark matter from a
+/// galaxy survey.
 #[derive(Parser)]
 #[command(version, after_help = "Start with: cosmoflow demo")]
 struct Cli {
@@ -44,17 +78,49 @@ struct Cli {
 #[command(next_help_heading = "The process")]
 struct ProcessArgs {
     /// CPU threads [default: all that this process may use, or an MPI rank's share of them]
-    #[arg(long, global = true, value_parser = options::count_up_to(4096))]
+    #[arg(long, global = true, value_parser = count_up_to(4096))]
     threads: Option<usize>,
     /// Plan for at most this much memory [default: what the machine, Slurm and ulimit allow]
-    #[arg(long, global = true, value_name = "GB", value_parser = options::number_within(0.001, 1e6))]
+    #[arg(long, global = true, value_name = "GB", value_parser = number_within(0.001, 1e6))]
     memory_gb: Option<f64>,
     /// Under mpirun or srun, do all the work and not this rank's share
     #[arg(long, global = true)]
     alone: bool,
     /// End the job if an MPI rank does not answer for this long
-    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 600, value_parser = options::count_up_to(1_000_000))]
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 600)]
+    #[arg(value_parser = count_up_to(1_000_000))]
     rank_timeout: usize,
+}
+
+impl ProcessArgs {
+    /// Joins any other MPI ranks, unless the user has said to work alone.
+    fn join_ranks(&self, progress: &dyn Progress) -> Result<()> {
+        if self.alone {
+            return Ok(());
+        }
+        let timeout = Duration::from_secs(self.rank_timeout as u64);
+        if let Some(warning) = ranks::join(timeout)? {
+            progress.note(&warning);
+        }
+        Ok(())
+    }
+
+    /// Sets the memory and the threads that this process may use.
+    fn set_limits(&self) -> Result<()> {
+        if let Some(gigabytes) = self.memory_gb {
+            Limit::state(gigabytes);
+        }
+
+        let mut pool = rayon::ThreadPoolBuilder::new();
+        if ranks::count() > 1 {
+            // The ranks work this out together, so each takes part even if it has `--threads`.
+            pool = pool.num_threads(ranks::own_cores()?);
+        }
+        if let Some(threads) = self.threads {
+            pool = pool.num_threads(threads);
+        }
+        Ok(pool.build_global()?)
+    }
 }
 
 #[derive(Subcommand)]
@@ -82,6 +148,7 @@ enum Command {
 }
 
 impl Command {
+    /// Says whether MPI ranks divide this command's work among them.
     fn is_shared_by_ranks(&self) -> bool {
         matches!(
             self,
@@ -109,46 +176,20 @@ impl Command {
             Self::Bench(args) => args.run(progress),
             Self::Check(args) => args.run(progress),
             Self::Doctor(args) => args.run(),
-            Self::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "cosmoflow", &mut script);
-                Ok(String::from_utf8(script)?)
-            }
+            Self::Completions { shell } => completion_script(shell),
         }
     }
 }
 
-pub fn run() -> Result<()> {
-    Choice::name_all(flags::flag);
-    let (Cli { command, process }, terminal) = (Cli::parse(), Terminal::default());
-    if command.is_shared_by_ranks() && !process.alone {
-        ranks::join(Duration::from_secs(process.rank_timeout as u64))?
-            .inspect(|warning| terminal.note(warning));
-    }
-    process.memory_gb.into_iter().for_each(Limit::state);
-    let threads = process
-        .threads
-        .or((ranks::count() > 1).then(ranks::own_cores).transpose()?);
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(threads.unwrap_or(0))
-        .build_global()?;
-    let progress: &dyn Progress = if ranks::is_leader() {
-        &terminal
-    } else {
-        &Silent
-    };
-    if ranks::count() > 1 {
-        progress.note(&format!(
-            "ranks: {}; this is the log of the first, which has {} threads",
-            ranks::count(),
-            rayon::current_num_threads()
-        ));
-    }
-    let result = command.run(progress)?;
-    ranks::dismiss();
-    drop(terminal);
+fn completion_script(shell: clap_complete::Shell) -> Result<String> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "cosmoflow", &mut script);
+    Ok(String::from_utf8(script)?)
+}
+
+fn print_result(result: &str) -> Result<()> {
     match writeln!(std::io::stdout(), "{result}") {
-        // As when piped into `head`.
+        // A reader such as `head` may have had all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => Ok(written?),
     }

@@ -6,15 +6,11 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
+pub use super::sampling::{SamplingArgs, announce};
 use crate::compute::{Compute, DeviceChoice, Precision};
 use crate::config::{self, Config};
-use crate::flow::SamplingConfig;
 use crate::grid::{BoxSize, Effects};
 use crate::io::fields::FieldAddress;
-use crate::jobs::sample::Posterior;
-use crate::jobs::survey::model::SurveyModel;
-use crate::ode::Solver;
-use crate::run::{Run, SurveyRun};
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks::Part;
 
@@ -29,6 +25,7 @@ pub struct DeviceArgs {
 }
 
 impl DeviceArgs {
+    /// Opens the chosen device.
     pub fn open(&self, progress: &dyn Progress) -> Result<Compute> {
         Compute::open(self.device, self.precision, progress)
     }
@@ -45,74 +42,9 @@ pub struct ConfigArgs {
 }
 
 impl ConfigArgs {
-    /// The config and the name of its run.
+    /// Loads the config, and returns it with the name of its run.
     pub fn load(&self) -> Result<(Config, String)> {
         config::load(&self.config, &self.set)
-    }
-}
-
-#[derive(clap::Args, Default)]
-pub struct SamplingArgs {
-    /// Solver steps; 0 gives the Gaussian posterior alone [default: the model's sample.steps]
-    #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(0..=100_000))]
-    steps: Option<usize>,
-    /// euler is the paper's, whose error bars are too small at few steps [default: the model's sample.solver]
-    #[arg(long, ignore_case = true, value_parser = one_of::<Solver>(&["euler", "lagged", "heun", "rk4"]))]
-    solver: Option<Solver>,
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Samples to draw together, which changes only speed and memory [default: enough to occupy the device]
-    #[arg(long, value_parser = count_up_to(256))]
-    batch: Option<usize>,
-}
-
-impl SamplingArgs {
-    pub fn posterior<'a>(
-        &self,
-        run: &'a Run,
-        samples: Option<usize>,
-        compute: &'a Compute,
-    ) -> Posterior<'a> {
-        Posterior {
-            run,
-            sampling: self.sampling(run.config.sample, samples),
-            seed: self.seed,
-            batch: self.batch,
-            compute,
-        }
-    }
-
-    pub fn survey_model<'a>(
-        &self,
-        run: &'a SurveyRun,
-        samples: Option<usize>,
-        compute: &'a Compute,
-        progress: &dyn Progress,
-    ) -> Result<SurveyModel<'a>> {
-        progress.note(&format!(
-            "model: {}, trained on {}",
-            run.folder.display(),
-            run.mocks.origin
-        ));
-        if run.config.pix2pix().is_some()
-            && (samples.or(self.steps).is_some() || self.solver.is_some())
-        {
-            progress.note("pix2pix gives one estimate and no samples, so the options for sampling change nothing");
-        }
-        SurveyModel::load(
-            run,
-            self.sampling(run.config.sample, samples),
-            self.seed,
-            compute,
-        )
-    }
-
-    fn sampling(&self, defaults: SamplingConfig, samples: Option<usize>) -> SamplingConfig {
-        SamplingConfig {
-            solver: self.solver.unwrap_or(defaults.solver),
-            steps: self.steps.unwrap_or(defaults.steps),
-            samples: samples.unwrap_or(defaults.samples),
-        }
     }
 }
 
@@ -127,6 +59,7 @@ pub struct PartArgs {
 }
 
 impl PartArgs {
+    /// Returns the share of the work that this process is to do.
     pub fn part(&self) -> Result<Part> {
         if self.array {
             Part::of_array()
@@ -139,21 +72,12 @@ impl PartArgs {
 #[derive(clap::Args)]
 pub struct EffectArgs {
     /// σ of Gaussian noise to add to the observed δ in each cell
-    #[arg(
-        long,
-        value_name = "SIGMA",
-        default_value_t = 0.0,
-        hide_default_value = true,
-        allow_negative_numbers = true
-    )]
+    #[arg(long, value_name = "SIGMA", allow_negative_numbers = true)]
+    #[arg(default_value_t = 0.0, hide_default_value = true)]
     noise: f64,
     /// Observe a random subset of the particles with this density, in (h/Mpc)³
-    #[arg(
-        long,
-        value_name = "DENSITY",
-        default_value_t = 0.0,
-        hide_default_value = true
-    )]
+    #[arg(long, value_name = "DENSITY")]
+    #[arg(default_value_t = 0.0, hide_default_value = true)]
     tracer_density: f64,
     /// Observe in redshift space, with the line of sight along z
     #[arg(long)]
@@ -161,26 +85,18 @@ pub struct EffectArgs {
 }
 
 impl EffectArgs {
+    /// Returns the effects, if their values make sense.
     pub fn effects(&self) -> Result<Effects> {
-        Effects {
+        let effects = Effects {
             noise: self.noise,
             tracer_density: self.tracer_density,
             redshift_space: self.redshift_space,
-        }
-        .check()
+        };
+        effects.check()
     }
 }
 
-/// Says which run was chosen, and what it was trained on.
-pub fn announce(run: Run, progress: &dyn Progress) -> Run {
-    progress.note(&format!(
-        "model: {}, trained on {}",
-        run.folder.display(),
-        run.data.origin
-    ));
-    run
-}
-
+/// Makes a parser of numbers from `low` to `high`.
 pub fn number_within(low: f64, high: f64) -> impl Fn(&str) -> Result<f64> + Clone {
     move |text| {
         let number = text.parse()?;
@@ -192,19 +108,28 @@ pub fn number_within(low: f64, high: f64) -> impl Fn(&str) -> Result<f64> + Clon
     }
 }
 
-pub fn count_up_to(limit: usize) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=limit as u64)
+/// Makes a parser of whole numbers from `low` to `high`.
+pub fn count_within(low: usize, high: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(low as u64..=high as u64)
 }
 
+/// Makes a parser of whole numbers from 1 to `limit`.
+pub fn count_up_to(limit: usize) -> RangedU64ValueParser<usize> {
+    count_within(1, limit)
+}
+
+/// Parses a box's side, in Mpc/h.
 pub fn box_size(text: &str) -> Result<BoxSize> {
     BoxSize::new(text.parse()?)
 }
 
+/// Parses a file's path, with any dataset and index that follow it.
 pub fn field_address(text: &str) -> Result<FieldAddress> {
     Ok(FieldAddress::parse(text))
 }
 
-/// An enum by the names that configs use for it, so that the lower layers need not know clap.
+/// Makes a parser of an enum by the names that configs use for it, so that the lower layers need
+/// not know clap.
 pub fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
     names: &'static [&'static str],
 ) -> impl TypedValueParser<Value = T> {

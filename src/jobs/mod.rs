@@ -6,6 +6,7 @@ mod draws;
 pub mod eval;
 pub mod export;
 mod footprint;
+pub mod grid;
 mod predictive;
 pub mod sample;
 pub mod simulate;

@@ -1,83 +1,116 @@
 //! The dark matter's density and velocity by cloud in cell, in real space and throughout the box.
+//!
+//! Mass assignment wraps round, but a survey's box is not periodic. So the particles go on a padded
+//! grid, which has one more point at each face.
 
-use super::cone::Image;
+use super::light_cone::Image;
 use crate::grid::{Assignment, Scheme, boxcar, tabulate};
 use crate::observe::survey::{Frame, Matter, Quantity};
 
-/// The volume that particles stand for, then their momentum, on a grid one point larger at each face.
+/// A cell that no particle reaches moves with the cube of this width round it.
+const NEIGHBOURHOOD: usize = 3;
+
+/// The sums from which a mock's true fields are made.
 pub(super) struct Truth {
-    sums: [Assignment; 4],
+    /// The mass, in units of a cell's mean.
+    mass: Assignment,
+    /// That mass times the velocity along each axis.
+    momentum: [Assignment; 3],
     grid: usize,
     cell_size: f64,
 }
 
+/// A particle that adds to some cell of the survey's box.
+#[derive(Clone, Copy)]
+pub(super) struct PlacedParticle {
+    /// The place on the padded grid, in cells.
+    place: [f32; 3],
+    /// The velocity, in km/s.
+    velocity: [f32; 3],
+}
+
+impl PlacedParticle {
+    /// Places a particle's image, unless it is too far from the box to add to any cell.
+    pub fn new(frame: &Frame, image: Image) -> Option<Self> {
+        let place = frame.place(image.offset).map(|x| (x + 1.0) as f32);
+        let padded_grid = 0.0..(frame.grid + 1) as f32;
+        if !place.iter().all(|x| padded_grid.contains(x)) {
+            return None;
+        }
+        Some(Self {
+            place,
+            velocity: image.velocity.cast().into(),
+        })
+    }
+}
+
 impl Truth {
     pub fn new(frame: &Frame) -> Self {
-        let sums = [(); 4]
-            .map(|()| Assignment::new(frame.grid + 2, Scheme::Cic, (frame.grid + 2) as f64, 0));
+        let padded_side = frame.grid + 2;
+        let empty = || Assignment::new(padded_side, Scheme::Cic, padded_side as f64, 0);
         Self {
-            sums,
+            mass: empty(),
+            momentum: [empty(), empty(), empty()],
             grid: frame.grid,
             cell_size: frame.cell_size(),
         }
     }
 
-    /// Its place on the larger grid and its velocity, if it adds to any cell.
-    pub fn particle(frame: &Frame, image: Image) -> Option<[[f32; 3]; 2]> {
-        let place = frame.place(image.offset).map(|x| (x + 1.0) as f32);
-        place
-            .iter()
-            .all(|x| (0.0..(frame.grid + 1) as f32).contains(x))
-            .then(|| [place, image.velocity.cast().into()])
-    }
-
-    /// Each has the mass of `volume` (Mpc/h)³ at the mean density.
-    pub fn add(&mut self, particles: &[[[f32; 3]; 2]], volume: f64) {
-        let places: Vec<_> = particles.iter().map(|[place, _]| *place).collect();
+    /// Adds particles that each have the mass of `volume` (Mpc/h)³ at the mean density.
+    pub fn add(&mut self, particles: &[PlacedParticle], volume: f64) {
+        let places: Vec<_> = particles.iter().map(|particle| particle.place).collect();
         let mass = (volume / self.cell_size.powi(3)) as f32;
-        for (index, sums) in self.sums.iter_mut().enumerate() {
-            let carried = |[_, velocity]: &[[f32; 3]; 2]| {
-                if index == 0 {
-                    mass
-                } else {
-                    mass * velocity[index - 1]
-                }
-            };
-            sums.add(
-                &places,
-                Some(&particles.iter().map(carried).collect::<Vec<_>>()),
-            );
+        self.mass.add(&places, Some(&vec![mass; places.len()]));
+
+        for (axis, sums) in self.momentum.iter_mut().enumerate() {
+            let momenta: Vec<f32> = particles
+                .iter()
+                .map(|particle| mass * particle.velocity[axis])
+                .collect();
+            sums.add(&places, Some(&momenta));
         }
     }
 
+    /// Turns the sums into the overdensity and the mass-weighted velocity.
     pub fn finish(self) -> Matter {
-        let (grid, side) = (self.grid, self.grid + 2);
-        let [density, momenta @ ..] = self.sums.map(|sums| {
-            let larger = sums.into_sums();
+        let grid = self.grid;
+        let density = unpadded(self.mass, grid);
+        let momentum = self.momentum.map(|sums| unpadded(sums, grid));
+
+        let density_nearby = neighbourhood_means(&density, grid);
+        let [vx, vy, vz] = momentum.map(|momentum| {
+            let momentum_nearby = neighbourhood_means(&momentum, grid);
             tabulate(grid, |cell| {
-                larger[((cell / grid / grid + 1) * side + cell / grid % grid + 1) * side
-                    + cell % grid
-                    + 1]
+                if density[cell] > 0.0 {
+                    momentum[cell] / density[cell]
+                } else {
+                    momentum_nearby[cell] / density_nearby[cell].max(f32::MIN_POSITIVE)
+                }
             })
         });
-        let around = |cube: &[f32]| {
-            let mut cube = cube.to_vec();
-            boxcar(&mut cube, grid, 3);
-            cube
-        };
-        let density_around = around(&density);
-        // A cell that no particle reaches moves with its neighbours.
-        let velocity = momenta.map(|momentum| {
-            let momentum_around = around(&momentum);
-            tabulate(grid, |cell| match density[cell] > 0.0 {
-                true => momentum[cell] / density[cell],
-                false => momentum_around[cell] / density_around[cell].max(f32::MIN_POSITIVE),
-            })
-        });
+
         let delta = tabulate(grid, |cell| density[cell] - 1.0);
         Matter::from_cubes(
             &[Quantity::Density, Quantity::Velocity],
-            [delta].into_iter().chain(velocity),
+            [delta, vx, vy, vz],
         )
     }
+}
+
+/// Returns the sums at the survey's own grid points.
+fn unpadded(sums: Assignment, grid: usize) -> Vec<f32> {
+    let padded = sums.into_sums();
+    let padded_side = grid + 2;
+    tabulate(grid, |cell| {
+        let x = cell / grid / grid + 1;
+        let y = cell / grid % grid + 1;
+        let z = cell % grid + 1;
+        padded[(x * padded_side + y) * padded_side + z]
+    })
+}
+
+fn neighbourhood_means(cube: &[f32], grid: usize) -> Vec<f32> {
+    let mut means = cube.to_vec();
+    boxcar(&mut means, grid, NEIGHBOURHOOD);
+    means
 }

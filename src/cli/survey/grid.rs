@@ -1,8 +1,10 @@
+//! `cosmoflow survey grid`.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::SurveyArgs;
+use super::options::SurveyArgs;
 use crate::io::atomic::Output;
 use crate::io::columns::split_address;
 use crate::jobs::survey::define::describe;
@@ -13,7 +15,8 @@ use crate::runtime::progress::Progress;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow survey grid galaxies.fits --out survey.h5")]
 pub struct Args {
-    /// FITS, HDF5, CSV or other text, with columns for RA, Dec, redshift and perhaps weight; FILE:NAME picks one of several tables
+    /// FITS, HDF5, CSV or other text, with columns for RA, Dec, redshift and perhaps weight; FILE:NAME
+    /// picks one of several tables
     catalogue: PathBuf,
     /// The HDF5 file to write
     #[arg(long)]
@@ -27,40 +30,26 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let SurveyArgs {
-            randoms,
-            footprint,
-            nz,
-            like,
-            ..
-        } = &self.survey;
-        let others = [randoms, footprint, nz, like].into_iter().flatten();
-        let inputs = others
-            .chain([&self.catalogue])
-            .map(|address| split_address(address).0);
+        let mut inputs = self.survey.addresses();
+        inputs.push(&self.catalogue);
+        let input_files = inputs.into_iter().map(|address| split_address(address).0);
         let output = Output::new(&self.out, self.overwrite)
             .check()?
-            .apart_from(inputs)?;
+            .apart_from(input_files)?;
         ensure!(
             self.survey.like_catalogue().is_none(),
             "--like takes a file from `survey grid` or `survey mock`"
         );
-        let (definition, catalogues) = (
-            self.survey.definition()?,
-            self.survey.catalogues(&self.catalogue, progress)?,
-        );
-        let (survey, used) = grid_catalogue(
-            &catalogues[0],
-            catalogues.get(1),
-            &definition,
-            output,
-            progress,
-        )?;
-        let left_out = catalogues[0].rows - used;
+
+        let definition = self.survey.definition()?;
+        let catalogues = self.survey.read_catalogues(&self.catalogue, progress)?;
+        let gridded = grid_catalogue(&catalogues, &definition, output, progress)?;
         Ok(format!(
-            "{}: {used} galaxies, with {left_out} rows left out; {}",
+            "{}: {} galaxies, with {} rows left out; {}",
             self.out.display(),
-            describe(&survey)
+            gridded.galaxies,
+            gridded.rows_left_out,
+            describe(&gridded.survey)
         ))
     }
 }

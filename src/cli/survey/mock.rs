@@ -1,21 +1,23 @@
+//! `cosmoflow survey mock`.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::SurveyArgs;
+use super::options::SurveyArgs;
 use crate::cli::options::{PartArgs, box_size, count_up_to, number_within};
 use crate::gravity::Resolution;
 use crate::grid::BoxSize;
 use crate::jobs::survey::define::describe;
-use crate::jobs::survey::mock::{GalaxyModel, MockSet, Source};
+use crate::jobs::survey::mock::{GalaxyModel, MatterSource, MockSet};
 use crate::mocks::Schechter;
 use crate::runtime::progress::Progress;
 
-/// Make galaxy catalogues on a light cone, with the dark matter's true fields; the same command finishes a killed set
+/// Make galaxy catalogues on a light cone, with the dark matter's true fields; the same command
+/// finishes a killed set
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  cosmoflow survey mock --like survey.h5 --count 20 --out data/mocks"
-)]
+#[command(after_help = "Example:
+  cosmoflow survey mock --like survey.h5 --count 20 --out data/mocks")]
 pub struct Args {
     /// The folder for 0.h5, 1.h5 and so on
     #[arg(long)]
@@ -23,7 +25,7 @@ pub struct Args {
     /// Mocks to make
     #[arg(long, default_value_t = 1, value_parser = count_up_to(100_000))]
     count: usize,
-    /// The number of the first, so that several jobs can fill one folder
+    /// The number of the first mock, so that several jobs can fill one folder
     #[arg(long, default_value_t = 0)]
     first: u32,
     /// The same seed gives the same universes, so a separate test set needs another
@@ -42,115 +44,25 @@ pub struct Args {
     galaxies: GalaxyArgs,
 }
 
-#[derive(clap::Args)]
-#[command(
-    next_help_heading = "The matter (by default, a new particle-mesh simulation for each mock)"
-)]
-struct SourceArgs {
-    /// Your own particles; repeat it for each epoch of the light cone
-    #[arg(long)]
-    snapshot: Vec<PathBuf>,
-    /// Your own (sub)haloes, for abundance matching: a table in Mpc/h and km/s, or a FoF catalogue; one for each epoch
-    #[arg(long, alias = "halos", value_name = "CATALOGUE")]
-    haloes: Vec<PathBuf>,
-    /// Of each catalogue of haloes that has no snapshot
-    #[arg(long, value_parser = number_within(0.0, 5.0))]
-    redshift: Vec<f64>,
-    /// In Mpc/h [default: the snapshot's, or else the survey's]
-    #[arg(long, value_name = "SIZE", value_parser = box_size)]
-    simulation_box: Option<BoxSize>,
-    /// Along a side [default: twice the grid, from 64 to 512]
-    #[arg(long, conflicts_with_all = ["snapshot", "haloes"])]
-    particles: Option<usize>,
-    /// Time steps
-    #[arg(long, default_value_t = Resolution::DEFAULT_STEPS, conflicts_with_all = ["snapshot", "haloes"])]
-    steps: usize,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "The galaxies")]
-struct GalaxyArgs {
-    /// The faintest z-band magnitude [default: 19, unless there is an n(z)]
-    #[arg(long, value_name = "MAGNITUDE", conflicts_with_all = ["nz", "like"], value_parser = number_within(8.0, 30.0))]
-    flux_limit: Option<f64>,
-    /// Schechter's φ* in (h/Mpc)³, M* − 5 log h and α
-    #[arg(
-        long,
-        value_name = "PHI,M,ALPHA",
-        default_value = "0.0235,-20.28,-0.94"
-    )]
-    luminosity_function: Schechter,
-    /// Of luminosity at a halo's mass, in dex
-    #[arg(long, default_value_t = 0.15, requires = "haloes", value_parser = number_within(0.0, 2.0))]
-    scatter: f64,
-    /// Without haloes, the linear bias [default: the table's, or else 1.34]
-    #[arg(long, conflicts_with = "haloes", value_parser = number_within(0.3, 5.0))]
-    bias: Option<f64>,
-    /// Without haloes, the share of galaxies that have virial motions
-    #[arg(long, value_name = "SHARE", default_value_t = 0.25, conflicts_with = "haloes", value_parser = number_within(0.0, 1.0))]
-    satellites: f64,
-    /// The least σ of those motions along an axis, in km/s
-    #[arg(long, default_value_t = 300.0, conflicts_with = "haloes", value_parser = number_within(0.0, 1500.0))]
-    dispersion: f64,
-    /// Assign fibres, to this share of the galaxies; the paper's is 0.8
-    #[arg(long, value_name = "SHARE", value_parser = number_within(0.1, 1.0))]
-    fibre_completeness: Option<f64>,
-    /// Give each lost galaxy's weight to its nearest observed neighbour
-    #[arg(long, alias = "nearest-neighbor", requires = "fibre_completeness")]
-    nearest_neighbour: bool,
-}
-
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let SourceArgs {
-            snapshot: snapshots,
-            haloes,
-            redshift: redshifts,
-            simulation_box: box_size,
-            particles,
-            steps,
-        } = self.source;
-        let GalaxyArgs {
-            flux_limit,
-            luminosity_function: schechter,
-            scatter,
-            bias,
-            satellites,
-            dispersion,
-            fibre_completeness,
-            nearest_neighbour,
-        } = self.galaxies;
-        let (survey, first) = (&self.survey, self.first as usize);
-        let (definition, like) = (survey.definition()?, survey.like_catalogue());
+        let definition = self.survey.definition()?;
+        let like = match self.survey.like_catalogue() {
+            Some(path) => Some(self.survey.read_catalogues(path, progress)?),
+            None => None,
+        };
         ensure!(
-            like.is_some()
-                || !(survey.randoms.is_some()
-                    || survey.volume_limited
-                    || survey.columns.is_some()
-                    || survey.angles.is_some()),
-            "--randoms, --volume-limited, --columns and --angles describe a catalogue; give it as --like"
+            like.is_some() || !self.survey.describes_a_catalogue(),
+            "--randoms, --volume-limited, --columns and --angles describe a catalogue; \
+             give it as --like"
         );
+
+        let first = self.first as usize;
         let set = MockSet {
             definition,
-            like: like.map_or(Ok(Vec::new()), |path| survey.catalogues(path, progress))?,
-            source: Source {
-                snapshots,
-                haloes,
-                redshifts,
-                box_size,
-                particles,
-                steps,
-            },
-            galaxies: GalaxyModel {
-                flux_limit,
-                schechter,
-                scatter,
-                bias,
-                satellites,
-                dispersion,
-                fibre_completeness,
-                nearest_neighbour,
-            },
+            like,
+            source: self.source.into(),
+            galaxies: self.galaxies.into(),
             ids: first..first + self.count,
             seed: self.seed,
         };
@@ -163,5 +75,94 @@ impl Args {
             describe(&survey),
             part.remark()
         ))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "The matter (by default, a new particle-mesh simulation for each mock)"
+)]
+struct SourceArgs {
+    /// Your own particles; repeat it for each epoch of the light cone
+    #[arg(long)]
+    snapshot: Vec<PathBuf>,
+    /// Your own (sub)haloes, for abundance matching: a table in Mpc/h and km/s, or a FoF
+    /// catalogue; one for each epoch
+    #[arg(long, alias = "halos", value_name = "CATALOGUE")]
+    haloes: Vec<PathBuf>,
+    /// The redshift of each catalogue of haloes that has no snapshot
+    #[arg(long, value_parser = number_within(0.0, 5.0))]
+    redshift: Vec<f64>,
+    /// The simulation's side in Mpc/h [default: the snapshot's, or else the survey's]
+    #[arg(long, value_name = "SIZE", value_parser = box_size)]
+    simulation_box: Option<BoxSize>,
+    /// Particles along a side [default: twice the grid, from 64 to 512]
+    #[arg(long, conflicts_with_all = ["snapshot", "haloes"])]
+    particles: Option<usize>,
+    /// Time steps
+    #[arg(long, default_value_t = Resolution::DEFAULT_STEPS)]
+    #[arg(conflicts_with_all = ["snapshot", "haloes"])]
+    steps: usize,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The galaxies")]
+struct GalaxyArgs {
+    /// The faintest z-band magnitude [default: 19, unless there is an n(z)]
+    #[arg(long, value_name = "MAGNITUDE", conflicts_with_all = ["nz", "like"])]
+    #[arg(value_parser = number_within(8.0, 30.0))]
+    flux_limit: Option<f64>,
+    /// Schechter's φ* in (h/Mpc)³, M* − 5 log h and α
+    #[arg(long, value_name = "PHI,M,ALPHA")]
+    #[arg(default_value = "0.0235,-20.28,-0.94")]
+    luminosity_function: Schechter,
+    /// The scatter of luminosity at a halo's mass, in dex
+    #[arg(long, default_value_t = 0.15, requires = "haloes")]
+    #[arg(value_parser = number_within(0.0, 2.0))]
+    scatter: f64,
+    /// Without haloes, the linear bias [default: the table's, or else 1.34]
+    #[arg(long, conflicts_with = "haloes", value_parser = number_within(0.3, 5.0))]
+    bias: Option<f64>,
+    /// Without haloes, the share of galaxies that have virial motions
+    #[arg(long, value_name = "SHARE", default_value_t = 0.25)]
+    #[arg(conflicts_with = "haloes", value_parser = number_within(0.0, 1.0))]
+    satellites: f64,
+    /// The least σ of those motions along an axis, in km/s
+    #[arg(long, default_value_t = 300.0, conflicts_with = "haloes")]
+    #[arg(value_parser = number_within(0.0, 1500.0))]
+    dispersion: f64,
+    /// Assign fibres, to this share of the galaxies; the paper's is 0.8
+    #[arg(long, value_name = "SHARE", value_parser = number_within(0.1, 1.0))]
+    fibre_completeness: Option<f64>,
+    /// Give each lost galaxy's weight to its nearest observed neighbour
+    #[arg(long, alias = "nearest-neighbor", requires = "fibre_completeness")]
+    nearest_neighbour: bool,
+}
+
+impl From<SourceArgs> for MatterSource {
+    fn from(args: SourceArgs) -> Self {
+        Self {
+            snapshots: args.snapshot,
+            haloes: args.haloes,
+            redshifts: args.redshift,
+            box_size: args.simulation_box,
+            particles: args.particles,
+            steps: args.steps,
+        }
+    }
+}
+
+impl From<GalaxyArgs> for GalaxyModel {
+    fn from(args: GalaxyArgs) -> Self {
+        Self {
+            flux_limit: args.flux_limit,
+            schechter: args.luminosity_function,
+            scatter: args.scatter,
+            bias: args.bias,
+            satellites: args.satellites,
+            dispersion: args.dispersion,
+            fibre_completeness: args.fibre_completeness,
+            nearest_neighbour: args.nearest_neighbour,
+        }
     }
 }

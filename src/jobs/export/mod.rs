@@ -1,7 +1,9 @@
 //! Hands results to other programs.
 
+mod codes;
 mod noise;
 mod weights;
 
-pub use noise::{Code, NoiseExport};
+pub use codes::Code;
+pub use noise::NoiseExport;
 pub use weights::export_weights;

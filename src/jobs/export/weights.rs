@@ -1,4 +1,4 @@
-//! A run's weights as the state dict of the PyTorch networks in `benches/`.
+//! Writes a run's weights as the state dict of the PyTorch networks in `benches/`.
 
 use std::path::Path;
 
@@ -11,91 +11,118 @@ use crate::io::tensors::{self, NamedArray};
 use crate::nn::{Network, Slot, UNet};
 use crate::run::{Checkpoints, read_config};
 
-/// A name, a shape and values.
-type Entry = (String, Vec<usize>, Vec<f32>);
-
-/// The file's note is the run's config. Returns the number of parameters.
+/// Writes the weights with the run's config as the file's note, and returns how many there are.
 pub fn export_weights(folder: &Path, output: Output) -> Result<usize> {
-    let (config, files) = (read_config(folder)?, Checkpoints(folder));
-    let entries = match config.pix2pix() {
-        Some((_, shape)) => convert(files, &config.pix2pix_network(shape), |slot, values| {
-            let Some((side, level)) = slot
-                .name
-                .strip_suffix(".affine")
-                .and_then(|layer| layer.split_once('.'))
-            else {
-                return Ok(vec![convolution(slot, values, 1.0)?]);
-            };
-            let place = level.parse::<usize>()? + if side == "decoder" { shape.levels } else { 0 };
-            Ok(vec![(
-                format!("affines.{place}"),
-                slot.shape.clone(),
-                values.to_vec(),
-            )])
-        }),
-        None => convert(files, &config.network(), |slot, values| {
-            of_unet(slot, values, config.has_stem())
-        }),
-    }?;
-    let arrays = entries.iter().map(|(name, shape, values)| NamedArray {
-        name: name.clone(),
-        shape,
-        values,
-    });
-    tensors::write_to(output, &Vec::from_iter(arrays), &config)?;
-    Ok(entries.iter().map(|(.., values)| values.len()).sum())
+    let config = read_config(folder)?;
+    let checkpoints = Checkpoints(folder);
+    let state_dict = match config.pix2pix() {
+        Some((_, shape)) => {
+            let network = config.pix2pix_network(shape);
+            state_dict(checkpoints, &network, |slot, values| {
+                Ok(vec![convert_pix2pix(slot, values, shape.levels)?])
+            })?
+        }
+        None => state_dict(checkpoints, &config.network(), |slot, values| {
+            convert_unet(slot, values, config.has_stem())
+        })?,
+    };
+
+    let arrays: Vec<NamedArray> = state_dict.iter().map(TorchTensor::as_array).collect();
+    tensors::write_to(output, &arrays, &config)?;
+    Ok(state_dict.iter().map(|tensor| tensor.values.len()).sum())
 }
 
-fn convert(
-    files: Checkpoints,
-    network: &Network<impl Module>,
-    entries: impl Fn(&Slot, &[f32]) -> Result<Vec<Entry>>,
-) -> Result<Vec<Entry>> {
-    let weights = files.weights(network)?;
-    let by_slot = network
-        .slots()
-        .iter()
-        .map(|slot| entries(slot, &weights[slot.range.clone()]));
-    Ok(by_slot.collect::<Result<Vec<_>>>()?.concat())
+/// One entry of a state dict.
+struct TorchTensor {
+    name: String,
+    shape: Vec<usize>,
+    values: Vec<f32>,
 }
 
-fn of_unet(
-    slot @ Slot { name, shape, .. }: &Slot,
-    values: &[f32],
-    has_stem: bool,
-) -> Result<Vec<Entry>> {
-    let pace = UNet::pace(name, has_stem);
-    if let Some(norm) = name.strip_suffix("affine") {
-        let rows = ["weight", "bias"].iter().zip(values.chunks(shape[1]));
-        return Ok(rows
-            .map(|(part, row)| (format!("{norm}{part}"), vec![row.len()], row.to_vec()))
-            .collect());
-    } else if shape.len() == 1 {
-        return Ok(vec![(
-            name.clone(),
-            shape.clone(),
-            values.iter().map(|value| value * pace).collect(),
-        )]);
+impl TorchTensor {
+    fn as_array(&self) -> NamedArray<'_> {
+        NamedArray {
+            name: self.name.clone(),
+            shape: &self.shape,
+            values: &self.values,
+        }
     }
-    let mut entry = convolution(slot, values, pace)?;
-    // The time's layers are dense ones.
-    entry
-        .1
-        .truncate(if name.split('.').any(|module| module == "time") {
-            2
-        } else {
-            5
-        });
-    Ok(vec![entry])
 }
 
-/// From `[x, y, z, in, out]` to `[out, in, x, y, z]`.
-fn convolution(slot: &Slot, values: &[f32], factor: f32) -> Result<Entry> {
-    let turned = ArrayView5::from_shape(<[usize; 5]>::try_from(&slot.shape[..])?, values)?
-        .permuted_axes([4, 3, 0, 1, 2]);
-    Ok((
-        slot.name.clone(),
-        turned.shape().to_vec(),
-        turned.iter().map(|value| value * factor).collect(),
-    ))
+/// Reads the network's weights, and converts each of its parameters.
+fn state_dict(
+    checkpoints: Checkpoints,
+    network: &Network<impl Module>,
+    convert: impl Fn(&Slot, &[f32]) -> Result<Vec<TorchTensor>>,
+) -> Result<Vec<TorchTensor>> {
+    let weights = checkpoints.weights(network)?;
+    let mut tensors = Vec::new();
+    for slot in network.slots() {
+        tensors.extend(convert(slot, &weights[slot.range.clone()])?);
+    }
+    Ok(tensors)
+}
+
+/// Converts a parameter of the flow's U-Net. PyTorch's network has no pace, which is the factor
+/// by which ours multiplies a stored weight, so that goes into the values.
+fn convert_unet(slot: &Slot, values: &[f32], has_stem: bool) -> Result<Vec<TorchTensor>> {
+    if let Some(norm) = slot.name.strip_suffix("affine") {
+        let (scales, shifts) = values.split_at(slot.shape[1]);
+        return Ok(vec![
+            vector(format!("{norm}weight"), scales.to_vec()),
+            vector(format!("{norm}bias"), shifts.to_vec()),
+        ]);
+    }
+
+    let pace = UNet::pace(&slot.name, has_stem);
+    if slot.shape.len() == 1 {
+        let biases = values.iter().map(|value| value * pace).collect();
+        return Ok(vec![vector(slot.name.clone(), biases)]);
+    }
+
+    let mut tensor = convolution(slot, values, pace)?;
+    // The layers that embed the time are dense ones, of shape `[out, in]`.
+    if slot.name.split('.').any(|module| module == "time") {
+        tensor.shape.truncate(2);
+    }
+    Ok(vec![tensor])
+}
+
+/// Converts a parameter of a pix2pix network with this many levels. PyTorch's network keeps its
+/// norms in one list: the encoder's, and then the decoder's.
+fn convert_pix2pix(slot: &Slot, values: &[f32], levels: usize) -> Result<TorchTensor> {
+    let norm = slot.name.strip_suffix(".affine");
+    let Some((side, level)) = norm.and_then(|norm| norm.split_once('.')) else {
+        return convolution(slot, values, 1.0);
+    };
+    let level: usize = level.parse()?;
+    let index = if side == "decoder" {
+        levels + level
+    } else {
+        level
+    };
+    Ok(TorchTensor {
+        name: format!("affines.{index}"),
+        shape: slot.shape.clone(),
+        values: values.to_vec(),
+    })
+}
+
+fn vector(name: String, values: Vec<f32>) -> TorchTensor {
+    TorchTensor {
+        name,
+        shape: vec![values.len()],
+        values,
+    }
+}
+
+/// Turns a kernel from `[x, y, z, in, out]` to `[out, in, x, y, z]`, and multiplies it by `factor`.
+fn convolution(slot: &Slot, values: &[f32], factor: f32) -> Result<TorchTensor> {
+    let shape: [usize; 5] = slot.shape.as_slice().try_into()?;
+    let turned = ArrayView5::from_shape(shape, values)?.permuted_axes([4, 3, 0, 1, 2]);
+    Ok(TorchTensor {
+        name: slot.name.clone(),
+        shape: turned.shape().to_vec(),
+        values: turned.iter().map(|value| value * factor).collect(),
+    })
 }

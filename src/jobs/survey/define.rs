@@ -1,6 +1,7 @@
-//! Settles a survey's footprint, depth, selection and box from what the user gives, and the rest from its catalogue.
+//! Settles a survey's footprint, depth, selection and box from what the user gives, and the rest
+//! from its catalogue.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
@@ -9,209 +10,317 @@ use crate::cosmology::{Cosmology, Distances};
 use crate::datasets::survey::{Catalogue, Coverage, SurveyFile, read_counts, read_coverage};
 use crate::grid::BoxSize;
 use crate::observe::survey::{Cap, CountBin, Footprint, Frame, Galaxy, Selection, Survey};
+use crate::runtime::choice::Choice;
 use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
 use crate::sky::Vector;
 
 pub const DEFAULT_GRID: usize = 128;
-/// The DarkAI paper's.
-const REDSHIFTS: [f64; 2] = [0.1, 0.4];
-const GALACTIC_CUT: f64 = 25.0;
-/// Fewer cannot outline a footprint.
+/// The DarkAI paper's range of redshift.
+const DEFAULT_REDSHIFTS: [f64; 2] = [0.1, 0.4];
+/// The DarkAI paper's least Galactic latitude, in degrees.
+const DEFAULT_GALACTIC_CUT: f64 = 25.0;
+/// Fewer objects than this cannot outline a footprint.
 const MIN_OBJECTS: usize = 100;
+/// A redshift above this multiple of the 99th percentile is taken for a mistake, so that one bad
+/// row does not set the size of the box.
+const OUTLIER_RATIO: f32 = 1.5;
 const BYTES_PER_CELL: f64 = 28.0;
 
+/// What the user says of a survey. Anything left out comes from a catalogue, or has a default.
 #[derive(Default)]
-pub struct Definition {
+pub struct SurveyDefinition {
     /// A survey's file, which settles all but the grid.
     pub like: Option<PathBuf>,
     pub grid: Option<usize>,
     pub box_size: Option<BoxSize>,
     pub cosmology: Option<Cosmology>,
+    /// A table of tiles, a HEALPix map or a catalogue.
     pub footprint: Option<PathBuf>,
+    /// The DESI program whose tiles count.
     pub program: String,
+    /// The least Galactic latitude, in degrees.
     pub galactic_cut: Option<f64>,
     pub cap: Option<Cap>,
+    /// The lowest and the highest redshift.
     pub redshifts: Option<[f64; 2]>,
+    /// A table of n(z).
     pub counts: Option<PathBuf>,
+    /// Whether the catalogue has one mean density at every distance.
     pub is_volume_limited: bool,
 }
 
-pub struct Defined {
+/// A survey's galaxies, and any unclustered points that have their selection.
+pub struct Catalogues {
+    pub galaxies: Catalogue,
+    pub randoms: Option<Catalogue>,
+}
+
+/// A survey, with what its files held besides.
+pub struct ResolvedSurvey {
     pub survey: Survey,
+    /// The centres of any tiles that made the footprint.
     pub tiles: Option<Vec<Vector>>,
-    /// Those of any table of n(z).
+    /// The rows of any table of n(z).
     pub bins: Vec<CountBin>,
 }
 
-/// Makes a selection for these distances.
-pub type Selector<'a> = &'a dyn Fn([f64; 2], &Distances) -> Result<Selection>;
+/// A function that makes a selection between a nearest and a furthest distance.
+pub type MakeSelection<'a> = &'a dyn Fn([f64; 2], &Distances) -> Result<Selection>;
 
-impl Definition {
-    /// `objects` are the galaxies, and then any randoms. A `selector` overrules them.
+impl SurveyDefinition {
+    /// Settles the survey. Its selection comes from the first that there is of a table of n(z),
+    /// `make_selection` and the `catalogues`.
     pub fn resolve(
         &self,
-        objects: &[&Catalogue],
-        selector: Option<Selector>,
+        catalogues: Option<&Catalogues>,
+        make_selection: Option<MakeSelection>,
         progress: &dyn Progress,
-    ) -> Result<Defined> {
-        let check_memory =
-            |grid| check_cube(grid, BYTES_PER_CELL, "this survey's grid", "lower --grid");
+    ) -> Result<ResolvedSurvey> {
         if let Some(path) = &self.like {
-            let mut survey = SurveyFile::open(path)?.survey()?;
-            survey.frame.grid = self.grid.unwrap_or(survey.frame.grid);
-            check_memory(survey.frame.grid)?;
-            return Ok(Defined {
-                survey,
-                tiles: None,
-                bins: Vec::new(),
-            });
+            return self.copy_of(path);
         }
-        let (cosmology, grid) = (
-            self.cosmology.unwrap_or(Cosmology::FIDUCIAL),
-            self.grid.unwrap_or(DEFAULT_GRID),
-        );
+        let grid = self.grid.unwrap_or(DEFAULT_GRID);
         check_memory(grid)?;
+
+        let cosmology = self.cosmology.unwrap_or(Cosmology::FIDUCIAL);
         let distances = Distances::new(cosmology.omega_m);
-        let bins = self
-            .counts
-            .as_deref()
-            .map(|path| read_counts(path, &distances))
-            .transpose()?
-            .unwrap_or_default();
-        let redshifts = self.redshifts(objects, &bins)?;
-        let (reach, outline) = (redshifts.map(|z| distances.comoving(z)), objects.last());
-        let is_in_depth = |galaxy: &&Galaxy| {
-            (redshifts[0] as f32..=redshifts[1] as f32).contains(&galaxy.redshift)
+        let bins = match &self.counts {
+            Some(path) => read_counts(path, &distances)?,
+            None => Vec::new(),
         };
-        let outline_galaxies: Vec<&Galaxy> = outline
-            .iter()
-            .flat_map(|own| &own.galaxies)
-            .filter(is_in_depth)
-            .collect();
-        if let Some(Catalogue { path, .. }) = outline {
-            let (count, [from, to]) = (outline_galaxies.len(), redshifts);
-            ensure!(
-                count >= MIN_OBJECTS || self.footprint.is_some() && !bins.is_empty(),
-                "{}: {count} objects lie from z = {from:.4} to {to:.4}, and it takes {MIN_OBJECTS} to outline a survey; give --footprint and --nz, or --like",
-                path.display()
-            );
-        }
-        let directions: Vec<Vector> = outline_galaxies
-            .par_iter()
-            .map(|galaxy| galaxy.direction())
-            .collect();
+        let redshifts = self.redshift_range(catalogues, &bins)?;
+        let reach = redshifts.map(|z| distances.comoving(z));
 
-        let Coverage {
-            footprint: uncut,
-            tiles,
-            is_of_objects,
-        } = match (&self.footprint, outline) {
-            (Some(path), _) => read_coverage(path, &self.program, progress)?,
-            (None, Some(_)) => Coverage::of_objects(&directions)?,
-            (None, None) => Coverage {
-                footprint: Footprint::whole_sky(),
-                tiles: None,
-                is_of_objects: false,
-            },
-        };
-        let latitude = self
-            .galactic_cut
-            .unwrap_or(if outline.is_some() || is_of_objects {
-                0.0
-            } else {
-                GALACTIC_CUT
-            });
-        let area = uncut.square_degrees();
-        let footprint = uncut
-            .cut(latitude, self.cap.unwrap_or(Cap::Both))
-            .context("after --galactic-cut and --cap")?;
-        if latitude > 0.0 && footprint.square_degrees() < area {
-            progress.note(&format!(
-                "a Galactic cut of {latitude}° and --cap leave {:.0} of {area:.0} deg²",
-                footprint.square_degrees()
-            ));
+        let outline = catalogues.map(|catalogues| Outline::new(catalogues, redshifts));
+        let needs_outline = self.footprint.is_none() || bins.is_empty();
+        if needs_outline && let Some(outline) = &outline {
+            outline.check_size()?;
         }
 
-        let selection = match selector {
-            _ if !bins.is_empty() => Selection::of_counts(&bins, reach, &distances)?,
-            Some(selector) => selector(reach, &distances)?,
-            None => {
-                let inside = outline_galaxies
-                    .par_iter()
-                    .zip(&directions)
-                    .filter(|(_, at)| footprint.at(**at) > 0.0);
-                let placed: Vec<_> = inside
-                    .map(|(galaxy, _)| {
-                        (
-                            distances.comoving(galaxy.redshift.into()),
-                            galaxy.weight.into(),
-                        )
-                    })
-                    .collect();
-                let shape = Selection::of_objects(
-                    &placed,
-                    reach,
-                    footprint.solid_angle(),
-                    self.is_volume_limited,
-                )?;
-                let is_inside = |galaxy: &&Galaxy| {
-                    is_in_depth(galaxy) && footprint.at(galaxy.direction()) > 0.0
-                };
-                let count = objects[0].galaxies.par_iter().filter(is_inside).count();
-                shape
-                    .scaled(count as f64 / shape.galaxies_per_steradian() / footprint.solid_angle())
-            }
+        let coverage = self.coverage(outline.as_ref(), progress)?;
+        let is_cut_already = outline.is_some() || coverage.is_of_objects;
+        let footprint = self.without_galaxy(coverage.footprint, is_cut_already, progress)?;
+
+        let selection = if !bins.is_empty() {
+            Selection::of_counts(&bins, reach, &distances)?
+        } else if let Some(make_selection) = make_selection {
+            make_selection(reach, &distances)?
+        } else {
+            let outline = outline.context("a survey needs a catalogue or a table of n(z)")?;
+            outline.selection(&footprint, &distances, self.is_volume_limited)?
         };
-        let frame = Frame::fit(&footprint, reach, grid, self.box_size)?;
-        Ok(Defined {
-            survey: Survey {
-                cosmology,
-                frame,
-                footprint,
-                selection,
-            },
-            tiles,
+
+        let survey = Survey {
+            cosmology,
+            frame: Frame::fit(&footprint, reach, grid, self.box_size)?,
+            footprint,
+            selection,
+        };
+        Ok(ResolvedSurvey {
+            survey,
+            tiles: coverage.tiles,
             bins,
         })
     }
 
-    fn redshifts(&self, objects: &[&Catalogue], bins: &[CountBin]) -> Result<[f64; 2]> {
-        let tabulated = bins
-            .first()
-            .zip(bins.last())
-            .map(|(first, last)| [first.redshifts[0], last.redshifts[1]]);
-        if let (Some([from, to]), Some([low, high])) = (self.redshifts, tabulated) {
-            ensure!(
-                low - 1e-9 <= from && to <= high + 1e-9,
-                "--z-range is {from} to {to}, but the table of n(z) covers {low:.4} to {high:.4}"
-            );
+    /// Reads the survey of one of our own files, and gives it any grid that the user chose.
+    fn copy_of(&self, path: &Path) -> Result<ResolvedSurvey> {
+        let mut survey = SurveyFile::open(path)?.survey()?;
+        if let Some(grid) = self.grid {
+            survey.frame.grid = grid;
         }
-        let range = |catalogue: &&Catalogue| {
-            let mut all: Vec<f32> = catalogue
-                .galaxies
-                .iter()
-                .map(|galaxy| galaxy.redshift)
-                .collect();
-            all.par_sort_unstable_by(f32::total_cmp);
-            // One bad redshift must not set the size of the box.
-            let limit = 1.5 * all[(all.len() - 1) * 99 / 100];
-            [all[0], all[all.partition_point(|&z| z <= limit) - 1]].map(f64::from)
+        check_memory(survey.frame.grid)?;
+        Ok(ResolvedSurvey {
+            survey,
+            tiles: None,
+            bins: Vec::new(),
+        })
+    }
+
+    /// Returns the redshifts that the user gave, or else those that all the files share.
+    fn redshift_range(
+        &self,
+        catalogues: Option<&Catalogues>,
+        bins: &[CountBin],
+    ) -> Result<[f64; 2]> {
+        let tabulated = match (bins.first(), bins.last()) {
+            (Some(first), Some(last)) => Some([first.redshifts[0], last.redshifts[1]]),
+            _ => None,
         };
-        let shared = objects
-            .iter()
-            .map(range)
-            .chain(tabulated)
-            .reduce(|[a, b], [c, d]| [a.max(c), b.min(d)]);
-        Ok(self.redshifts.or(shared).unwrap_or(REDSHIFTS))
+        if let Some([from, to]) = self.redshifts {
+            if let Some([low, high]) = tabulated {
+                ensure!(
+                    low - 1e-9 <= from && to <= high + 1e-9,
+                    "{} is {from} to {to}, but the table of n(z) covers {low:.4} to {high:.4}",
+                    Choice::ZRange
+                );
+            }
+            return Ok([from, to]);
+        }
+
+        let mut ranges = Vec::new();
+        if let Some(catalogues) = catalogues {
+            ranges.push(redshifts_of(&catalogues.galaxies));
+            ranges.extend(catalogues.randoms.as_ref().map(redshifts_of));
+        }
+        ranges.extend(tabulated);
+        let shared = ranges.into_iter().reduce(overlap);
+        Ok(shared.unwrap_or(DEFAULT_REDSHIFTS))
+    }
+
+    /// Finds the footprint before any Galactic cut.
+    fn coverage(&self, outline: Option<&Outline>, progress: &dyn Progress) -> Result<Coverage> {
+        if let Some(path) = &self.footprint {
+            return read_coverage(path, &self.program, progress);
+        }
+        if let Some(outline) = outline {
+            return Coverage::of_objects(&outline.directions);
+        }
+        Ok(Coverage {
+            footprint: Footprint::whole_sky(),
+            tiles: None,
+            is_of_objects: false,
+        })
+    }
+
+    /// Cuts out the Milky Way's plane, and any cap that is not wanted. A footprint that comes with
+    /// objects `is_cut_already`, so it loses only what the user asks for.
+    fn without_galaxy(
+        &self,
+        footprint: Footprint,
+        is_cut_already: bool,
+        progress: &dyn Progress,
+    ) -> Result<Footprint> {
+        let latitude = match self.galactic_cut {
+            Some(latitude) => latitude,
+            None if is_cut_already => 0.0,
+            None => DEFAULT_GALACTIC_CUT,
+        };
+        let area_before = footprint.square_degrees();
+        let footprint = footprint
+            .cut(latitude, self.cap.unwrap_or(Cap::Both))
+            .with_context(|| format!("after {} and {}", Choice::GalacticCut, Choice::Cap))?;
+
+        let area = footprint.square_degrees();
+        if latitude > 0.0 && area < area_before {
+            progress.note(&format!(
+                "a Galactic cut of {latitude}° and {} leave {area:.0} of {area_before:.0} deg²",
+                Choice::Cap
+            ));
+        }
+        Ok(footprint)
     }
 }
 
-/// In a line.
+/// The objects that show a survey's shape: those of its randoms, or else of its galaxies, that lie
+/// within its redshifts.
+struct Outline<'a> {
+    path: &'a Path,
+    objects: Vec<&'a Galaxy>,
+    directions: Vec<Vector>,
+    redshifts: [f64; 2],
+    /// The galaxies, whose number scales the selection even where the randoms shape it.
+    galaxies: &'a [Galaxy],
+}
+
+impl<'a> Outline<'a> {
+    fn new(catalogues: &'a Catalogues, redshifts: [f64; 2]) -> Self {
+        let catalogue = catalogues.randoms.as_ref().unwrap_or(&catalogues.galaxies);
+        let objects: Vec<&Galaxy> = catalogue
+            .galaxies
+            .iter()
+            .filter(|object| is_between(object, redshifts))
+            .collect();
+        Self {
+            path: &catalogue.path,
+            directions: objects.par_iter().map(|own| own.direction()).collect(),
+            objects,
+            redshifts,
+            galaxies: &catalogues.galaxies.galaxies,
+        }
+    }
+
+    fn check_size(&self) -> Result<()> {
+        let count = self.objects.len();
+        let [from, to] = self.redshifts;
+        ensure!(
+            count >= MIN_OBJECTS,
+            "{}: {count} objects lie from z = {from:.4} to {to:.4}, and it takes {MIN_OBJECTS} to \
+             outline a survey; give {} and {}, or {}",
+            self.path.display(),
+            Choice::Footprint,
+            Choice::Nz,
+            Choice::Like
+        );
+        Ok(())
+    }
+
+    /// Fits a selection to the objects in the footprint, and scales it to the number of galaxies.
+    fn selection(
+        &self,
+        footprint: &Footprint,
+        distances: &Distances,
+        is_constant: bool,
+    ) -> Result<Selection> {
+        let distance_and_weight = |object: &Galaxy| {
+            (
+                distances.comoving(object.redshift.into()),
+                object.weight.into(),
+            )
+        };
+        let inside: Vec<(f64, f64)> = self
+            .objects
+            .par_iter()
+            .zip(&self.directions)
+            .filter(|(_, direction)| footprint.at(**direction) > 0.0)
+            .map(|(object, _)| distance_and_weight(object))
+            .collect();
+        let reach = self.redshifts.map(|z| distances.comoving(z));
+        let solid_angle = footprint.solid_angle();
+        let shape = Selection::of_objects(&inside, reach, solid_angle, is_constant)?;
+
+        let galaxies = self
+            .galaxies
+            .par_iter()
+            .filter(|galaxy| is_between(galaxy, self.redshifts))
+            .filter(|galaxy| footprint.at(galaxy.direction()) > 0.0)
+            .count();
+        Ok(shape.scaled(galaxies as f64 / shape.galaxies_per_steradian() / solid_angle))
+    }
+}
+
+fn is_between(galaxy: &Galaxy, [from, to]: [f64; 2]) -> bool {
+    (from as f32..=to as f32).contains(&galaxy.redshift)
+}
+
+/// Returns a catalogue's lowest redshift, and its highest that is not an outlier.
+fn redshifts_of(catalogue: &Catalogue) -> [f64; 2] {
+    let mut sorted: Vec<f32> = catalogue.galaxies.iter().map(|own| own.redshift).collect();
+    sorted.par_sort_unstable_by(f32::total_cmp);
+
+    let limit = OUTLIER_RATIO * sorted[(sorted.len() - 1) * 99 / 100];
+    let highest = sorted[sorted.partition_point(|&z| z <= limit) - 1];
+    [sorted[0].into(), highest.into()]
+}
+
+fn overlap([from, to]: [f64; 2], [other_from, other_to]: [f64; 2]) -> [f64; 2] {
+    [from.max(other_from), to.min(other_to)]
+}
+
+fn check_memory(grid: usize) -> Result<()> {
+    let remedy = format!("lower {}", Choice::Grid);
+    check_cube(grid, BYTES_PER_CELL, "this survey's grid", &remedy)
+}
+
+/// Describes a survey in one line.
 pub fn describe(survey: &Survey) -> String {
-    let ([from, to], Frame { grid, box_size, .. }) = (survey.redshifts(), survey.frame);
-    let (area, cell) = (survey.footprint.square_degrees(), survey.frame.cell_size());
+    let [from, to] = survey.redshifts();
     format!(
-        "{area:.0} deg² from z = {from:.4} to {to:.4}, on {grid}³ cells of {cell:.2} Mpc/h in a box of {box_size}"
+        "{:.0} deg² from z = {from:.4} to {to:.4}, on {}³ cells of {:.2} Mpc/h in a box of {}",
+        survey.footprint.square_degrees(),
+        survey.frame.grid,
+        survey.frame.cell_size(),
+        survey.frame.box_size
     )
 }

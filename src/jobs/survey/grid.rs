@@ -1,92 +1,138 @@
-//! From a catalogue to a survey's grid.
+//! Puts a galaxy catalogue on a survey's grid, and writes it.
+
+use std::ops::Range;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::define::Definition;
+use super::define::{Catalogues, SurveyDefinition};
 use crate::datasets::survey::{Catalogue, write_observed};
 use crate::io::Attribute;
 use crate::io::atomic::Output;
-use crate::observe::survey::{LeftOut, Observed, Survey};
+use crate::observe::survey::{GalaxyCounts, Observed, Survey};
+use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 
-/// With fewer for each galaxy, the randoms' own shot noise shows.
+/// With fewer randoms than this for each galaxy, their own shot noise shows.
 const ENOUGH_RANDOMS: usize = 10;
-const MAX_EMPTY_SHARE: f64 = 0.1;
+/// No more than this share of a survey may be empty, or unevenly filled.
+const MAX_ODD_SHARE: f64 = 0.1;
+/// A region is empty if it holds less than this share of the galaxies that it expects.
+const EMPTY_RATIO: f64 = 0.1;
+const LEAST_EXPECTED_TO_BE_EMPTY: f64 = 10.0;
+/// A region is evenly filled if it holds this multiple of the galaxies that it expects.
+const EVEN_RATIOS: Range<f64> = 0.4..2.5;
+const LEAST_EXPECTED_TO_BE_UNEVEN: f64 = 100.0;
 
-/// Returns the survey, and how many galaxies are on its grid.
+/// What [`grid_catalogue`] has written.
+pub struct GriddedCatalogue {
+    pub survey: Survey,
+    /// The number of galaxies on the grid.
+    pub galaxies: usize,
+    /// The number of the catalogue's rows that are not.
+    pub rows_left_out: usize,
+}
+
+/// Writes the galaxies' counts, the counts expected without clustering, and the mask.
 pub fn grid_catalogue(
-    galaxies: &Catalogue,
-    randoms: Option<&Catalogue>,
-    definition: &Definition,
+    catalogues: &Catalogues,
+    definition: &SurveyDefinition,
     output: Output,
     progress: &dyn Progress,
-) -> Result<(Survey, usize)> {
-    let objects: Vec<_> = [galaxies].into_iter().chain(randoms).collect();
-    let mut survey = definition.resolve(&objects, None, progress)?.survey;
-    let assign = |catalogue: &Catalogue| {
-        let (
-            counts,
-            used,
-            LeftOut {
-                redshift,
-                footprint,
-                outside_box,
-            },
-        ) = survey.assign(&catalogue.galaxies);
-        let causes = [
-            (redshift, "redshift range, which --z-range sets"),
-            (footprint, "footprint"),
-            (outside_box, "box"),
-        ];
-        for (count, place) in causes.into_iter().filter(|(count, _)| *count > 0) {
+) -> Result<GriddedCatalogue> {
+    let path = &catalogues.galaxies.path;
+    let mut survey = definition.resolve(Some(catalogues), None, progress)?.survey;
+    let galaxies = assign(&survey, &catalogues.galaxies, progress);
+    let expected = match &catalogues.randoms {
+        Some(randoms) => assign_randoms(&survey, randoms, galaxies.used, progress),
+        None => survey.expected_counts(),
+    };
+
+    // This gives mocks of the survey its density.
+    let scale = galaxies.used as f64 / survey.expected_galaxies();
+    survey.selection = survey.selection.scaled(scale);
+
+    let observed = Observed::new(&survey, galaxies.counts, expected)
+        .with_context(|| path.display().to_string())?;
+    check_evenness(&observed, path, progress)?;
+
+    let rows_left_out = catalogues.galaxies.rows - galaxies.used;
+    let mut settings = vec![
+        ("origin", Attribute::text("a galaxy catalogue")),
+        ("catalogue", Attribute::text(path.display())),
+        ("galaxies", Attribute::Count(galaxies.used as u64)),
+        ("rows_left_out", Attribute::Count(rows_left_out as u64)),
+    ];
+    if let Some(randoms) = &catalogues.randoms {
+        settings.push(("randoms", Attribute::text(randoms.path.display())));
+    }
+    write_observed(output, &observed, &settings, |_| Ok(()))?;
+
+    Ok(GriddedCatalogue {
+        survey,
+        galaxies: galaxies.used,
+        rows_left_out,
+    })
+}
+
+/// Assigns a catalogue to the grid, and says why any of its rows are left out.
+fn assign(survey: &Survey, catalogue: &Catalogue, progress: &dyn Progress) -> GalaxyCounts {
+    let report = |count: usize, limit: &str| {
+        if count > 0 {
             progress.note(&format!(
-                "{}: {count} rows are left out, as they lie outside the {place}",
+                "{}: {count} rows are left out, as they lie outside the {limit}",
                 catalogue.path.display()
             ));
         }
-        (counts, used)
     };
-    let (counts, used) = assign(galaxies);
-    let expected = match randoms.map(assign) {
-        Some((expected, count)) => {
-            if count < ENOUGH_RANDOMS * used {
-                progress.note(&format!("warning: {count} randoms add their own noise to {used} galaxies; use {ENOUGH_RANDOMS} times as many, or none"));
-            }
-            expected
-        }
-        None => survey.expected_counts(),
-    };
-    // So that mocks of this survey have its density.
-    survey.selection = survey
-        .selection
-        .scaled(used as f64 / survey.expected_galaxies());
-    let observed = Observed::new(&survey, counts, expected)
-        .with_context(|| galaxies.path.display().to_string())?;
-    let (name, empty) = (
-        galaxies.path.display(),
-        observed.share_where(10.0, |ratio| ratio < 0.1),
-    );
-    ensure!(
-        empty < MAX_EMPTY_SHARE,
-        "{name}: {:.0}% of the survey has next to no galaxies, which would pass for a void; check that the randoms, \
-         --footprint, --z-range and --nz are this catalogue's",
-        100.0 * empty
-    );
-    if observed.share_where(100.0, |ratio| !(0.4..2.5).contains(&ratio)) > MAX_EMPTY_SHARE {
+    let assigned = survey.assign(&catalogue.galaxies);
+    let redshift_range = format!("redshift range, which {} sets", Choice::ZRange);
+    report(assigned.left_out.redshift, &redshift_range);
+    report(assigned.left_out.footprint, "footprint");
+    report(assigned.left_out.outside_box, "box");
+    assigned
+}
+
+/// Returns the randoms' counts, with a warning if they are few beside this many `galaxies`.
+fn assign_randoms(
+    survey: &Survey,
+    randoms: &Catalogue,
+    galaxies: usize,
+    progress: &dyn Progress,
+) -> Vec<f32> {
+    let assigned = assign(survey, randoms, progress);
+    if assigned.used < ENOUGH_RANDOMS * galaxies {
         progress.note(&format!(
-            "warning: {name} is far denser in some regions than in others; if that is its selection, give --randoms"
+            "warning: {} randoms add their own noise to {galaxies} galaxies; \
+             use {ENOUGH_RANDOMS} times as many, or none",
+            assigned.used
         ));
     }
-    let mut settings = vec![
-        ("origin", Attribute::text("a galaxy catalogue")),
-        ("catalogue", Attribute::text(galaxies.path.display())),
-        ("galaxies", Attribute::Count(used as u64)),
-        (
-            "rows_left_out",
-            Attribute::Count((galaxies.rows - used) as u64),
-        ),
-    ];
-    settings.extend(randoms.map(|randoms| ("randoms", Attribute::text(randoms.path.display()))));
-    write_observed(output, &observed, &settings, |_| Ok(()))?;
-    Ok((survey, used))
+    assigned.counts
+}
+
+/// Refuses a survey with empty regions, and warns of one that is unevenly filled.
+fn check_evenness(observed: &Observed, path: &Path, progress: &dyn Progress) -> Result<()> {
+    let empty = observed.share_where(LEAST_EXPECTED_TO_BE_EMPTY, |ratio| ratio < EMPTY_RATIO);
+    ensure!(
+        empty < MAX_ODD_SHARE,
+        "{}: {:.0}% of the survey has next to no galaxies, which would pass for a void; \
+         check that the randoms, {}, {} and {} are this catalogue's",
+        path.display(),
+        100.0 * empty,
+        Choice::Footprint,
+        Choice::ZRange,
+        Choice::Nz
+    );
+
+    let is_uneven = |ratio| !EVEN_RATIOS.contains(&ratio);
+    if observed.share_where(LEAST_EXPECTED_TO_BE_UNEVEN, is_uneven) > MAX_ODD_SHARE {
+        progress.note(&format!(
+            "warning: {} is far denser in some regions than in others; \
+             if that is its selection, give {}",
+            path.display(),
+            Choice::Randoms
+        ));
+    }
+    Ok(())
 }

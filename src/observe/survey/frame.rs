@@ -1,4 +1,8 @@
-//! The box that holds a survey. An object in direction n̂ at distance χ lies at `observer` + χ `rotation` n̂.
+//! The box that holds a survey.
+//!
+//! An object in direction n̂ at distance χ lies at `observer` + χ `rotation` n̂. Its *offset* is
+//! the vector to it from the observer, in Mpc/h along the box's axes. Its *place* is its position
+//! in cells from grid point (0, 0, 0).
 
 use anyhow::Result;
 use nalgebra::Rotation3;
@@ -11,21 +15,34 @@ use crate::grid::BoxSize;
 use crate::runtime::random::Stream;
 use crate::sky::{Rotation, Vector, random_rotation};
 
-/// Between the survey and each face of a fitted box.
+/// The gap between the survey and each face of a fitted box.
 const MARGIN_CELLS: f64 = 2.0;
 
+/// The search for the smallest cube looks at no more of the footprint's pixels than this.
+const SEARCH_DIRECTIONS: usize = 4000;
+const SEARCH_STARTS: u64 = 24;
+const SEARCH_STEPS: i32 = 400;
+/// Each step of the search turns by this share of the last step's range.
+const STEP_DECAY: f64 = 0.985;
+/// A step is taken if it shortens the cube's side by this share.
+const LEAST_GAIN: f64 = 1e-4;
+/// Equatorial axes are easier to read, so a turned cube's side must be below this share of theirs.
+const WORTH_TURNING: f64 = 0.98;
+
+/// A survey's grid, and how it lies on the sky.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
     pub grid: usize,
     pub box_size: BoxSize,
-    /// In Mpc/h from grid point (0, 0, 0).
+    /// The observer's position, in Mpc/h from grid point (0, 0, 0).
     pub observer: [f64; 3],
-    /// Its rows are the box's axes, in equatorial ones.
+    /// The rows are the box's axes, in equatorial ones.
     pub rotation: [[f64; 3]; 3],
 }
 
 impl Frame {
-    /// Turns the cube to make it small, and centres the survey in it. A given box may be too small for it.
+    /// Turns the cube to make it small, and centres the survey in it. A given `box_size` may be too
+    /// small for the survey.
     pub fn fit(
         footprint: &Footprint,
         reach: [f64; 2],
@@ -33,88 +50,63 @@ impl Frame {
         box_size: Option<BoxSize>,
     ) -> Result<Self> {
         let directions = footprint.directions();
-        let some: Vec<Vector> = directions
-            .iter()
-            .step_by(directions.len().div_ceil(4000))
-            .copied()
-            .collect();
-        let side = |rotation: &Rotation| {
-            let [low, high] = bounds(&some, reach, rotation, 0.0);
-            (high - low).max()
-        };
-        let stream = Stream::new(0).named("frame");
-        let tightest = |trial: u64| {
-            let mut best = if trial == 0 {
-                Rotation::identity()
-            } else {
-                random_rotation(stream.at(trial))
-            };
-            let (mut rng, mut least) = (stream.at(trial).at(0).rng(), side(&best));
-            for step in 0..400 {
-                let turn =
-                    Vector::from_fn(|_, _| rng.random_range(-0.5..0.5)) * 0.985_f64.powi(step);
-                let turned = Rotation3::new(turn).into_inner() * best;
-                if let smaller = side(&turned)
-                    && smaller < least * (1.0 - 1e-4)
-                {
-                    (best, least) = (turned, smaller);
-                }
-            }
-            (least, best)
-        };
-        let trials: Vec<_> = (0..24).into_par_iter().map(tightest).collect();
-        // Equatorial axes are easier to read, and are kept unless turning pays.
-        let (least, turned) = trials
-            .into_iter()
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .expect("there are trials");
-        let rotation = if least < 0.98 * side(&Rotation::identity()) {
-            turned
-        } else {
-            Rotation::identity()
-        };
+        let rotation = tightest_rotation(&directions, reach);
+        let bounds = Bounds::new(&directions, reach, &rotation, footprint.pixel_reach());
 
-        let ([low, high], cells) = (
-            bounds(&directions, reach, &rotation, footprint.pixel_reach()),
-            grid as f64,
-        );
-        let fitted = || {
-            BoxSize::new(((high - low).max() * cells / (cells - 1.0 - 2.0 * MARGIN_CELLS)).ceil())
+        let cells = grid as f64;
+        let box_size = match box_size {
+            Some(given) => given,
+            None => {
+                let usable_cells = cells - 1.0 - 2.0 * MARGIN_CELLS;
+                BoxSize::new((bounds.longest_side() * cells / usable_cells).ceil())?
+            }
         };
-        let box_size = box_size.map_or_else(fitted, Ok)?;
         let middle = Vector::repeat(box_size.mpc_per_h() * (cells - 1.0) / cells / 2.0);
         Ok(Self {
             grid,
             box_size,
-            observer: (middle - (low + high) / 2.0).into(),
+            observer: (middle - bounds.centre()).into(),
             rotation: rotation.transpose().into(),
         })
     }
 
+    /// Counts the cells in the whole box.
     pub fn cells(&self) -> usize {
         self.grid.pow(3)
     }
 
-    /// In Mpc/h.
+    /// Returns a cell's side, in Mpc/h.
     pub fn cell_size(&self) -> f64 {
         self.box_size.mpc_per_h() / self.grid as f64
     }
 
-    /// From equatorial axes to the box's.
+    /// Returns the rotation from equatorial axes to the box's.
     pub fn matrix(&self) -> Rotation {
-        Rotation::from(self.rotation).transpose()
+        self.to_sky().transpose()
     }
 
-    /// From the observer to a place that is given in cells, in Mpc/h along the box's axes.
+    /// Returns the rotation from the box's axes to equatorial ones.
+    pub fn to_sky(&self) -> Rotation {
+        // nalgebra reads the inner arrays as columns.
+        Rotation::from(self.rotation)
+    }
+
+    /// Converts a place in cells to its offset from the observer.
     pub fn offset(&self, place: [f64; 3]) -> Vector {
         Vector::from(place) * self.cell_size() - Vector::from(self.observer)
     }
 
-    /// The inverse of [`Self::offset`].
+    /// Returns the offset of a cell's grid point from the observer.
+    pub fn offset_of_cell(&self, cell: usize) -> Vector {
+        self.offset(self.indices(cell).map(|index| index as f64))
+    }
+
+    /// Converts an offset from the observer to a place in cells.
     pub fn place(&self, offset: Vector) -> [f64; 3] {
         ((offset + Vector::from(self.observer)) / self.cell_size()).into()
     }
 
+    /// Splits a cell's number into its indices along x, y and z.
     pub fn indices(&self, cell: usize) -> [usize; 3] {
         [
             cell / self.grid / self.grid,
@@ -123,47 +115,115 @@ impl Frame {
         ]
     }
 
-    /// The unit vector from the observer to a cell, and its distance in Mpc/h.
+    /// Returns the unit vector from the observer to a cell, and the cell's distance in Mpc/h.
     pub fn line_of_sight(&self, cell: usize) -> ([f32; 3], f64) {
-        let offset = self.offset(self.indices(cell).map(|index| index as f64));
-        (
-            (offset / offset.norm().max(1e-9)).cast().into(),
-            offset.norm(),
-        )
+        let offset = self.offset_of_cell(cell);
+        let distance = offset.norm();
+        let direction = offset / distance.max(1e-9);
+        (direction.cast().into(), distance)
     }
 
-    /// Whether cloud-in-cell assignment of this place stays in the box.
+    /// Says whether cloud-in-cell assignment of this place stays in the box.
     pub fn holds(&self, place: [f64; 3]) -> bool {
-        place
-            .iter()
-            .all(|x| (0.0..=(self.grid - 1) as f64).contains(x))
+        let inside = 0.0..=(self.grid - 1) as f64;
+        place.iter().all(|x| inside.contains(x))
     }
 
+    /// Says whether two frames are the same but for rounding.
     pub fn matches(&self, other: &Self) -> bool {
-        (self.grid == other.grid && self.box_size.matches(other.box_size))
-            && (self.matrix() - other.matrix()).norm() < 1e-4
-            && (Vector::from(self.observer) - Vector::from(other.observer)).norm()
-                < 0.01 * self.cell_size()
+        let turn = (self.matrix() - other.matrix()).norm();
+        let shift = (Vector::from(self.observer) - Vector::from(other.observer)).norm();
+        self.grid == other.grid
+            && self.box_size.matches(other.box_size)
+            && turn < 1e-4
+            && shift < 0.01 * self.cell_size()
     }
 }
 
-/// The least and the greatest offset along each axis, for directions that each stand for `spread` radians round them.
-fn bounds(
-    directions: &[Vector],
-    [near, far]: [f64; 2],
-    rotation: &Rotation,
-    spread: f64,
-) -> [Vector; 2] {
-    let widen = |[low, high]: [Vector; 2], direction: &Vector| {
-        let turned = rotation * direction;
-        [low.inf(&turned), high.sup(&turned)]
+/// Finds the axes in which the survey fits the smallest cube, by random walks from several starts.
+fn tightest_rotation(directions: &[Vector], reach: [f64; 2]) -> Rotation {
+    let stride = directions.len().div_ceil(SEARCH_DIRECTIONS);
+    let directions: Vec<Vector> = directions.iter().step_by(stride).copied().collect();
+    let stream = Stream::new(0).named("frame");
+    let equatorial = Cube::new(&directions, reach, Rotation::identity());
+
+    let search = |start: u64| {
+        let stream = stream.at(start);
+        let first = if start == 0 {
+            equatorial
+        } else {
+            Cube::new(&directions, reach, random_rotation(stream))
+        };
+        first.shrunk(&directions, reach, stream.at(0))
     };
-    let [low, high] = directions
-        .iter()
-        .fold([Vector::repeat(1.0), Vector::repeat(-1.0)], widen);
-    let (low, high) = (low.add_scalar(-spread), high.add_scalar(spread));
-    [
-        (low * near).inf(&(low * far)),
-        (high * near).sup(&(high * far)),
-    ]
+    let cubes: Vec<Cube> = (0..SEARCH_STARTS).into_par_iter().map(search).collect();
+    let smallest = cubes.into_iter().min_by(|a, b| a.side.total_cmp(&b.side));
+
+    match smallest {
+        Some(cube) if cube.side < WORTH_TURNING * equatorial.side => cube.rotation,
+        _ => equatorial.rotation,
+    }
+}
+
+/// The smallest cube with given axes that holds the survey.
+#[derive(Clone, Copy)]
+struct Cube {
+    rotation: Rotation,
+    /// The length of a side, in Mpc/h.
+    side: f64,
+}
+
+impl Cube {
+    fn new(directions: &[Vector], reach: [f64; 2], rotation: Rotation) -> Self {
+        let side = Bounds::new(directions, reach, &rotation, 0.0).longest_side();
+        Self { rotation, side }
+    }
+
+    /// Tries ever smaller random turns, and keeps those that make the cube smaller.
+    fn shrunk(mut self, directions: &[Vector], reach: [f64; 2], stream: Stream) -> Self {
+        let mut rng = stream.rng();
+        for step in 0..SEARCH_STEPS {
+            let turn = Vector::from_fn(|_, _| rng.random_range(-0.5..0.5)) * STEP_DECAY.powi(step);
+            let rotation = Rotation3::new(turn).into_inner() * self.rotation;
+            let turned = Self::new(directions, reach, rotation);
+            if turned.side < self.side * (1.0 - LEAST_GAIN) {
+                self = turned;
+            }
+        }
+        self
+    }
+}
+
+/// The survey's least and greatest offset along each axis.
+struct Bounds {
+    low: Vector,
+    high: Vector,
+}
+
+impl Bounds {
+    /// Bounds the survey, where each direction stands for `spread` radians round it.
+    fn new(directions: &[Vector], [near, far]: [f64; 2], rotation: &Rotation, spread: f64) -> Self {
+        let mut low = Vector::repeat(1.0);
+        let mut high = Vector::repeat(-1.0);
+        for direction in directions {
+            let turned = rotation * direction;
+            low = low.inf(&turned);
+            high = high.sup(&turned);
+        }
+        low.add_scalar_mut(-spread);
+        high.add_scalar_mut(spread);
+
+        Self {
+            low: (low * near).inf(&(low * far)),
+            high: (high * near).sup(&(high * far)),
+        }
+    }
+
+    fn longest_side(&self) -> f64 {
+        (self.high - self.low).max()
+    }
+
+    fn centre(&self) -> Vector {
+        (self.low + self.high) / 2.0
+    }
 }

@@ -1,0 +1,175 @@
+//! The options that describe a survey, which `survey grid` and `survey mock` share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::cli::options::{box_size, count_within, number_within, one_of};
+use crate::cosmology::{Cosmology, Distances};
+use crate::datasets::survey::{Angles, Catalogue, ColumnNames, Spelling, SurveyFile};
+use crate::grid::BoxSize;
+use crate::io::tables::parse_cosmology;
+use crate::jobs::survey::define::{Catalogues, SurveyDefinition};
+use crate::observe::survey::Cap;
+use crate::runtime::progress::Progress;
+
+/// A survey's range of redshift is at least this wide.
+const MIN_DEPTH: f64 = 1e-3;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The survey")]
+pub struct SurveyArgs {
+    /// Take the box, footprint and n(z) of a survey's grid or mock; for mocks, a catalogue will do
+    /// too
+    #[arg(long, value_name = "FILE")]
+    like: Option<PathBuf>,
+    /// Cells along a side [default: 128]
+    #[arg(long, value_parser = count_within(16, 1024))]
+    grid: Option<usize>,
+    /// The box's side in Mpc/h; whatever does not fit is cut off [default: fitted to the survey]
+    #[arg(long, value_parser = box_size)]
+    box_size: Option<BoxSize>,
+    /// A table of DESI tiles, a HEALPix map in FITS, or a catalogue [default: the catalogue's own,
+    /// or the whole sky]
+    #[arg(long, value_name = "FILE")]
+    footprint: Option<PathBuf>,
+    /// The DESI program whose tiles to use
+    #[arg(long, default_value = "bright")]
+    program: String,
+    /// Leave out Galactic latitudes below this, in degrees [default: 25, or 0 with a catalogue]
+    #[arg(long, value_name = "DEGREES", value_parser = number_within(0.0, 89.0))]
+    galactic_cut: Option<f64>,
+    /// The Galactic cap to keep [default: both]
+    #[arg(long, ignore_case = true, value_parser = one_of::<Cap>(&["north", "south", "both"]))]
+    cap: Option<Cap>,
+    /// The redshifts, as 0.1,0.4 [default: the catalogue's, or else the table's, or else 0.1,0.4]
+    #[arg(long, value_name = "FROM,TO", value_parser = redshift_range)]
+    z_range: Option<[f64; 2]>,
+    /// A table of zmin, zmax, galaxies per deg² per unit z as nz, and perhaps bias [default: the
+    /// catalogue's, smoothed]
+    #[arg(long, value_name = "TABLE")]
+    nz: Option<PathBuf>,
+    /// The catalogue has one mean density at every distance
+    #[arg(long, conflicts_with = "nz")]
+    volume_limited: bool,
+    /// Unclustered points with the catalogue's selection
+    #[arg(long, value_name = "CATALOGUE")]
+    randoms: Option<PathBuf>,
+    /// The catalogue's columns, if their names are unusual, as ra=A,dec=B,z=C,weight=none
+    #[arg(long, value_name = "NAMES")]
+    columns: Option<ColumnNames>,
+    /// The unit of the catalogue's angles; with hours, Dec is in degrees [default: as the file
+    /// records, or degrees]
+    #[arg(long, ignore_case = true)]
+    #[arg(value_parser = one_of::<Angles>(&["degrees", "radians", "hours"]))]
+    angles: Option<Angles>,
+    /// As Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834, which is the default
+    #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
+    cosmology: Option<Cosmology>,
+    /// Change Ω_m alone
+    #[arg(long, conflicts_with = "cosmology")]
+    omega_m: Option<f64>,
+}
+
+impl SurveyArgs {
+    /// Gathers what the options say of the survey.
+    pub fn definition(&self) -> Result<SurveyDefinition> {
+        let like = self.like.clone().filter(|path| SurveyFile::is_one(path));
+        if like.is_some()
+            && let Some(flag) = self.first_flag_that_a_file_settles()
+        {
+            bail!("--like a survey's file settles what {flag} would; leave out one of them");
+        }
+        Ok(SurveyDefinition {
+            like,
+            grid: self.grid,
+            box_size: self.box_size,
+            cosmology: self.cosmology()?,
+            footprint: self.footprint.clone(),
+            program: self.program.clone(),
+            galactic_cut: self.galactic_cut,
+            cap: self.cap,
+            redshifts: self.z_range,
+            counts: self.nz.clone(),
+            is_volume_limited: self.volume_limited,
+        })
+    }
+
+    /// Reads the catalogue at `galaxies`, and any randoms.
+    pub fn read_catalogues(&self, galaxies: &Path, progress: &dyn Progress) -> Result<Catalogues> {
+        let format = Spelling {
+            names: self.columns.clone().unwrap_or_default(),
+            angles: self.angles,
+        };
+        let galaxies = Catalogue::read(galaxies, &format, progress)?;
+        let randoms = match &self.randoms {
+            Some(path) => Some(Catalogue::read(path, &format.for_randoms(), progress)?),
+            None => None,
+        };
+        Ok(Catalogues { galaxies, randoms })
+    }
+
+    /// Returns the path of `--like`, if that is a catalogue and not one of our own files.
+    pub fn like_catalogue(&self) -> Option<&Path> {
+        self.like
+            .as_deref()
+            .filter(|path| !SurveyFile::is_one(path))
+    }
+
+    /// Says whether any option is given that only makes sense with a catalogue.
+    pub fn describes_a_catalogue(&self) -> bool {
+        self.randoms.is_some()
+            || self.volume_limited
+            || self.columns.is_some()
+            || self.angles.is_some()
+    }
+
+    /// Lists the files that the options name, each with any table's name that follows it.
+    pub fn addresses(&self) -> Vec<&PathBuf> {
+        let addresses = [&self.randoms, &self.footprint, &self.nz, &self.like];
+        addresses.into_iter().flatten().collect()
+    }
+
+    fn first_flag_that_a_file_settles(&self) -> Option<&'static str> {
+        let flags = [
+            ("--box-size", self.box_size.is_some()),
+            ("--footprint", self.footprint.is_some()),
+            ("--galactic-cut", self.galactic_cut.is_some()),
+            ("--cap", self.cap.is_some()),
+            ("--z-range", self.z_range.is_some()),
+            ("--nz", self.nz.is_some()),
+            ("--volume-limited", self.volume_limited),
+            ("--cosmology", self.cosmology.is_some()),
+            ("--omega-m", self.omega_m.is_some()),
+        ];
+        let (flag, _) = flags.into_iter().find(|&(_, is_given)| is_given)?;
+        Some(flag)
+    }
+
+    fn cosmology(&self) -> Result<Option<Cosmology>> {
+        let Some(omega_m) = self.omega_m else {
+            return Ok(self.cosmology);
+        };
+        let unchecked = Cosmology {
+            omega_m,
+            ..Cosmology::FIDUCIAL
+        };
+        Ok(Some(Cosmology::from_values(unchecked.values())?))
+    }
+}
+
+fn redshift_range(text: &str) -> Result<[f64; 2]> {
+    let ends: Result<Vec<f64>, _> = text
+        .split([',', ':'])
+        .map(|end| end.trim().parse())
+        .collect();
+    let Ok(&[from, to]) = ends.as_deref() else {
+        bail!("expected two redshifts, as 0.1,0.4")
+    };
+    ensure!(
+        0.0 <= from && from + MIN_DEPTH <= to && to <= Distances::MAX_REDSHIFT,
+        "they must rise by {MIN_DEPTH} at least, within 0 to {}",
+        Distances::MAX_REDSHIFT
+    );
+    Ok([from, to])
+}

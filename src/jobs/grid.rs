@@ -1,0 +1,130 @@
+//! Turns a snapshot or a halo catalogue into a file with its density field.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::datasets::{Gridding, detour};
+use crate::grid::{Effects, Scheme, View, is_start};
+use crate::io::atomic::Output;
+use crate::io::fields::{Entry, Role, write_fields};
+use crate::io::snapshot::{Snapshot, Types};
+use crate::io::{Attribute, MIN_HALO_MASS, effect_attributes};
+use crate::runtime::choice::Choice;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+
+/// A snapshot, and how to put it on a grid.
+pub struct GridJob<'a> {
+    pub snapshot: &'a Snapshot,
+    /// The snapshot's path, for messages and the file's record.
+    pub path: &'a Path,
+    /// The number of cells along a side.
+    pub grid: usize,
+    /// Without a scheme, the usual one for the snapshot's redshift is used.
+    pub scheme: Option<Scheme>,
+    pub effects: Effects,
+    /// The seed of the noise and of the choice of tracers. Without one, a new one is drawn.
+    pub seed: Option<u64>,
+}
+
+impl GridJob<'_> {
+    /// Writes the field, and returns the scheme that assigned it.
+    pub fn write(&self, output: Output, progress: &dyn Progress) -> Result<Scheme> {
+        let snapshot = self.snapshot;
+        let view = self.view()?;
+        if !snapshot.other_types.is_empty() {
+            progress.note(&format!(
+                "leaving out particles of types {:?}; {} all adds them, by mass",
+                snapshot.other_types,
+                Choice::Types
+            ));
+        }
+
+        // One seed for every snapshot would give a whole suite the same noise, which a network
+        // could learn.
+        let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
+        let gridding = Gridding {
+            grid: self.grid,
+            view,
+            through: self.intermediate_grid(progress),
+            stream: Stream::new(seed),
+        };
+        progress.begin("gridding", 0, snapshot.particles);
+        let field = gridding
+            .apply(snapshot, progress)
+            .with_context(|| self.path.display().to_string())?;
+
+        let entry = Entry {
+            name: Role::Any.dataset(),
+            field: &field,
+            view,
+        };
+        write_fields(output, &[entry], &self.attributes(seed))?;
+        Ok(view.scheme)
+    }
+
+    fn view(&self) -> Result<View> {
+        let redshift = self.snapshot.redshift;
+        ensure!(
+            self.effects == Effects::default() || !is_start(redshift),
+            "{}: this is a start, at z = {redshift:.0}; \
+             noise, tracers and redshift space are for observations",
+            self.path.display()
+        );
+        Ok(View {
+            redshift,
+            scheme: self.scheme.unwrap_or(Scheme::for_redshift(redshift)),
+            effects: self.effects,
+        })
+    }
+
+    /// Chooses a grid to assign to first, if the one that is wanted would beat against a start's
+    /// lattice of particles. A user who names a scheme gets just that scheme, and a warning.
+    fn intermediate_grid(&self, progress: &dyn Progress) -> Option<usize> {
+        let side = detour(self.snapshot, self.grid)?;
+        let beats = format!(
+            "a grid of {} beats against this start's lattice of {}³ particles",
+            self.grid, self.snapshot.lattice?
+        );
+        if self.scheme.is_some() {
+            progress.note(&format!(
+                "warning: {beats}; without {}, the beats are avoided",
+                Choice::Mas
+            ));
+            return None;
+        }
+        progress.note(&format!("{beats}, so it is resampled from {side}³ cells"));
+        Some(side)
+    }
+
+    fn attributes(&self, seed: u64) -> Vec<(&'static str, Attribute)> {
+        let snapshot = self.snapshot;
+        let origin = match snapshot.min_halo_mass {
+            Some(_) => "FoF haloes",
+            None => "N-body snapshots",
+        };
+        let mut attributes = vec![
+            ("origin", Attribute::text(origin)),
+            ("snapshot", Attribute::text(self.path.display())),
+            (
+                "particle_count",
+                Attribute::Count(snapshot.particles as u64),
+            ),
+        ];
+
+        if let Some(mass) = snapshot.min_halo_mass {
+            attributes.push((MIN_HALO_MASS, Attribute::Number(mass)));
+        } else {
+            let types = Types::Listed(snapshot.types.clone());
+            attributes.push(("types", Attribute::Text(types.into())));
+        }
+
+        attributes.extend(effect_attributes(self.effects));
+        let is_random = self.effects.noise > 0.0 || self.effects.tracer_density > 0.0;
+        if is_random {
+            attributes.push(("seed", Attribute::Count(seed)));
+        }
+        attributes
+    }
+}

@@ -1,0 +1,281 @@
+//! Writes a set of mock surveys.
+
+mod settings;
+mod source;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use settings::Settings;
+pub use source::MatterSource;
+use source::Simulation;
+
+use super::define::{Catalogues, MakeSelection, ResolvedSurvey, SurveyDefinition, describe};
+use crate::cosmology::Distances;
+use crate::datasets::survey::write_mock;
+use crate::grid::mean_of;
+use crate::io::Attribute;
+use crate::io::atomic::Output;
+use crate::io::fields::first_difference;
+use crate::mocks::{BiasModel, Epoch, Fibres, FluxLimit, LuminosityFunction, MockMaker, Schechter};
+use crate::observe::survey::{CountBin, Galaxy, Observed, Survey};
+use crate::runtime::choice::Choice;
+use crate::runtime::memory::Limit;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+use crate::runtime::ranks::{self, Part};
+use crate::sky::Vector;
+
+/// The DarkAI paper's faintest magnitude, in the z band.
+const DEFAULT_FLUX_LIMIT: f64 = 19.0;
+const DEFAULT_BIAS: f64 = 1.34;
+const BYTES_PER_GALAXY: f64 = 130.0;
+const BYTES_PER_CELL: f64 = 80.0;
+/// A box that the user chose is remarked on if it cuts off more than this share of the galaxies.
+const NOTABLE_CUT_OFF: f64 = 2e-3;
+
+/// A numbered set of mocks of one survey.
+pub struct MockSet {
+    pub definition: SurveyDefinition,
+    /// A real survey, whose footprint and n(z) the mocks are to have.
+    pub like: Option<Catalogues>,
+    pub source: MatterSource,
+    pub galaxies: GalaxyModel,
+    /// The numbers of the mocks.
+    pub ids: Range<usize>,
+    pub seed: u64,
+}
+
+/// How galaxies follow the matter, and which of them are observed. Each mock records this.
+#[derive(Debug, serde::Serialize)]
+pub struct GalaxyModel {
+    /// The faintest apparent magnitude.
+    pub flux_limit: Option<f64>,
+    pub schechter: Schechter,
+    /// The σ of log₁₀ L at a halo's mass.
+    pub scatter: f64,
+    /// The linear bias, which overrules any in a table of n(z).
+    pub bias: Option<f64>,
+    /// The share of galaxies that have virial motions.
+    pub satellites: f64,
+    /// The least σ of those motions along an axis, in km/s.
+    pub dispersion: f64,
+    /// The share of galaxies that get a fibre, if fibres are assigned at all.
+    pub fibre_completeness: Option<f64>,
+    /// Whether a galaxy without a fibre gives its weight to the nearest that has one.
+    pub nearest_neighbour: bool,
+}
+
+impl MockSet {
+    /// Writes `<id>.h5` in `folder` for each mock of this `part`. A mock that is already there with
+    /// the same settings is kept, so an interrupted set can be finished.
+    pub fn write(
+        &self,
+        folder: &Path,
+        overwrite: bool,
+        part: Part,
+        progress: &dyn Progress,
+    ) -> Result<Survey> {
+        let folder = MockFolder {
+            path: folder,
+            overwrite,
+        };
+        let part = part.of_this_rank();
+        ranks::apart(|| self.write_part(folder, part, progress))
+    }
+
+    fn write_part(
+        &self,
+        folder: MockFolder,
+        part: Part,
+        progress: &dyn Progress,
+    ) -> Result<Survey> {
+        // A folder that cannot be written should show before any long work.
+        Output::new(&folder.file(self.ids.start), true).check()?;
+
+        let luminosities = LuminosityFunction::new(self.galaxies.schechter);
+        let flux_limit = self.flux_limit(&luminosities);
+        let scatter_stream = Stream::new(self.seed).named("scatter");
+        let loaded = self.source.load(
+            &luminosities,
+            self.galaxies.scatter,
+            scatter_stream,
+            progress,
+        )?;
+
+        let resolved = self.resolve_survey(flux_limit, &loaded.epochs(), progress)?;
+        let survey = resolved.survey;
+        progress.note(&format!("survey: {}", describe(&survey)));
+        check_memory(&survey)?;
+        let simulation = self
+            .source
+            .for_survey(loaded, &survey, flux_limit, progress)?;
+
+        let bias = self.galaxies.bias_model(resolved.bins);
+        let fibres = self.galaxies.fibres(resolved.tiles);
+        let maker = MockMaker {
+            survey: &survey,
+            flux_limit: flux_limit.map(|limit| limit.magnitude),
+            luminosities: &luminosities,
+            bias: &bias,
+            fibres: fibres.as_ref(),
+        };
+        self.write_missing(&maker, &simulation, folder, part, progress)?;
+        Ok(survey)
+    }
+
+    /// Returns the flux limit that the user gave, or the default if nothing else sets the n(z).
+    fn flux_limit<'a>(&self, luminosities: &'a LuminosityFunction) -> Option<FluxLimit<'a>> {
+        let has_counts = self.definition.like.is_some()
+            || self.definition.counts.is_some()
+            || self.like.is_some();
+        let magnitude = match self.galaxies.flux_limit {
+            Some(magnitude) => magnitude,
+            None if has_counts => return None,
+            None => DEFAULT_FLUX_LIMIT,
+        };
+        Some(FluxLimit {
+            magnitude,
+            luminosities,
+        })
+    }
+
+    fn resolve_survey(
+        &self,
+        flux_limit: Option<FluxLimit>,
+        epochs: &[Epoch],
+        progress: &dyn Progress,
+    ) -> Result<ResolvedSurvey> {
+        let catalogues = self.like.as_ref();
+        let Some(flux_limit) = flux_limit else {
+            return self.definition.resolve(catalogues, None, progress);
+        };
+        let by_flux: MakeSelection =
+            &|reach, distances: &Distances| flux_limit.selection(epochs, reach, distances);
+        self.definition.resolve(catalogues, Some(by_flux), progress)
+    }
+
+    /// Makes and writes those mocks of `part` that the folder lacks.
+    fn write_missing(
+        &self,
+        maker: &MockMaker,
+        simulation: &Simulation,
+        folder: MockFolder,
+        part: Part,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let survey = maker.survey;
+        let settings = Settings::new(self, maker, simulation)?;
+        let is_own = |id: &usize| part.has(id - self.ids.start);
+        // The other parts' mocks are checked too, so that no part adds to another set.
+        let mut missing = folder.missing(self.ids.clone(), &settings)?;
+        missing.retain(is_own);
+
+        let expected = survey.expected_counts();
+        self.note_cut_off(survey, &expected, progress);
+
+        let total = self.ids.clone().filter(is_own).count();
+        progress.begin("making mocks", total - missing.len(), total);
+        for id in missing {
+            let stream = Stream::new(self.seed).named("mock").at(id as u64);
+            let mock = match simulation {
+                Simulation::Own(resolution) => maker.simulate(*resolution, stream)?,
+                Simulation::Loaded(loaded) => maker.observe(&loaded.epochs(), stream)?,
+            };
+            let assigned = {
+                let seen: Vec<Galaxy> = mock.galaxies.iter().map(|galaxy| galaxy.seen).collect();
+                survey.assign(&seen)
+            };
+            let observed = Observed::new(survey, assigned.counts, expected.clone())?;
+
+            let mut attributes = settings.of_mock(id);
+            attributes.push(("galaxies", Attribute::Count(assigned.used as u64)));
+            let path = folder.file(id);
+            write_mock(
+                Output::new(&path, folder.overwrite),
+                &observed,
+                &mock,
+                &attributes,
+            )?;
+            progress.advance(1);
+        }
+        Ok(())
+    }
+
+    /// Says if a box that was not fitted to this survey loses some of its galaxies.
+    fn note_cut_off(&self, survey: &Survey, expected: &[f32], progress: &dyn Progress) {
+        let in_box = mean_of(expected, |count| count) * expected.len() as f64;
+        let cut_off = 1.0 - in_box / survey.expected_galaxies();
+        let is_box_given = self.definition.box_size.is_some() || self.definition.like.is_some();
+        if is_box_given && cut_off > NOTABLE_CUT_OFF {
+            progress.note(&format!(
+                "the box cuts off {:.1}% of the galaxies; \
+                 one that is fitted to the survey would hold them all",
+                100.0 * cut_off
+            ));
+        }
+    }
+}
+
+impl GalaxyModel {
+    fn bias_model(&self, bins: Vec<CountBin>) -> BiasModel {
+        BiasModel {
+            bias: self.bias.unwrap_or(DEFAULT_BIAS),
+            bins: if self.bias.is_some() {
+                Vec::new()
+            } else {
+                bins
+            },
+            satellites: self.satellites,
+            dispersion: self.dispersion,
+        }
+    }
+
+    fn fibres(&self, tiles: Option<Vec<Vector>>) -> Option<Fibres> {
+        let completeness = self.fibre_completeness?;
+        Some(Fibres::new(tiles, completeness, self.nearest_neighbour))
+    }
+}
+
+/// The folder that a set goes in.
+#[derive(Clone, Copy)]
+struct MockFolder<'a> {
+    path: &'a Path,
+    /// Whether to replace the mocks that are there.
+    overwrite: bool,
+}
+
+impl MockFolder<'_> {
+    fn file(self, id: usize) -> PathBuf {
+        self.path.join(format!("{id}.h5"))
+    }
+
+    /// Lists the mocks that have to be made, and checks that the others have these settings.
+    fn missing(self, ids: Range<usize>, settings: &Settings) -> Result<Vec<usize>> {
+        let mut missing = Vec::new();
+        for id in ids {
+            let path = self.file(id);
+            if self.overwrite || !path.exists() {
+                missing.push(id);
+            } else if let Some(setting) = first_difference(&path, &settings.of_mock(id))? {
+                bail!(
+                    "{}: this was made with another {setting}; choose another folder, or pass {}",
+                    path.display(),
+                    Choice::Overwrite
+                );
+            }
+        }
+        Ok(missing)
+    }
+}
+
+fn check_memory(survey: &Survey) -> Result<()> {
+    let galaxies = survey.expected_galaxies();
+    let bytes = galaxies * BYTES_PER_GALAXY + survey.frame.cells() as f64 * BYTES_PER_CELL;
+    Limit::of_host().check(
+        bytes,
+        &format!("a mock of {galaxies:.2e} galaxies"),
+        &format!("lower {}, or select fewer", Choice::Grid),
+    )
+}

@@ -1,0 +1,300 @@
+//! Loads the simulation that mocks are made from, and checks that it can supply their survey.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::datasets::survey::{SnapshotParticles, read_haloes};
+use crate::gravity::Resolution;
+use crate::grid::BoxSize;
+use crate::io::fields::BoxRule;
+use crate::io::snapshot::{Request, Snapshot};
+use crate::mocks::{Epoch, FluxLimit, Haloes, LuminosityFunction, ParticleSource, epoch_shells};
+use crate::observe::survey::Survey;
+use crate::runtime::choice::Choice;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+
+/// No more copies of a simulation's box than this may lie across the survey's.
+const MAX_COPIES: f64 = 8.0;
+const MAX_REDSHIFT: f64 = 5.0;
+/// An epoch is near a survey if it is within this much of the survey's redshifts.
+const NEAR_IN_REDSHIFT: f64 = 0.2;
+const OMEGA_M_TOLERANCE: f64 = 0.005;
+
+const MIN_PARTICLES_A_SIDE: usize = 16;
+const MIN_DEFAULT_PARTICLES_A_SIDE: usize = 64;
+const MAX_DEFAULT_PARTICLES_A_SIDE: usize = 512;
+
+/// Where the mocks' matter comes from. With no files, each mock has a simulation of its own.
+///
+/// Each list is empty, or has one entry for each epoch.
+#[derive(Debug)]
+pub struct MatterSource {
+    pub snapshots: Vec<PathBuf>,
+    pub haloes: Vec<PathBuf>,
+    pub redshifts: Vec<f64>,
+    /// The simulation's box, where no snapshot gives it.
+    pub box_size: Option<BoxSize>,
+    /// The particles along a side of our own simulation.
+    pub particles: Option<usize>,
+    /// The time steps of our own simulation.
+    pub steps: usize,
+}
+
+/// The simulation that a set of mocks is made from.
+pub(super) enum Simulation {
+    /// Our simulator runs anew for each mock.
+    Own(Resolution),
+    /// Each mock looks at the user's simulation from another place.
+    Loaded(LoadedEpochs),
+}
+
+/// A user's files for each epoch, in order of redshift.
+pub(super) struct LoadedEpochs(Vec<LoadedEpoch>);
+
+struct LoadedEpoch {
+    redshift: f64,
+    box_size: BoxSize,
+    particles: Option<SnapshotParticles>,
+    haloes: Option<Haloes>,
+}
+
+impl MatterSource {
+    /// Opens the snapshots, reads the haloes, and gives each halo a galaxy. `scatter` is the σ of
+    /// log₁₀ L at a halo's mass, and is drawn from `stream`.
+    pub(super) fn load(
+        &self,
+        luminosities: &LuminosityFunction,
+        scatter: f64,
+        stream: Stream,
+        progress: &dyn Progress,
+    ) -> Result<LoadedEpochs> {
+        let mut epochs = Vec::new();
+        for index in 0..self.count_epochs()? {
+            let mut epoch = self.open_epoch(index)?;
+            if let Some(path) = self.haloes.get(index) {
+                let box_size = epoch.box_size;
+                let (haloes, masses) = read_haloes(path, box_size, epoch.redshift, progress)?;
+                let stream = stream.at(index as u64);
+                let haloes = Haloes::new(haloes, &masses, box_size, luminosities, scatter, stream);
+                epoch.haloes = Some(haloes);
+            }
+            epochs.push(epoch);
+        }
+        epochs.sort_by(|a, b| a.redshift.total_cmp(&b.redshift));
+
+        for epoch in &epochs {
+            ensure!(
+                epoch.box_size.matches(epochs[0].box_size),
+                "the snapshots differ in their box"
+            );
+            ensure!(
+                epoch.redshift < MAX_REDSHIFT,
+                "a snapshot is from before z = {MAX_REDSHIFT}, where there is no survey"
+            );
+        }
+        if self.snapshots.is_empty() && !epochs.is_empty() {
+            progress.note(&format!(
+                "without {} these mocks have no true fields, so no model can train on them",
+                Choice::Snapshot
+            ));
+        }
+        Ok(LoadedEpochs(epochs))
+    }
+
+    fn count_epochs(&self) -> Result<usize> {
+        let count = self.snapshots.len().max(self.haloes.len());
+        let fits = |given: usize| given == 0 || given == count;
+        ensure!(
+            fits(self.snapshots.len()) && fits(self.haloes.len()) && fits(self.redshifts.len()),
+            "{}, {} and {} go together, one of each for an epoch",
+            Choice::Haloes,
+            Choice::Snapshot,
+            Choice::Redshift
+        );
+        Ok(count)
+    }
+
+    /// Settles an epoch's redshift and box, and opens its snapshot if it has one.
+    fn open_epoch(&self, index: usize) -> Result<LoadedEpoch> {
+        let redshift = self.redshifts.get(index).copied();
+        let Some(path) = self.snapshots.get(index) else {
+            let (Some(redshift), Some(box_size)) = (redshift, self.box_size) else {
+                bail!(
+                    "{} needs its {}, or else {} and {}",
+                    Choice::Haloes,
+                    Choice::Snapshot,
+                    Choice::Redshift,
+                    Choice::SimulationBox
+                );
+            };
+            return Ok(LoadedEpoch {
+                redshift,
+                box_size,
+                particles: None,
+                haloes: None,
+            });
+        };
+
+        let request = Request {
+            box_rule: BoxRule {
+                stated: self.box_size,
+                fallback: None,
+            },
+            redshift,
+            ..Request::default()
+        };
+        let snapshot = Snapshot::open(path, &request)?;
+        ensure!(
+            snapshot.min_halo_mass.is_none(),
+            "{} is for particles; give haloes as {}",
+            Choice::Snapshot,
+            Choice::Haloes
+        );
+        Ok(LoadedEpoch {
+            redshift: snapshot.redshift,
+            box_size: snapshot.box_size,
+            particles: Some(SnapshotParticles(snapshot)),
+            haloes: None,
+        })
+    }
+
+    /// Checks that the `loaded` epochs can supply this survey, or sets up our own simulator if
+    /// there are none.
+    pub(super) fn for_survey(
+        &self,
+        loaded: LoadedEpochs,
+        survey: &Survey,
+        flux_limit: Option<FluxLimit>,
+        progress: &dyn Progress,
+    ) -> Result<Simulation> {
+        let Some(first) = loaded.0.first() else {
+            return Ok(Simulation::Own(self.resolution(survey)?));
+        };
+        check_copies(survey, first.box_size)?;
+        loaded.check(survey, flux_limit, progress)?;
+        Ok(Simulation::Loaded(loaded))
+    }
+
+    fn resolution(&self, survey: &Survey) -> Result<Resolution> {
+        let box_size = self.box_size.unwrap_or(survey.frame.box_size);
+        check_copies(survey, box_size)?;
+
+        let default_side = (2 * survey.frame.grid)
+            .clamp(MIN_DEFAULT_PARTICLES_A_SIDE, MAX_DEFAULT_PARTICLES_A_SIDE);
+        let side = self.particles.unwrap_or(default_side);
+        ensure!(
+            side >= MIN_PARTICLES_A_SIDE,
+            "{} counts one side, and must be at least {MIN_PARTICLES_A_SIDE}",
+            Choice::Particles
+        );
+        Resolution::of_particles(side, self.steps, box_size)
+    }
+}
+
+impl LoadedEpochs {
+    pub fn epochs(&self) -> Vec<Epoch<'_>> {
+        self.0.iter().map(LoadedEpoch::epoch).collect()
+    }
+
+    pub fn redshifts(&self) -> Vec<f64> {
+        self.0.iter().map(|epoch| epoch.redshift).collect()
+    }
+
+    fn check(
+        &self,
+        survey: &Survey,
+        flux_limit: Option<FluxLimit>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let [from, to] = survey.redshifts();
+        let near_survey = from - NEAR_IN_REDSHIFT..to + NEAR_IN_REDSHIFT;
+        if !self.redshifts().iter().any(|z| near_survey.contains(z)) {
+            progress.note(&format!(
+                "warning: no epoch is near the survey's redshifts of {from:.2} to {to:.2}"
+            ));
+        }
+
+        let shells = epoch_shells(&self.epochs(), &survey.distances());
+        for (epoch, shell) in self.0.iter().zip(shells) {
+            if let Some(SnapshotParticles(snapshot)) = &epoch.particles {
+                check_omega_m(snapshot, survey)?;
+            }
+            if let Some(haloes) = &epoch.haloes {
+                check_halo_density(haloes, shell, survey, flux_limit, progress)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl LoadedEpoch {
+    fn epoch(&self) -> Epoch<'_> {
+        let particles = self.particles.as_ref();
+        Epoch {
+            redshift: self.redshift,
+            box_size: self.box_size,
+            particles: particles.map(|particles| particles as &dyn ParticleSource),
+            haloes: self.haloes.as_ref(),
+        }
+    }
+}
+
+fn check_copies(survey: &Survey, simulation_box: BoxSize) -> Result<()> {
+    let survey_box = survey.frame.box_size;
+    ensure!(
+        survey_box.mpc_per_h() <= MAX_COPIES * simulation_box.mpc_per_h(),
+        "the survey's box is {survey_box}, more than {MAX_COPIES} times the simulation's \
+         {simulation_box}"
+    );
+    Ok(())
+}
+
+fn check_omega_m(snapshot: &Snapshot, survey: &Survey) -> Result<()> {
+    let assumed = survey.cosmology.omega_m;
+    if let Some(omega_m) = snapshot.omega_m {
+        ensure!(
+            (omega_m - assumed).abs() < OMEGA_M_TOLERANCE,
+            "the snapshot's Omega0 is {omega_m}, but the survey's is {assumed}; set {}",
+            Choice::OmegaM
+        );
+    }
+    Ok(())
+}
+
+/// Checks that there are haloes enough for the galaxies at the distances of `shell`. A flux-limited
+/// survey can do without its faintest ones, so it only gets a note.
+fn check_halo_density(
+    haloes: &Haloes,
+    shell: Range<f64>,
+    survey: &Survey,
+    flux_limit: Option<FluxLimit>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let available = haloes.density();
+    let wanted = match flux_limit {
+        // The survey's own selection stops at the haloes that there are, so it would never show.
+        Some(limit) => limit
+            .selection(&[], survey.selection.reach, &survey.distances())?
+            .most_within(shell),
+        None => survey.selection.most_within(shell),
+    };
+    if wanted <= available {
+        return Ok(());
+    }
+
+    let shortage = format!(
+        "the haloes number {available:.2e} (h/Mpc)³, but the survey has up to {wanted:.2e}"
+    );
+    ensure!(
+        flux_limit.is_some(),
+        "{shortage}; raise the start of {}, or use smaller haloes",
+        Choice::ZRange
+    );
+    progress.note(&format!(
+        "{shortage}, so its faintest near galaxies are missing"
+    ));
+    Ok(())
+}

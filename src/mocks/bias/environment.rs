@@ -1,0 +1,158 @@
+//! The density round each particle, and the bias that weighting by a power of it gives.
+
+use anyhow::Result;
+
+use crate::grid::{Assignment, BoxSize, Scheme, SplineMesh, tabulate};
+use crate::kernels::fft::{Complex32, Fft3, norm_squared};
+use crate::mocks::ParticleSource;
+
+/// A cell's ln(1 + δ) is rounded to one of this many levels, which fit in a byte.
+pub(super) const LEVELS: usize = 256;
+const LOWEST_LOG_DENSITY: f64 = -4.0;
+const LOG_DENSITY_STEP: f64 = 0.05;
+
+const MIN_MESH_SIDE: usize = 4;
+const MAX_MESH_SIDE: usize = 512;
+
+/// The bias is that of the modes below this wavenumber, in h/Mpc.
+const LARGE_SCALES: f64 = 0.05;
+/// A small box has few such modes, so those up to this multiple of the fundamental always count.
+const MIN_LARGE_SCALE_MODE: f64 = 4.0;
+
+const LOWEST_EXPONENT: f64 = -1.0;
+const HIGHEST_EXPONENT: f64 = 3.0;
+const BISECTIONS: usize = 16;
+
+/// Returns the 1 + δ that a level stands for.
+pub(super) fn density_of(level: usize) -> f64 {
+    (LOWEST_LOG_DENSITY + LOG_DENSITY_STEP * level as f64).exp()
+}
+
+fn level_of(delta: f32) -> u8 {
+    ((delta.ln_1p() - LOWEST_LOG_DENSITY as f32) / LOG_DENSITY_STEP as f32).round() as u8
+}
+
+/// A periodic box's density, on a mesh with about one particle in a cell.
+pub(super) struct Environment {
+    side: usize,
+    box_size: BoxSize,
+    cells_per_length: f32,
+    /// Each cell's level of density.
+    levels: Vec<u8>,
+    /// The sums over the particles at each level.
+    sums: Vec<LevelSums>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct LevelSums {
+    particles: f64,
+    large_scale_delta: f64,
+}
+
+impl Environment {
+    /// Measures the density in one pass over the particles, and sorts them by it in another.
+    pub fn measure(particles: &dyn ParticleSource, box_size: BoxSize) -> Result<Self> {
+        let particles_a_side = (particles.count() as f64).cbrt().round() as usize;
+        let side = particles_a_side.clamp(MIN_MESH_SIDE, MAX_MESH_SIDE);
+        let length = box_size.mpc_per_h();
+
+        let mut assignment = Assignment::new(side, Scheme::Tsc, length, particles.count());
+        particles.visit(&mut |positions, _| assignment.add(positions, None))?;
+        let delta = assignment.into_overdensity();
+
+        let mut environment = Self {
+            side,
+            box_size,
+            cells_per_length: (side as f64 / length) as f32,
+            levels: tabulate(side, |cell| level_of(delta[cell])),
+            sums: vec![LevelSums::default(); LEVELS],
+        };
+        let large_scales = environment.large_scales_of(delta);
+        particles.visit(&mut |positions, _| environment.add(positions, &large_scales))?;
+        Ok(environment)
+    }
+
+    /// Keeps the modes of `delta` on which the bias is defined.
+    fn large_scales_of(&self, delta: Vec<f32>) -> SplineMesh<1, 2> {
+        let highest_mode = (LARGE_SCALES / self.box_size.k_fundamental())
+            .min(self.side as f64 / 8.0)
+            .max(MIN_LARGE_SCALE_MODE);
+        let limit = highest_mode.powi(2) as usize;
+        let low_pass = |n, mode| {
+            if norm_squared(n) <= limit {
+                mode
+            } else {
+                Complex32::ZERO
+            }
+        };
+        let fft = Fft3::new(self.side);
+        SplineMesh::smoothing(self.side, [fft.filtered(&fft.forward(&delta), low_pass)])
+    }
+
+    /// Adds particles to the sums of their levels.
+    fn add(&mut self, positions: &[[f32; 3]], large_scales: &SplineMesh<1, 2>) {
+        let in_cells: Vec<[f32; 3]> = positions
+            .iter()
+            .map(|position| position.map(|x| (x * self.cells_per_length).min(self.side as f32)))
+            .collect();
+        for (&position, [delta]) in positions.iter().zip(large_scales.read(&in_cells)) {
+            let level = self.level_at(position);
+            self.sums[level].particles += 1.0;
+            self.sums[level].large_scale_delta += f64::from(delta);
+        }
+    }
+
+    /// Returns a cell's side, in Mpc/h.
+    pub fn cell_size(&self) -> f64 {
+        self.box_size.mpc_per_h() / self.side as f64
+    }
+
+    /// Returns the level of density at the grid point that is nearest to a position in Mpc/h.
+    pub fn level_at(&self, position: [f32; 3]) -> usize {
+        let [x, y, z] = position.map(|x| {
+            let index = (x * self.cells_per_length + 0.5) as usize;
+            if index < self.side { index } else { 0 }
+        });
+        self.levels[(x * self.side + y) * self.side + z].into()
+    }
+
+    /// Sums (1 + δ)^α over all the particles.
+    pub fn total_weight(&self, alpha: f64) -> f64 {
+        self.weighted_sums(alpha).particles
+    }
+
+    /// Returns the bias of particles that are weighted by (1 + δ)^α.
+    pub fn bias(&self, alpha: f64) -> f64 {
+        self.mean_large_scale_delta(alpha) / self.mean_large_scale_delta(0.0)
+    }
+
+    /// Finds the α that comes closest to giving this bias, by bisection.
+    pub fn exponent_for(&self, bias: f64) -> f64 {
+        let mut low = LOWEST_EXPONENT;
+        let mut high = HIGHEST_EXPONENT;
+        for _ in 0..BISECTIONS {
+            let middle = (low + high) / 2.0;
+            if self.bias(middle) < bias {
+                low = middle;
+            } else {
+                high = middle;
+            }
+        }
+        low
+    }
+
+    fn mean_large_scale_delta(&self, alpha: f64) -> f64 {
+        let sums = self.weighted_sums(alpha);
+        sums.large_scale_delta / sums.particles
+    }
+
+    fn weighted_sums(&self, alpha: f64) -> LevelSums {
+        let mut total = LevelSums::default();
+        for (level, sums) in self.sums.iter().enumerate() {
+            let weight = density_of(level).powf(alpha);
+            total.particles += weight * sums.particles;
+            total.large_scale_delta += weight * sums.large_scale_delta;
+        }
+        total
+    }
+}

@@ -1,0 +1,192 @@
+//! Makes one mock, from a new simulation or from a user's.
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::bias::Hosts;
+use super::galaxies::Telescope;
+use super::light_cone::LightCone;
+use super::placement::Placement;
+use super::truth::{PlacedParticle, Truth};
+use super::{
+    BiasModel, Epoch, Fibres, GROUP_SIZE, LuminosityFunction, MockGalaxy, ParticleSource,
+    epoch_shells,
+};
+use crate::gravity::{Resolution, START_REDSHIFT, evolve_particles};
+use crate::observe::survey::{Matter, Quantity, Survey};
+use crate::runtime::random::Stream;
+
+/// All that the mocks of a set share.
+pub struct MockMaker<'a> {
+    pub survey: &'a Survey,
+    /// The faintest apparent magnitude. Without one, galaxies follow the survey's selection.
+    pub flux_limit: Option<f64>,
+    pub luminosities: &'a LuminosityFunction,
+    pub bias: &'a BiasModel,
+    pub fibres: Option<&'a Fibres>,
+}
+
+/// The galaxies that a survey sees in one universe, and that universe's dark matter.
+pub struct Mock {
+    pub galaxies: Vec<MockGalaxy>,
+    pub truth: Matter,
+}
+
+impl MockMaker<'_> {
+    /// Makes a mock from a new simulation, which stops halfway through the survey's redshifts. Each
+    /// particle then drifts to the moment when its light left.
+    pub fn simulate(&self, resolution: Resolution, stream: Stream) -> Result<Mock> {
+        let frame = &self.survey.frame;
+        let [lowest, highest] = self.survey.redshifts();
+        let redshift = (lowest + highest) / 2.0;
+        let placement = Placement::new(frame, resolution.box_size, stream.named("placement"));
+
+        // This is the σ of a cloud in cell, so that the start is as smooth as the other fields.
+        let smoothing = frame.cell_size() / 6f64.sqrt();
+        let (particles, initial) = evolve_particles(
+            self.survey.cosmology,
+            resolution,
+            [START_REDSHIFT, redshift],
+            (placement.sources_of_cells(frame), smoothing),
+            stream.named("phases"),
+        )?;
+
+        let epoch = Epoch {
+            redshift,
+            box_size: resolution.box_size,
+            particles: Some(&particles),
+            haloes: None,
+        };
+        let cone = LightCone::drifting(self.survey, &placement, redshift);
+        let mut mock = self.populate(&[epoch], &[cone], stream)?;
+        mock.truth.0.insert(Quantity::Initial, initial);
+        Ok(mock)
+    }
+
+    /// Makes a mock in which each distance shows the epoch that is nearest to it in redshift. The
+    /// epochs must share a box, and be in order of redshift.
+    pub fn observe(&self, epochs: &[Epoch], stream: Stream) -> Result<Mock> {
+        let frame = &self.survey.frame;
+        let placement = Placement::new(frame, epochs[0].box_size, stream.named("placement"));
+        let cones: Vec<LightCone> = epoch_shells(epochs, &self.survey.distances())
+            .into_iter()
+            .map(|shell| LightCone::frozen(self.survey, &placement, shell))
+            .collect();
+        self.populate(epochs, &cones, stream)
+    }
+
+    /// Puts each epoch's galaxies and matter on its part of the light cone.
+    fn populate(&self, epochs: &[Epoch], cones: &[LightCone], stream: Stream) -> Result<Mock> {
+        let telescope = Telescope::new(self.survey, self.flux_limit, self.luminosities);
+        let mut galaxies = Vec::new();
+        let mut truth = None;
+
+        for (index, (epoch, cone)) in epochs.iter().zip(cones).enumerate() {
+            let stream = stream.named("galaxies").at(index as u64);
+            if let Some(haloes) = epoch.haloes {
+                galaxies.extend(haloes.observe(cone, &telescope, stream));
+            }
+            let Some(particles) = epoch.particles else {
+                continue;
+            };
+
+            let hosts = if epoch.haloes.is_none() {
+                Some(Hosts::new(
+                    self.bias,
+                    particles,
+                    epoch.box_size,
+                    cone,
+                    &telescope,
+                )?)
+            } else {
+                None
+            };
+            let pass = ParticlePass {
+                survey: self.survey,
+                cone,
+                hosts: hosts.as_ref(),
+                volume: epoch.box_size.mpc_per_h().powi(3) / particles.count() as f64,
+            };
+            let truth = truth.get_or_insert_with(|| Truth::new(&self.survey.frame));
+            pass.run(particles, stream, truth, &mut galaxies)?;
+        }
+
+        if let Some(fibres) = self.fibres {
+            fibres.assign(&mut galaxies, stream.named("fibres"))?;
+        }
+        Ok(Mock {
+            galaxies,
+            truth: truth.map(Truth::finish).unwrap_or_default(),
+        })
+    }
+}
+
+/// One pass over an epoch's particles, which puts them on the light cone.
+struct ParticlePass<'a> {
+    survey: &'a Survey,
+    cone: &'a LightCone<'a>,
+    /// Without hosts, the particles only add to the true fields.
+    hosts: Option<&'a Hosts<'a>>,
+    /// The volume in (Mpc/h)³ that holds a particle's mass at the mean density.
+    volume: f64,
+}
+
+/// What a group of particles adds to a mock.
+#[derive(Default)]
+struct PlacedGroup {
+    matter: Vec<PlacedParticle>,
+    galaxies: Vec<MockGalaxy>,
+}
+
+impl ParticlePass<'_> {
+    /// Adds the particles to `truth`, and those of their galaxies that are seen to `galaxies`.
+    fn run(
+        &self,
+        particles: &dyn ParticleSource,
+        stream: Stream,
+        truth: &mut Truth,
+        galaxies: &mut Vec<MockGalaxy>,
+    ) -> Result<()> {
+        // Chunks count from 1, since stream 0 is the haloes'.
+        let mut chunk = 0;
+        particles.visit(&mut |positions, velocities| {
+            chunk += 1;
+            let groups: Vec<PlacedGroup> = positions
+                .par_chunks(GROUP_SIZE)
+                .zip(velocities.par_chunks(GROUP_SIZE))
+                .enumerate()
+                .map(|(group, (positions, velocities))| {
+                    self.place_group(positions, velocities, stream.at(chunk).at(group as u64))
+                })
+                .collect();
+
+            let mut matter = Vec::with_capacity(groups.iter().map(|own| own.matter.len()).sum());
+            for group in groups {
+                matter.extend(group.matter);
+                galaxies.extend(group.galaxies);
+            }
+            truth.add(&matter, self.volume);
+        })
+    }
+
+    fn place_group(
+        &self,
+        positions: &[[f32; 3]],
+        velocities: &[[f32; 3]],
+        stream: Stream,
+    ) -> PlacedGroup {
+        let mut rng = stream.rng();
+        let mut group = PlacedGroup::default();
+        for (&position, &velocity) in positions.iter().zip(velocities) {
+            self.cone.for_each_image(position, velocity, |image| {
+                if let Some(particle) = PlacedParticle::new(&self.survey.frame, image) {
+                    group.matter.push(particle);
+                }
+                if let Some(hosts) = self.hosts {
+                    hosts.populate(position, image, &mut rng, &mut group.galaxies);
+                }
+            });
+        }
+        group
+    }
+}

@@ -1,0 +1,138 @@
+//! Galaxies on a survey's grid, beside the number that each cell would have without clustering.
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use super::{Survey, shell_index};
+use crate::grid::{mean_of, tabulate};
+use crate::runtime::choice::Choice;
+use crate::sky::Healpix;
+
+/// The smallest regions of the sky in which counts are compared with what is expected.
+const REGIONS: Healpix = Healpix { nside: 8 };
+/// The regions are also joined in these numbers. In nested order, four pixels in a row make one
+/// of twice the width.
+const JOINED_REGIONS: [usize; 4] = [1, 4, 16, 64];
+/// The shells of depth in which counts are compared with what is expected.
+const SHELLS: usize = 8;
+
+/// A survey and its galaxies, assigned to its grid by cloud in cell.
+#[derive(Clone)]
+pub struct Observed {
+    pub survey: Survey,
+    /// The sum of the weights in each cell, which are scaled so that the mean galaxy's is 1.
+    pub counts: Vec<f32>,
+    /// The counts without clustering, which have the same total.
+    pub expected: Vec<f32>,
+    /// This is 1 where a grid point lies in the survey, and otherwise 0.
+    pub mask: Vec<f32>,
+}
+
+impl Observed {
+    /// Scales `expected` to the total of `counts`, and works out the mask.
+    pub fn new(survey: &Survey, counts: Vec<f32>, mut expected: Vec<f32>) -> Result<Self> {
+        let scale = mean_of(&counts, |count| count) / mean_of(&expected, |count| count);
+        ensure!(
+            scale.is_normal(),
+            "no galaxy lies in the survey's footprint, redshifts and box"
+        );
+        expected
+            .par_iter_mut()
+            .for_each(|count| *count *= scale as f32);
+
+        let frame = &survey.frame;
+        let to_sky = frame.to_sky();
+        let mask = tabulate(frame.grid, |cell| {
+            let offset = frame.offset_of_cell(cell);
+            f32::from(expected[cell] > 0.0 && survey.density_at(offset, &to_sky) > 0.0)
+        });
+        ensure!(
+            mask.contains(&1.0),
+            "the survey is too thin to hold a point of this grid; use a finer {}",
+            Choice::Grid
+        );
+
+        Ok(Self {
+            survey: survey.clone(),
+            counts,
+            expected,
+            mask,
+        })
+    }
+
+    /// Returns the galaxies' overdensity in redshift space, which is zero outside the mask.
+    pub fn delta(&self) -> Vec<f32> {
+        tabulate(self.survey.frame.grid, |cell| {
+            self.mask[cell] * self.contrast(cell)
+        })
+    }
+
+    /// Returns the galaxies' overdensity in a cell where any are expected, and zero in others.
+    /// Unlike the mask, this includes the cells that the survey only touches.
+    pub fn contrast(&self, cell: usize) -> f32 {
+        if self.expected[cell] > 0.0 {
+            self.counts[cell] / self.expected[cell] - 1.0
+        } else {
+            0.0
+        }
+    }
+
+    /// Measures how much of the survey has counts that do not suit its selection.
+    ///
+    /// The survey is divided into regions of the sky of several sizes, and into shells of depth.
+    /// Each division has some share of the expected galaxies in parts whose ratio of counted to
+    /// expected galaxies `is_odd`, and the largest such share is returned. Parts that expect fewer
+    /// than `least_expected` are not judged.
+    pub fn share_where(&self, least_expected: f64, is_odd: impl Fn(f64) -> bool) -> f64 {
+        let frame = &self.survey.frame;
+        let mut regions = vec![Tally::default(); REGIONS.pixels()];
+        let mut shells = [Tally::default(); SHELLS];
+        for cell in (0..frame.cells()).filter(|&cell| self.mask[cell] > 0.0) {
+            let (direction, distance) = frame.line_of_sight(cell);
+            let tally = Tally {
+                counted: self.counts[cell].into(),
+                expected: self.expected[cell].into(),
+            };
+            regions[REGIONS.nested_pixel(direction.map(f64::from).into())].add(tally);
+            shells[shell_index(distance, self.survey.selection.reach, SHELLS)].add(tally);
+        }
+
+        let total = Tally::sum(&shells).expected;
+        let odd_share = |parts: &[Tally], joined: usize| {
+            let odd = parts
+                .chunks(joined)
+                .map(Tally::sum)
+                .filter(|part| part.expected >= least_expected)
+                .filter(|part| is_odd(part.counted / part.expected));
+            odd.map(|part| part.expected).sum::<f64>() / total
+        };
+
+        let mut largest = f64::max(0.0, odd_share(&shells, 1));
+        for joined in JOINED_REGIONS {
+            largest = largest.max(odd_share(&regions, joined));
+        }
+        largest
+    }
+}
+
+/// The galaxies in a part of the survey.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    counted: f64,
+    expected: f64,
+}
+
+impl Tally {
+    fn add(&mut self, other: Self) {
+        self.counted += other.counted;
+        self.expected += other.expected;
+    }
+
+    fn sum(parts: &[Self]) -> Self {
+        let mut total = Self::default();
+        for &part in parts {
+            total.add(part);
+        }
+        total
+    }
+}
