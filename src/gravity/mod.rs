@@ -7,7 +7,7 @@ mod white_noise;
 
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
-pub use white_noise::Start;
+pub use white_noise::{Start, Whitened};
 
 use crate::cosmology::{
     Cosmology, Distances, Growth, GrowthHistory, LinearSpectrum, SpectrumTable,
