@@ -1,22 +1,73 @@
 //! Where the network runs, and in what precision.
 
-use anyhow::{Result, bail};
-use burn::tensor::{Device, FloatDType};
+use anyhow::{Result, anyhow, bail};
+use burn::tensor::{Device, FloatDType, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::kernels::Isa;
 #[cfg(feature = "gpu")]
 use crate::kernels::gpu;
+use crate::runtime::choice::Choice;
 use crate::runtime::memory::Limit;
 use crate::runtime::progress::Progress;
 
+const CPU_BATCH_CELLS: usize = 1 << 18;
+
+/// An open device, with the precision to use on it.
+#[derive(Clone, Debug)]
+pub struct Compute {
+    pub device: Device,
+    pub precision: Precision,
+    pub is_gpu: bool,
+    pub name: String,
+    /// This many cells keep the device busy, so a larger batch of samples would only cost memory.
+    pub batch_cells: usize,
+    /// The GPU's own memory, if its driver reports that.
+    pub memory: Option<Limit>,
+}
+
+impl Compute {
+    pub fn cpu() -> Self {
+        let threads = rayon::current_num_threads();
+        Self {
+            device: Device::flex(),
+            precision: Precision::F32,
+            is_gpu: false,
+            name: format!("CPU ({}, {threads} threads)", Isa::best().name()),
+            batch_cells: CPU_BATCH_CELLS,
+            memory: None,
+        }
+    }
+
+    /// Opens a device. Without a `precision`, CUDA computes in bf16 and the rest in f32.
+    pub fn open(
+        choice: DeviceChoice,
+        precision: Option<Precision>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let needs_bf16 = precision == Some(Precision::Bf16);
+        let mut compute = open_gpu(choice, needs_bf16, progress)?.unwrap_or_else(Self::cpu);
+        if let Some(precision) = precision {
+            compute.precision = precision;
+        }
+        progress.note(&format!(
+            "device: {}, {}",
+            compute.name,
+            compute.precision.name()
+        ));
+        Ok(compute)
+    }
+}
+
+/// The device that the user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceChoice {
+    /// The first that opens of CUDA, a hardware wgpu adapter and the CPU.
     Auto,
     Cpu,
-    /// By number, or else the one that falls to this rank.
+    /// A CUDA GPU by number, or else the one that falls to this rank.
     Cuda(Option<usize>),
-    /// The best adapter, or a discrete GPU by number.
+    /// A discrete GPU by number, or else the best adapter.
     Wgpu(Option<usize>),
 }
 
@@ -24,19 +75,22 @@ impl std::str::FromStr for DeviceChoice {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        const EXPECTED: &str = "expected auto, cpu, cuda, cuda:N, wgpu or wgpu:N";
+
         let text = text.to_lowercase();
-        match text
-            .split_once(':')
-            .map_or((&*text, None), |(name, index)| {
-                (name, Some(index.parse::<u16>()))
-            }) {
-            ("auto", None) => Ok(Self::Auto),
-            ("cpu", None) => Ok(Self::Cpu),
-            ("cuda", None) => Ok(Self::Cuda(None)),
-            ("cuda", Some(Ok(index))) => Ok(Self::Cuda(Some(index.into()))),
-            ("wgpu", None) => Ok(Self::Wgpu(None)),
-            ("wgpu", Some(Ok(index))) => Ok(Self::Wgpu(Some(index.into()))),
-            _ => bail!("expected auto, cpu, cuda, cuda:N, wgpu or wgpu:N"),
+        let (name, index) = match text.split_once(':') {
+            Some((name, index)) => {
+                let index: u16 = index.parse().map_err(|_| anyhow!(EXPECTED))?;
+                (name, Some(usize::from(index)))
+            }
+            None => (text.as_str(), None),
+        };
+        match name {
+            "auto" if index.is_none() => Ok(Self::Auto),
+            "cpu" if index.is_none() => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(index)),
+            "wgpu" => Ok(Self::Wgpu(index)),
+            _ => bail!(EXPECTED),
         }
     }
 }
@@ -65,143 +119,104 @@ impl Precision {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Compute {
-    pub device: Device,
-    pub precision: Precision,
-    pub is_gpu: bool,
-    pub name: String,
-    /// Cells that are enough to occupy the device, so that a larger batch of samples would only cost memory.
-    pub batch_cells: usize,
-    /// A GPU's own, where it tells.
-    pub memory: Option<Limit>,
-}
-
-impl Compute {
-    pub fn cpu() -> Self {
-        let name = format!(
-            "CPU ({}, {} threads)",
-            Isa::best().name(),
-            rayon::current_num_threads()
-        );
-        Self {
-            device: Device::flex(),
-            precision: Precision::F32,
-            is_gpu: false,
-            name,
-            batch_cells: 1 << 18,
-            memory: None,
+/// Opens the GPU that `choice` leads to, or none if the work falls to the CPU.
+fn open_gpu(
+    choice: DeviceChoice,
+    needs_bf16: bool,
+    progress: &dyn Progress,
+) -> Result<Option<Compute>> {
+    match choice {
+        DeviceChoice::Cpu => Ok(None),
+        DeviceChoice::Cuda(_) => open_cuda(choice, progress),
+        DeviceChoice::Wgpu(_) if needs_bf16 => {
+            bail!("wgpu has no bf16; leave out {}", Choice::Precision)
         }
-    }
-
-    /// Without a `precision`, CUDA computes in bf16 and the rest in f32.
-    pub fn open(
-        choice: DeviceChoice,
-        precision: Option<Precision>,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
-        let mut compute = match (open_cuda(choice, progress)?, precision) {
-            (Some(cuda), _) => cuda,
-            (None, Some(Precision::Bf16)) if matches!(choice, DeviceChoice::Wgpu(_)) => {
-                bail!("wgpu has no bf16; leave out --precision")
+        DeviceChoice::Wgpu(_) => open_wgpu(choice, progress),
+        DeviceChoice::Auto => {
+            let cuda = open_cuda(choice, progress)?;
+            if cuda.is_some() || needs_bf16 {
+                return Ok(cuda);
             }
-            (None, Some(Precision::Bf16)) => Self::cpu(),
-            (None, _) => open_wgpu(choice, progress)?.unwrap_or_else(Self::cpu),
-        };
-        compute.precision = precision.unwrap_or(compute.precision);
-        progress.note(&format!(
-            "device: {}, {}",
-            compute.name,
-            compute.precision.name()
-        ));
-        Ok(compute)
+            open_wgpu(choice, progress)
+        }
     }
 }
 
-fn open_cuda(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Compute>> {
-    match choice {
-        #[cfg(feature = "cuda")]
-        DeviceChoice::Auto | DeviceChoice::Cuda(_) => {
-            // Slurm may show each rank only its own GPU.
-            let own = || crate::runtime::ranks::on_node().0 % gpu::cuda_count().unwrap_or(1).max(1);
-            let index = if let DeviceChoice::Cuda(Some(index)) = choice {
-                index
-            } else {
-                own()
-            };
-            let cuda = usable(
-                gpu::open_cuda(index),
-                &format!("cuda:{index}"),
-                (Precision::Bf16, 1 << 23),
-                choice,
-                _progress,
-            )?;
-            let memory = || {
-                gpu::cuda_memory(index).map(|bytes| Limit {
-                    bytes: bytes as f64,
-                    source: "the GPU has",
-                })
-            };
-            Ok(cuda.map(|cuda| Compute {
-                memory: memory(),
-                ..cuda
-            }))
-        }
-        #[cfg(not(feature = "cuda"))]
-        DeviceChoice::Cuda(_) => {
-            bail!("this build has no CUDA; rebuild it with --features cuda")
-        }
-        _ => Ok(None),
-    }
+#[cfg(feature = "cuda")]
+fn open_cuda(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Compute>> {
+    const BATCH_CELLS: usize = 1 << 23;
+
+    let index = match choice {
+        DeviceChoice::Cuda(Some(index)) => index,
+        // Slurm may show each rank only its own GPU.
+        _ => crate::runtime::ranks::on_node().rank % gpu::cuda_count().unwrap_or(1).max(1),
+    };
+    let label = format!("cuda:{index}");
+    let Some((device, name)) = usable(gpu::open_cuda(index), &label, choice, progress)? else {
+        return Ok(None);
+    };
+    Ok(Some(Compute {
+        device,
+        precision: Precision::Bf16,
+        is_gpu: true,
+        name: format!("{label} ({name})"),
+        batch_cells: BATCH_CELLS,
+        memory: gpu::cuda_memory(index).map(|bytes| Limit::of_gpu(bytes as f64)),
+    }))
 }
 
-fn open_wgpu(choice: DeviceChoice, _progress: &dyn Progress) -> Result<Option<Compute>> {
-    match choice {
-        #[cfg(feature = "wgpu")]
-        DeviceChoice::Auto | DeviceChoice::Wgpu(_) => {
-            let adapter = match choice {
-                DeviceChoice::Wgpu(index) => {
-                    index.map_or(gpu::Adapter::Any, gpu::Adapter::Discrete)
-                }
-                _ => gpu::Adapter::Hardware,
-            };
-            // Most drivers limit a buffer to 2 GB.
-            usable(
-                gpu::open_wgpu(adapter),
-                "wgpu",
-                (Precision::F32, 1 << 21),
-                choice,
-                _progress,
-            )
-        }
-        #[cfg(not(feature = "wgpu"))]
-        DeviceChoice::Wgpu(_) => {
-            bail!("this build has no wgpu; rebuild it with --features wgpu")
-        }
-        _ => Ok(None),
+#[cfg(not(feature = "cuda"))]
+fn open_cuda(choice: DeviceChoice, _: &dyn Progress) -> Result<Option<Compute>> {
+    if choice != DeviceChoice::Auto {
+        bail!("this build has no CUDA; rebuild it with --features cuda");
     }
+    Ok(None)
+}
+
+#[cfg(feature = "wgpu")]
+fn open_wgpu(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Compute>> {
+    // Most drivers limit a buffer to 2 GB.
+    const BATCH_CELLS: usize = 1 << 21;
+
+    let adapter = match choice {
+        DeviceChoice::Wgpu(Some(index)) => gpu::Adapter::Discrete(index),
+        DeviceChoice::Wgpu(None) => gpu::Adapter::Any,
+        _ => gpu::Adapter::Hardware,
+    };
+    let Some((device, name)) = usable(gpu::open_wgpu(adapter), "wgpu", choice, progress)? else {
+        return Ok(None);
+    };
+    Ok(Some(Compute {
+        device,
+        precision: Precision::F32,
+        is_gpu: true,
+        name: format!("wgpu ({name})"),
+        batch_cells: BATCH_CELLS,
+        memory: None,
+    }))
+}
+
+#[cfg(not(feature = "wgpu"))]
+fn open_wgpu(choice: DeviceChoice, _: &dyn Progress) -> Result<Option<Compute>> {
+    if choice != DeviceChoice::Auto {
+        bail!("this build has no wgpu; rebuild it with --features wgpu");
+    }
+    Ok(None)
 }
 
 /// A GPU that was asked for by name must open, but `auto` goes on without one.
 #[cfg(feature = "gpu")]
-fn usable(
-    opened: Result<(Device, String), gpu::Unusable>,
+fn usable<T>(
+    opened: Result<T, gpu::Unusable>,
     label: &str,
-    (precision, batch_cells): (Precision, usize),
     choice: DeviceChoice,
     progress: &dyn Progress,
-) -> Result<Option<Compute>> {
+) -> Result<Option<T>> {
+    let is_optional = choice == DeviceChoice::Auto;
     match opened {
-        Ok((device, name)) => Ok(Some(Compute {
-            device,
-            precision,
-            is_gpu: true,
-            batch_cells,
-            memory: None,
-            name: format!("{label} ({name})"),
-        })),
-        Err(gpu::Unusable::Absent(_)) if choice == DeviceChoice::Auto => Ok(None),
-        Err(gpu::Unusable::Blocked(why)) if choice == DeviceChoice::Auto => {
+        Ok(gpu) => Ok(Some(gpu)),
+        Err(gpu::Unusable::Absent(_)) if is_optional => Ok(None),
+        Err(gpu::Unusable::Blocked(why)) if is_optional => {
             progress.note(&format!("not using {label}: {why}"));
             Ok(None)
         }
@@ -209,8 +224,10 @@ fn usable(
     }
 }
 
-/// Runs the CPU's work on one of the pool's own threads. From outside, each parallel loop would have to
-/// wake the pool and then its caller, which costs as much as a small layer. A GPU's stream stays put.
+/// Runs the CPU's work on one of the pool's own threads.
+///
+/// From outside, each parallel loop would have to wake the pool and then its caller, which costs as
+/// much as a small layer. A GPU's work stays on the calling thread, which owns its stream.
 pub fn on_workers<R: Send>(device: &Device, work: impl FnOnce() -> R + Send) -> R {
     if *device == Device::flex() {
         rayon::scope(|_| work())
@@ -219,4 +236,13 @@ pub fn on_workers<R: Send>(device: &Device, work: impl FnOnce() -> R + Send) -> 
     }
 }
 
-pub use crate::kernels::transfer::to_host;
+/// Copies a tensor to the host. On a GPU this waits for all queued work, so its faults show here.
+pub fn to_host<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
+    let data = tensor.try_into_data().map_err(|error| {
+        anyhow!(
+            "the device failed; if it ran out of memory, lower train.micro_batch or {}: {error}",
+            Choice::Batch
+        )
+    })?;
+    Ok(data.try_into_vec_as()?)
+}

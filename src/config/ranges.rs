@@ -6,7 +6,7 @@ use std::ops::RangeBounds;
 use anyhow::{Result, ensure};
 use toml::Value;
 
-/// Each from its lowest value.
+/// Each row holds a key, its lowest value and its upper bound.
 const RANGES: [(&str, f64, Bound<f64>); 36] = [
     ("data.grid", 8.0, Included(1024.0)),
     ("data.redshift", 0.0, Excluded(9.0)),
@@ -46,7 +46,7 @@ const RANGES: [(&str, f64, Bound<f64>); 36] = [
     ("sample.samples", 1.0, Included(1e5)),
 ];
 
-/// Passes whatever is not a number, or has no range here.
+/// Checks a number, or each number in a list. Other values pass, and so do keys with no range.
 pub(super) fn check(key: &str, value: &Value) -> Result<()> {
     let number = match value {
         Value::Array(items) => return items.iter().try_for_each(|item| check(key, item)),
@@ -57,19 +57,23 @@ pub(super) fn check(key: &str, value: &Value) -> Result<()> {
     let Some(&(_, low, high)) = RANGES.iter().find(|(known, ..)| *known == key) else {
         return Ok(());
     };
-    let low_text = if low.fract() == 0.0 {
+    ensure!(
+        (Included(low), high).contains(&number),
+        "{key} is {value}, but must be {}",
+        in_words(low, high)
+    );
+    Ok(())
+}
+
+fn in_words(low: f64, high: Bound<f64>) -> String {
+    let low = if low.fract() == 0.0 {
         low.to_string()
     } else {
         format!("{low:e}")
     };
-    let range = match high {
-        Included(high) => format!("from {low_text} to {high}"),
-        Excluded(high) => format!("at least {low_text} and below {high}"),
-        Unbounded => format!("at least {low_text}"),
-    };
-    ensure!(
-        (Included(low), high).contains(&number),
-        "{key} is {value}, but must be {range}"
-    );
-    Ok(())
+    match high {
+        Included(high) => format!("from {low} to {high}"),
+        Excluded(high) => format!("at least {low} and below {high}"),
+        Unbounded => format!("at least {low}"),
+    }
 }

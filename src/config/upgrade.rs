@@ -2,7 +2,8 @@
 
 use toml::{Table, Value};
 
-/// What version 1 did, in the keys that it lacked. Its recipe never reads `[physics]` or the stem's.
+/// What version 1 did, in the keys that it lacked. Its recipe never reads `[physics]` or the stem's
+/// keys.
 const IMPLIED: &str = r#"
 data = { noise = 0.0, tracer_density = 0.0, redshift_space = false }
 method = { recipe = "flow", wavelets = true }
@@ -11,22 +12,25 @@ model = { group_norm = true, stem_width = 32, stem_blocks = 4 }
 train = { max_pairs = 0, crop = 0, margin = 0 }
 "#;
 
-/// Every later run's config has a `[method]`.
+/// Upgrades a stored config if it has no `[method]`, which every later version writes.
 pub(super) fn upgrade(mut stored: Table) -> Table {
     if stored.contains_key("method") {
         return stored;
     }
-    for (name, implied) in IMPLIED.parse::<Table>().expect("the text is TOML") {
-        if let (Value::Table(section), Value::Table(implied)) =
-            (stored.entry(name).or_insert(Table::new().into()), implied)
+
+    let implied_sections: Table = IMPLIED.parse().expect("the text is TOML");
+    for (name, implied) in implied_sections {
+        let section = stored.entry(name).or_insert(Table::new().into());
+        if let Value::Table(section) = section
+            && let Value::Table(implied) = implied
         {
             section.extend(implied);
         }
     }
+
     // The paper's presets stored Euler, whose error bars are too small unless the steps are many.
-    if let Some(solver) = stored
-        .get_mut("sample")
-        .and_then(|sample| sample.get_mut("solver"))
+    if let Some(sample) = stored.get_mut("sample")
+        && let Some(solver) = sample.get_mut("solver")
         && solver.as_str() == Some("euler")
     {
         *solver = "heun".into();

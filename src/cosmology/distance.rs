@@ -2,16 +2,16 @@
 
 use super::interpolate;
 
-/// In km/s.
+/// The speed of light, in km/s.
 pub const SPEED_OF_LIGHT: f64 = 299_792.458;
-/// In km/s per Mpc/h.
+/// H₀, in km/s per Mpc/h.
 const HUBBLE_CONSTANT: f64 = 100.0;
 
-/// Between redshift and Mpc/h, to a part in a million.
+/// Converts between redshift and comoving distance in Mpc/h, to a part in a million.
 #[derive(Clone, Debug)]
 pub struct Distances {
     omega_m: f64,
-    /// χ and z, at even steps of z.
+    /// The points (χ, z), at even steps of z.
     nodes: Vec<(f64, f64)>,
 }
 
@@ -24,12 +24,13 @@ impl Distances {
             omega_m,
             nodes: vec![(0.0, 0.0)],
         };
-        for node in 0..(Self::MAX_REDSHIFT / Self::STEP) as usize {
-            let (distance, z) = distances.nodes[node];
-            let further = SPEED_OF_LIGHT / distances.hubble_rate(z + Self::STEP / 2.0) * Self::STEP;
-            distances
-                .nodes
-                .push((distance + further, (node + 1) as f64 * Self::STEP));
+        let steps = (Self::MAX_REDSHIFT / Self::STEP) as usize;
+        for step in 0..steps {
+            let (distance, z) = distances.nodes[step];
+            let midpoint_rate = distances.hubble_rate(z + Self::STEP / 2.0);
+            let next_distance = distance + SPEED_OF_LIGHT / midpoint_rate * Self::STEP;
+            let next_z = (step + 1) as f64 * Self::STEP;
+            distances.nodes.push((next_distance, next_z));
         }
         distances
     }
@@ -39,12 +40,15 @@ impl Distances {
         HUBBLE_CONSTANT * (self.omega_m * (1.0 + z).powi(3) + 1.0 - self.omega_m).sqrt()
     }
 
+    /// The comoving distance to redshift `z`, in Mpc/h.
     pub fn comoving(&self, z: f64) -> f64 {
         let node = ((z / Self::STEP) as usize).min(self.nodes.len() - 2);
-        let [(near, z_near), (far, _)] = [self.nodes[node], self.nodes[node + 1]];
+        let (near, z_near) = self.nodes[node];
+        let (far, _) = self.nodes[node + 1];
         near + (far - near) * (z - z_near) / Self::STEP
     }
 
+    /// The redshift at a comoving `distance` in Mpc/h.
     pub fn redshift(&self, distance: f64) -> f64 {
         interpolate(&self.nodes, distance)
     }
@@ -54,23 +58,27 @@ impl Distances {
 mod tests {
     use super::*;
 
+    /// The distances are those of `FlatLambdaCDM(H0=100, Om0=0.3).comoving_distance`.
     #[test]
-    fn matches_astropy_and_einstein_de_sitters_formula() {
+    fn distances_are_astropys() {
         let distances = Distances::new(0.3);
-        // FlatLambdaCDM(H0=100, Om0=0.3).comoving_distance
-        for (z, published) in [
+        let published = [
             (0.1, 292.918141),
             (0.5, 1322.037777),
             (1.0, 2312.680164),
             (3.0, 4448.979805),
-        ] {
-            assert!(
-                (distances.comoving(z) / published - 1.0).abs() < 1e-6,
-                "{z}"
-            );
-            assert!((distances.redshift(published) - z).abs() < 1e-6, "{z}");
+        ];
+        for (z, distance) in published {
+            assert!((distances.comoving(z) / distance - 1.0).abs() < 1e-6, "{z}");
+            assert!((distances.redshift(distance) - z).abs() < 1e-6, "{z}");
         }
-        let exact = 2.0 * SPEED_OF_LIGHT / HUBBLE_CONSTANT * (1.0 - 1.2345_f64.powf(-0.5));
-        assert!((Distances::new(1.0).comoving(0.2345) / exact - 1.0).abs() < 1e-6);
+    }
+
+    /// With matter alone, χ = 2 (c/H₀)(1 − 1/√(1 + z)).
+    #[test]
+    fn distances_follow_einstein_de_sitters_formula() {
+        let z = 0.2345_f64;
+        let exact = 2.0 * SPEED_OF_LIGHT / HUBBLE_CONSTANT * (1.0 - (1.0 + z).powf(-0.5));
+        assert!((Distances::new(1.0).comoving(z) / exact - 1.0).abs() < 1e-6);
     }
 }

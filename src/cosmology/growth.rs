@@ -8,32 +8,34 @@
 //!
 //! from the matter era's D = a and E = −3D²/7.
 
-use ndarray::{Array1, array};
+use std::ops::{Add, Mul};
 
 use crate::ode::Solver;
 
-/// Normalised to D = 1 today.
+/// The growth factors at one moment, normalised to D = 1 today.
 #[derive(Clone, Copy, Debug)]
 pub struct Growth {
+    /// The first-order factor D.
     pub d: f64,
+    /// The second-order factor E.
     pub e: f64,
     /// dE/dD.
     pub e_prime: f64,
-    /// f = d ln D/d ln a.
+    /// The growth rate f = d ln D/d ln a.
     pub rate: f64,
 }
 
+/// Gives the growth factors at any moment in one universe.
 pub struct GrowthHistory {
     omega_m: f64,
+    /// D today, in the normalisation where D = a during the matter era.
     today: f64,
 }
 
 impl GrowthHistory {
     pub fn new(omega_m: f64) -> Self {
-        Self {
-            omega_m,
-            today: integrate(omega_m, 1.0)[0],
-        }
+        let today = State::at(1.0, omega_m).d;
+        Self { omega_m, today }
     }
 
     /// D today, in the normalisation where D = a during the matter era.
@@ -42,78 +44,136 @@ impl GrowthHistory {
     }
 
     pub fn at_scale_factor(&self, a: f64) -> Growth {
-        let state = integrate(self.omega_m, a);
+        let state = State::at(a, self.omega_m);
         Growth {
-            d: state[0] / self.today,
-            e: state[2] / self.today.powi(2),
-            e_prime: state[3] / state[1] / self.today,
-            rate: state[1] / state[0],
+            d: state.d / self.today,
+            e: state.e / self.today.powi(2),
+            e_prime: state.e_dot / state.d_dot / self.today,
+            rate: state.d_dot / state.d,
         }
     }
 
-    /// The moment when the growth factor is `d`, by Newton's method in ln a.
+    /// Finds the moment when the growth factor is `d`, by Newton's method in ln a.
     pub fn at_growth(&self, d: f64) -> Growth {
-        let mut a = d * self.today;
-        for _ in 0..8 {
-            let state = integrate(self.omega_m, a);
-            a *= (d * self.today / state[0]).powf(state[0] / state[1]);
+        const ITERATIONS: usize = 8;
+
+        let wanted = d * self.today;
+        let mut a = wanted;
+        for _ in 0..ITERATIONS {
+            let state = State::at(a, self.omega_m);
+            a *= (wanted / state.d).powf(state.d / state.d_dot);
         }
         self.at_scale_factor(a)
     }
 }
 
-/// [D, Ḋ, E, Ė] at scale factor `a`.
-fn integrate(omega_m: f64, a: f64) -> Array1<f64> {
-    const START: f64 = 1e-3;
-    let e = -3.0 / 7.0 * START * START;
-    Solver::Rk4.integrate(
-        array![START, START, e, 2.0 * e],
-        START.ln()..a.ln(),
-        160,
-        |y, ln_a| {
-            let source = 1.5 * omega_m / (omega_m + (1.0 - omega_m) * (3.0 * ln_a).exp());
-            let friction = 2.0 - source;
-            array![
-                y[1],
-                source * y[0] - friction * y[1],
-                y[3],
-                source * (y[2] - y[0] * y[0]) - friction * y[3]
-            ]
-        },
-    )
-}
-
-/// The Ω_m, from 0.05 to 1, in which D at the first redshift is `ratio` times D at the second, later one.
+/// Finds the Ω_m, from 0.05 to 1, in which D at the first redshift is `ratio` times D at the
+/// second, later one.
 pub fn omega_m_for_growth(ratio: f64, redshifts: [f64; 2]) -> f64 {
-    let halve = |[low, high]: [f64; 2], _| {
+    const BISECTIONS: usize = 16;
+
+    let mut low = 0.05;
+    let mut high = 1.0;
+    for _ in 0..BISECTIONS {
         let middle = (low + high) / 2.0;
         let history = GrowthHistory::new(middle);
         let [early, late] = redshifts.map(|z| history.at_scale_factor(1.0 / (1.0 + z)).d);
         if early / late > ratio {
-            [middle, high]
+            low = middle;
         } else {
-            [low, middle]
+            high = middle;
         }
-    };
-    (0..16).fold([0.05, 1.0], halve)[0]
+    }
+    low
+}
+
+/// The variables of the two equations, in the normalisation where D = a during the matter era.
+#[derive(Clone, Copy)]
+struct State {
+    d: f64,
+    d_dot: f64,
+    e: f64,
+    e_dot: f64,
+}
+
+impl State {
+    /// Integrates from the matter era to scale factor `a`.
+    fn at(a: f64, omega_m: f64) -> Self {
+        const START: f64 = 1e-3;
+        const STEPS: usize = 160;
+
+        let e = -3.0 / 7.0 * START * START;
+        let matter_era = Self {
+            d: START,
+            d_dot: START,
+            e,
+            e_dot: 2.0 * e,
+        };
+        let derivative = |state: Self, ln_a| state.derivative(ln_a, omega_m);
+        Solver::Rk4.integrate(matter_era, START.ln()..a.ln(), STEPS, derivative)
+    }
+
+    fn derivative(self, ln_a: f64, omega_m: f64) -> Self {
+        let source = 1.5 * omega_m / (omega_m + (1.0 - omega_m) * (3.0 * ln_a).exp());
+        let friction = 2.0 - source;
+        Self {
+            d: self.d_dot,
+            d_dot: source * self.d - friction * self.d_dot,
+            e: self.e_dot,
+            e_dot: source * (self.e - self.d * self.d) - friction * self.e_dot,
+        }
+    }
+}
+
+impl Add for State {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            d: self.d + other.d,
+            d_dot: self.d_dot + other.d_dot,
+            e: self.e + other.e,
+            e_dot: self.e_dot + other.e_dot,
+        }
+    }
+}
+
+impl Mul<f64> for State {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        Self {
+            d: self.d * factor,
+            d_dot: self.d_dot * factor,
+            e: self.e * factor,
+            e_dot: self.e_dot * factor,
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const OMEGA_M: f64 = 0.3175;
+
+    /// Heath (1977) has D(1) = (5 Ω_m/2) ∫ da/(aH)³, with H in units of H₀.
     #[test]
-    fn matches_heaths_integral_and_bouchets_fit() {
-        let omega_m = 0.3175;
-        let history = GrowthHistory::new(omega_m);
-        let hubble = |a: f64| (omega_m / a.powi(3) + 1.0 - omega_m).sqrt();
-        let integral: f64 = (0..100_000)
-            .map(|i| (i as f64 + 0.5) * 1e-5)
-            .map(|a| 1e-5 / (a * hubble(a)).powi(3))
-            .sum();
-        assert!((history.suppression() - 2.5 * omega_m * integral).abs() < 1e-5);
-        let today = history.at_growth(1.0);
+    fn the_first_order_matches_heaths_integral() {
+        let hubble = |a: f64| (OMEGA_M / a.powi(3) + 1.0 - OMEGA_M).sqrt();
+        let da = 1e-5;
+        let midpoints = (0..100_000).map(|i| (f64::from(i) + 0.5) * da);
+        let integral: f64 = midpoints.map(|a| da / (a * hubble(a)).powi(3)).sum();
+
+        let found = GrowthHistory::new(OMEGA_M).suppression();
+        assert!((found - 2.5 * OMEGA_M * integral).abs() < 1e-5);
+    }
+
+    #[test]
+    fn the_second_order_matches_bouchets_fit() {
+        let today = GrowthHistory::new(OMEGA_M).at_growth(1.0);
+        let fitted = -3.0 / 7.0 * OMEGA_M.powf(-1.0 / 143.0);
         assert!((today.d - 1.0).abs() < 1e-8);
-        assert!((today.e / (-3.0 / 7.0 * omega_m.powf(-1.0 / 143.0)) - 1.0).abs() < 1e-3);
+        assert!((today.e / fitted - 1.0).abs() < 1e-3);
     }
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use spectrum::{LinearSpectrum, SpectrumTable, spectrum_shape};
 pub use suite::Suite;
 
+/// The parameters of a flat ΛCDM universe.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cosmology {
     pub omega_m: f64,
@@ -20,12 +21,12 @@ pub struct Cosmology {
     pub h: f64,
     pub n_s: f64,
     pub sigma_8: f64,
-    /// Of the local shape, in the CMB convention.
+    /// Non-Gaussianity of the local shape, in the CMB convention.
     pub f_nl: f64,
 }
 
 impl Cosmology {
-    /// Quijote's.
+    /// Quijote's fiducial cosmology.
     pub const FIDUCIAL: Self = Self {
         omega_m: 0.3175,
         omega_b: 0.049,
@@ -35,7 +36,7 @@ impl Cosmology {
         f_nl: 0.0,
     };
 
-    /// As tables and files spell them, in the order of [`Self::values`].
+    /// The parameters' names as tables and files spell them, in the order of [`Self::values`].
     pub const NAMES: [&str; 6] = ["Omega_m", "Omega_b", "h", "n_s", "sigma_8", "f_NL"];
 
     pub fn values(&self) -> [f64; 6] {
@@ -49,6 +50,7 @@ impl Cosmology {
         ]
     }
 
+    /// Takes values in the order of [`Self::NAMES`], and checks that each is plausible.
     pub fn from_values(values: [f64; 6]) -> Result<Self> {
         let ranges = [
             0.05..=1.0,
@@ -66,6 +68,7 @@ impl Cosmology {
                 range.end()
             );
         }
+
         let [omega_m, omega_b, h, n_s, sigma_8, f_nl] = values;
         ensure!(
             omega_b < omega_m,
@@ -84,19 +87,21 @@ impl Cosmology {
 
 impl std::fmt::Display for Cosmology {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let pairs = Self::NAMES
+        let pairs: Vec<String> = Self::NAMES
             .iter()
             .zip(self.values())
-            .map(|(name, value)| format!("{name}={}", value as f32));
-        f.write_str(&pairs.collect::<Vec<_>>().join(","))
+            .map(|(name, value)| format!("{name}={}", value as f32))
+            .collect();
+        f.write_str(&pairs.join(","))
     }
 }
 
-/// Linear interpolation in points sorted by x, which continues the end segments.
+/// Interpolates linearly in (x, y) points sorted by x, and continues the end segments.
 pub fn interpolate(points: &[(f64, f64)], x: f64) -> f64 {
     let above = points
         .partition_point(|point| point.0 < x)
         .clamp(1, points.len() - 1);
-    let ((x0, y0), (x1, y1)) = (points[above - 1], points[above]);
+    let (x0, y0) = points[above - 1];
+    let (x1, y1) = points[above];
     y0 + (y1 - y0) * (x - x0) / (x1 - x0)
 }

@@ -7,11 +7,78 @@ use anyhow::{Result, ensure};
 use super::{Cosmology, GrowthHistory, interpolate, transfer};
 use crate::runtime::random::Stream;
 
-/// A spectrum's shape, as (ln k, ln P). Its amplitude is ignored: Quijote's tables are not normalised.
+/// The radius, in Mpc/h, of the spheres in which σ8 is measured.
+const SIGMA_8_RADIUS: f64 = 8.0;
+
+/// A cosmology's P(k), scaled to its σ8.
+pub struct LinearSpectrum {
+    shape: Box<dyn Fn(f64) -> f64 + Sync>,
+    amplitude: f64,
+    cosmology: Cosmology,
+}
+
+impl LinearSpectrum {
+    /// Takes the shape from `table`, continued as power laws, or else from the built-in fit.
+    pub fn new(cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Self> {
+        let shape: Box<dyn Fn(f64) -> f64 + Sync> = match table.cloned() {
+            Some(table) => Box::new(move |k| table.power(k)),
+            None => Box::new(spectrum_shape(cosmology)?),
+        };
+        let amplitude = cosmology.sigma_8.powi(2) / top_hat_variance(&shape, SIGMA_8_RADIUS);
+        Ok(Self {
+            shape,
+            amplitude,
+            cosmology,
+        })
+    }
+
+    /// Checks that [`Self::new`] would succeed, without doing its work.
+    pub fn check(cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<()> {
+        match table {
+            Some(_) => Ok(()),
+            None => transfer::check_range(&cosmology),
+        }
+    }
+
+    pub fn power(&self, k: f64) -> f64 {
+        self.amplitude * (self.shape)(k)
+    }
+
+    /// Returns the spectrum of Bardeen's potential Φ in the matter era.
+    ///
+    /// It is a power law, fixed by δ = (2/3) k² T(k) D Φ / (Ω_m H₀²) on a scale where T is close
+    /// to 1.
+    pub fn potential_power(&self) -> impl Fn(f64) -> f64 + use<> {
+        const PIVOT: f64 = 1e-3;
+        /// c/H₀, in Mpc/h.
+        const HUBBLE_DISTANCE: f64 = 2997.92458;
+
+        let Cosmology { omega_m, n_s, .. } = self.cosmology;
+        let growth = GrowthHistory::new(omega_m).suppression();
+        let transfer = transfer::smooth(&self.cosmology, PIVOT);
+        let density_per_potential =
+            2.0 / 3.0 * (PIVOT * HUBBLE_DISTANCE).powi(2) * transfer * growth / omega_m;
+
+        let at_pivot = self.power(PIVOT) / density_per_potential.powi(2);
+        move |k| at_pivot * (k / PIVOT).powf(n_s - 4.0)
+    }
+}
+
+/// Returns the built-in P(k) = kⁿ T², before it is scaled to σ8.
+pub fn spectrum_shape(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
+    let transfer = transfer::fitted(cosmology)?;
+    Ok(move |k: f64| k.powf(cosmology.n_s) * transfer(k).powi(2))
+}
+
+/// A spectrum's shape. Its amplitude is ignored, since Quijote's tables are not normalised.
 #[derive(Clone, Debug)]
-pub struct SpectrumTable(Vec<(f64, f64)>);
+pub struct SpectrumTable {
+    /// The points (ln k, ln P), with k rising.
+    log_points: Vec<(f64, f64)>,
+}
 
 impl SpectrumTable {
+    /// Takes the points (k, P), and checks that they cover the scales that set σ8.
     pub fn new(points: &[(f64, f64)]) -> Result<Self> {
         ensure!(
             points.len() >= 10,
@@ -23,97 +90,54 @@ impl SpectrumTable {
             "k and P must be positive; give them as they are, not as logarithms"
         );
         ensure!(
-            points.is_sorted_by(|a, b| a.0 < b.0),
+            points.is_sorted_by(|(k, _), (next_k, _)| k < next_k),
             "k must rise from row to row"
         );
-        let (first, last) = (points[0].0, points[points.len() - 1].0);
+
+        let (k_min, _) = points[0];
+        let (k_max, _) = points[points.len() - 1];
         ensure!(
-            first <= 0.01 && last >= 1.0,
-            "k runs from {first} to {last} h/Mpc, and σ8 needs at least 0.01 to 1"
+            k_min <= 0.01 && k_max >= 1.0,
+            "k runs from {k_min} to {k_max} h/Mpc, and σ8 needs at least 0.01 to 1"
         );
-        Ok(Self(
-            points
-                .iter()
-                .map(|(k, power)| (k.ln(), power.ln()))
-                .collect(),
-        ))
+
+        let log_points = points
+            .iter()
+            .map(|(k, power)| (k.ln(), power.ln()))
+            .collect();
+        Ok(Self { log_points })
     }
 
-    /// Tells one table from another in a file's settings.
+    /// Returns a number that tells one table from another in a file's settings.
     pub fn checksum(&self) -> u32 {
-        let values = self.0.iter().flat_map(|&(k, power)| [k, power]);
-        values
-            .fold(Stream::new(0), |stream, value| {
-                stream.at((value as f32).to_bits().into())
-            })
-            .key()
-    }
-}
-
-/// The built-in P(k) = kⁿ T², before it is scaled to σ8.
-pub fn spectrum_shape(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
-    let transfer = transfer::fitted(cosmology)?;
-    Ok(move |k: f64| k.powf(cosmology.n_s) * transfer(k).powi(2))
-}
-
-pub struct LinearSpectrum {
-    shape: Box<dyn Fn(f64) -> f64 + Sync>,
-    amplitude: f64,
-    cosmology: Cosmology,
-}
-
-impl LinearSpectrum {
-    /// From `table`, continued as power laws, or else the built-in fit; scaled to the cosmology's σ8.
-    pub fn new(cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Self> {
-        let shape: Box<dyn Fn(f64) -> f64 + Sync> = match table.cloned() {
-            Some(table) => Box::new(move |k| interpolate(&table.0, k.ln()).exp()),
-            None => Box::new(spectrum_shape(cosmology)?),
-        };
-        let amplitude = cosmology.sigma_8.powi(2) / top_hat_variance(&shape, 8.0);
-        Ok(Self {
-            shape,
-            amplitude,
-            cosmology,
-        })
+        let bits = |value: f64| u64::from((value as f32).to_bits());
+        let mut hash = Stream::new(0);
+        for &(ln_k, ln_power) in &self.log_points {
+            hash = hash.at(bits(ln_k)).at(bits(ln_power));
+        }
+        hash.key()
     }
 
-    /// Whether [`Self::new`] would succeed, without its work.
-    pub fn check(cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<()> {
-        table.map_or_else(|| transfer::check_range(&cosmology), |_| Ok(()))
-    }
-
-    pub fn power(&self, k: f64) -> f64 {
-        self.amplitude * (self.shape)(k)
-    }
-
-    /// The spectrum of Bardeen's potential Φ in the matter era: a power law, fixed by
-    /// δ = (2/3) k² T(k) D Φ / (Ω_m H₀²) on a scale where T is close to 1.
-    pub fn potential_power(&self) -> impl Fn(f64) -> f64 + use<> {
-        const PIVOT: f64 = 1e-3;
-        const HUBBLE_DISTANCE: f64 = 2997.92458;
-        let Cosmology { omega_m, n_s, .. } = self.cosmology;
-        let growth = GrowthHistory::new(omega_m).suppression();
-        let response = 2.0 / 3.0
-            * (PIVOT * HUBBLE_DISTANCE).powi(2)
-            * transfer::smooth(&self.cosmology, PIVOT)
-            * growth
-            / omega_m;
-        let at_pivot = self.power(PIVOT) / response.powi(2);
-        move |k| at_pivot * (k / PIVOT).powf(n_s - 4.0)
+    fn power(&self, k: f64) -> f64 {
+        interpolate(&self.log_points, k.ln()).exp()
     }
 }
 
 /// σ²(R) = ∫ d ln k k³ P W²(kR) / 2π², for R in Mpc/h.
 fn top_hat_variance(power: impl Fn(f64) -> f64, radius: f64) -> f64 {
-    const STEP: f64 = 0.005;
-    let term = |k: f64| {
+    const K_MIN: f64 = 1e-4;
+    const K_MAX: f64 = 30.0;
+    const LN_K_STEP: f64 = 0.005;
+
+    let integrand = |k: f64| {
         let x = k * radius;
-        k.powi(3) * power(k) * (3.0 * (x.sin() - x * x.cos()) / x.powi(3)).powi(2)
+        let window = 3.0 * (x.sin() - x * x.cos()) / x.powi(3);
+        k.powi(3) * power(k) * window.powi(2)
     };
     let wavenumbers = (0..)
-        .map(|i| 1e-4 * (STEP * f64::from(i)).exp())
-        .take_while(|&k| k < 30.0);
-    wavenumbers.map(term).sum::<f64>() * STEP / (2.0 * PI * PI)
+        .map(|i| K_MIN * (LN_K_STEP * f64::from(i)).exp())
+        .take_while(|&k| k < K_MAX);
+    wavenumbers.map(integrand).sum::<f64>() * LN_K_STEP / (2.0 * PI * PI)
 }
 
 #[cfg(test)]
@@ -123,27 +147,25 @@ mod tests {
     /// For P = A/k², σ² = 3A/(10πR).
     #[test]
     fn a_table_is_scaled_to_sigma_8() {
-        let points: Vec<_> = (0..20)
-            .map(|i| 1e-3 * 1.6_f64.powi(i))
-            .map(|k| (k, 7.0 / (k * k)))
-            .collect();
-        let spectrum = LinearSpectrum::new(
-            Cosmology::FIDUCIAL,
-            Some(&SpectrumTable::new(&points).unwrap()),
-        )
-        .unwrap();
-        let amplitude = 0.834_f64.powi(2) * 10.0 * PI * 8.0 / 3.0;
-        assert!((spectrum.power(0.1) * 0.01 / amplitude - 1.0).abs() < 1e-3);
+        let wavenumbers = (0..20).map(|i| 1e-3 * 1.6_f64.powi(i));
+        let points: Vec<_> = wavenumbers.map(|k| (k, 7.0 / (k * k))).collect();
+        let table = SpectrumTable::new(&points).unwrap();
+        let spectrum = LinearSpectrum::new(Cosmology::FIDUCIAL, Some(&table)).unwrap();
+
+        let k = 0.1;
+        let amplitude = Cosmology::FIDUCIAL.sigma_8.powi(2) * 10.0 * PI * 8.0 / 3.0;
+        assert!((spectrum.power(k) * k * k / amplitude - 1.0).abs() < 1e-3);
     }
 
     /// Quijote's fiducial σ8 belongs to A_s = 2.13e-9 at 0.05/Mpc, and Φ = 3ζ/5.
     #[test]
     fn the_potential_has_the_primordial_amplitude() {
+        let spectrum = LinearSpectrum::new(Cosmology::FIDUCIAL, None).unwrap();
+        let potential_power = spectrum.potential_power();
+
         let k = 0.05 / Cosmology::FIDUCIAL.h;
-        let power = LinearSpectrum::new(Cosmology::FIDUCIAL, None)
-            .unwrap()
-            .potential_power()(k);
-        let a_s = power * k.powi(3) / (2.0 * PI * PI) / 0.36;
+        let curvature_power = potential_power(k) * (5.0_f64 / 3.0).powi(2);
+        let a_s = curvature_power * k.powi(3) / (2.0 * PI * PI);
         assert!((a_s / 2.13e-9 - 1.0).abs() < 0.02, "{a_s}");
     }
 }

@@ -12,73 +12,135 @@ use std::sync::LazyLock;
 use anyhow::{Result, ensure};
 
 use super::{Cosmology, interpolate};
+use crate::runtime::choice::Choice;
 
+/// The polynomial's total degree.
 const DEGREE: i32 = 7;
-/// Of Ω_m, Ω_b and h.
+/// The ω_m and Ω_b/Ω_m on which the polynomial is centred.
+const CENTRAL_MATTER_DENSITY: f64 = 0.14;
+const CENTRAL_BARYON_FRACTION: f64 = 0.16;
+/// The ranges of Ω_m, Ω_b and h in which the fit holds.
 const FITTED_RANGES: [RangeInclusive<f64>; 3] = [0.095..=0.52, 0.018..=0.082, 0.48..=0.92];
-/// Rows of k·s and the polynomial's coefficients.
-static FIT: LazyLock<Vec<Vec<f64>>> = LazyLock::new(|| {
-    let row = |line: &str| {
-        line.split(' ')
-            .map(|number| number.parse().expect("the fit is numeric"))
-            .collect()
-    };
+
+static FIT: LazyLock<Vec<FitRow>> = LazyLock::new(|| {
     include_str!("camb_transfer.txt")
         .lines()
         .filter(|line| !line.starts_with('#'))
-        .map(row)
+        .map(FitRow::parse)
         .collect()
 });
 
-/// Eq. 26, in Mpc/h.
-fn sound_horizon(c: &Cosmology) -> f64 {
-    c.h * 44.5 * (9.83 / (c.omega_m * c.h * c.h)).ln()
-        / (1.0 + 10.0 * (c.omega_b * c.h * c.h).powf(0.75)).sqrt()
+/// Returns the transfer function T(k), wiggles included, for k in h/Mpc.
+pub(super) fn fitted(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
+    check_range(&cosmology)?;
+    let monomials = monomials(&cosmology);
+    let horizon = sound_horizon(&cosmology);
+    let ratios: Vec<(f64, f64)> = FIT
+        .iter()
+        .map(|row| (row.k_times_horizon / horizon, row.ratio(&monomials)))
+        .collect();
+
+    let (k_min, _) = ratios[0];
+    let (k_max, _) = ratios[ratios.len() - 1];
+    Ok(move |k: f64| smooth(&cosmology, k) * interpolate(&ratios, k.clamp(k_min, k_max)))
 }
 
-/// Eqs. 28 to 31, for k in h/Mpc. It tends to 1 on large scales.
-pub(super) fn smooth(c: &Cosmology, k: f64) -> f64 {
-    const THETA: f64 = 2.7255 / 2.7;
-    let (wm, fraction) = (c.omega_m * c.h * c.h, c.omega_b / c.omega_m);
-    let alpha =
-        1.0 - 0.328 * (431.0 * wm).ln() * fraction + 0.38 * (22.3 * wm).ln() * fraction.powi(2);
-    let shape =
-        c.omega_m * c.h * (alpha + (1.0 - alpha) / (1.0 + (0.43 * k * sound_horizon(c)).powi(4)));
-    let q = k * THETA.powi(2) / shape;
-    let log = (2.0 * E + 1.8 * q).ln();
-    log / (log + (14.2 + 731.0 / (1.0 + 62.5 * q)) * q * q)
-}
-
-pub(super) fn check_range(c: &Cosmology) -> Result<()> {
-    for ((name, value), range) in Cosmology::NAMES.iter().zip(c.values()).zip(FITTED_RANGES) {
+/// Fails if the fit does not hold for this cosmology.
+pub(super) fn check_range(cosmology: &Cosmology) -> Result<()> {
+    let parameters = Cosmology::NAMES.iter().zip(cosmology.values());
+    for ((name, value), range) in parameters.zip(FITTED_RANGES) {
         ensure!(
             range.contains(&value),
-            "{name} is {value}, but the built-in linear spectrum holds from {} to {}; pass this cosmology's own with --spectrum",
+            "{name} is {value}, but the built-in linear spectrum holds from {} to {}; pass this \
+             cosmology's own with {}",
             range.start(),
-            range.end()
+            range.end(),
+            Choice::Spectrum
         );
     }
     Ok(())
 }
 
-pub(super) fn fitted(c: Cosmology) -> Result<impl Fn(f64) -> f64> {
-    check_range(&c)?;
-    let (u, v) = (
-        (c.omega_m * c.h * c.h / 0.14).ln(),
-        c.omega_b / c.omega_m - 0.16,
-    );
-    let monomials: Vec<f64> = (0..=DEGREE)
-        .flat_map(|i| (0..=DEGREE - i).map(move |j| u.powi(i) * v.powi(j)))
-        .collect();
-    let horizon = sound_horizon(&c);
-    let node = |row: &Vec<f64>| {
-        (
-            row[0] / horizon,
-            row[1..].iter().zip(&monomials).map(|(a, b)| a * b).sum(),
-        )
-    };
-    let ratios: Vec<(f64, f64)> = FIT.iter().map(node).collect();
-    Ok(move |k: f64| {
-        smooth(&c, k) * interpolate(&ratios, k.clamp(ratios[0].0, ratios[ratios.len() - 1].0))
-    })
+/// The transfer function without wiggles (Eqs. 28 to 31), for k in h/Mpc. It tends to 1 on large
+/// scales.
+pub(super) fn smooth(cosmology: &Cosmology, k: f64) -> f64 {
+    /// The temperature of the CMB, in units of 2.7 K.
+    const THETA: f64 = 2.7255 / 2.7;
+
+    let Cosmology {
+        omega_m,
+        omega_b,
+        h,
+        ..
+    } = *cosmology;
+    let matter_density = omega_m * h * h;
+    let baryon_fraction = omega_b / omega_m;
+
+    let alpha = 1.0 - 0.328 * (431.0 * matter_density).ln() * baryon_fraction
+        + 0.38 * (22.3 * matter_density).ln() * baryon_fraction.powi(2);
+    let damping = 1.0 + (0.43 * k * sound_horizon(cosmology)).powi(4);
+    let gamma = omega_m * h * (alpha + (1.0 - alpha) / damping);
+
+    let q = k * THETA.powi(2) / gamma;
+    let l0 = (2.0 * E + 1.8 * q).ln();
+    let c0 = 14.2 + 731.0 / (1.0 + 62.5 * q);
+    l0 / (l0 + c0 * q * q)
+}
+
+/// The sound horizon s (Eq. 26), in Mpc/h.
+fn sound_horizon(cosmology: &Cosmology) -> f64 {
+    let Cosmology {
+        omega_m,
+        omega_b,
+        h,
+        ..
+    } = *cosmology;
+    let matter_density = omega_m * h * h;
+    let baryon_density = omega_b * h * h;
+    h * 44.5 * (9.83 / matter_density).ln() / (1.0 + 10.0 * baryon_density.powf(0.75)).sqrt()
+}
+
+/// Evaluates the polynomial's terms, in the order of a row's coefficients.
+fn monomials(cosmology: &Cosmology) -> Vec<f64> {
+    let Cosmology {
+        omega_m,
+        omega_b,
+        h,
+        ..
+    } = *cosmology;
+    let u = (omega_m * h * h / CENTRAL_MATTER_DENSITY).ln();
+    let v = omega_b / omega_m - CENTRAL_BARYON_FRACTION;
+
+    let mut monomials = Vec::new();
+    for i in 0..=DEGREE {
+        for j in 0..=DEGREE - i {
+            monomials.push(u.powi(i) * v.powi(j));
+        }
+    }
+    monomials
+}
+
+/// The polynomial that gives T/T_smooth at one k·s.
+struct FitRow {
+    k_times_horizon: f64,
+    coefficients: Vec<f64>,
+}
+
+impl FitRow {
+    fn parse(line: &str) -> Self {
+        let mut numbers = line
+            .split(' ')
+            .map(|number| number.parse().expect("the fit is numeric"));
+        Self {
+            k_times_horizon: numbers.next().expect("no row is empty"),
+            coefficients: numbers.collect(),
+        }
+    }
+
+    fn ratio(&self, monomials: &[f64]) -> f64 {
+        let terms = self.coefficients.iter().zip(monomials);
+        terms
+            .map(|(coefficient, monomial)| coefficient * monomial)
+            .sum()
+    }
 }

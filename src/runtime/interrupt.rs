@@ -7,10 +7,13 @@ use anyhow::{Result, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::{flag, low_level};
 
+/// The number of the signal that is being held back, or zero.
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+/// Whether a signal ends the process at once.
 static IS_FATAL: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
-/// A second signal waits like the first, since `timeout` and `srun` can send two.
+/// Installs the handlers. A second signal waits like the first, since `timeout` and `srun` can send
+/// two.
 pub fn install() -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         flag::register_conditional_default(signal, IS_FATAL.clone())?;
@@ -26,29 +29,34 @@ pub fn deferred<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let is_outermost = IS_FATAL.swap(false, SeqCst);
     let outcome = work();
     IS_FATAL.store(is_outermost, SeqCst);
-    outcome.and_then(|value| {
-        if is_outermost {
-            check().map(|()| value)
-        } else {
-            Ok(value)
-        }
-    })
+
+    let value = outcome?;
+    if is_outermost {
+        check()?;
+    }
+    Ok(value)
 }
 
+/// Whether a signal is being held back on this rank.
 pub fn is_pending() -> bool {
     RECEIVED.load(SeqCst) != 0
 }
 
 /// Whether any rank has had a signal, which is then pending on all of them.
 pub fn is_pending_anywhere() -> bool {
-    let [signal] = crate::runtime::ranks::max([RECEIVED.load(SeqCst) as u64]);
+    let [signal] = super::ranks::max([RECEIVED.load(SeqCst) as u64]);
     RECEIVED.fetch_max(signal as usize, SeqCst);
     signal != 0
 }
 
+/// Fails if a signal is being held back.
 pub fn check() -> Result<()> {
-    let name = || low_level::signal_name(RECEIVED.load(SeqCst) as i32).unwrap_or_default();
-    ensure!(!is_pending(), "stopped by {}", name());
+    let signal = RECEIVED.load(SeqCst) as i32;
+    ensure!(
+        signal == 0,
+        "stopped by {}",
+        low_level::signal_name(signal).unwrap_or_default()
+    );
     Ok(())
 }
 

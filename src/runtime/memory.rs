@@ -1,13 +1,98 @@
-//! Refuses work that cannot fit, which the system would otherwise kill without a word, perhaps hours in.
+//! Refuses work that cannot fit in memory. The system would otherwise kill it without a word,
+//! perhaps hours in.
 
+use std::fmt;
 use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Result, ensure};
 use rlimit::Resource;
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// From `--memory-gb`.
+use super::choice::Choice;
+use super::ranks;
+
+const BYTES_PER_GB: f64 = 1e9;
+
+/// The limit that the user has stated, if any.
 static STATED_BYTES: OnceLock<u64> = OnceLock::new();
+
+/// The most memory that a job can have, and what sets that.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub bytes: f64,
+    pub source: LimitSource,
+}
+
+impl Limit {
+    /// Records the user's own limit. It counts only if [`Self::of_host`] has not been called yet.
+    pub fn state(gigabytes: f64) {
+        STATED_BYTES.set((gigabytes * BYTES_PER_GB) as u64).ok();
+    }
+
+    /// The tightest limit on this process's memory.
+    ///
+    /// The ranks of a node share its memory evenly. What other programs use is not subtracted,
+    /// since it changes.
+    pub fn of_host() -> Self {
+        static LIMIT: LazyLock<Limit> = LazyLock::new(tightest_host_limit);
+        *LIMIT
+    }
+
+    /// The limit of a GPU that has this many bytes.
+    pub fn of_gpu(bytes: f64) -> Self {
+        Self {
+            bytes,
+            source: LimitSource::Gpu,
+        }
+    }
+
+    /// Fails if `work` needs more `bytes` than the limit, and suggests the `remedy`.
+    pub fn check(self, bytes: f64, work: &str, remedy: &str) -> Result<()> {
+        ensure!(
+            bytes <= self.bytes,
+            "{work} needs about {:.2} GB of memory, but {} {:.2} GB; {remedy}",
+            bytes / BYTES_PER_GB,
+            self.source,
+            self.bytes / BYTES_PER_GB
+        );
+        Ok(())
+    }
+}
+
+/// Checks that work on `grid`³ cells fits on the host.
+pub fn check_cube(grid: usize, bytes_per_cell: f64, work: &str, remedy: &str) -> Result<()> {
+    let bytes = (grid as f64).powi(3) * bytes_per_cell;
+    Limit::of_host().check(bytes, work, remedy)
+}
+
+/// What sets a limit. It is displayed as the words before the amount, such as "the GPU has".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LimitSource {
+    Machine,
+    ShareOfMachine,
+    Cgroup,
+    ShareOfCgroup,
+    Stated,
+    AddressSpace,
+    DataSegment,
+    Gpu,
+}
+
+impl fmt::Display for LimitSource {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = match self {
+            Self::Machine => "this machine has",
+            Self::ShareOfMachine => "each rank's share of the node is",
+            Self::Cgroup => "this job's cgroup (Slurm's --mem) allows",
+            Self::ShareOfCgroup => "each rank's share of the cgroup (Slurm's --mem) is",
+            Self::Stated => return write!(formatter, "{} allows", Choice::MemoryGb),
+            Self::AddressSpace => "ulimit -v allows",
+            Self::DataSegment => "ulimit -d allows",
+            Self::Gpu => "the GPU has",
+        };
+        formatter.write_str(words)
+    }
+}
 
 /// What a computation spares. Both ways give the same result, to rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,81 +101,46 @@ pub enum Economy {
     Memory,
 }
 
-/// The most memory that a job can have, and what sets that.
-#[derive(Clone, Copy, Debug)]
-pub struct Limit {
-    pub bytes: f64,
-    pub source: &'static str,
-}
+fn tightest_host_limit() -> Limit {
+    let mut system = System::new();
+    system.refresh_memory();
+    let machine_bytes = Some(system.total_memory()).filter(|&bytes| bytes > 0);
+    let cgroup_bytes = cgroup_limit(&mut system);
 
-impl Limit {
-    /// Before any other use.
-    pub fn state(gigabytes: f64) {
-        STATED_BYTES.set((gigabytes * 1e9) as u64).ok();
-    }
+    let sharers = ranks::on_node().count as u64;
+    let (machine, cgroup) = match sharers {
+        1 => (LimitSource::Machine, LimitSource::Cgroup),
+        _ => (LimitSource::ShareOfMachine, LimitSource::ShareOfCgroup),
+    };
+    let limits = [
+        (machine, machine_bytes.map(|bytes| bytes / sharers)),
+        (cgroup, cgroup_bytes.map(|bytes| bytes / sharers)),
+        (LimitSource::Stated, STATED_BYTES.get().copied()),
+        (LimitSource::AddressSpace, Resource::AS.get_soft().ok()),
+        (LimitSource::DataSegment, Resource::DATA.get_soft().ok()),
+    ];
 
-    /// The ranks of a node share its memory evenly. What others use is not subtracted, since it changes.
-    pub fn of_host() -> Self {
-        static LIMIT: LazyLock<Limit> = LazyLock::new(|| {
-            let (mut system, id) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
-            system.refresh_memory();
-            system.refresh_processes_specifics(
-                ProcessesToUpdate::Some(&[id]),
-                false,
-                ProcessRefreshKind::nothing(),
-            );
-            let cgroup = system
-                .process(id)
-                .and_then(|process| process.cgroup_limits());
-            let [machine, job] = match crate::runtime::ranks::on_node().1 {
-                1 => [
-                    "this machine has",
-                    "this job's cgroup (Slurm's --mem) allows",
-                ],
-                _ => [
-                    "each rank's share of the node is",
-                    "each rank's share of the cgroup (Slurm's --mem) is",
-                ],
-            };
-            let share = |bytes: u64| bytes / crate::runtime::ranks::on_node().1 as u64;
-            let limits = [
-                (
-                    Some(system.total_memory())
-                        .filter(|&bytes| bytes > 0)
-                        .map(share),
-                    machine,
-                ),
-                (cgroup.map(|cgroup| share(cgroup.total_memory)), job),
-                (STATED_BYTES.get().copied(), "--memory-gb allows"),
-                (Resource::AS.get_soft().ok(), "ulimit -v allows"),
-                (Resource::DATA.get_soft().ok(), "ulimit -d allows"),
-            ];
-            let known = limits.map(|(bytes, source)| (bytes.unwrap_or(u64::MAX), source));
-            let (bytes, source) = known
-                .into_iter()
-                .min_by_key(|(bytes, _)| *bytes)
-                .expect("there are five");
-            Limit {
+    let mut tightest = Limit {
+        bytes: u64::MAX as f64,
+        source: machine,
+    };
+    for (source, bytes) in limits {
+        if let Some(bytes) = bytes
+            && (bytes as f64) < tightest.bytes
+        {
+            tightest = Limit {
                 bytes: bytes as f64,
                 source,
-            }
-        });
-        *LIMIT
+            };
+        }
     }
-
-    pub fn check(self, bytes: f64, work: &str, remedy: &str) -> Result<()> {
-        ensure!(
-            bytes <= self.bytes,
-            "{work} needs about {:.2} GB of memory, but {} {:.2} GB; {remedy}",
-            bytes / 1e9,
-            self.source,
-            self.bytes / 1e9
-        );
-        Ok(())
-    }
+    tightest
 }
 
-/// That work on `grid`³ cells fits on the host.
-pub fn check_cube(grid: usize, bytes_per_cell: f64, work: &str, remedy: &str) -> Result<()> {
-    Limit::of_host().check((grid as f64).powi(3) * bytes_per_cell, work, remedy)
+/// The bytes that this process's control group may use.
+fn cgroup_limit(system: &mut System) -> Option<u64> {
+    let id = Pid::from_u32(std::process::id());
+    let only_this = ProcessesToUpdate::Some(&[id]);
+    system.refresh_processes_specifics(only_this, false, ProcessRefreshKind::nothing());
+    Some(system.process(id)?.cgroup_limits()?.total_memory)
 }

@@ -1,4 +1,5 @@
-//! What any long job needs of its process: memory limits, signals, ranks, progress and random streams.
+//! What any long job needs of its process: memory limits, signals, ranks, progress and random
+//! streams.
 
 pub mod choice;
 pub mod interrupt;

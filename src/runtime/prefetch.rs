@@ -2,17 +2,23 @@
 
 use std::sync::mpsc::{IntoIter, sync_channel};
 
+/// How many finished items may wait for the consumer.
+const QUEUE_LENGTH: usize = 2;
+
 /// Runs `items` on its own thread, a few items ahead of `consume`, which may stop early.
 pub fn prefetch<T: Send, R>(
     items: impl Iterator<Item = T> + Send,
     consume: impl FnOnce(IntoIter<T>) -> R,
 ) -> R {
     std::thread::scope(|scope| {
-        let (sender, receiver) = sync_channel(2);
+        let (sender, receiver) = sync_channel(QUEUE_LENGTH);
         scope.spawn(move || {
-            items
-                .map(|item| sender.send(item))
-                .any(|sent| sent.is_err())
+            for item in items {
+                let has_consumer_stopped = sender.send(item).is_err();
+                if has_consumer_stopped {
+                    break;
+                }
+            }
         });
         consume(receiver.into_iter())
     })

@@ -1,15 +1,21 @@
 //! How long jobs tell the front end what they are doing.
 
+/// Receives a job's events, which the front end may draw as a bar and a log.
 pub trait Progress: Sync {
-    /// Starts a task of `total` units, of which `done` were finished earlier. It ends the last task.
+    /// Ends the last task and starts one of `total` units, of which `done` were finished earlier.
     fn begin(&self, task: &str, done: usize, total: usize);
+
+    /// Counts more units of the task as done.
     fn advance(&self, units: usize);
-    /// A short text beside the bar, such as the latest loss.
+
+    /// Shows a short text beside the bar, such as the latest loss.
     fn status(&self, text: &str);
-    /// A line that stays in the log.
+
+    /// Writes a line that stays in the log.
     fn note(&self, text: &str);
 }
 
+/// Ignores every event.
 pub struct Silent;
 
 impl Progress for Silent {

@@ -1,4 +1,5 @@
-//! Directions on the sky, as unit vectors in equatorial axes: x towards RA = 0 and z towards the north pole.
+//! Directions on the sky, as unit vectors in equatorial axes: x towards RA = 0 and z towards the
+//! north pole.
 
 mod healpix;
 mod index;
@@ -16,7 +17,7 @@ pub type Rotation = Matrix3<f64>;
 
 pub const SQUARE_DEGREES_PER_STERADIAN: f64 = 3_282.806_350_011_744;
 
-/// From equatorial axes (J2000) to Galactic ones.
+/// The rotation from equatorial axes (J2000) to Galactic ones.
 pub const TO_GALACTIC: Rotation = Matrix3::new(
     -0.054_875_560_4,
     -0.873_437_090_2,
@@ -29,29 +30,24 @@ pub const TO_GALACTIC: Rotation = Matrix3::new(
     0.455_983_776_2,
 );
 
-/// From degrees.
+/// Makes the unit vector of a right ascension and a declination, in degrees.
 pub fn direction(ra: f64, dec: f64) -> Vector {
-    let ((sin_ra, cos_ra), (sin_dec, cos_dec)) =
-        (ra.to_radians().sin_cos(), dec.to_radians().sin_cos());
+    let (sin_ra, cos_ra) = ra.to_radians().sin_cos();
+    let (sin_dec, cos_dec) = dec.to_radians().sin_cos();
     Vector::new(cos_dec * cos_ra, cos_dec * sin_ra, sin_dec)
 }
 
-/// RA and Dec, in degrees.
+/// Returns a unit vector's right ascension and declination, in degrees.
 pub fn angles(direction: Vector) -> [f64; 2] {
-    [
-        direction
-            .y
-            .atan2(direction.x)
-            .to_degrees()
-            .rem_euclid(360.0),
-        direction.z.clamp(-1.0, 1.0).asin().to_degrees(),
-    ]
+    let ra = direction.y.atan2(direction.x).to_degrees();
+    let dec = direction.z.clamp(-1.0, 1.0).asin().to_degrees();
+    [ra.rem_euclid(360.0), dec]
 }
 
-/// Every orientation is as likely as any other.
+/// Draws a rotation, with every orientation as likely as any other.
 pub fn random_rotation(stream: Stream) -> Rotation {
     let mut rng = stream.rng();
-    let [w, x, y, z] = [(); 4].map(|()| rng.sample(StandardNormal));
+    let [w, x, y, z] = std::array::from_fn(|_| rng.sample(StandardNormal));
     UnitQuaternion::from_quaternion(Quaternion::new(w, x, y, z))
         .to_rotation_matrix()
         .into_inner()
@@ -63,15 +59,17 @@ mod tests {
 
     #[test]
     fn galactic_coordinates_are_astropys() {
-        for ([ra, dec], expected) in [
+        let published = [
             ([10.3, 41.2], [120.860486, -21.630567]),
             ([359.9, -72.5], [308.318678, -44.082018]),
-        ] {
-            let found = angles(TO_GALACTIC * direction(ra, dec));
+        ];
+        for ([ra, dec], [longitude, latitude]) in published {
+            let [found_longitude, found_latitude] = angles(TO_GALACTIC * direction(ra, dec));
             assert!(
-                (0..2).all(|i| (found[i] - expected[i]).abs() < 1e-4),
-                "{found:?}"
+                (found_longitude - longitude).abs() < 1e-4,
+                "{found_longitude}"
             );
+            assert!((found_latitude - latitude).abs() < 1e-4, "{found_latitude}");
         }
     }
 }

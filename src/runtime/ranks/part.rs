@@ -1,8 +1,12 @@
 //! A share of numbered work that needs no messages, such as one task's of a Slurm array.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-/// Every `count`th item, from `index`.
+use crate::runtime::choice::Choice;
+
+const MAX_PARTS: usize = 1 << 24;
+
+/// A share that holds every `count`th item, starting from `index`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
     index: usize,
@@ -13,34 +17,36 @@ impl Part {
     pub const WHOLE: Self = Self { index: 0, count: 1 };
 
     fn new(index: usize, count: usize) -> Option<Self> {
-        (index < count && count <= 1 << 24).then_some(Self { index, count })
+        (index < count && count <= MAX_PARTS).then_some(Self { index, count })
     }
 
-    /// This task's, in a Slurm array.
+    /// The part that falls to this task of a Slurm array.
     pub fn of_array() -> Result<Self> {
-        let read = |name: &str| {
-            std::env::var(format!("SLURM_ARRAY_TASK_{name}"))
-                .ok()?
-                .parse::<usize>()
-                .ok()
-        };
+        let read = |name: &str| super::number_in_environment(&format!("SLURM_ARRAY_TASK_{name}"));
         let [Some(id), Some(first), Some(last), Some(count)] =
             ["ID", "MIN", "MAX", "COUNT"].map(read)
         else {
-            anyhow::bail!(
-                "--array is for a task of `sbatch --array`, and this is not one; --part I/N works anywhere"
+            bail!(
+                "{} is for a task of `sbatch --array`, and this is not one; {} I/N works anywhere",
+                Choice::Array,
+                Choice::Part
             );
         };
         let step = read("STEP").unwrap_or(1).max(1);
-        let uneven = "the array's numbers are not evenly spaced; pass --part $SLURM_ARRAY_TASK_ID/N for N parts in all";
-        ensure!(
-            last.saturating_sub(first) / step == count.saturating_sub(1),
-            uneven
+
+        let uneven = format!(
+            "the array's numbers are not evenly spaced; pass {} $SLURM_ARRAY_TASK_ID/N for N \
+             parts in all",
+            Choice::Part
         );
-        Self::new(id.saturating_sub(first) / step, count).context(uneven)
+        let last_index = last.saturating_sub(first) / step;
+        ensure!(last_index == count.saturating_sub(1), uneven);
+
+        let index = id.saturating_sub(first) / step;
+        Self::new(index, count).context(uneven)
     }
 
-    /// What is left of it for this rank.
+    /// Divides this part among the ranks, and returns this rank's share.
     pub fn of_this_rank(self) -> Self {
         Self {
             index: self.index + self.count * super::rank(),
@@ -52,7 +58,7 @@ impl Part {
         item % self.count == self.index
     }
 
-    /// To put after a result's description.
+    /// Returns the words that follow a result's description, to say which part it covers.
     pub fn remark(self) -> String {
         if self == Self::WHOLE {
             String::new()
@@ -66,10 +72,13 @@ impl std::str::FromStr for Part {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let part = || {
-            let (index, count) = text.split_once('/')?;
-            Self::new(index.trim().parse().ok()?, count.trim().parse().ok()?)
-        };
-        part().context("expected I/N, with I from 0 to N − 1, such as 0/8")
+        parse(text).context("expected I/N, with I from 0 to N − 1, such as 0/8")
     }
+}
+
+fn parse(text: &str) -> Option<Part> {
+    let (index, count) = text.split_once('/')?;
+    let index = index.trim().parse().ok()?;
+    let count = count.trim().parse().ok()?;
+    Part::new(index, count)
 }

@@ -1,0 +1,87 @@
+//! Builds the networks, tilings and objectives that a config describes.
+
+use super::Config;
+use crate::compute::Compute;
+use crate::flow::{Layout, Objective, Tiles, Tiling};
+use crate::infer::survey;
+use crate::infer::survey::pix2pix::Regression;
+use crate::nn::{Channels, Network, Pix2Pix, Pix2PixShape, UNet};
+use crate::runtime::random::Stream;
+
+impl Config {
+    /// Builds the flow's U-Net with its starting weights.
+    pub fn network(&self) -> Network {
+        let bands = self.method.space().channels();
+        let layout = self.layout();
+        let inputs = Channels {
+            state: bands * layout.targets,
+            context: bands * layout.context,
+            stem: self.has_stem().then_some([layout.context, layout.targets]),
+        };
+        Network::new(UNet::new(&self.model, inputs, self.weight_stream()))
+    }
+
+    /// Says how a box of this `grid` is cut up for the network.
+    pub fn tiling(&self, grid: usize) -> Tiling {
+        let flow_reach = self.model.reach(self.method.wavelets);
+        Tiling {
+            stem: Tiles::new(grid, self.model.stem_reach(), 1),
+            flow: Tiles::new(grid, flow_reach, self.side_divisor()),
+        }
+    }
+
+    /// Says which fields a training example holds.
+    pub fn layout(&self) -> Layout {
+        match &self.survey {
+            Some(survey) => survey::flow::layout(survey),
+            None => Layout::of_one_field(self.method.context_fields()),
+        }
+    }
+
+    /// Describes the pix2pix baseline, if this run trains that and not a flow.
+    pub fn pix2pix(&self) -> Option<(Regression<'_>, Pix2PixShape)> {
+        if !self.is_pix2pix() {
+            return None;
+        }
+        let regression = Regression(self.survey.as_ref()?);
+        let shape = regression.shape(self.data.grid, self.model.width);
+        Some((regression, shape))
+    }
+
+    /// Builds the pix2pix baseline's network with its starting weights.
+    pub fn pix2pix_network(&self, shape: Pix2PixShape) -> Network<Pix2Pix> {
+        Network::new(Pix2Pix::new(shape, self.weight_stream()))
+    }
+
+    /// Builds the loss that trains the flow.
+    pub fn objective(&self, compute: &Compute) -> Objective {
+        let (side, margin) = self.example_shape();
+        Objective::new(
+            self.method,
+            self.layout(),
+            side,
+            margin,
+            self.train.spectrum_weight,
+            compute,
+        )
+    }
+
+    fn weight_stream(&self) -> Stream {
+        Stream::new(self.train.seed).named("weights")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::config::load;
+
+    #[test]
+    fn the_papers_networks_have_the_published_sizes() {
+        for (grid, millions) in [(32, 2.4), (64, 9.8), (128, 39.4)] {
+            let (config, _) = load(format!("paper/lh{grid}").as_ref(), &[]).unwrap();
+            let count = config.network().parameter_count();
+            let difference = count as f64 / 1e6 - millions;
+            assert!(difference.abs() < 0.06, "{count} parameters at {grid}³");
+        }
+    }
+}
