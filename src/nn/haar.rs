@@ -7,45 +7,43 @@ use burn::tensor::Tensor;
 
 use crate::kernels::{HaarScales, from_bands, to_bands};
 
+/// The scale 1/√8, at which the sums and differences of a 2³ block keep its norm.
 const ORTHONORMAL: f32 = std::f32::consts::FRAC_1_SQRT_2 / 2.0;
 
 /// The scale of band 0. The others are always orthonormal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lowest {
     Orthonormal,
-    /// Divided by a further √8 (the paper's Eq. 6), which gives the block's mean.
+    /// Band 0 is divided by a further √8 (the paper's Eq. 6), which gives the block's mean.
     Mean,
 }
 
 impl Lowest {
     fn scale(self) -> f32 {
-        if self == Self::Mean {
-            1.0 / 8.0
-        } else {
-            ORTHONORMAL
+        match self {
+            Self::Orthonormal => ORTHONORMAL,
+            Self::Mean => 1.0 / 8.0,
         }
     }
 }
 
+/// Transforms cubes to bands.
 pub fn dwt(cubes: Tensor<4>, lowest: Lowest) -> Tensor<5> {
-    to_bands(
-        cubes,
-        HaarScales {
-            lowest: lowest.scale(),
-            others: ORTHONORMAL,
-        },
-    )
+    let scales = HaarScales {
+        lowest: lowest.scale(),
+        others: ORTHONORMAL,
+    };
+    to_bands(cubes, scales)
 }
 
-/// The sums and differences, taken twice, multiply by 8.
+/// Transforms bands back to cubes.
 pub fn idwt(bands: Tensor<5>, lowest: Lowest) -> Tensor<4> {
-    from_bands(
-        bands,
-        HaarScales {
-            lowest: 0.125 / lowest.scale(),
-            others: ORTHONORMAL,
-        },
-    )
+    // The sums and differences, taken twice, multiply by 8.
+    let scales = HaarScales {
+        lowest: 0.125 / lowest.scale(),
+        others: ORTHONORMAL,
+    };
+    from_bands(bands, scales)
 }
 
 #[cfg(test)]
@@ -58,30 +56,28 @@ mod tests {
 
     #[test]
     fn a_ramp_lands_in_the_mean_and_the_three_first_differences() {
-        let ramp: Vec<f32> = (0..8)
-            .map(|i| (100 * (i / 4) + 10 * (i / 2 % 2) + i % 2) as f32)
-            .collect();
+        // The ramp is 100x + 10y + z.
+        let ramp = vec![0.0_f32, 1.0, 10.0, 11.0, 100.0, 101.0, 110.0, 111.0];
         let cube = Tensor::from_data(TensorData::new(ramp, [1, 2, 2, 2]), &Device::flex());
+        let bands = to_host(dwt(cube, Lowest::Mean)).unwrap();
+
         let unit = -std::f32::consts::SQRT_2;
         let exact = [55.5, unit, 10.0 * unit, 0.0, 100.0 * unit, 0.0, 0.0, 0.0];
-        for (found, exact) in to_host(dwt(cube, Lowest::Mean)).unwrap().iter().zip(exact) {
+        for (found, exact) in bands.iter().zip(exact) {
             assert!((found - exact).abs() < 1e-4, "{found} against {exact}");
         }
     }
 
     #[test]
     fn the_inverse_restores_the_field() {
-        let values = normal_values(Stream::new(3), 2 * 216);
-        let cubes = Tensor::from_data(
-            TensorData::new(values.clone(), [2, 6, 6, 6]),
-            &Device::flex(),
-        );
+        let shape = [2, 6, 6, 6];
+        let values = normal_values(Stream::new(3), shape.iter().product());
+        let cubes = Tensor::from_data(TensorData::new(values.clone(), shape), &Device::flex());
+
         for lowest in [Lowest::Mean, Lowest::Orthonormal] {
-            for (found, original) in to_host(idwt(dwt(cubes.clone(), lowest), lowest))
-                .unwrap()
-                .iter()
-                .zip(&values)
-            {
+            let bands = dwt(cubes.clone(), lowest);
+            let restored = to_host(idwt(bands, lowest)).unwrap();
+            for (found, original) in restored.iter().zip(&values) {
                 assert!((found - original).abs() < 1e-5);
             }
         }

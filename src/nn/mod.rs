@@ -1,5 +1,9 @@
-//! The velocity network, the survey paper's network and the wavelet transform, as Burn modules and tensor functions.
+//! The velocity network, the survey paper's network and the wavelet transform, as Burn modules and
+//! tensor functions.
 
+mod builder;
+mod config;
+mod dropout;
 pub mod haar;
 mod layers;
 mod parameters;
@@ -8,9 +12,10 @@ mod size;
 mod stem;
 mod unet;
 
-pub use layers::DropoutMasks;
+pub use config::ModelConfig;
+pub use dropout::DropoutMasks;
 pub use parameters::{Network, Slot};
 pub use pix2pix::{Pix2Pix, Pix2PixShape};
 pub use size::Size;
 pub use stem::LocalMoments;
-pub use unet::{Channels, Condition, ModelConfig, UNet};
+pub use unet::{Condition, InputChannels, InputChannels as Channels, UNet};

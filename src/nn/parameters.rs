@@ -1,4 +1,5 @@
-//! A network's parameters as one flat vector, so that an optimiser step is one kernel, not hundreds.
+//! A network's parameters as one flat vector, so that an optimiser step is one kernel and not
+//! hundreds.
 
 use anyhow::Result;
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
@@ -11,6 +12,12 @@ use crate::runtime::random::{Stream, normal_values};
 /// Slots start on 512-byte boundaries, where a slice of a GPU buffer needs no copy.
 const ALIGNMENT: usize = 128;
 
+/// An architecture with its starting weights, and the layout of its flat vector.
+pub struct Network<M = UNet> {
+    template: M,
+    slots: Vec<Slot>,
+}
+
 /// One parameter tensor's place in the flat vector.
 #[derive(Clone, Debug)]
 pub struct Slot {
@@ -18,12 +25,6 @@ pub struct Slot {
     pub name: String,
     pub shape: Vec<usize>,
     pub range: std::ops::Range<usize>,
-}
-
-/// An architecture with its starting weights, and the layout of its flat vector.
-pub struct Network<M = UNet> {
-    template: M,
-    slots: Vec<Slot>,
 }
 
 impl<M: Module> Network<M> {
@@ -47,7 +48,7 @@ impl<M: Module> Network<M> {
         self.slots.iter().map(|slot| slot.range.len()).sum()
     }
 
-    /// Includes the zeros between slots.
+    /// The length of the flat vector, which includes the zeros between slots.
     pub fn flat_length(&self) -> usize {
         next_start(&self.slots)
     }
@@ -56,69 +57,72 @@ impl<M: Module> Network<M> {
         to_host(self.flatten(&self.template, None, &Device::flex()))
     }
 
-    /// Starting weights plus noise, so that no branch is silent: for checks and timings.
+    /// Adds noise to the starting weights, so that no branch is silent in a check or a timing.
     pub fn busy_weights(&self, stream: Stream) -> Result<Vec<f32>> {
         let mut weights = self.starting_weights()?;
         let noise = normal_values(stream.named("busy"), weights.len());
-        for Slot { shape, range, .. } in &self.slots {
-            let fan_in = range.len() / shape[shape.len() - 1];
+        for slot in &self.slots {
+            let outputs = slot.shape[slot.shape.len() - 1];
+            let fan_in = slot.range.len() / outputs;
             let sigma = 0.5 / (fan_in.max(8) as f32).sqrt();
-            range
-                .clone()
-                .for_each(|index| weights[index] += sigma * noise[index]);
+            for index in slot.range.clone() {
+                weights[index] += sigma * noise[index];
+            }
         }
         Ok(weights)
     }
 
-    /// The network with these weights.
+    /// Returns the network with these weights.
     pub fn with_weights(&self, flat: Tensor<1>) -> M {
-        self.template.clone().map(&mut Bind {
-            flat,
-            slots: self.slots.iter(),
-            trainable: false,
-        })
+        self.bind(flat, false)
     }
 
-    /// `loss` of the network with these weights, and its gradient as a flat vector.
+    /// Returns the `loss` of the network with these weights, and its gradient as a flat vector.
     pub fn loss_and_gradient(
         &self,
         flat: Tensor<1>,
         loss: impl FnOnce(&M) -> Tensor<1>,
     ) -> (Tensor<1>, Tensor<1>) {
         let device = flat.device();
-        let network = self.template.clone().map(&mut Bind {
-            flat,
-            slots: self.slots.iter(),
-            trainable: true,
-        });
+        let network = self.bind(flat, true);
         let loss = loss(&network);
         let gradient = self.flatten(&network, Some(loss.backward()), &device);
         (loss.inner(), gradient)
     }
 
-    /// The parameters of `network`, or their `gradients` if given.
+    fn bind(&self, flat: Tensor<1>, trainable: bool) -> M {
+        let mut binder = Bind {
+            flat,
+            slots: self.slots.iter(),
+            trainable,
+        };
+        self.template.clone().map(&mut binder)
+    }
+
+    /// Lays out the parameters of `network` as a flat vector, or their `gradients` if given.
     fn flatten(&self, network: &M, gradients: Option<Gradients>, device: &Device) -> Tensor<1> {
         let mut collector = Collect {
             gradients,
             tensors: Vec::new(),
         };
         network.visit(&mut collector);
-        let place = |flat: Tensor<1>, (slot, tensor): (&Slot, _)| {
-            flat.slice_assign([slot.range.clone()], tensor)
-        };
-        self.slots
-            .iter()
-            .zip(collector.tensors)
-            .fold(Tensor::zeros([self.flat_length()], device), place)
+
+        let mut flat = Tensor::zeros([self.flat_length()], device);
+        for (slot, tensor) in self.slots.iter().zip(collector.tensors) {
+            flat = flat.slice_assign([slot.range.clone()], tensor);
+        }
+        flat
     }
 }
 
+/// Where a slot that came after these would start.
 fn next_start(slots: &[Slot]) -> usize {
     slots
         .last()
         .map_or(0, |slot| slot.range.end.next_multiple_of(ALIGNMENT))
 }
 
+/// Walks a module and gives each parameter a slot.
 struct ListSlots {
     path: Vec<String>,
     slots: Vec<Slot>,
@@ -134,7 +138,8 @@ impl ModuleVisitor for ListSlots {
     }
 
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let (shape, start) = (param.val().dims().to_vec(), next_start(&self.slots));
+        let shape = param.val().dims().to_vec();
+        let start = next_start(&self.slots);
         let range = start..start + shape.iter().product::<usize>();
         self.slots.push(Slot {
             name: self.path.join("."),
@@ -144,6 +149,7 @@ impl ModuleVisitor for ListSlots {
     }
 }
 
+/// Replaces each parameter of a module with its slice of the flat vector.
 struct Bind<'a> {
     flat: Tensor<1>,
     slots: std::slice::Iter<'a, Slot>,
@@ -152,32 +158,29 @@ struct Bind<'a> {
 
 impl ModuleMapper for Bind<'_> {
     fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
-        let range = &self
+        let slot = self
             .slots
             .next()
-            .expect("the slots were listed from this module")
-            .range;
-        let aligned =
-            self.flat
-                .clone()
-                .narrow(0, range.start, range.len().next_multiple_of(ALIGNMENT));
-        let value = if range.len().is_multiple_of(ALIGNMENT) {
-            aligned
-        } else {
-            aligned.narrow(0, 0, range.len())
-        };
-        let value = value.reshape(param.val().dims());
-        Param::initialized(
-            param.id,
-            if self.trainable {
-                value.autodiff().require_grad()
-            } else {
-                value
-            },
-        )
+            .expect("the slots were listed from this module");
+        let length = slot.range.len();
+
+        // A GPU slices without a copy only if both ends are aligned. So the slot is cut with its
+        // padding first, and that small piece is then trimmed.
+        let padded_length = length.next_multiple_of(ALIGNMENT);
+        let mut values = self.flat.clone().narrow(0, slot.range.start, padded_length);
+        if length < padded_length {
+            values = values.narrow(0, 0, length);
+        }
+
+        let mut tensor = values.reshape(param.val().dims());
+        if self.trainable {
+            tensor = tensor.autodiff().require_grad();
+        }
+        Param::initialized(param.id, tensor)
     }
 }
 
+/// Walks a module and flattens each parameter, or its gradient.
 struct Collect {
     gradients: Option<Gradients>,
     tensors: Vec<Tensor<1>>,

@@ -1,26 +1,118 @@
 //! The DarkAI paper's U-Net, which is pix2pix's generator in three dimensions.
 //!
-//! Every layer is a 4³ convolution of stride 2, or its transpose. As in pix2pix, batch norm takes its statistics
-//! from the batch at hand, in training and afterwards.
+//! Every layer is a 4³ convolution of stride 2, or its transpose. As in pix2pix, batch norm takes
+//! its statistics from the batch at hand, in training and afterwards.
 
 use burn::module::{Module, Param};
 use burn::tensor::Tensor;
 
-use super::layers::{DropoutMasks, parameter};
+use super::DropoutMasks;
+use super::builder::{identity_affine, parameter};
 use crate::compute::on_workers;
 use crate::kernels::{Dropout, batch_norm_relu, concat, conv_down, conv_up};
 use crate::runtime::random::{Stream, normal_values};
 
-/// These three are pix2pix's.
+// These three values are pix2pix's own.
 const STARTING_SIGMA: f32 = 0.02;
 const ENCODER_LEAK: f32 = 0.2;
-const MOST_DOUBLINGS: usize = 3;
+const MAX_DOUBLINGS: usize = 3;
 
+/// The leaks that make a leaky ReLU a plain one, and no activation at all.
+const PLAIN_RELU: f32 = 0.0;
+const LINEAR: f32 = 1.0;
+
+const TAPS: usize = 4 * 4 * 4;
+
+/// The network. Both of its halves list the finest layer first.
+#[derive(Module, Debug)]
+pub struct Pix2Pix {
+    encoder: Vec<Layer>,
+    decoder: Vec<Layer>,
+}
+
+impl Pix2Pix {
+    /// Builds the network with its starting weights.
+    pub fn new(shape: Pix2PixShape, stream: Stream) -> Self {
+        let encoder_stream = stream.at(0);
+        let decoder_stream = stream.at(1);
+
+        let mut encoder = Vec::new();
+        let mut decoder = Vec::new();
+        for level in 0..shape.levels {
+            let down = shape.encoder_layer(level);
+            let stream = encoder_stream.at(level as u64);
+            encoder.push(Layer {
+                weight: down.starting_weights(STARTING_SIGMA, stream),
+                affine: identity_affine(down.coarse),
+            });
+
+            let up = shape.decoder_layer(level);
+            let stream = decoder_stream.at(level as u64);
+            let sigma = if level == 0 && shape.starts_silent {
+                0.0
+            } else {
+                STARTING_SIGMA
+            };
+            decoder.push(Layer {
+                weight: up.starting_weights(sigma, stream),
+                affine: identity_affine(up.fine),
+            });
+        }
+        Self { encoder, decoder }
+    }
+
+    pub fn forward(&self, x: Tensor<5>, masks: &mut DropoutMasks) -> Tensor<5> {
+        on_workers(&x.device(), || self.run(x, masks))
+    }
+
+    fn run(&self, mut h: Tensor<5>, masks: &mut DropoutMasks) -> Tensor<5> {
+        let deepest = self.encoder.len() - 1;
+
+        let mut skips = Vec::new();
+        for (level, layer) in self.encoder.iter().enumerate() {
+            let normalises = level != 0 && level != deepest;
+            let leak = if level == deepest {
+                PLAIN_RELU
+            } else {
+                ENCODER_LEAK
+            };
+            let coarser = conv_down(h, layer.weight.val());
+            h = batch_norm_relu(coarser, layer.affine.val(), normalises, leak, Dropout::NONE);
+            if level < deepest {
+                skips.push(h.clone());
+            }
+        }
+
+        for (level, layer) in self.decoder.iter().enumerate().skip(1).rev() {
+            let normalises = level != deepest;
+            let finer = conv_up(h, layer.weight.val());
+            let mask = masks.next(&finer);
+            let activated =
+                batch_norm_relu(finer, layer.affine.val(), normalises, PLAIN_RELU, mask);
+            let skip = skips.pop().expect("the encoder left one for each level");
+            h = concat(activated, skip);
+        }
+
+        let last = &self.decoder[0];
+        let output = conv_up(h, last.weight.val());
+        batch_norm_relu(output, last.affine.val(), false, LINEAR, Dropout::NONE)
+    }
+}
+
+#[derive(Module, Debug)]
+struct Layer {
+    /// Has the shape `[4, 4, 4, fine, coarse]`.
+    weight: Param<Tensor<5>>,
+    /// Batch norm's gain and offset. A layer without one keeps them, and the offset is its bias.
+    affine: Param<Tensor<2>>,
+}
+
+/// The numbers that fix the network's layers.
 #[derive(Clone, Copy, Debug)]
 pub struct Pix2PixShape {
     pub inputs: usize,
     pub outputs: usize,
-    /// The first layer's channels.
+    /// The number of channels that the first layer makes.
     pub width: usize,
     pub levels: usize,
     /// Whether the output starts at zero.
@@ -28,125 +120,76 @@ pub struct Pix2PixShape {
 }
 
 impl Pix2PixShape {
-    fn channels(&self, level: usize) -> usize {
-        self.width << level.min(MOST_DOUBLINGS)
-    }
-
-    /// Each level's fine and coarse channels, in the encoder and in the decoder.
-    fn layers(&self, level: usize) -> [[usize; 2]; 2] {
-        let finer = |ends| {
-            level
-                .checked_sub(1)
-                .map_or(ends, |finer| self.channels(finer))
-        };
-        let joined = if level + 1 == self.levels { 1 } else { 2 };
-        [
-            [finer(self.inputs), self.channels(level)],
-            [finer(self.outputs), joined * self.channels(level)],
-        ]
-    }
-
+    /// Counts the convolutions' weights, which are nearly all of the parameters.
     pub fn parameters(&self) -> f64 {
-        (0..self.levels)
-            .flat_map(|level| self.layers(level))
-            .map(|[fine, coarse]| (64 * fine * coarse) as f64)
-            .sum()
+        let of_level =
+            |level| self.encoder_layer(level).weights() + self.decoder_layer(level).weights();
+        (0..self.levels).map(of_level).sum::<usize>() as f64
     }
 
-    /// Values for each cell of the box: alive at once in a pass, and kept for the gradients. A GPU stores one layer's
-    /// windows too.
+    /// Estimates two counts of values for each cell of the box: those that are alive at once in a
+    /// pass, and those that are kept for the gradients.
     pub fn values_per_cell(&self, is_gpu: bool) -> [f64; 2] {
+        let inputs = self.inputs as f64;
+        let outputs = self.outputs as f64;
         let hidden: f64 = (0..self.levels)
             .map(|level| self.channels(level) as f64 / 8f64.powi(level as i32 + 1))
             .sum();
-        let (inputs, outputs) = (self.inputs as f64, self.outputs as f64);
-        let windows = if is_gpu {
-            (8 * self.inputs.max(self.outputs)).max(self.width) as f64
-        } else {
-            0.0
-        };
-        [
-            inputs + 2.0 * outputs + 3.5 * hidden,
-            inputs + 6.0 * outputs + 7.0 * hidden,
-        ]
-        .map(|values| values + windows)
+
+        // A GPU also stores one layer's windows, as a matrix to multiply.
+        let largest_windows = (8 * self.inputs.max(self.outputs)).max(self.width);
+        let windows = if is_gpu { largest_windows as f64 } else { 0.0 };
+
+        let in_pass = inputs + 2.0 * outputs + 3.5 * hidden + windows;
+        let in_training = inputs + 6.0 * outputs + 7.0 * hidden + windows;
+        [in_pass, in_training]
     }
-}
 
-#[derive(Module, Debug)]
-pub struct Pix2Pix {
-    /// Both finest first.
-    encoder: Vec<Layer>,
-    decoder: Vec<Layer>,
-}
+    /// How many channels the encoder makes at a level.
+    fn channels(&self, level: usize) -> usize {
+        self.width << level.min(MAX_DOUBLINGS)
+    }
 
-#[derive(Module, Debug)]
-struct Layer {
-    /// `[4, 4, 4, fine, coarse]`.
-    weight: Param<Tensor<5>>,
-    /// Batch norm's gain and offset. A layer without one keeps them, and the offset is its bias.
-    affine: Param<Tensor<2>>,
-}
-
-impl Pix2Pix {
-    pub fn new(shape: Pix2PixShape, stream: Stream) -> Self {
-        let layer = |side: usize, level: usize| {
-            let channels @ [fine, coarse] = shape.layers(level)[side];
-            let sigma = if (side, level, shape.starts_silent) == (1, 0, true) {
-                0.0
+    fn encoder_layer(&self, level: usize) -> LayerShape {
+        LayerShape {
+            fine: if level == 0 {
+                self.inputs
             } else {
-                STARTING_SIGMA
-            };
-            let weights =
-                normal_values(stream.at(side as u64).at(level as u64), 64 * fine * coarse);
-            let outputs = channels[1 - side];
-            Layer {
-                weight: parameter(
-                    weights.into_iter().map(|weight| sigma * weight).collect(),
-                    [4, 4, 4, fine, coarse],
-                ),
-                affine: parameter(
-                    [vec![1.0; outputs], vec![0.0; outputs]].concat(),
-                    [2, outputs],
-                ),
-            }
-        };
-        let [encoder, decoder] =
-            [0, 1].map(|side| (0..shape.levels).map(|level| layer(side, level)).collect());
-        Self { encoder, decoder }
+                self.channels(level - 1)
+            },
+            coarse: self.channels(level),
+        }
     }
 
-    pub fn forward(&self, x: Tensor<5>, masks: &mut DropoutMasks) -> Tensor<5> {
-        on_workers(&x.device(), || {
-            let (deepest, mut skips, mut h) = (self.encoder.len() - 1, Vec::new(), x);
-            for (level, Layer { weight, affine }) in self.encoder.iter().enumerate() {
-                let (normalises, leak) = (
-                    level != 0 && level != deepest,
-                    if level == deepest { 0.0 } else { ENCODER_LEAK },
-                );
-                h = batch_norm_relu(
-                    conv_down(h, weight.val()),
-                    affine.val(),
-                    normalises,
-                    leak,
-                    Dropout::NONE,
-                );
-                skips.extend((level < deepest).then(|| h.clone()));
-            }
-            for (level, Layer { weight, affine }) in self.decoder.iter().enumerate().rev() {
-                let finer = conv_up(h, weight.val());
-                h = match skips.pop() {
-                    Some(skip) => {
-                        let mask = masks.next(&finer);
-                        concat(
-                            batch_norm_relu(finer, affine.val(), level != deepest, 0.0, mask),
-                            skip,
-                        )
-                    }
-                    None => batch_norm_relu(finer, affine.val(), false, 1.0, Dropout::NONE),
-                };
-            }
-            h
-        })
+    fn decoder_layer(&self, level: usize) -> LayerShape {
+        // Every layer but the deepest also takes the encoder's features.
+        let sources = if level + 1 == self.levels { 1 } else { 2 };
+        LayerShape {
+            fine: if level == 0 {
+                self.outputs
+            } else {
+                self.channels(level - 1)
+            },
+            coarse: sources * self.channels(level),
+        }
+    }
+}
+
+/// How many channels a layer has on its finer side and on its coarser side.
+#[derive(Clone, Copy)]
+struct LayerShape {
+    fine: usize,
+    coarse: usize,
+}
+
+impl LayerShape {
+    fn weights(self) -> usize {
+        TAPS * self.fine * self.coarse
+    }
+
+    fn starting_weights(self, sigma: f32, stream: Stream) -> Param<Tensor<5>> {
+        let draws = normal_values(stream, self.weights());
+        let weights = draws.into_iter().map(|draw| sigma * draw).collect();
+        parameter(weights, [4, 4, 4, self.fine, self.coarse])
     }
 }

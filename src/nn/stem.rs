@@ -6,13 +6,19 @@
 use burn::module::Module;
 use burn::tensor::{FloatDType, Tensor};
 
-use super::layers::{Builder, Conv, NEAR_ZERO, NormSilu};
+use super::builder::{Builder, NEAR_ZERO};
+use super::layers::{Conv, NormSilu};
 use crate::kernels::{Dropout, Padding};
 
 /// Bounds |ln σ|, so that no observation can make σ overflow.
 const LOG_SIGMA_LIMIT: f32 = 2.0;
-/// A box of twice this side or more is taken in slabs of about this many planes, to bound its memory.
+/// A box of twice this side or more is taken in slabs of about this many planes, to bound its
+/// memory.
 pub(super) const SLAB: usize = 64;
+/// Scales the starting variance of each residual block.
+const BLOCK_GAIN: f32 = 0.3;
+/// The axis of `[batch, x, y, z, channel]` along which slabs are cut.
+const X_AXIS: usize = 1;
 
 #[derive(Module, Debug)]
 pub(super) struct Stem {
@@ -28,7 +34,9 @@ struct StemBlock {
     conv: Conv,
 }
 
-/// Cubes `[field × batch, N, N, N]`. The flow's target is (x − mean)/σ.
+/// Each cell's mean and ln σ, as cubes `[field × batch, N, N, N]`.
+///
+/// The flow's target is (x − mean)/σ.
 pub struct LocalMoments {
     pub mean: Tensor<4>,
     pub log_sigma: Tensor<4>,
@@ -37,22 +45,20 @@ pub struct LocalMoments {
 impl Stem {
     pub fn new(
         build: &mut Builder,
-        [fields, targets]: [usize; 2],
+        context_fields: usize,
+        targets: usize,
         width: usize,
         blocks: usize,
     ) -> Self {
         // The first activations have unit variance, so that SiLU is not linear from the start.
-        let input = build.conv(
-            3,
-            fields,
-            width,
-            (fields + width) as f32 / (2 * fields) as f32,
-        );
-        let block = |_| StemBlock {
-            norm: build.norm(width),
-            conv: build.conv(3, width, width, 0.3),
-        };
-        let blocks = (0..blocks).map(block).collect();
+        let input_gain = (context_fields + width) as f32 / (2 * context_fields) as f32;
+        let input = build.conv(3, context_fields, width, input_gain);
+        let blocks = (0..blocks)
+            .map(|_| StemBlock {
+                norm: build.norm(width),
+                conv: build.conv(3, width, width, BLOCK_GAIN),
+            })
+            .collect();
         Self {
             input,
             blocks,
@@ -62,70 +68,76 @@ impl Stem {
     }
 
     pub fn forward(&self, context: Tensor<5>) -> LocalMoments {
-        // GroupNorm ties each cell to the whole box, and gradients would keep every slab's activations.
-        let is_whole =
-            context.is_autodiff() || self.output_norm.has_groups() || context.dims()[1] < 2 * SLAB;
-        let output = if is_whole {
+        // GroupNorm ties each cell to the whole box, and gradients would keep every slab's
+        // activations.
+        let must_be_whole = self.output_norm.groups > 0 || context.is_autodiff();
+        let is_small = context.dims()[X_AXIS] < 2 * SLAB;
+        let output = if must_be_whole || is_small {
             self.outputs(context)
         } else {
             self.outputs_by_slab(context, SLAB)
         };
+
+        // The first half of the channels are the means.
         let [batch, x, y, z, channels] = output.dims();
         let cubes = output
             .permute([4, 0, 1, 2, 3])
             .reshape([channels * batch, x, y, z]);
-        let [mean, raw] = [0, 1].map(|half| {
-            cubes
-                .clone()
-                .narrow(0, half * channels / 2 * batch, channels / 2 * batch)
-        });
-        LocalMoments {
-            mean,
-            log_sigma: (raw / LOG_SIGMA_LIMIT).tanh() * LOG_SIGMA_LIMIT,
-        }
+        let half = channels / 2 * batch;
+        let mean = cubes.clone().narrow(0, 0, half);
+        let unbounded = cubes.narrow(0, half, half);
+        let log_sigma = (unbounded / LOG_SIGMA_LIMIT).tanh() * LOG_SIGMA_LIMIT;
+        LocalMoments { mean, log_sigma }
     }
 
     fn outputs(&self, context: Tensor<5>) -> Tensor<5> {
         let mut h = self.input.forward(context);
         for StemBlock { norm, conv } in &self.blocks {
-            h = conv.add_to(norm.forward(h.clone(), Dropout::NONE), h, 1.0);
+            let activated = norm.forward(h.clone(), Dropout::NONE);
+            h = conv.add_to(activated, h, 1.0);
         }
-        self.output
-            .forward(self.output_norm.forward(h, Dropout::NONE))
-            .cast(FloatDType::F32)
+        let activated = self.output_norm.forward(h, Dropout::NONE);
+        self.output.forward(activated).cast(FloatDType::F32)
     }
 
-    /// Each slab brings the planes that its convolutions reach: from round the box, or as far as a face.
+    /// Computes [`Self::outputs`] in slabs of about this `thickness`.
+    ///
+    /// Each slab brings the planes that its convolutions reach: from round a periodic box, or else
+    /// as far as a face.
     fn outputs_by_slab(&self, context: Tensor<5>, thickness: usize) -> Tensor<5> {
-        let (side, reach) = (context.dims()[1], 1 + self.blocks.len());
-        let (slabs, planes) = (side / thickness, |start, count| {
-            context.clone().narrow(1, start, count)
-        });
-        let (padded, margin) = match self.input.padding() {
-            Padding::Periodic => (
-                Tensor::cat(
-                    vec![
-                        planes(side - reach, reach),
-                        context.clone(),
-                        planes(0, reach),
-                    ],
-                    1,
-                ),
-                reach,
-            ),
-            Padding::Zero => (context.clone(), 0),
+        let side = context.dims()[X_AXIS];
+        let reach = 1 + self.blocks.len();
+        let (padded, margin) = match self.input.padding {
+            Padding::Periodic => (wrapped(context, reach), reach),
+            Padding::Zero => (context, 0),
         };
-        let slab = |index: usize| {
-            let [start, end] = [index, index + 1].map(|edge| margin + edge * side / slabs);
-            let (first, last) = (
-                start.saturating_sub(reach),
-                (end + reach).min(side + 2 * margin),
+
+        let count = side / thickness;
+        let mut slabs = Vec::new();
+        for index in 0..count {
+            let start = margin + index * side / count;
+            let end = margin + (index + 1) * side / count;
+            let seen_start = start.saturating_sub(reach);
+            let seen_end = (end + reach).min(side + 2 * margin);
+
+            let seen = padded
+                .clone()
+                .narrow(X_AXIS, seen_start, seen_end - seen_start);
+            slabs.push(
+                self.outputs(seen)
+                    .narrow(X_AXIS, start - seen_start, end - start),
             );
-            self.outputs(padded.clone().narrow(1, first, last - first))
-                .narrow(1, start - first, end - start)
-        };
-        Tensor::cat((0..slabs).map(slab).collect(), 1)
+        }
+        Tensor::cat(slabs, X_AXIS)
     }
+}
+
+/// Extends a periodic volume by this many `planes` at each end of its x axis.
+fn wrapped(volume: Tensor<5>, planes: usize) -> Tensor<5> {
+    let side = volume.dims()[X_AXIS];
+    let last = volume.clone().narrow(X_AXIS, side - planes, planes);
+    let first = volume.clone().narrow(X_AXIS, 0, planes);
+    Tensor::cat(vec![last, volume, first], X_AXIS)
 }
 
 #[cfg(test)]
@@ -138,33 +150,22 @@ mod tests {
 
     #[test]
     fn slabs_give_the_whole_boxs_outputs() {
-        let values = TensorData::new(
-            normal_values(Stream::new(0), 14 * 5 * 6 * 3),
-            [1, 14, 5, 6, 3],
-        );
-        let context = Tensor::from_data(values, &Device::flex());
+        let fields = 3;
+        let shape = [1, 14, 5, 6, fields];
+        let values = normal_values(Stream::new(0), shape.iter().product());
+        let context = Tensor::from_data(TensorData::new(values, shape), &Device::flex());
+
         for padding in [Padding::Periodic, Padding::Zero] {
-            let stem = Stem::new(
-                &mut Builder::new(Stream::new(1), padding, false),
-                [3, 1],
-                6,
-                2,
-            );
-            let [whole, by_slab] = [
-                stem.outputs(context.clone()),
-                stem.outputs_by_slab(context.clone(), 4),
-            ]
-            .map(|x| to_host(x).unwrap());
-            let largest = whole
-                .iter()
-                .fold(0.0, |largest, value| value.abs().max(largest));
-            assert!(
-                whole.len() == by_slab.len()
-                    && whole
-                        .iter()
-                        .zip(by_slab)
-                        .all(|(a, b)| (a - b).abs() < 1e-4 * largest)
-            );
+            let mut build = Builder::new(Stream::new(1), padding, false);
+            let stem = Stem::new(&mut build, fields, 1, 6, 2);
+            let whole = to_host(stem.outputs(context.clone())).unwrap();
+            let by_slab = to_host(stem.outputs_by_slab(context.clone(), 4)).unwrap();
+
+            let largest = whole.iter().map(|value| value.abs()).fold(0.0, f32::max);
+            assert_eq!(whole.len(), by_slab.len());
+            for (expected, found) in whole.iter().zip(by_slab) {
+                assert!((expected - found).abs() < 1e-4 * largest, "{padding:?}");
+            }
         }
     }
 }
