@@ -1,12 +1,14 @@
 //! Where the network runs, and in what precision.
 
 use anyhow::{Result, anyhow, bail};
-use burn::tensor::{Device, FloatDType, Tensor};
+use burn::tensor::{Device, FloatDType};
 use serde::{Deserialize, Serialize};
 
 use crate::kernels::Isa;
 #[cfg(feature = "gpu")]
 use crate::kernels::gpu;
+use crate::kernels::transfer::is_host;
+pub use crate::kernels::transfer::to_host;
 use crate::runtime::choice::Choice;
 use crate::runtime::memory::Limit;
 use crate::runtime::progress::Progress;
@@ -229,20 +231,9 @@ fn usable<T>(
 /// From outside, each parallel loop would have to wake the pool and then its caller, which costs as
 /// much as a small layer. A GPU's work stays on the calling thread, which owns its stream.
 pub fn on_workers<R: Send>(device: &Device, work: impl FnOnce() -> R + Send) -> R {
-    if *device == Device::flex() {
+    if is_host(device) {
         rayon::scope(|_| work())
     } else {
         work()
     }
-}
-
-/// Copies a tensor to the host. On a GPU this waits for all queued work, so its faults show here.
-pub fn to_host<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    let data = tensor.try_into_data().map_err(|error| {
-        anyhow!(
-            "the device failed; if it ran out of memory, lower train.micro_batch or {}: {error}",
-            Choice::Batch
-        )
-    })?;
-    Ok(data.try_into_vec_as()?)
 }

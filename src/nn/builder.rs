@@ -1,10 +1,11 @@
 //! Draws the layers' starting weights.
 
 use burn::module::Param;
-use burn::tensor::{Device, Tensor, TensorData};
+use burn::tensor::{Device, Tensor};
 use rand::RngExt;
 
 use super::layers::{Block, Conv, NormSilu, Resize, TimeEmbedding};
+use crate::kernels::transfer::to_device;
 use crate::kernels::{NormSpec, Padding};
 use crate::runtime::random::{Stream, normal_values};
 
@@ -115,5 +116,5 @@ pub(super) fn identity_affine(channels: usize) -> Param<Tensor<2>> {
 }
 
 pub(super) fn parameter<const D: usize>(values: Vec<f32>, shape: [usize; D]) -> Param<Tensor<D>> {
-    Param::from_data(TensorData::new(values, shape), &Device::flex())
+    Param::from_tensor(to_device(values, shape, &Device::flex()))
 }

@@ -48,17 +48,17 @@ pub fn idwt(bands: Tensor<5>, lowest: Lowest) -> Tensor<4> {
 
 #[cfg(test)]
 mod tests {
-    use burn::tensor::{Device, TensorData};
+    use burn::tensor::Device;
 
     use super::*;
-    use crate::compute::to_host;
+    use crate::kernels::transfer::{to_device, to_host};
     use crate::runtime::random::{Stream, normal_values};
 
     #[test]
     fn a_ramp_lands_in_the_mean_and_the_three_first_differences() {
         // The ramp is 100x + 10y + z.
         let ramp = vec![0.0_f32, 1.0, 10.0, 11.0, 100.0, 101.0, 110.0, 111.0];
-        let cube = Tensor::from_data(TensorData::new(ramp, [1, 2, 2, 2]), &Device::flex());
+        let cube = to_device(ramp, [1, 2, 2, 2], &Device::flex());
         let bands = to_host(dwt(cube, Lowest::Mean)).unwrap();
 
         let unit = -std::f32::consts::SQRT_2;
@@ -72,7 +72,7 @@ mod tests {
     fn the_inverse_restores_the_field() {
         let shape = [2, 6, 6, 6];
         let values = normal_values(Stream::new(3), shape.iter().product());
-        let cubes = Tensor::from_data(TensorData::new(values.clone(), shape), &Device::flex());
+        let cubes = to_device(values.clone(), shape, &Device::flex());
 
         for lowest in [Lowest::Mean, Lowest::Orthonormal] {
             let bands = dwt(cubes.clone(), lowest);

@@ -6,7 +6,7 @@ use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
 use burn::tensor::{Device, Gradients, Tensor};
 
 use super::unet::UNet;
-use crate::compute::to_host;
+use crate::kernels::transfer::to_host;
 use crate::runtime::random::{Stream, normal_values};
 
 /// Slots start on 512-byte boundaries, where a slice of a GPU buffer needs no copy.

@@ -142,10 +142,10 @@ fn wrapped(volume: Tensor<5>, planes: usize) -> Tensor<5> {
 
 #[cfg(test)]
 mod tests {
-    use burn::tensor::{Device, TensorData};
+    use burn::tensor::Device;
 
     use super::*;
-    use crate::compute::to_host;
+    use crate::kernels::transfer::{to_device, to_host};
     use crate::runtime::random::{Stream, normal_values};
 
     #[test]
@@ -153,7 +153,7 @@ mod tests {
         let fields = 3;
         let shape = [1, 14, 5, 6, fields];
         let values = normal_values(Stream::new(0), shape.iter().product());
-        let context = Tensor::from_data(TensorData::new(values, shape), &Device::flex());
+        let context = to_device(values, shape, &Device::flex());
 
         for padding in [Padding::Periodic, Padding::Zero] {
             let mut build = Builder::new(Stream::new(1), padding, false);
