@@ -3,16 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ndarray::{ArrayViewD, SliceInfo, SliceInfoElem};
+use hdf5::{H5Type, Selection};
+use ndarray::ArrayViewD;
 
 use super::atomic::Output;
-use super::{Attribute, h5, in_file};
+use super::{Attribute, all_finite, attribute, h5, in_file};
 use crate::grid::BoxSize;
 use crate::runtime::interrupt;
 use crate::runtime::memory::Limit;
 
-pub struct ArrayWriter<'a>(&'a hdf5::File);
-
+/// Writes a file with `settings` as its attributes, and the arrays that `fill` adds.
 pub fn write_arrays(
     output: Output,
     box_size: BoxSize,
@@ -22,19 +22,18 @@ pub fn write_arrays(
     h5::write(output, box_size, settings, |file| fill(&ArrayWriter(file)))
 }
 
+/// A file that is being written.
+pub struct ArrayWriter<'a>(&'a hdf5::File);
+
 impl ArrayWriter<'_> {
-    /// A `name` with a slash makes its group.
-    pub fn array<T: hdf5::H5Type>(&self, name: &str, shape: &[usize], values: &[T]) -> Result<()> {
+    /// Adds an array. A `name` with a slash makes its group too.
+    pub fn array<T: H5Type>(&self, name: &str, shape: &[usize], values: &[T]) -> Result<()> {
         interrupt::check()?;
-        Ok(self
-            .0
-            .new_dataset::<T>()
-            .shape(shape)
-            .create(name)?
-            .write_raw(values)?)
+        let dataset = self.0.new_dataset::<T>().shape(shape).create(name)?;
+        Ok(dataset.write_raw(values)?)
     }
 
-    /// `count` arrays along a leading axis, made one at a time.
+    /// Adds `count` arrays along a leading axis, asking `array` for one at a time.
     pub fn stack(
         &self,
         name: &str,
@@ -42,24 +41,20 @@ impl ArrayWriter<'_> {
         shape: &[usize],
         array: impl Fn(usize) -> Result<Vec<f32>>,
     ) -> Result<()> {
-        let stack = self
-            .0
-            .new_dataset::<f32>()
-            .shape([&[count], shape].concat())
-            .create(name)?;
+        let whole_shape = [&[count], shape].concat();
+        let builder = self.0.new_dataset::<f32>().shape(whole_shape);
+        let stack = builder.create(name)?;
         for index in 0..count {
             interrupt::check()?;
-            let place = [index.into()]
-                .into_iter()
-                .chain(shape.iter().map(|_| (..).into()))
-                .collect::<Vec<SliceInfoElem>>();
-            let place = SliceInfo::<_, ndarray::IxDyn, ndarray::IxDyn>::try_from(place)?;
-            stack.write_slice(ArrayViewD::from_shape(shape, &array(index)?)?, place)?;
+            let values = array(index)?;
+            let view = ArrayViewD::from_shape(shape, &values)?;
+            stack.write_slice(view, h5::layer(&stack, 0, index))?;
         }
         Ok(())
     }
 }
 
+/// A file that is open for reading.
 pub struct ArrayFile(hdf5::File);
 
 impl ArrayFile {
@@ -71,63 +66,45 @@ impl ArrayFile {
         self.0.dataset(name).ok().map(|dataset| dataset.shape())
     }
 
-    /// The whole array, or with an `index` one of a stack. It must have this `shape`, if one is given, and be finite.
+    /// Reads a whole array, or with an `index` one of a stack. What is read must be finite, and
+    /// must have this `shape` if one is given.
     pub fn read(
         &self,
         name: &str,
         index: Option<usize>,
         shape: Option<&[usize]>,
     ) -> Result<Vec<f32>> {
-        let dataset = self
-            .0
-            .dataset(name)
-            .ok()
-            .with_context(|| format!("it has no dataset {name}"))?;
-        let own: Vec<usize> = dataset
-            .shape()
-            .into_iter()
-            .skip(index.iter().count())
-            .collect();
-        ensure!(
-            shape.is_none_or(|shape| shape == own),
-            "{name} has shape {own:?}, not {:?}",
-            shape.unwrap_or_default()
-        );
-        Limit::of_host().check(
-            own.iter().map(|&side| side as f64).product::<f64>() * 4.0,
-            name,
-            "use a coarser grid",
-        )?;
+        let dataset = self.0.dataset(name).ok();
+        let dataset = dataset.with_context(|| format!("it has no dataset {name}"))?;
+
+        let stack_axes = usize::from(index.is_some());
+        let found: Vec<usize> = dataset.shape().into_iter().skip(stack_axes).collect();
+        if let Some(shape) = shape {
+            ensure!(found == shape, "{name} has shape {found:?}, not {shape:?}");
+        }
+        let count: f64 = found.iter().map(|&side| side as f64).product();
+        let bytes = count * size_of::<f32>() as f64;
+        Limit::of_host().check(bytes, name, "use a coarser grid")?;
         h5::check_written(&dataset)?;
-        let place: Vec<SliceInfoElem> = index
-            .map(Into::into)
-            .into_iter()
-            .chain(own.iter().map(|_| (..).into()))
-            .collect();
-        let array = dataset.read_slice::<f32, _, ndarray::IxDyn>(SliceInfo::<
-            _,
-            ndarray::IxDyn,
-            ndarray::IxDyn,
-        >::try_from(place)?);
-        let values = h5::decoded(&dataset, array)?.into_raw_vec_and_offset().0;
-        ensure!(
-            values
-                .iter()
-                .fold(true, |finite, value| finite & value.is_finite()),
-            "{name} has a value that is not finite"
-        );
+
+        let part = match index {
+            Some(index) => h5::layer(&dataset, 0, index),
+            None => Selection::All,
+        };
+        let values = h5::read_part(&dataset, part)?;
+        ensure!(all_finite(&values), "{name} has a value that is not finite");
         Ok(values)
     }
 
+    /// Reads an attribute that must hold `N` finite numbers.
     pub fn numbers<const N: usize>(&self, attribute: &str) -> Result<[f64; N]> {
-        let numbers = h5::numbers(&self.0, attribute)
-            .filter(|numbers| numbers.iter().all(|number| number.is_finite()));
-        numbers
+        attribute::numbers(&self.0, attribute)
+            .filter(|numbers| numbers.iter().all(|number| number.is_finite()))
             .and_then(|numbers| numbers.try_into().ok())
             .with_context(|| format!("its attribute {attribute} is missing or damaged"))
     }
 
     pub fn text(&self, attribute: &str) -> Option<String> {
-        h5::text(&self.0, attribute)
+        attribute::text(&self.0, attribute)
     }
 }

@@ -1,4 +1,7 @@
 //! Files that appear whole or not at all.
+//!
+//! A file is first written under a hidden name beside its destination, which we call staging it,
+//! and is then renamed.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -10,9 +13,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
+use crate::runtime::choice::Choice;
 use crate::runtime::interrupt;
 
+/// A staged file's name is this, a hash of the host's name, a hyphen and some random letters.
 const PREFIX: &str = ".partial-";
+const HOST_HASH_DIGITS: usize = 8;
+/// Another node's staged file counts as abandoned once it has not changed for this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// Where a file goes.
 #[derive(Clone, Copy, Debug)]
@@ -32,93 +40,88 @@ pub enum Existing {
 
 impl<'a> Output<'a> {
     pub fn new(path: &'a Path, overwrite: bool) -> Self {
-        Self {
-            path,
-            existing: if overwrite {
-                Existing::Replace
-            } else {
-                Existing::Refuse
-            },
-        }
+        let existing = if overwrite {
+            Existing::Replace
+        } else {
+            Existing::Refuse
+        };
+        Self { path, existing }
     }
 
     /// Finds out before a long job whether its result can be written. It leaves nothing behind.
     pub fn check(self) -> Result<Self> {
-        ensure!(
-            self.existing != Existing::Refuse || !self.path.exists(),
-            "{}: {TAKEN}",
-            self.path.display()
-        );
-        let probe = || {
-            ensure!(!self.path.is_dir(), "it is a folder");
-            let path = std::path::absolute(self.path)?;
-            Ok(tempfile::tempfile_in(
-                path.ancestors()
-                    .skip(1)
-                    .find(|folder| folder.exists())
-                    .unwrap_or(&path),
-            )?)
-        };
-        probe().with_context(|| self.cannot_write())?;
+        if self.existing == Existing::Refuse && self.path.exists() {
+            bail!("{}: {}", self.path.display(), name_is_taken());
+        }
+        check_writable(self.path).with_context(|| self.cannot_write())?;
         Ok(self)
     }
 
     /// Refuses to replace what the result is made from.
     pub fn apart_from(self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let own = self.path.canonicalize().ok();
-        let is_input = own.is_some()
-            && inputs
-                .into_iter()
-                .any(|input| input.as_ref().canonicalize().ok() == own);
-        ensure!(
-            !is_input,
-            "{}: this is one of the inputs; choose another --out",
-            self.path.display()
-        );
+        let Ok(destination) = self.path.canonicalize() else {
+            return Ok(self);
+        };
+        for input in inputs {
+            ensure!(
+                input.as_ref().canonicalize().ok().as_ref() != Some(&destination),
+                "{}: this is one of the inputs; choose another {}",
+                self.path.display(),
+                Choice::Out
+            );
+        }
         Ok(self)
     }
 
-    /// Has `fill` write a hidden file at the path that it is given, moves that into place, and says where.
+    /// Has `fill` write a hidden file at the path that it is given, moves that into place, and
+    /// returns where it went.
     pub fn write_with(self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-        let write = || {
-            let staged = stage(self.path)?;
-            fill(staged.path())?;
-            staged.as_file().sync_all()?;
-            let folder = staged.path().parent().map(File::open);
-            let path = self.commit(staged)?;
-            // So that a crash of the node keeps renames in their order. Not every file system can.
-            folder
-                .into_iter()
-                .flatten()
-                .for_each(|folder| drop(folder.sync_all()));
-            anyhow::Ok(path)
-        };
-        interrupt::deferred(|| write().with_context(|| self.cannot_write()))
+        interrupt::deferred(|| {
+            self.stage_and_commit(fill)
+                .with_context(|| self.cannot_write())
+        })
+    }
+
+    fn stage_and_commit(self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let staged = stage(self.path)?;
+        fill(staged.path())?;
+        staged.as_file().sync_all()?;
+
+        let folder = staged.path().parent().map(File::open);
+        let path = self.commit(staged)?;
+        // This keeps renames in their order if the node crashes. Not every file system can do it.
+        if let Some(Ok(folder)) = folder {
+            let _ = folder.sync_all();
+        }
+        Ok(path)
     }
 
     fn commit(self, mut staged: NamedTempFile) -> Result<PathBuf> {
-        let (mut path, stem) = (
-            self.path.to_owned(),
-            self.path.file_stem().unwrap_or_default().display(),
-        );
-        for number in (2..).take_while(|_| self.existing != Existing::Replace) {
-            let Err(refusal) = staged.persist_noclobber(&path) else {
-                return Ok(path);
-            };
-            staged = refusal.file;
-            // Some file systems can only rename over whatever is there.
-            if refusal.error.kind() != ErrorKind::AlreadyExists && !path.exists() {
-                break;
+        let mut path = self.path.to_owned();
+        if self.existing != Existing::Replace {
+            for number in 2.. {
+                let Err(refusal) = staged.persist_noclobber(&path) else {
+                    return Ok(path);
+                };
+                staged = refusal.file;
+                // Some file systems can only rename over whatever is there.
+                if refusal.error.kind() != ErrorKind::AlreadyExists && !path.exists() {
+                    break;
+                }
+                ensure!(self.existing == Existing::Renumber, name_is_taken());
+                path = self.renumbered(number);
             }
-            ensure!(self.existing == Existing::Renumber, TAKEN);
-            let extension = self.path.extension().unwrap_or_default();
-            path = self
-                .path
-                .with_file_name(format!("{stem}-{number}"))
-                .with_added_extension(extension);
         }
         staged.persist(&path)?;
         Ok(path)
+    }
+
+    fn renumbered(self, number: usize) -> PathBuf {
+        let stem = self.path.file_stem().unwrap_or_default().display();
+        let extension = self.path.extension().unwrap_or_default();
+        self.path
+            .with_file_name(format!("{stem}-{number}"))
+            .with_added_extension(extension)
     }
 
     fn cannot_write(self) -> String {
@@ -126,72 +129,103 @@ impl<'a> Output<'a> {
     }
 }
 
-const TAKEN: &str = "this file exists; choose another name, or pass --overwrite";
+fn name_is_taken() -> String {
+    format!(
+        "this file exists; choose another name, or pass {}",
+        Choice::Overwrite
+    )
+}
+
+/// Makes a nameless file in the nearest folder above `path` that exists.
+fn check_writable(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "it is a folder");
+    let path = std::path::absolute(path)?;
+    let folder = path.ancestors().skip(1).find(|folder| folder.exists());
+    tempfile::tempfile_in(folder.unwrap_or(&path))?;
+    Ok(())
+}
 
 /// Replaces a file that is ours to replace.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    Output::new(path, true)
-        .write_with(|path| Ok(fs::write(path, contents)?))
-        .map(drop)
+    Output::new(path, true).write_with(|path| Ok(fs::write(path, contents)?))?;
+    Ok(())
 }
 
-/// Holds a file for this process until it is dropped. Some cluster file systems have no locks, and there
-/// this returns false.
+/// Holds a file for this process until it is dropped. Some cluster file systems have no locks, and
+/// there this returns false. `holder` says what another process that holds it would be doing.
 pub fn lock(file: &File, holder: &str) -> Result<bool> {
     match file.try_lock() {
+        Ok(()) => Ok(true),
         Err(fs::TryLockError::WouldBlock) => bail!("another process is {holder}"),
-        outcome => Ok(outcome.is_ok()),
+        Err(fs::TryLockError::Error(_)) => Ok(false),
     }
 }
 
-/// A locked file beside `destination`, which is removed unless it is persisted.
+/// Makes a locked file beside `destination`, which is removed unless it is persisted.
 fn stage(destination: &Path) -> Result<NamedTempFile> {
     let destination = std::path::absolute(destination)?;
     let folder = destination.parent().context("it has no folder")?;
     fs::create_dir_all(folder)?;
+
     let host = sysinfo::System::host_name().unwrap_or_default();
-    let prefix = format!("{PREFIX}{:08x}-", crc32fast::hash(host.as_bytes()));
-    static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    if SWEPT
-        .lock()
-        .is_ok_and(|mut swept| swept.insert(folder.to_owned()))
-    {
+    let host_hash = crc32fast::hash(host.as_bytes());
+    let prefix = format!("{PREFIX}{host_hash:0HOST_HASH_DIGITS$x}-");
+    if is_first_visit(folder) {
         sweep(folder, &prefix);
     }
+
     loop {
         // File::create_new honours the umask, where a temporary file would be private.
         let staged = tempfile::Builder::new()
             .prefix(&prefix)
             .make_in(folder, |path| File::create_new(path))?;
         // Another process may sweep it away just before the lock.
-        if staged.as_file().lock().is_err() || staged.path().exists() {
+        let is_locked = staged.as_file().lock().is_ok();
+        if !is_locked || staged.path().exists() {
             return Ok(staged);
         }
     }
 }
 
-/// Removes what killed processes left. Locks may not reach across nodes, so another's file must also be old.
+/// Returns true once for each folder that this process writes in.
+fn is_first_visit(folder: &Path) -> bool {
+    static VISITED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    VISITED
+        .lock()
+        .is_ok_and(|mut visited| visited.insert(folder.to_owned()))
+}
+
+/// Removes the staged files that killed processes left.
 fn sweep(folder: &Path, own_prefix: &str) {
-    let remove_if_abandoned = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        let (host, _) = name.strip_prefix(PREFIX)?.split_once('-')?;
-        u32::from_str_radix(host, 16)
-            .ok()
-            .filter(|_| host.len() == 8)?;
-        let file = File::options().write(true).open(entry.path()).ok()?;
-        let is_old = file
-            .metadata()
-            .ok()?
-            .modified()
-            .ok()?
-            .elapsed()
-            .is_ok_and(|age| age > Duration::from_secs(3600));
-        ((is_old || name.starts_with(own_prefix)) && file.try_lock().is_ok())
-            .then(|| fs::remove_file(entry.path()))
+    let Ok(entries) = fs::read_dir(folder) else {
+        return;
     };
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .for_each(|entry| drop(remove_if_abandoned(entry)));
+    for entry in entries.flatten() {
+        let name = entry.file_name().into_string().unwrap_or_default();
+        if !is_staged_name(&name) {
+            continue;
+        }
+        let Ok(file) = File::options().write(true).open(entry.path()) else {
+            continue;
+        };
+        // Locks may not reach across nodes, so another node's file must also be old.
+        let is_lock_trusted = name.starts_with(own_prefix) || is_old(&file);
+        if is_lock_trusted && file.try_lock().is_ok() {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+fn is_staged_name(name: &str) -> bool {
+    let parts = name
+        .strip_prefix(PREFIX)
+        .and_then(|rest| rest.split_once('-'));
+    parts.is_some_and(|(hash, _)| {
+        hash.len() == HOST_HASH_DIGITS && u32::from_str_radix(hash, 16).is_ok()
+    })
+}
+
+fn is_old(file: &File) -> bool {
+    let modified = file.metadata().and_then(|metadata| metadata.modified());
+    modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
 }

@@ -2,6 +2,7 @@
 
 pub mod arrays;
 pub mod atomic;
+mod attribute;
 mod binary;
 pub mod columns;
 pub mod fields;
@@ -13,28 +14,47 @@ pub mod samples;
 pub mod snapshot;
 pub mod tables;
 pub mod tensors;
+mod text;
 
-pub use h5::Attribute;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+pub use attribute::Attribute;
 pub use provenance::{
     INFERRED_OMEGA_M, MIN_HALO_MASS, SURVEY_KIND, cosmology_attributes, effect_attributes,
 };
 
 /// The version of every format that we write. Readers refuse a later one.
 pub const FORMAT_VERSION: u32 = 2;
+/// The name and version that our files record as their maker.
 pub const PROGRAM: &str = concat!("cosmoflow ", env!("CARGO_PKG_VERSION"));
 
-pub fn check_format_version(version: u32) -> anyhow::Result<()> {
-    anyhow::ensure!(
+/// Refuses a file that a later release wrote in a format that this one does not know.
+pub fn check_format_version(version: u32) -> Result<()> {
+    ensure!(
         version <= FORMAT_VERSION,
-        "it has format version {version}, and {PROGRAM} reads up to {FORMAT_VERSION}; upgrade cosmoflow"
+        "it has format version {version}, and {PROGRAM} reads up to {FORMAT_VERSION}; \
+         upgrade cosmoflow"
     );
     Ok(())
 }
 
 /// Puts a file's name in front of whatever goes wrong with it.
-pub fn in_file<T>(
-    path: &std::path::Path,
-    work: impl FnOnce() -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
-    anyhow::Context::with_context(work(), || path.display().to_string())
+pub fn in_file<T>(path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    work().with_context(|| path.display().to_string())
+}
+
+/// Returns a name's letters and digits in lower case, so that `Box_Size` matches `boxsize`.
+fn letters_of(name: &str) -> String {
+    name.chars()
+        .filter(|c| c.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
+}
+
+/// Tells whether no value is infinite or NaN. It has no early exit, so that it vectorises.
+fn all_finite(values: &[f32]) -> bool {
+    values
+        .iter()
+        .fold(true, |all, value| all & value.is_finite())
 }

@@ -1,5 +1,7 @@
 //! How a field was made, as far as its file says.
 
+use std::fmt::Display;
+
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
@@ -8,57 +10,64 @@ use crate::cosmology::Cosmology;
 use crate::grid::{Effects, Scheme, View};
 use crate::runtime::progress::Progress;
 
-pub const INFERRED_OMEGA_M: &str = "inferred_Omega_m";
-/// The attribute `kind` of our files of a survey.
+/// The value of the attribute `kind` in our files of a survey.
 pub const SURVEY_KIND: &str = "survey";
-pub const MIN_HALO_MASS: &str = "min_halo_mass";
-pub(super) const EFFECT_NAMES: [&str; 3] = ["noise", "tracer_density", "redshift_space"];
 
+// The names of attributes.
+pub const INFERRED_OMEGA_M: &str = "inferred_Omega_m";
+pub const MIN_HALO_MASS: &str = "min_halo_mass";
+pub(super) const NOISE: &str = "noise";
+pub(super) const TRACER_DENSITY: &str = "tracer_density";
+pub(super) const REDSHIFT_SPACE: &str = "redshift_space";
+
+/// What a file records about a field, and what reading the field showed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
     pub redshift: Option<f64>,
     pub scheme: Option<Scheme>,
-    /// What kind of simulation it comes from.
+    /// What kind of simulation the field comes from.
     pub origin: Option<String>,
-    /// On the file's observation; initial conditions have none.
+    /// The effects on the file's observation. Initial conditions have none.
     pub effects: Option<Effects>,
-    /// In M☉/h, if the field counts haloes.
+    /// The least mass in M☉/h, if the field counts haloes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_halo_mass: Option<f64>,
     #[serde(skip)]
     pub cosmology: Option<Cosmology>,
-    /// In a file of samples: the Ω_m whose growth the model inferred.
+    /// The Ω_m whose growth the model inferred, in a file of samples.
     #[serde(skip)]
     pub inferred_omega_m: Option<f64>,
-    /// Then its box is not periodic, and its mean is what it is.
+    /// Whether the field is a survey's, whose box is not periodic and whose mean need not be zero.
     #[serde(skip)]
     pub is_survey: bool,
-    /// What reading it changed, which the user is to be told.
+    /// What reading the field changed, which the user is to be told.
     #[serde(skip)]
     pub remarks: Vec<String>,
     /// Whether the redshift or the scheme is taken from the file's name.
     #[serde(skip)]
     pub is_by_name: bool,
-    /// A logarithm so faint that a δ could have its mean by chance. It is read as δ.
+    /// A logarithm that the field may hold, so faint that a δ could have its mean by chance. Such a
+    /// field is read as δ.
     #[serde(skip)]
     pub might_hold: Option<&'static str>,
 }
 
 impl Provenance {
-    /// Says what was converted, and refuses what could be either.
-    pub fn tell(&self, address: &impl std::fmt::Display, progress: &dyn Progress) -> Result<()> {
-        self.remarks
-            .iter()
-            .for_each(|remark| progress.note(&format!("{address}: {remark}")));
-        let Some(held) = self.might_hold else {
-            return Ok(());
-        };
-        bail!(
-            "{address}: its mean is that of {held}, but it is too faint to be sure; save δ = ρ/ρ̄ − 1, with a mean of zero"
-        )
+    /// Tells the user what was converted, and refuses a field that could be δ or a logarithm.
+    pub fn tell(&self, address: &impl Display, progress: &dyn Progress) -> Result<()> {
+        for remark in &self.remarks {
+            progress.note(&format!("{address}: {remark}"));
+        }
+        if let Some(logarithm) = self.might_hold {
+            bail!(
+                "{address}: its mean is that of {logarithm}, but it is too faint to be sure; \
+                 save δ = ρ/ρ̄ − 1, with a mean of zero"
+            );
+        }
+        Ok(())
     }
 
-    /// For the end of a message that disputes the redshift or the scheme.
+    /// Returns the words that end a message which disputes the redshift or the scheme.
     pub fn caveat(&self) -> &'static str {
         if self.is_by_name {
             " (going by the file's name; if that misleads, rename it)"
@@ -67,7 +76,7 @@ impl Provenance {
         }
     }
 
-    /// With what is usual at `redshift` for whatever is not recorded.
+    /// Returns the recorded view, with what is usual at `redshift` for whatever is not recorded.
     pub fn view(&self, redshift: f64) -> View {
         let usual = View::usual(self.redshift.unwrap_or(redshift));
         View {
@@ -78,24 +87,18 @@ impl Provenance {
     }
 }
 
-pub fn effect_attributes(
-    Effects {
-        noise,
-        tracer_density,
-        redshift_space,
-    }: Effects,
-) -> Vec<(&'static str, Attribute)> {
-    let values = [
-        Attribute::Number(noise),
-        Attribute::Number(tracer_density),
-        Attribute::Count(redshift_space.into()),
-    ];
-    EFFECT_NAMES.into_iter().zip(values).collect()
+/// Returns the attributes that record an observation's effects.
+pub fn effect_attributes(effects: Effects) -> Vec<(&'static str, Attribute)> {
+    let redshift_space = u64::from(effects.redshift_space);
+    vec![
+        (NOISE, Attribute::Number(effects.noise)),
+        (TRACER_DENSITY, Attribute::Number(effects.tracer_density)),
+        (REDSHIFT_SPACE, Attribute::Count(redshift_space)),
+    ]
 }
 
+/// Returns an attribute for each cosmological parameter.
 pub fn cosmology_attributes(cosmology: Cosmology) -> Vec<(&'static str, Attribute)> {
-    Cosmology::NAMES
-        .into_iter()
-        .zip(cosmology.values().map(Attribute::Number))
-        .collect()
+    let values = cosmology.values().map(Attribute::Number);
+    Cosmology::NAMES.into_iter().zip(values).collect()
 }

@@ -1,135 +1,62 @@
-//! Text tables of numbers: cosmological parameters and linear spectra.
+//! Cosmological parameters and linear spectra, from text.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::in_file;
+use super::text::{Heading, TextTable, parse_number};
+use super::{in_file, letters_of};
 use crate::cosmology::{Cosmology, SpectrumTable};
 
-pub(super) const SPREADSHEET_ERRORS: [&str; 7] = [
-    "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!",
+/// The letters of the names that each parameter goes by, in the order of [`Cosmology::NAMES`].
+const PARAMETER_NAMES: [&[&str]; 6] = [
+    &["omegam", "om", "omega0", "ωm"],
+    &["omegab", "ob", "ωb"],
+    &["h"],
+    &["ns"],
+    &["sigma8", "σ8"],
+    &["fnl", "fnllocal", "fnlloc"],
 ];
+/// The names of a column that numbers the simulations.
+const ID_NAMES: [&str; 4] = ["id", "sim", "simulation", "index"];
 
-/// Row i is simulation i. Columns are found by the header; those left out keep their fiducial value.
+/// Reads a table whose row i is simulation i. Columns are found by the header, and parameters that
+/// are left out keep their fiducial values.
 pub fn read_cosmologies(path: &Path) -> Result<Vec<Cosmology>> {
-    in_file(path, || cosmologies(&read_text(path)?))
+    in_file(path, || cosmologies_in(read_text(path)?))
 }
 
-/// k in h/Mpc, then P, unless a header puts them the other way round.
+/// Reads k in h/Mpc and then P, unless a header puts them the other way round.
 pub fn read_spectrum(path: &Path) -> Result<SpectrumTable> {
     in_file(path, || {
-        let table = Table::parse(&read_text(path)?)?;
-        let columns = table.rows[0].1.len();
+        let table = TextTable::of_numbers(read_text(path)?)?;
         ensure!(
-            columns == 2,
-            "a spectrum has two columns, k and P, but this has {columns}"
+            table.width() == 2,
+            "a spectrum has two columns, k and P, but this has {}",
+            table.width()
         );
-        let names_k_second = |line: &Line| matches!(&line.cells[..], [_, second] if second.eq_ignore_ascii_case("k"));
-        let k = usize::from(table.preamble.last().is_some_and(names_k_second));
-        let mut points: Vec<_> = table
-            .rows
-            .iter()
-            .map(|(_, row)| (row[k], row[1 - k]))
-            .collect();
-        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+
+        let mut k = table.numbers(0);
+        let mut power = table.numbers(1);
+        if let Some(header) = table.preamble().last()
+            && matches!(header.cells[..], [_, "k" | "K"])
+        {
+            std::mem::swap(&mut k, &mut power);
+        }
+
+        let mut points: Vec<(f64, f64)> = k.into_iter().zip(power).collect();
+        points.sort_by(|(k, _), (other_k, _)| k.total_cmp(other_k));
         SpectrumTable::new(&points)
     })
 }
 
-fn read_text(path: &Path) -> Result<String> {
-    std::fs::read_to_string(path).context("cannot read it as UTF-8 text")
-}
-
-fn cosmologies(text: &str) -> Result<Vec<Cosmology>> {
-    let table = Table::parse(text)?;
-    let known = |line: &&Line| {
-        line.cells
-            .iter()
-            .filter(|name| parameter_index(name).is_some())
-            .count()
-    };
-    let header = table
-        .preamble
-        .iter()
-        .filter(|line| known(line) > 0)
-        .max_by_key(|line| (line.cells.len() == table.rows[0].1.len(), known(line)));
-    let header = header.with_context(|| {
-        format!(
-            "there is no header naming the columns, from: {}",
-            Cosmology::NAMES.join(", ")
-        )
-    })?;
-    // Taking a mistyped first row for a title would shift every simulation's number.
-    if let Some(stray) = table
-        .preamble
-        .iter()
-        .find(|line| line.number > header.number && !line.is_comment)
-    {
-        bail!(
-            "line {} is not a row of numbers: {}",
-            stray.number,
-            stray.cells.join(" ")
-        );
-    }
-    // pandas writes its index under an empty name.
-    let width = table.rows[0].1.len();
-    let is_unnamed = width == header.cells.len() + 1
-        && (0..)
-            .zip(&table.rows)
-            .all(|(i, (_, row))| row[0] == f64::from(i));
-    // None is the simulation's number.
-    let mut columns = Vec::from_iter(is_unnamed.then_some(None));
-    for name in &header.cells {
-        let column = parameter_index(name);
-        ensure!(
-            column.is_some()
-                || ["id", "sim", "simulation", "index"].contains(&&*name.to_lowercase()),
-            "cannot simulate the column `{name}`; the parameters are {}",
-            Cosmology::NAMES.join(", ")
-        );
-        ensure!(
-            !columns.contains(&column),
-            "the header names {} twice",
-            column.map_or("id", |i| Cosmology::NAMES[i])
-        );
-        columns.push(column);
-    }
-    ensure!(
-        width == columns.len(),
-        "line {} has {width} numbers, but the header names {} columns",
-        table.rows[0].0,
-        columns.len()
-    );
-
-    let mut rows = Vec::from_iter(&table.rows);
-    if let Some(id) = columns.iter().position(Option::is_none) {
-        rows.sort_by(|a, b| a.1[id].total_cmp(&b.1[id]));
-        if let Some((expected, (number, row))) = (0..)
-            .zip(&rows)
-            .find(|(i, (_, row))| row[id] != f64::from(*i))
-        {
-            bail!(
-                "line {number} is simulation {}, but the next must be {expected}: they are numbered from 0",
-                row[id]
-            );
-        }
-    }
-    let cosmology = |(number, row): &(usize, Vec<f64>)| {
-        let mut values = Cosmology::FIDUCIAL.values();
-        columns
-            .iter()
-            .zip(row)
-            .for_each(|(column, &value)| column.iter().for_each(|&column| values[column] = value));
-        Cosmology::from_values(values).with_context(|| format!("line {number}"))
-    };
-    rows.into_iter().map(cosmology).collect()
-}
-
-/// From text such as `Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834`. Only f_NL may be left out.
+/// Parses text such as `Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834`. Only f_NL
+/// may be left out.
 pub fn parse_cosmology(text: &str) -> Result<Cosmology> {
-    let mut values = [None; 6];
+    // Blanks part the items, so those round an equals sign go first.
     let text = text.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+
+    let mut values = [None; Cosmology::NAMES.len()];
     for item in text.split([',', ';', ' ']).filter(|item| !item.is_empty()) {
         let (name, value) = item
             .split_once('=')
@@ -138,158 +65,165 @@ pub fn parse_cosmology(text: &str) -> Result<Cosmology> {
             .with_context(|| format!("`{name}` is not one of {}", Cosmology::NAMES.join(", ")))?;
         let value = parse_number(value)
             .with_context(|| format!("{name} is `{value}`, which is not a number"))?;
-        ensure!(
-            values[index].replace(value).is_none(),
-            "{name} is given twice"
-        );
+        ensure!(values[index].is_none(), "{name} is given twice");
+        values[index] = Some(value);
     }
-    values[5].get_or_insert(0.0);
-    let missing: Vec<_> = Cosmology::NAMES
-        .iter()
-        .zip(values)
-        .filter(|(_, value)| value.is_none())
-        .map(|(name, _)| *name)
+
+    let missing: Vec<&str> = std::iter::zip(Cosmology::NAMES, values)
+        .filter(|&(name, value)| value.is_none() && name != "f_NL")
+        .map(|(name, _)| name)
         .collect();
     ensure!(missing.is_empty(), "it lacks {}", missing.join(", "));
     Cosmology::from_values(values.map(Option::unwrap_or_default))
 }
 
-fn parameter_index(name: &str) -> Option<usize> {
-    let spellings: [&[&str]; 6] = [
-        &["omegam", "om", "omega0", "ωm"],
-        &["omegab", "ob", "ωb"],
-        &["h"],
-        &["ns"],
-        &["sigma8", "σ8"],
-        &["fnl", "fnllocal", "fnlloc"],
-    ];
-    // Lower-case ω means Ωh², which must not pass for Ω.
-    let letters: String = name
-        .chars()
-        .filter(|c| c.is_alphanumeric())
-        .flat_map(char::to_lowercase)
-        .collect();
-    spellings
-        .iter()
-        .position(|spellings| spellings.contains(&letters.as_str()) && !name.contains('ω'))
+fn read_text(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).context("cannot read it as UTF-8 text")
 }
 
-struct Line {
-    number: usize,
-    is_comment: bool,
-    cells: Vec<String>,
+/// What a column of a table of cosmologies holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Column {
+    /// The simulation's number.
+    Id,
+    /// The parameter that has this place in [`Cosmology::NAMES`].
+    Parameter(usize),
 }
 
-struct Table {
-    /// Titles, comments and the header: the lines before the first row.
-    preamble: Vec<Line>,
-    /// At least one, all of one length, each with its line number.
-    rows: Vec<(usize, Vec<f64>)>,
+impl Column {
+    fn named(name: &str) -> Result<Self> {
+        if let Some(index) = parameter_index(name) {
+            return Ok(Self::Parameter(index));
+        }
+        ensure!(
+            ID_NAMES.contains(&name.to_lowercase().as_str()),
+            "cannot simulate the column `{name}`; the parameters are {}",
+            Cosmology::NAMES.join(", ")
+        );
+        Ok(Self::Id)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Id => "id",
+            Self::Parameter(index) => Cosmology::NAMES[index],
+        }
+    }
 }
 
-impl Table {
-    fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        let mut table = Self {
-            preamble: Vec::new(),
-            rows: Vec::new(),
-        };
-        for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
-            // Taking a spreadsheet's error for a comment would drop its row.
-            let is_error = SPREADSHEET_ERRORS.iter().any(|error| line.contains(error));
-            ensure!(!is_error, "line {number} holds a spreadsheet error: {line}");
-            let is_comment = line.trim_start().starts_with('#');
-            let cells = split_cells(
-                line.trim_start_matches(['#', ' ', '\t'])
-                    .split('#')
-                    .next()
-                    .unwrap_or_default(),
-            );
-            match cells
-                .iter()
-                .map(|cell| parse_number(cell).ok_or(cell))
-                .collect::<Result<Vec<f64>, _>>()
-            {
-                _ if cells.is_empty() || is_comment && !table.rows.is_empty() => {}
-                Ok(row) if !is_comment => {
-                    let expected = table
-                        .rows
-                        .first()
-                        .map_or(row.len(), |(_, first)| first.len());
-                    ensure!(
-                        row.len() == expected,
-                        "line {number} has {} numbers, but the rows above have {expected}",
-                        row.len()
-                    );
-                    table.rows.push((number, row));
+fn cosmologies_in(text: String) -> Result<Vec<Cosmology>> {
+    let table = TextTable::of_numbers(text)?;
+
+    let mut parameters = vec![Cosmology::FIDUCIAL.values(); table.row_count()];
+    let mut rows: Vec<usize> = (0..table.row_count()).collect();
+    for (place, column) in columns_of(&table)?.into_iter().enumerate() {
+        let numbers = table.numbers(place);
+        match column {
+            Column::Id => rows = rows_by_id(&table, &numbers)?,
+            Column::Parameter(index) => {
+                for (values, number) in parameters.iter_mut().zip(numbers) {
+                    values[index] = number;
                 }
-                Err(cell) if !table.rows.is_empty() => {
-                    bail!("line {number}: `{cell}` is not a number")
-                }
-                _ => table.preamble.push(Line {
-                    number,
-                    is_comment,
-                    cells,
-                }),
             }
         }
-        if table.rows.is_empty() {
-            let last = table.preamble.last().and_then(|line| {
-                Some((
-                    line.number,
-                    line.cells
-                        .iter()
-                        .find(|cell| parse_number(cell).is_none())?,
-                ))
-            });
-            bail!(
-                "no row holds only numbers{}",
-                last.map_or(String::new(), |(number, cell)| format!(
-                    ": line {number} has `{cell}`"
-                ))
-            );
-        }
-        Ok(table)
     }
+
+    let cosmology = |row: usize| {
+        Cosmology::from_values(parameters[row])
+            .with_context(|| format!("line {}", table.line_number(row)))
+    };
+    rows.into_iter().map(cosmology).collect()
 }
 
-/// A comma separates cells unless something else does, in which case it is a decimal mark.
-fn split_cells(line: &str) -> Vec<String> {
-    let split = |is_separator: &dyn Fn(char) -> bool| -> Vec<String> {
-        let cells = line
-            .split(is_separator)
-            .map(|cell| cell.trim_matches(['"', '\'', ',']));
-        cells
-            .filter(|cell| !cell.is_empty())
-            .map(str::to_owned)
-            .collect()
-    };
-    let is_strong = |c: char| c.is_whitespace() || matches!(c, ';' | '|' | '"');
-    let cells = split(&is_strong);
-    let is_decimal_comma = cells.len() > 1
-        && !line.contains('.')
-        && cells.iter().all(|cell| parse_number(cell).is_some());
-    if is_decimal_comma {
-        cells
-    } else {
-        split(&|c| is_strong(c) || c == ',')
+/// Works out from the header what each column holds.
+fn columns_of(table: &TextTable) -> Result<Vec<Column>> {
+    let preamble = table.preamble();
+    let header = find_header(&preamble, table.width())?;
+
+    let mut columns = Vec::new();
+    // pandas writes its index under an empty name.
+    if table.width() == header.cells.len() + 1 && counts_from_zero(&table.numbers(0)) {
+        columns.push(Column::Id);
     }
+    for name in &header.cells {
+        let column = Column::named(name)?;
+        ensure!(
+            !columns.contains(&column),
+            "the header names {} twice",
+            column.name()
+        );
+        columns.push(column);
+    }
+
+    ensure!(
+        table.width() == columns.len(),
+        "line {} has {} numbers, but the header names {} columns",
+        table.line_number(0),
+        table.width(),
+        columns.len()
+    );
+    Ok(columns)
 }
 
-pub(super) fn parse_number(cell: &str) -> Option<f64> {
-    // Fortran writes exponents with a D, and some spreadsheets part thousands with a no-break space.
-    let respelled = || {
-        cell.replace(['\u{a0}', '\u{202f}'], "")
-            .replace(',', ".")
-            .replace('−', "-")
-            .replace(['d', 'D'], "e")
-            .parse()
-            .ok()
+/// Of the lines that name parameters, prefers one as wide as the rows, and then one that names most.
+fn find_header<'a>(preamble: &'a [Heading<'a>], width: usize) -> Result<&'a Heading<'a>> {
+    let parameters_named = |line: &Heading| {
+        let indices = line.cells.iter().filter_map(|name| parameter_index(name));
+        indices.count()
     };
-    cell.parse()
-        .ok()
-        .or_else(respelled)
-        .filter(|value: &f64| value.is_finite())
+    let header = preamble
+        .iter()
+        .filter(|line| parameters_named(line) > 0)
+        .max_by_key(|line| (line.cells.len() == width, parameters_named(line)));
+    let Some(header) = header else {
+        bail!(
+            "there is no header naming the columns, from: {}",
+            Cosmology::NAMES.join(", ")
+        );
+    };
+
+    // Taking a mistyped first row for a title would shift every simulation's number.
+    for line in preamble {
+        ensure!(
+            line.line_number <= header.line_number || line.is_comment,
+            "line {} is not a row of numbers: {}",
+            line.line_number,
+            line.cells.join(" ")
+        );
+    }
+    Ok(header)
+}
+
+fn counts_from_zero(numbers: &[f64]) -> bool {
+    let mut numbers = numbers.iter().enumerate();
+    numbers.all(|(row, &number)| number == row as f64)
+}
+
+/// Returns the rows in the order of their simulations' numbers, which must be 0, 1, 2 and so on.
+fn rows_by_id(table: &TextTable, ids: &[f64]) -> Result<Vec<usize>> {
+    let mut rows: Vec<usize> = (0..ids.len()).collect();
+    rows.sort_by(|&a, &b| ids[a].total_cmp(&ids[b]));
+    for (expected, &row) in rows.iter().enumerate() {
+        ensure!(
+            ids[row] == expected as f64,
+            "line {} is simulation {}, but the next must be {expected}: they are numbered from 0",
+            table.line_number(row),
+            ids[row]
+        );
+    }
+    Ok(rows)
+}
+
+/// Returns the place in [`Cosmology::NAMES`] of the parameter that `name` stands for.
+fn parameter_index(name: &str) -> Option<usize> {
+    // Lower-case ω means Ωh², which must not pass for Ω.
+    if name.contains('ω') {
+        return None;
+    }
+    let letters = letters_of(name);
+    PARAMETER_NAMES
+        .iter()
+        .position(|names| names.contains(&letters.as_str()))
 }
 
 #[cfg(test)]
@@ -312,7 +246,7 @@ mod tests {
             "Omega_m ID sigma_8\n0.4 1 0.7\n0.25 0 0.9\n",
             "# Ωm\tσ8\n# drawn at random\n0,25\t0,9\n+0.4\t0.7\n",
         ] {
-            assert_eq!(cosmologies(text).unwrap(), expected, "{text:?}");
+            assert_eq!(cosmologies_in(text.into()).unwrap(), expected, "{text:?}");
         }
     }
 
@@ -322,20 +256,15 @@ mod tests {
             .map(|i| (0.001 * 2f64.powi(i), 100.0 - f64::from(i)))
             .collect();
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(
-            &file,
-            points
-                .iter()
-                .rev()
-                .fold("P;k\n".to_owned(), |text, (k, power)| {
-                    text + &format!("{power};{k}\n")
-                }),
-        )
-        .unwrap();
-        assert_eq!(
-            read_spectrum(file.path()).unwrap().checksum(),
-            SpectrumTable::new(&points).unwrap().checksum()
-        );
+        let mut text = "P;k\n".to_owned();
+        for (k, power) in points.iter().rev() {
+            text += &format!("{power};{k}\n");
+        }
+        std::fs::write(&file, text).unwrap();
+
+        let found = read_spectrum(file.path()).unwrap();
+        let expected = SpectrumTable::new(&points).unwrap();
+        assert_eq!(found.checksum(), expected.checksum());
     }
 
     #[test]
@@ -350,7 +279,7 @@ mod tests {
             ("Omega_m,name\n0.3,first\n", "`first`"),
             ("Omega_m h\n0.3 67.11\n", "h is 67.11"),
         ] {
-            let message = format!("{:#}", cosmologies(text).unwrap_err());
+            let message = format!("{:#}", cosmologies_in(text.into()).unwrap_err());
             assert!(message.contains(cause), "{message}");
         }
     }

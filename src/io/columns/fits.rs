@@ -2,105 +2,119 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fitsio_pure::bintable::{self, BinaryColumnData};
+use fitsio_pure::gzip;
 use fitsio_pure::hdu::{Hdu, HduInfo, parse_fits};
 use fitsio_pure::table::{self, AsciiColumnData};
 use fitsio_pure::value::Value;
 
-use super::{Source, Wanted, choose};
+use super::names::{Candidate, Wanted, choose_table};
+use super::source::Source;
 
-struct Table {
+/// The FITS standard allows no more columns than this.
+const MAX_COLUMNS: usize = 999;
+
+/// A whole file, and the header and data unit (HDU) in it that holds the table.
+pub(super) struct FitsTable {
     bytes: Vec<u8>,
     hdu: Hdu,
 }
 
+/// Tells whether a file begins as FITS or gzip does.
+pub(super) fn is_fits(signature: [u8; 4]) -> bool {
+    matches!(&signature, b"SIMP" | [0x1f, 0x8b, ..])
+}
+
+/// Returns the table that has the `wanted` columns, and the names of all its columns.
 pub(super) fn open(
     path: &Path,
-    table: Option<&str>,
+    table_name: Option<&str>,
     wanted: Wanted,
-) -> Result<(Vec<String>, Box<dyn Source>)> {
-    let mut bytes = std::fs::read(path)?;
-    if fitsio_pure::gzip::is_gzip(&bytes) {
-        bytes = fitsio_pure::gzip::decompress(&bytes)
-            .context("the gzip file is damaged or truncated")?;
-        anyhow::ensure!(
-            bytes.starts_with(b"SIMPLE"),
-            "only FITS files are read gzipped; gunzip this one"
-        );
-    }
+) -> Result<(FitsTable, Vec<String>)> {
+    let bytes = read_unzipped(path)?;
+    let file = parse_fits(&bytes)
+        .context("not a whole FITS file; if it is a truncated download, fetch it again")?;
+
     let mut tables = Vec::new();
-    for (number, hdu) in (0..).zip(
-        parse_fits(&bytes)
-            .context("not a whole FITS file; if it is a truncated download, fetch it again")?
-            .hdus,
-    ) {
+    for (number, hdu) in file.hdus.into_iter().enumerate() {
         let (HduInfo::BinaryTable { tfields, .. } | HduInfo::AsciiTable { tfields, .. }) = hdu.info
         else {
             continue;
         };
-        let names = (1..=tfields.min(999))
-            .map(|column| keyword(&hdu, &format!("TTYPE{column}")).unwrap_or_default());
-        tables.push((
-            keyword(&hdu, "EXTNAME").unwrap_or(format!("{number}")),
-            names.collect(),
-            hdu,
-        ));
+        let column_names = (1..=tfields.min(MAX_COLUMNS))
+            .map(|column| keyword(&hdu, &format!("TTYPE{column}")).unwrap_or_default())
+            .collect();
+        tables.push(Candidate {
+            name: keyword(&hdu, "EXTNAME").unwrap_or(number.to_string()),
+            column_names,
+            table: hdu,
+        });
     }
-    let (names, hdu) = choose(tables, table, wanted)?;
-    Ok((names, Box::new(Table { bytes, hdu })))
+
+    let chosen = choose_table(tables, table_name, wanted)?;
+    let hdu = chosen.table;
+    Ok((FitsTable { bytes, hdu }, chosen.column_names))
+}
+
+fn read_unzipped(path: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path)?;
+    if !gzip::is_gzip(&bytes) {
+        return Ok(bytes);
+    }
+    let bytes = gzip::decompress(&bytes).context("the gzip file is damaged or truncated")?;
+    ensure!(
+        bytes.starts_with(b"SIMPLE"),
+        "only FITS files are read gzipped; gunzip this one"
+    );
+    Ok(bytes)
 }
 
 fn keyword(hdu: &Hdu, name: &str) -> Option<String> {
-    match hdu
-        .cards
-        .iter()
-        .find(|card| card.keyword.trim_ascii() == name.as_bytes())?
-        .value
-        .as_ref()?
-    {
+    let mut cards = hdu.cards.iter();
+    let card = cards.find(|card| card.keyword.trim_ascii() == name.as_bytes())?;
+    match card.value.as_ref()? {
         Value::String(text) => Some(text.trim().to_owned()),
         Value::Integer(number) => Some(number.to_string()),
         _ => None,
     }
 }
 
-impl Source for Table {
+impl FitsTable {
+    fn is_binary(&self) -> bool {
+        matches!(self.hdu.info, HduInfo::BinaryTable { .. })
+    }
+}
+
+impl Source for FitsTable {
     fn numbers(&self, column: usize) -> Result<Vec<f64>> {
-        if let HduInfo::BinaryTable { .. } = self.hdu.info {
-            return Ok(bintable::read_binary_column_physical(
-                &self.bytes,
-                &self.hdu,
-                column,
-            )?);
+        let Self { bytes, hdu } = self;
+        if self.is_binary() {
+            return Ok(bintable::read_binary_column_physical(bytes, hdu, column)?);
         }
-        let (scale, zero) = bintable::extract_column_scaling(&self.hdu.cards, column + 1);
-        match table::read_ascii_column(&self.bytes, &self.hdu, column)? {
-            AsciiColumnData::Float(values) => Ok(values
-                .into_iter()
-                .map(|value| zero + scale * value)
-                .collect()),
-            AsciiColumnData::Integer(values) => Ok(values
-                .into_iter()
-                .map(|value| zero + scale * value as f64)
-                .collect()),
+
+        let stored = match table::read_ascii_column(bytes, hdu, column)? {
+            AsciiColumnData::Float(values) => values,
+            AsciiColumnData::Integer(values) => values.into_iter().map(|n| n as f64).collect(),
             AsciiColumnData::Character(_) => bail!("it holds text"),
-        }
+        };
+        let (scale, zero) = bintable::extract_column_scaling(&hdu.cards, column + 1);
+        Ok(stored.into_iter().map(|x| zero + scale * x).collect())
     }
 
     fn texts(&self, column: usize) -> Result<Vec<String>> {
-        if let HduInfo::BinaryTable { .. } = self.hdu.info {
-            if let BinaryColumnData::Ascii(texts) =
-                bintable::read_binary_column(&self.bytes, &self.hdu, column)?
-            {
-                return Ok(texts);
+        let Self { bytes, hdu } = self;
+        if self.is_binary() {
+            match bintable::read_binary_column(bytes, hdu, column)? {
+                BinaryColumnData::Ascii(texts) => Ok(texts),
+                _ => bail!("it holds numbers"),
             }
-        } else if let AsciiColumnData::Character(texts) =
-            table::read_ascii_column(&self.bytes, &self.hdu, column)?
-        {
-            return Ok(texts);
+        } else {
+            match table::read_ascii_column(bytes, hdu, column)? {
+                AsciiColumnData::Character(texts) => Ok(texts),
+                _ => bail!("it holds numbers"),
+            }
         }
-        bail!("it holds numbers")
     }
 
     fn rows(&self) -> usize {

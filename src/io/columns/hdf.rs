@@ -6,94 +6,98 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hdf5::types::{CompoundField, CompoundType, TypeDescriptor};
-use hdf5::{Dataset, H5Type};
+use hdf5::{Dataset, File, H5Type};
 
-use super::{Source, Wanted, choose, find};
-use crate::io::h5;
+use super::names::{Candidate, Wanted, choose_table, find};
+use super::source::Source;
+use crate::io::{attribute, h5};
 use crate::runtime::memory::Limit;
 
-/// Each column's dataset, and its field if that holds records.
-struct Table {
-    columns: Vec<(Dataset, Option<String>)>,
+pub(super) struct HdfTable {
+    columns: Vec<Column>,
     rows: usize,
 }
 
-pub(super) fn open(
-    path: &Path,
-    table: Option<&str>,
-    wanted: Wanted,
-) -> Result<(Vec<String>, Box<dyn Source>)> {
-    let file = h5::open(path)?;
-    let mut tables: BTreeMap<String, (Vec<String>, Vec<_>)> = BTreeMap::new();
-    for (_, name) in h5::contents(&file)?
-        .into_iter()
-        .filter(|(shape, _)| (1..=2).contains(&shape.len()))
-    {
-        let (dataset, (group, leaf)) = (
-            file.dataset(&name)?,
-            name.rsplit_once('/').unwrap_or(("", &name)),
-        );
-        let fields = match dataset.dtype()?.to_descriptor() {
-            Ok(TypeDescriptor::Compound(record)) => record
-                .fields
-                .into_iter()
-                .map(|field| Some(field.name))
-                .collect(),
-            _ => vec![None],
-        };
-        for field in fields {
-            let (names, columns) = tables
-                .entry(if field.is_some() { &name } else { group }.to_owned())
-                .or_default();
-            names.push(field.clone().unwrap_or(leaf.to_owned()));
-            columns.push((dataset.clone(), field));
-        }
-    }
-    let (names, columns) = choose(
-        tables
-            .into_iter()
-            .map(|(name, (names, columns))| (name, names, columns))
-            .collect(),
-        table,
-        wanted,
-    )?;
-    let first = wanted
-        .first()
-        .and_then(|spellings| find(&names, spellings))
-        .unwrap_or(0);
-    Ok((
-        names,
-        Box::new(Table {
-            rows: columns[first].0.shape()[0],
-            columns,
-        }),
-    ))
+struct Column {
+    name: String,
+    dataset: Dataset,
+    /// Whether the dataset holds records, of which this column is the member called `name`.
+    is_in_records: bool,
 }
 
-impl Source for Table {
+/// Returns the table that has the `wanted` columns, and the names of all its columns.
+pub(super) fn open(
+    path: &Path,
+    table_name: Option<&str>,
+    wanted: Wanted,
+) -> Result<(HdfTable, Vec<String>)> {
+    let mut tables = Vec::new();
+    for (name, columns) in columns_by_table(&h5::open(path)?)? {
+        tables.push(Candidate {
+            name,
+            column_names: columns.iter().map(|column| column.name.clone()).collect(),
+            table: columns,
+        });
+    }
+    let chosen = choose_table(tables, table_name, wanted)?;
+    let names = chosen.column_names;
+    let columns = chosen.table;
+
+    // A group may hold other arrays too, so it is a wanted column that gives the length.
+    let first_wanted = wanted.first().and_then(|synonyms| find(&names, synonyms));
+    let rows = columns[first_wanted.unwrap_or(0)].dataset.shape()[0];
+    Ok((HdfTable { columns, rows }, names))
+}
+
+/// Sorts every array that could be a column under the name of its group or its dataset of records.
+fn columns_by_table(file: &File) -> Result<BTreeMap<String, Vec<Column>>> {
+    let mut tables: BTreeMap<String, Vec<Column>> = BTreeMap::new();
+    for h5::Listing { name, shape } in h5::contents(file)? {
+        if !(1..=2).contains(&shape.len()) {
+            continue;
+        }
+        let dataset = file.dataset(&name)?;
+        if let Ok(TypeDescriptor::Compound(record)) = dataset.dtype()?.to_descriptor() {
+            for member in record.fields {
+                tables.entry(name.clone()).or_default().push(Column {
+                    name: member.name,
+                    dataset: dataset.clone(),
+                    is_in_records: true,
+                });
+            }
+        } else {
+            let (group, leaf) = name.rsplit_once('/').unwrap_or(("", &name));
+            tables.entry(group.to_owned()).or_default().push(Column {
+                name: leaf.to_owned(),
+                dataset,
+                is_in_records: false,
+            });
+        }
+    }
+    Ok(tables)
+}
+
+impl Source for HdfTable {
     fn numbers(&self, column: usize) -> Result<Vec<f64>> {
-        let (dataset, field) = &self.columns[column];
-        Limit::of_host().check(
-            8.0 * dataset.size() as f64,
-            "this column",
-            "use a part of the table",
-        )?;
+        let column = &self.columns[column];
+        let dataset = &column.dataset;
+        let bytes = dataset.size() as f64 * size_of::<f64>() as f64;
+        Limit::of_host().check(bytes, "this column", "use a part of the table")?;
         if dataset.size() == 0 {
             return Ok(Vec::new());
         }
         h5::check_written(dataset)?;
-        let Some(field) = field else {
+
+        if !column.is_in_records {
             return h5::decoded(dataset, dataset.read_raw());
-        };
-        FIELD_NAME.set(field.clone());
-        Ok(h5::decoded(dataset, dataset.read_raw())?
-            .into_iter()
-            .map(|NamedField(value)| value)
-            .collect())
+        }
+        MEMBER_NAME.set(column.name.clone());
+        let members: Vec<RecordMember> = h5::decoded(dataset, dataset.read_raw())?;
+        Ok(members.into_iter().map(|member| member.0).collect())
     }
 
     fn texts(&self, column: usize) -> Result<Vec<String>> {
-        h5::texts_in(&self.columns[column].0).context("it is not a dataset of strings")
+        attribute::texts_in(&self.columns[column].dataset).context("it is not a dataset of strings")
     }
 
     fn rows(&self) -> usize {
@@ -102,20 +106,21 @@ impl Source for Table {
 }
 
 thread_local! {
-    static FIELD_NAME: RefCell<String> = RefCell::default();
+    /// The name under which [`RecordMember`] describes itself.
+    static MEMBER_NAME: RefCell<String> = RefCell::default();
 }
 
-/// One field of a record. HDF5 picks it by name, which is known only at run time.
+/// One member of a record. HDF5 picks it by name, which is known only at run time.
 #[repr(transparent)]
-struct NamedField(f64);
+struct RecordMember(f64);
 
 // SAFETY: under any name, this describes one f64 at offset 0.
 #[allow(unsafe_code)]
-unsafe impl H5Type for NamedField {
+unsafe impl H5Type for RecordMember {
     fn type_descriptor() -> TypeDescriptor {
-        let field = FIELD_NAME.with_borrow(|name| CompoundField::typed::<f64>(name, 0, 0));
+        let member = MEMBER_NAME.with_borrow(|name| CompoundField::typed::<f64>(name, 0, 0));
         TypeDescriptor::Compound(CompoundType {
-            fields: vec![field],
+            fields: vec![member],
             size: size_of::<Self>(),
         })
     }

@@ -1,5 +1,6 @@
 //! How users name a field.
 
+use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The extensions of files that hold named arrays.
 pub const CONTAINERS: [&str; 5] = ["h5", "hdf5", "hdf", "he5", "npz"];
 
-/// `file` or `file.h5:dataset`, and then `[index]` for one field of a stack.
+/// A field's place, written as `file` or `file.h5:dataset`, and then `[index]` for one of a stack.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldAddress {
     pub path: PathBuf,
@@ -25,40 +26,45 @@ impl FieldAddress {
         }
     }
 
-    /// A colon starts a dataset's name only straight after a container's extension, so paths may hold colons.
+    /// Parses an address. A colon starts a dataset's name only straight after a container's
+    /// extension, so paths may hold colons.
     pub fn parse(text: &str) -> Self {
-        let indexed = || {
-            let (rest, index) = text.strip_suffix(']')?.rsplit_once('[')?;
-            Some((rest, Some(index.parse().ok()?))).filter(|_| !Path::new(text).exists())
+        let (text, index) = match split_index(text) {
+            Some((rest, index)) if !Path::new(text).exists() => (rest, Some(index)),
+            _ => (text, None),
         };
-        let (text, index) = indexed().unwrap_or((text, None));
-        let is_container = |path: &str| {
-            path.rsplit_once('.')
-                .is_some_and(|(_, extension)| CONTAINERS.contains(&&*extension.to_lowercase()))
+        let (path, dataset) = match text.rsplit_once(':') {
+            Some((path, dataset)) if is_container(path) => (path, Some(dataset.to_owned())),
+            _ => (text, None),
         };
-        match text.rsplit_once(':').filter(|(path, _)| is_container(path)) {
-            Some((path, dataset)) => Self {
-                path: path.into(),
-                dataset: Some(dataset.to_owned()),
-                index,
-            },
-            None => Self {
-                path: text.into(),
-                dataset: None,
-                index,
-            },
+        Self {
+            path: path.into(),
+            dataset,
+            index,
         }
     }
 }
 
-impl std::fmt::Display for FieldAddress {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}", self.path.display())?;
-        self.dataset
-            .iter()
-            .try_for_each(|dataset| write!(f, ":{dataset}"))?;
-        self.index
-            .iter()
-            .try_for_each(|index| write!(f, "[{index}]"))
+/// Splits `rest[index]`.
+fn split_index(text: &str) -> Option<(&str, usize)> {
+    let (rest, index) = text.strip_suffix(']')?.rsplit_once('[')?;
+    Some((rest, index.parse().ok()?))
+}
+
+fn is_container(path: &str) -> bool {
+    path.rsplit_once('.')
+        .is_some_and(|(_, extension)| CONTAINERS.contains(&extension.to_lowercase().as_str()))
+}
+
+impl Display for FieldAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.path.display())?;
+        if let Some(dataset) = &self.dataset {
+            write!(formatter, ":{dataset}")?;
+        }
+        if let Some(index) = self.index {
+            write!(formatter, "[{index}]")?;
+        }
+        Ok(())
     }
 }

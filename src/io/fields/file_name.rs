@@ -1,93 +1,124 @@
 //! What a field's name says of it, which for a `.npy` file is all that is recorded.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{FieldAddress, Provenance, Role};
+use super::address::FieldAddress;
+use super::role::Role;
 use crate::grid::{Scheme, is_start};
+use crate::io::provenance::Provenance;
 
 impl Provenance {
-    /// From names such as `7_z0.5.npy` and Quijote's `df_m_128_PCS_z=0.npy`. Other files may hold several
-    /// fields, and their names need not be about this one.
-    pub fn or_named(self, address: &FieldAddress, role: Role) -> Self {
-        let name = address
-            .path
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let is_alone = address
-            .path
-            .extension()
-            .is_some_and(|extension| extension == "npy")
-            && address.index.is_none();
-        if !is_alone && !name.starts_with("df_") {
+    /// Fills in the redshift and the scheme from a name such as `7_z0.5.npy` or Quijote's
+    /// `df_m_128_PCS_z=0.npy`, where the file itself records none.
+    pub fn or_named(mut self, address: &FieldAddress, role: Role) -> Self {
+        // Other files may hold several fields, and their names need not be about this one.
+        let name = stem_of(address);
+        let is_npy = address.path.extension() == Some("npy".as_ref());
+        let is_only_field = is_npy && address.index.is_none();
+        if !is_only_field && !name.starts_with("df_") {
             return self;
         }
-        // `z7` and `z_7` may be simulation 7, `z127_z0` is of two minds, and a start may be named for its observation.
-        let is_clear = |(redshift, place): &(f64, Range<usize>)| {
-            let may_be_a_number = name[..place.start].ends_with('_') || *place == (1..name.len());
-            !(may_be_a_number && redshift.fract() == 0.0 || starts_as_a_decimal(&name[place.end..]))
-                && redshift_in(&name[..place.start]).is_none()
-                && (role == Role::Observation || is_start(*redshift))
-        };
-        let redshift = redshift_in(&name)
-            .filter(is_clear)
-            .map(|(redshift, _)| redshift);
-        let scheme = name
-            .split(|c: char| !c.is_alphabetic())
-            .find_map(Scheme::from_name);
-        Self {
-            is_by_name: self.redshift.is_none() && redshift.is_some()
-                || self.scheme.is_none() && scheme.is_some(),
-            redshift: self.redshift.or(redshift),
-            scheme: self.scheme.or(scheme),
-            ..self
-        }
+
+        let redshift = clear_redshift_in(&name, role);
+        let mut words = name.split(|c: char| !c.is_alphabetic());
+        let scheme = words.find_map(Scheme::from_name);
+
+        self.is_by_name = (self.redshift.is_none() && redshift.is_some())
+            || (self.scheme.is_none() && scheme.is_some());
+        self.redshift = self.redshift.or(redshift);
+        self.scheme = self.scheme.or(scheme);
+        self
     }
 }
 
-/// Quijote's older grids, such as `df_m_128_z=0.npy`, are CIC. But users give their own grids such names too.
+/// Returns the redshift in a name, unless the name could mean something else.
+fn clear_redshift_in(name: &str, role: Role) -> Option<f64> {
+    let NamedRedshift { redshift, digits } = redshift_in(name)?;
+    let before = &name[..digits.start];
+    let after = &name[digits.end..];
+
+    // `z7` and `z_7` may be simulation 7.
+    let stands_as_an_id = before.ends_with('_') || digits == (1..name.len());
+    let may_be_an_id = stands_as_an_id && redshift.fract() == 0.0;
+    // `z127_z0` is of two minds.
+    let has_another = redshift_in(before).is_some();
+    // A start may be named for its observation.
+    let suits_role = role == Role::Observation || is_start(redshift);
+
+    let is_clear = suits_role && !may_be_an_id && !has_another && !starts_as_a_decimal(after);
+    is_clear.then_some(redshift)
+}
+
+/// Tells whether a field is named as Quijote's older grids are, such as `df_m_128_z=0.npy`. Those
+/// are CIC, but users give their own grids such names too.
 pub fn has_older_name(address: &FieldAddress) -> bool {
-    match address
-        .path
-        .file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .split('_')
-        .collect::<Vec<_>>()[..]
-    {
+    let name = stem_of(address);
+    let words: Vec<&str> = name.split('_').collect();
+    match words[..] {
         ["df", "m", side, last] => side.parse::<usize>().is_ok() && last.starts_with("z="),
         ["df", "m", last] => last.starts_with("z="),
         _ => false,
     }
 }
 
-/// Of what follows a redshift: `z0_5` may mean 0.5.
-pub fn starts_as_a_decimal(rest: &str) -> bool {
-    let word = rest
-        .strip_prefix('_')
-        .and_then(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
-    word.is_some_and(|word| word.len() == 1 && word.parse::<u8>().is_ok())
+fn stem_of(address: &FieldAddress) -> Cow<'_, str> {
+    let stem = address.path.file_stem().unwrap_or_default();
+    stem.to_string_lossy()
 }
 
-/// The last `z0`, `z=0.5`, `z0p5` or `Z_127` that is a word of its own, and where its number lies.
-pub fn redshift_in(name: &str) -> Option<(f64, Range<usize>)> {
-    name.rmatch_indices(['z', 'Z']).find_map(|(at, _)| {
-        let start = name.len() - name[at + 1..].trim_start_matches(['=', '_']).len();
-        let is_part = |c: char| c.is_ascii_digit() || matches!(c, '.' | 'p');
-        let digits = name[start..]
-            .split(|c| !is_part(c))
-            .next()?
-            .trim_end_matches(['.', 'p']);
-        // A header's zero is often printed as 2.2e-16.
-        let exponent = name[start + digits.len()..]
-            .strip_prefix("e-")
-            .map(|rest| 2 + rest.chars().take_while(char::is_ascii_digit).count());
-        let digits =
-            &name[start..][..digits.len() + exponent.filter(|&length| length > 2).unwrap_or(0)];
-        let redshift: f64 = digits.replace('p', ".").parse().ok()?;
-        // `z05` could be 0.5, 5 or a simulation's number.
-        let is_padded = digits.starts_with('0') && redshift >= 1.0 && !digits.contains(['.', 'p']);
-        let is_word = !name[..at].ends_with(|c: char| c.is_alphabetic());
-        (is_word && !is_padded).then_some((redshift, start..start + digits.len()))
-    })
+/// Tells whether what follows a redshift could be its decimal part, as `z0_5` may mean 0.5.
+pub fn starts_as_a_decimal(rest: &str) -> bool {
+    let Some(rest) = rest.strip_prefix('_') else {
+        return false;
+    };
+    let word = rest.split(|c: char| !c.is_alphanumeric()).next();
+    word.is_some_and(|word| matches!(word.as_bytes(), [b'0'..=b'9']))
+}
+
+/// A redshift in a file's name.
+pub struct NamedRedshift {
+    pub redshift: f64,
+    /// Where its number lies in the name.
+    pub digits: Range<usize>,
+}
+
+/// Finds the last `z0`, `z=0.5`, `z0p5` or `Z_127` that is a word of its own.
+pub fn redshift_in(name: &str) -> Option<NamedRedshift> {
+    name.rmatch_indices(['z', 'Z'])
+        .find_map(|(at, _)| redshift_at(name, at))
+}
+
+/// Reads the redshift whose letter z is byte `at` of `name`.
+fn redshift_at(name: &str, at: usize) -> Option<NamedRedshift> {
+    if name[..at].ends_with(char::is_alphabetic) {
+        return None;
+    }
+    let rest = name[at + 1..].trim_start_matches(['=', '_']);
+    let number = leading_number(rest);
+    let redshift: f64 = number.replace('p', ".").parse().ok()?;
+
+    // `z05` could be 0.5, 5 or a simulation's number.
+    if number.starts_with('0') && redshift >= 1.0 && !number.contains(['.', 'p']) {
+        return None;
+    }
+    let start = name.len() - rest.len();
+    let digits = start..start + number.len();
+    Some(NamedRedshift { redshift, digits })
+}
+
+/// Returns the number that `text` starts with, whose decimal point may be a p.
+fn leading_number(text: &str) -> &str {
+    let is_in_number = |c: char| c.is_ascii_digit() || matches!(c, '.' | 'p');
+    let end = text.find(|c| !is_in_number(c)).unwrap_or(text.len());
+    let mantissa = text[..end].trim_end_matches(['.', 'p']);
+
+    // A header's zero is often printed as 2.2e-16.
+    if let Some(exponent) = text[mantissa.len()..].strip_prefix("e-") {
+        let digits = exponent.chars().take_while(char::is_ascii_digit).count();
+        if digits > 0 {
+            return &text[..mantissa.len() + "e-".len() + digits];
+        }
+    }
+    mantissa
 }

@@ -1,255 +1,283 @@
-//! What a file records beside a field, by name, whatever the case and punctuation.
+//! Labels are what a file records beside a field, such as its box size and its redshift. They are
+//! found by name, whatever the case and punctuation.
 
 use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hdf5::{Container, Dataset, File, Group, Location};
 
-use super::{Provenance, Role};
+use super::role::Role;
 use crate::cosmology::Cosmology;
 use crate::grid::{BoxSize, Effects, Scheme, is_start};
-use crate::io::h5;
-use crate::io::provenance::{EFFECT_NAMES, INFERRED_OMEGA_M, MIN_HALO_MASS, SURVEY_KIND};
+use crate::io::provenance::{
+    INFERRED_OMEGA_M, MIN_HALO_MASS, NOISE, Provenance, REDSHIFT_SPACE, SURVEY_KIND, TRACER_DENSITY,
+};
+use crate::io::{attribute, h5, letters_of};
 
-const BOX: &[&str] = &["box_size", "Lbox"];
-const CELL: &[&str] = &["cell_size"];
-const UNIT: &[&str] = &["units", "unit", "length_unit"];
-const REDSHIFT: &[&str] = &["redshift", "z"];
-const SCHEME: &[&str] = &["mas", "mass_assignment", "scheme"];
-/// Enough for a number for each field of a stack.
-pub(super) const MAX_NUMBERS: usize = 1 << 16;
+const BOX: &str = "box_size";
+const CELL: &str = "cell_size";
+const UNIT: &str = "units";
+const REDSHIFT: &str = "redshift";
+const SCHEME: &str = "mas";
+/// The names that labels go by. Each label is kept under the first of its names.
+const SYNONYMS: [&[&str]; 5] = [
+    &[BOX, "Lbox"],
+    &[CELL],
+    &[UNIT, "unit", "length_unit"],
+    &[REDSHIFT, "z"],
+    &[SCHEME, "mass_assignment", "scheme"],
+];
+
+/// A label may have this many values, which is enough for one for each field of a stack.
+pub(super) const MAX_LABEL_LENGTH: usize = 1 << 16;
 /// A larger group is one of simulations, which it would be slow to list for each of them.
 const MAX_MEMBERS: u64 = 100;
+const KPC_PER_MPC: f64 = 1e3;
+const PLAUSIBLE_INVERSE_H: Range<f64> = 1.3..1.55;
+const PLAUSIBLE_OMEGA_M: RangeInclusive<f64> = 0.05..=1.0;
 
 pub(super) enum Label {
     Texts(Vec<String>),
     Numbers(Vec<f64>),
 }
 
+impl Label {
+    /// Reads an HDF5 attribute or dataset.
+    fn read(stored: &Container) -> Option<Self> {
+        if !(1..=MAX_LABEL_LENGTH).contains(&stored.size()) {
+            return None;
+        }
+        match stored.read_raw() {
+            Ok(numbers) => Some(Self::Numbers(numbers)),
+            Err(_) => attribute::texts_in(stored).map(Self::Texts),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Labels {
-    by_name: BTreeMap<String, Label>,
-    /// Those of the array itself. The others may be about another array in its file.
-    own: Vec<String>,
+    by_key: BTreeMap<String, Label>,
+    /// The keys of the array's own labels. The others may be about another array in its file.
+    own_keys: Vec<String>,
 }
 
 impl Labels {
-    /// The nearest wins: the dataset's, those of each group round it, then a Gadget-like header's.
-    pub fn of_dataset(file: &hdf5::File, dataset: &hdf5::Dataset) -> Self {
-        let read = |stored: &hdf5::Container| match stored.size() {
-            1..=MAX_NUMBERS => stored
-                .read_raw()
-                .ok()
-                .map(Label::Numbers)
-                .or_else(|| h5::texts_in(stored).map(Label::Texts)),
-            _ => None,
-        };
-        let (mut labels, name) = (Self::default(), dataset.name());
-        let places = Path::new(&name)
-            .ancestors()
-            .skip(1)
+    /// Gathers an HDF5 dataset's labels. The nearest wins: the dataset's own attributes, those of
+    /// each group round it, a Gadget-like header's, and then small datasets in those groups.
+    pub fn of_dataset(file: &File, dataset: &Dataset) -> Self {
+        let mut labels = Self::default();
+        labels.add_attributes(dataset);
+        labels.own_keys = labels.by_key.keys().cloned().collect();
+
+        let name = dataset.name();
+        let enclosing = Path::new(&name).ancestors().skip(1);
+        let groups: Vec<Group> = enclosing
             .filter_map(Path::to_str)
-            .chain(["Header"]);
-        let groups: Vec<_> = places.filter_map(|place| file.group(place).ok()).collect();
-        for (depth, location) in std::iter::once(&***dataset)
-            .chain(groups.iter().map(|group| &**group))
-            .enumerate()
-        {
-            for name in location.attr_names().unwrap_or_default() {
-                labels.add(
-                    &name,
-                    location
-                        .attr(&name)
-                        .ok()
-                        .and_then(|attribute| read(&attribute)),
-                );
-            }
-            if depth == 0 {
-                labels.own = labels.by_name.keys().cloned().collect();
-            }
+            .chain(["Header"])
+            .filter_map(|place| file.group(place).ok())
+            .collect();
+        for group in &groups {
+            labels.add_attributes(group);
         }
         for group in groups.iter().filter(|group| group.len() <= MAX_MEMBERS) {
-            for name in group
-                .member_names()
-                .unwrap_or_default()
-                .iter()
-                .filter(|name| Self::is_read(name))
-            {
-                labels.add(
-                    name,
-                    group
-                        .dataset(name)
-                        .ok()
-                        .filter(|beside| beside.ndim() < 2)
-                        .and_then(|beside| read(&beside)),
-                );
-            }
+            labels.add_datasets(group);
         }
         labels
     }
 
-    /// Whether an array of this name beside a field is a label.
-    pub fn is_read(name: &str) -> bool {
-        [BOX, CELL, UNIT, REDSHIFT, SCHEME, &Cosmology::NAMES]
-            .concat()
-            .into_iter()
-            .any(|known| plain(known) == plain(name))
-    }
-
-    /// The first of a name, or of its synonyms, stays.
-    pub fn add(&mut self, name: &str, label: Option<Label>) {
-        let synonyms = [BOX, UNIT, REDSHIFT, SCHEME]
-            .into_iter()
-            .find(|names| names.iter().any(|known| plain(known) == plain(name)));
-        // A row of z is an axis.
-        let is_axis = |label: &Label| {
-            plain(name) == "z" && matches!(label, Label::Numbers(numbers) if numbers.len() > 1)
-        };
-        if let Some(label) = label.filter(|label| !is_axis(label)) {
-            self.by_name
-                .entry(plain(synonyms.map_or(name, |names| names[0])))
-                .or_insert(label);
-        }
-    }
-
-    /// A file of both fields of a pair may record the redshift and the scheme of only one.
-    pub fn drop_partners(&mut self, role: Role) {
-        let inherited = |names: &[&str]| !self.own.contains(&plain(names[0]));
-        let is_partners = |redshift| {
-            role == if is_start(redshift) {
-                Role::Observation
-            } else {
-                Role::Target
-            }
-        };
-        if inherited(REDSHIFT) && self.number(REDSHIFT).is_some_and(is_partners) {
-            for names in [REDSHIFT, SCHEME]
-                .into_iter()
-                .filter(|names| inherited(names))
+    fn add_attributes(&mut self, location: &Location) {
+        for name in location.attr_names().unwrap_or_default() {
+            if let Ok(attribute) = location.attr(&name)
+                && let Some(label) = Label::read(&attribute)
             {
-                self.by_name.remove(names[0]);
+                self.add(&name, label);
             }
         }
     }
 
-    /// Of each label that has a value for every field of a stack, keeps one field's.
+    fn add_datasets(&mut self, group: &Group) {
+        for name in group.member_names().unwrap_or_default() {
+            if Self::is_known(&name)
+                && let Ok(dataset) = group.dataset(&name)
+                && dataset.ndim() < 2
+                && let Some(label) = Label::read(&dataset)
+            {
+                self.add(&name, label);
+            }
+        }
+    }
+
+    /// Tells whether an array of this name beside a field is a label.
+    pub fn is_known(name: &str) -> bool {
+        is_among(name, &Cosmology::NAMES) || SYNONYMS.iter().any(|names| is_among(name, names))
+    }
+
+    /// Adds a label, unless there is one already under this name or a synonym.
+    pub fn add(&mut self, name: &str, label: Label) {
+        // A row of z is an axis, and no redshift.
+        let is_row = matches!(&label, Label::Numbers(numbers) if numbers.len() > 1);
+        if is_row && letters_of(name) == "z" {
+            return;
+        }
+        let synonyms = SYNONYMS.into_iter().find(|names| is_among(name, names));
+        let key = letters_of(synonyms.map_or(name, |names| names[0]));
+        self.by_key.entry(key).or_insert(label);
+    }
+
+    /// Drops the redshift and the scheme if they are those of the other field of a pair, since a
+    /// file of both may record those of only one.
+    pub fn drop_those_of_partner(&mut self, role: Role) {
+        let Some(redshift) = self.number(REDSHIFT) else {
+            return;
+        };
+        let described = if is_start(redshift) {
+            Role::Target
+        } else {
+            Role::Observation
+        };
+        if described == role || self.is_own(REDSHIFT) {
+            return;
+        }
+
+        self.by_key.remove(REDSHIFT);
+        if !self.is_own(SCHEME) {
+            self.by_key.remove(SCHEME);
+        }
+    }
+
+    /// Keeps only one field's value of each label that has a value for every field of a stack.
     pub fn keep_row(&mut self, row: usize, count: usize) {
-        for label in self.by_name.values_mut() {
+        for label in self.by_key.values_mut() {
             match label {
                 Label::Numbers(numbers) if numbers.len() == count => *numbers = vec![numbers[row]],
-                Label::Texts(texts) if texts.len() == count => {
-                    *texts = vec![texts.swap_remove(row)]
-                }
+                Label::Texts(texts) if texts.len() == count => *texts = vec![texts[row].clone()],
                 _ => {}
             }
         }
     }
 
     pub fn provenance(&self) -> Result<Provenance> {
-        let number = |name| self.number(&[name]);
-        let [noise, tracer_density, redshift_space] =
-            EFFECT_NAMES.map(|name| number(name).unwrap_or_default());
-        let effects = Effects {
-            noise,
-            tracer_density,
-            redshift_space: redshift_space != 0.0,
-        };
-        let parameters = Cosmology::NAMES
-            .map(|name| number(name).unwrap_or(if name == "f_NL" { 0.0 } else { f64::NAN }));
+        let scheme = self.text(SCHEME).map(str::trim);
+        let inferred_omega_m = self.number(INFERRED_OMEGA_M);
         Ok(Provenance {
             redshift: self.number(REDSHIFT),
-            scheme: self
-                .text(SCHEME)
-                .and_then(|name| Scheme::from_name(name.trim())),
-            origin: self.text(&["origin"]).map(str::to_owned),
-            // Another program's attributes of these names may mean something else.
-            effects: self.is_ours().then(|| effects.check()).transpose()?,
-            min_halo_mass: number(MIN_HALO_MASS),
-            cosmology: Cosmology::from_values(parameters).ok(),
-            inferred_omega_m: number(INFERRED_OMEGA_M)
-                .filter(|omega_m| (0.05..=1.0).contains(omega_m)),
-            is_survey: self.is_ours() && self.text(&["kind"]) == Some(SURVEY_KIND),
+            scheme: scheme.and_then(Scheme::from_name),
+            origin: self.text("origin").map(str::to_owned),
+            effects: self.effects()?,
+            min_halo_mass: self.number(MIN_HALO_MASS),
+            cosmology: self.cosmology(),
+            inferred_omega_m: inferred_omega_m.filter(|value| PLAUSIBLE_OMEGA_M.contains(value)),
+            is_survey: self.is_ours() && self.text("kind") == Some(SURVEY_KIND),
             ..Provenance::default()
         })
     }
 
-    /// Another program's box of 10⁴ or more is in Gadget's kpc/h, unless it is the `expected` one in Mpc/h.
+    fn effects(&self) -> Result<Option<Effects>> {
+        // Another program's attributes of these names may mean something else.
+        if !self.is_ours() {
+            return Ok(None);
+        }
+        let effects = Effects {
+            noise: self.number(NOISE).unwrap_or_default(),
+            tracer_density: self.number(TRACER_DENSITY).unwrap_or_default(),
+            redshift_space: self.number(REDSHIFT_SPACE).unwrap_or_default() != 0.0,
+        };
+        effects.check().map(Some)
+    }
+
+    /// Returns the cosmology if every parameter but f_NL is recorded, and is plausible.
+    fn cosmology(&self) -> Option<Cosmology> {
+        let values = Cosmology::NAMES.map(|name| match self.number(name) {
+            Some(value) => value,
+            None if name == "f_NL" => 0.0,
+            None => f64::NAN,
+        });
+        Cosmology::from_values(values).ok()
+    }
+
+    /// Returns the recorded box size. Another program's box of 10⁴ or more is in Gadget's kpc/h,
+    /// unless it is the `expected` one in Mpc/h.
     pub fn box_size(
         &self,
         grid: usize,
         expected: Option<BoxSize>,
         remarks: &mut Vec<String>,
     ) -> Result<Option<BoxSize>> {
+        let Some(mut length) = self.box_length(grid)? else {
+            return Ok(None);
+        };
+        let unit = self.text(UNIT).unwrap_or_default().to_lowercase();
+        let is_in_kpc = unit.starts_with("kpc")
+            || length > BoxSize::MAX
+            || (!self.is_ours() && BoxSize::must_be_in_kpc(length, expected));
+        if is_in_kpc {
+            remarks.push(format!("its box size of {length} is taken to be in kpc/h"));
+            length /= KPC_PER_MPC;
+        }
+        BoxSize::new(length).map(Some)
+    }
+
+    /// Returns the box's side in the file's own unit, as it is recorded or from the cells' size.
+    fn box_length(&self, grid: usize) -> Result<Option<f64>> {
+        let recorded = self.number(BOX);
         if let Some(Label::Numbers(sides)) = self.find(BOX) {
             ensure!(
-                self.number(BOX).is_some(),
+                recorded.is_some(),
                 "the box is not a cube: its sides are {:?}",
                 &sides[..sides.len().min(3)]
             );
         }
-        let names_kpc = self
-            .text(UNIT)
-            .is_some_and(|unit| unit.to_lowercase().starts_with("kpc"));
-        let in_kpc = |length: f64| {
-            names_kpc
-                || length > BoxSize::MAX
-                || !self.is_ours() && BoxSize::must_be_in_kpc(length, expected)
-        };
-        let mut size = |length: f64| {
-            remarks.extend(
-                in_kpc(length).then(|| format!("its box size of {length} is taken to be in kpc/h")),
-            );
-            BoxSize::new(if in_kpc(length) { length / 1e3 } else { length })
-        };
+
         let by_cells = self.number(CELL).map(|cell| cell * grid as f64);
-        if let (Some(length), Some(by_cells)) = (self.number(BOX), by_cells) {
-            // The cell may be in kpc, or without h.
-            let ratios = [1e-3, 1.0, 1e3].map(|unit| by_cells * unit / length);
-            let agree = ratios
-                .iter()
-                .any(|ratio| (ratio - 1.0).abs() < 0.01 || (1.3..1.55).contains(ratio));
+        if let (Some(length), Some(by_cells)) = (recorded, by_cells) {
+            // The cell may be in another unit than the box, or without h.
+            let agrees = |unit: f64| {
+                let ratio = by_cells * unit / length;
+                (ratio - 1.0).abs() < 0.01 || PLAUSIBLE_INVERSE_H.contains(&ratio)
+            };
             ensure!(
-                agree,
+                agrees(1.0) || agrees(KPC_PER_MPC) || agrees(1.0 / KPC_PER_MPC),
                 "it records a box of {length}, but its cell size makes that {by_cells}"
             );
         }
-        self.number(BOX).or(by_cells).map(&mut size).transpose()
+        Ok(recorded.or(by_cells))
     }
 
     fn is_ours(&self) -> bool {
-        self.text(&["program"]).is_some_and(h5::is_our_program)
+        self.text("program").is_some_and(h5::is_our_program)
     }
 
-    fn find(&self, names: &[&str]) -> Option<&Label> {
-        self.by_name.get(&plain(names[0]))
+    fn is_own(&self, name: &str) -> bool {
+        self.own_keys.contains(&letters_of(name))
     }
 
-    /// Several count as one if they are equal.
-    fn number(&self, names: &[&str]) -> Option<f64> {
-        match self.find(names)? {
-            Label::Numbers(numbers) => numbers.first().copied().filter(|first| {
-                numbers
-                    .iter()
-                    .all(|other| (other - first).abs() <= 1e-6 * first.abs())
-            }),
-            Label::Texts(_) => self.text(names)?.trim().parse().ok(),
-        }
+    fn find(&self, name: &str) -> Option<&Label> {
+        self.by_key.get(&letters_of(name))
     }
 
-    fn text(&self, names: &[&str]) -> Option<&str> {
-        let Label::Texts(texts) = self.find(names)? else {
+    /// Returns a label's number. Several count as one if they are equal.
+    fn number(&self, name: &str) -> Option<f64> {
+        let Label::Numbers(numbers) = self.find(name)? else {
+            return self.text(name)?.trim().parse().ok();
+        };
+        let first = *numbers.first()?;
+        let equals_first = |other: &f64| (other - first).abs() <= 1e-6 * first.abs();
+        numbers.iter().all(equals_first).then_some(first)
+    }
+
+    /// Returns a label's text. Several count as one if they are equal.
+    fn text(&self, name: &str) -> Option<&str> {
+        let Label::Texts(texts) = self.find(name)? else {
             return None;
         };
-        texts
-            .first()
-            .filter(|first| texts.iter().all(|other| other == *first))
-            .map(String::as_str)
+        let first = texts.first()?;
+        texts.iter().all(|other| other == first).then_some(first)
     }
 }
 
-fn plain(name: &str) -> String {
-    name.chars()
-        .filter(|c| c.is_alphanumeric())
-        .flat_map(char::to_lowercase)
-        .collect()
+fn is_among(name: &str, known: &[&str]) -> bool {
+    let letters = letters_of(name);
+    known.iter().any(|known| letters_of(known) == letters)
 }

@@ -1,19 +1,24 @@
 //! Density fields in `.npy`, `.npz` and HDF5 files. Every command reads them through here.
 
 mod address;
+mod box_rule;
 mod file_name;
+mod float16;
 mod labels;
 mod npy;
-mod quantity;
-mod store;
+mod overdensity;
+mod role;
+mod stored_array;
 mod write;
 
 use std::path::Path;
 
 pub use address::{CONTAINERS, FieldAddress};
 use anyhow::{Context, Result, ensure};
-pub use file_name::{has_older_name, redshift_in, starts_as_a_decimal};
-use store::Store;
+pub use box_rule::BoxRule;
+pub use file_name::{NamedRedshift, has_older_name, redshift_in, starts_as_a_decimal};
+pub use role::Role;
+use stored_array::StoredArray;
 pub use write::{Entry, first_difference, write_fields};
 
 use super::in_file;
@@ -21,62 +26,24 @@ pub use super::provenance::Provenance;
 use crate::grid::{BoxSize, Field};
 use crate::runtime::memory::check_cube;
 
-/// What a field is wanted for, which picks its dataset in our own pair files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Observation,
-    Target,
-    Any,
+/// Reads one field as δ. The provenance's remarks tell of any conversion.
+pub fn read_field(
+    address: &FieldAddress,
+    role: Role,
+    box_rule: BoxRule,
+) -> Result<(Field, Provenance)> {
+    FieldStack::open(address, role.dataset(), box_rule)?.into_overdensity()
 }
 
-impl Role {
-    pub fn dataset(self) -> &'static str {
-        match self {
-            Self::Observation => "z0",
-            Self::Target => "z127",
-            Self::Any => "delta",
-        }
-    }
-}
-
-/// Where a file's box size comes from.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BoxRule {
-    /// What the user said. A file that records another size is an error.
-    pub stated: Option<BoxSize>,
-    /// Used when neither the user nor the file gives one.
-    pub fallback: Option<BoxSize>,
-}
-
-impl BoxRule {
-    pub fn or(fallback: BoxSize) -> Self {
-        Self {
-            stated: None,
-            fallback: Some(fallback),
-        }
-    }
-
-    pub(super) fn hint(self) -> Option<BoxSize> {
-        self.stated.or(self.fallback)
-    }
-
-    pub(super) fn apply(self, recorded: Option<BoxSize>) -> Result<BoxSize> {
-        if let (Some(recorded), Some(stated)) = (recorded, self.stated) {
-            ensure!(
-                recorded.matches(stated),
-                "the file records a box of {recorded}, but --box-size says {stated}"
-            );
-        }
-        recorded
-            .or(self.hint())
-            .context("the file does not record its box size; pass --box-size, in Mpc/h")
-    }
+/// Lists the arrays of an HDF5 or `.npz` file.
+pub fn dataset_names(path: &Path) -> Result<Vec<String>> {
+    in_file(path, || StoredArray::names_in(path))
 }
 
 /// A cube, or a stack of cubes along a leading axis, which are read one at a time.
 pub struct FieldStack {
     address: FieldAddress,
-    store: Store,
+    array: StoredArray,
     pub count: usize,
     pub grid: usize,
     pub box_size: BoxSize,
@@ -84,12 +51,14 @@ pub struct FieldStack {
 }
 
 impl FieldStack {
-    /// `preferred` names the dataset to take when the address gives none and there are several.
+    /// Reads what a file says of its field, but not yet the values. `preferred` names the dataset to
+    /// take when the address gives none and there are several.
     pub fn open(address: &FieldAddress, preferred: &str, box_rule: BoxRule) -> Result<Self> {
         in_file(&address.path, || {
-            let (store, mut labels) =
-                Store::open(&address.path, address.dataset.as_deref(), preferred)?;
-            let (mut count, grid) = store.cubes()?;
+            let named = address.dataset.as_deref();
+            let (array, mut labels) = StoredArray::open(&address.path, named, preferred)?;
+            let stored_array::Cubes { mut count, grid } = array.cubes()?;
+
             if let Some(index) = address.index {
                 ensure!(
                     index < count,
@@ -99,65 +68,48 @@ impl FieldStack {
                 count = 1;
             }
             for role in [Role::Observation, Role::Target] {
-                if store.is_named(role.dataset())
-                    || preferred == role.dataset() && address.dataset.is_some()
-                {
-                    labels.drop_partners(role);
+                let is_named_for_role = named.is_some() && preferred == role.dataset();
+                if is_named_for_role || array.is_named(role.dataset()) {
+                    labels.drop_those_of_partner(role);
                 }
             }
+
             let mut provenance = labels.provenance()?;
-            let box_size = box_rule.apply(labels.box_size(
-                grid,
-                box_rule.hint(),
-                &mut provenance.remarks,
-            )?)?;
+            let recorded = labels.box_size(grid, box_rule.expected(), &mut provenance.remarks)?;
             Ok(Self {
                 address: address.clone(),
-                store,
+                array,
                 count,
                 grid,
-                box_size,
+                box_size: box_rule.apply(recorded)?,
                 provenance,
             })
         })
     }
 
-    /// The values as they are stored.
+    /// Reads one field's values as they are stored.
     pub fn read(&self, index: usize) -> Result<Field> {
         let read = || {
-            check_cube(self.grid, 4.0, "this field", "use a coarser grid")?;
-            Field::new(
-                self.store.read(self.address.index.unwrap_or(index))?,
-                self.grid,
-                self.box_size,
-            )
+            let bytes_per_cell = size_of::<f32>() as f64;
+            check_cube(self.grid, bytes_per_cell, "this field", "use a coarser grid")?;
+            let values = self.array.read(self.address.index.unwrap_or(index))?;
+            Field::new(values, self.grid, self.box_size)
         };
         read().with_context(|| self.address.to_string())
     }
 
-    /// Its one field, as δ. The provenance's remarks tell of any conversion.
-    pub fn into_overdensity(self) -> Result<(Field, Provenance)> {
-        let (address, count) = (&self.address, self.count);
+    /// Reads the only field, as δ. The provenance's remarks tell of any conversion.
+    pub fn into_overdensity(mut self) -> Result<(Field, Provenance)> {
+        let address = &self.address;
         ensure!(
-            count == 1,
-            "{address}: expected one field, but it holds a stack of {count}; pick one as {address}[0]"
+            self.count == 1,
+            "{address}: expected one field, but it holds a stack of {}; pick one as {address}[0]",
+            self.count
         );
-        let (mut values, mut provenance) = (self.read(0)?.into_values(), self.provenance);
-        let field = quantity::make_overdensity(&mut values, &mut provenance)
-            .and_then(|()| Field::new(values, self.grid, self.box_size));
-        Ok((field.with_context(|| address.to_string())?, provenance))
+        let mut values = self.read(0)?.into_values();
+        let field = overdensity::convert(&mut values, &mut self.provenance)
+            .and_then(|()| Field::new(values, self.grid, self.box_size))
+            .with_context(|| address.to_string())?;
+        Ok((field, self.provenance))
     }
-}
-
-pub fn read_field(
-    address: &FieldAddress,
-    role: Role,
-    box_rule: BoxRule,
-) -> Result<(Field, Provenance)> {
-    FieldStack::open(address, role.dataset(), box_rule)?.into_overdensity()
-}
-
-/// Of an HDF5 or `.npz` file.
-pub fn dataset_names(path: &Path) -> Result<Vec<String>> {
-    in_file(path, || Store::names(path))
 }

@@ -1,7 +1,7 @@
 //! NumPy's arrays, alone or in an `.npz` archive, in any byte order and axis order.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
@@ -11,27 +11,37 @@ use ndarray::{ArrayD, IxDyn, ShapeBuilder};
 use ndarray_npy::npy::header::Header;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::labels::{Label, MAX_NUMBERS};
-use crate::io::binary::Number;
+use super::labels::{Label, MAX_LABEL_LENGTH};
+use crate::io::binary::ElementType;
+use crate::io::h5::Listing;
 use crate::runtime::memory::Limit;
 
 pub(super) const SIGNATURE: [u8; 4] = *b"\x93NUM";
 pub(super) const ARCHIVE_SIGNATURE: [u8; 4] = *b"PK\x03\x04";
-/// NumPy's own limit.
+/// The bytes that give the format's version and the header's length, in any version.
+const PRELUDE: usize = 12;
+/// NumPy's own limit on a header, in bytes.
 const MAX_HEADER: usize = 10_000;
-/// Deflate cannot do better.
+/// Deflate cannot shrink anything by more than this factor.
 const MAX_COMPRESSION: u64 = 1032;
+const MAX_LABEL_BYTES: usize = 16 * MAX_LABEL_LENGTH;
+/// Two stacks stay unpacked, which serves a set's observations and its targets.
+const UNPACKED_STACKS: usize = 2;
+const DAMAGED_HEADER: &str = "the .npy header is damaged or truncated";
 
+/// An array whose header has been read.
 #[derive(Clone, PartialEq)]
 pub(super) struct Array {
     pub shape: Vec<usize>,
-    number: Number,
+    pub element: ElementType,
     is_fortran: bool,
     header_length: u64,
     path: PathBuf,
-    pub member: Option<String>,
-    /// Where it begins in the file, unless it is compressed.
+    /// The array's file name, if it is in an archive.
+    member: Option<String>,
+    /// Where the header begins in the file, unless the array is compressed.
     start: Option<u64>,
+    /// This keeps a replaced file from passing for one that was unpacked before.
     modified: SystemTime,
 }
 
@@ -42,48 +52,17 @@ impl Array {
         Self::inspect(&mut file, length, path)
     }
 
-    /// Reads the header, and checks it against the `length` that there is, before anything is allocated.
+    /// Reads the header, and checks it against the `length` in bytes before anything is allocated.
     fn inspect(reader: &mut impl Read, length: u64, path: &Path) -> Result<Self> {
-        const DAMAGED: &str = "the .npy header is damaged or truncated";
-        let mut bytes = vec![0; 12];
-        reader.read_exact(&mut bytes).context(DAMAGED)?;
-        let header_length = match bytes[6] {
-            1 => 10 + usize::from(u16::from_le_bytes([bytes[8], bytes[9]])),
-            _ => 12 + u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]]) as usize,
-        };
-        ensure!((12..=MAX_HEADER).contains(&header_length), DAMAGED);
-        bytes.resize(header_length, 0);
-        reader.read_exact(&mut bytes[12..]).context(DAMAGED)?;
-        // The parser's time doubles with each level of nesting.
-        let brackets = bytes[12..]
-            .iter()
-            .filter(|byte| b"([{".contains(byte))
-            .count();
-        ensure!(
-            brackets <= 2,
-            "this is an array of records, or its header is damaged; save the field alone"
-        );
-        let header = Header::from_reader(&mut &bytes[..]).ok().context(DAMAGED)?;
-
-        let described = || {
-            let mut letters = header.type_descriptor.as_string()?.chars();
-            let (is_big_endian, kind) = (letters.next()? == '>', letters.next()?);
-            let width: u16 = letters.as_str().parse().ok().filter(|&width| width > 0)?;
-            Some(Number {
-                kind,
-                width: usize::from(width) * if kind == 'U' { 4 } else { 1 },
-                is_big_endian,
-            })
-        };
-        let number = described()
+        let bytes = read_header_bytes(reader)?;
+        let header_length = bytes.len() as u64;
+        let header = parse_header(&bytes)?;
+        let element = element_type(&header)
             .context("the array does not hold plain numbers; save it as float32 or float64")?;
-        let needed = header
-            .shape
-            .iter()
-            .fold(number.width as u64, |bytes, &side| {
-                bytes.saturating_mul(side as u64)
-            });
-        let present = length.saturating_sub(header_length as u64);
+
+        let sides = header.shape.iter().map(|&side| side as u64);
+        let needed = sides.fold(element.width as u64, u64::saturating_mul);
+        let present = length.saturating_sub(header_length);
         ensure!(
             present >= needed,
             "the file is truncated: shape {:?} needs {needed} bytes of data, and it has {present}",
@@ -92,8 +71,8 @@ impl Array {
         Ok(Self {
             is_fortran: header.layout.is_fortran(),
             shape: header.shape,
-            number,
-            header_length: header_length as u64,
+            element,
+            header_length,
             path: path.to_owned(),
             member: None,
             start: Some(0),
@@ -101,101 +80,156 @@ impl Array {
         })
     }
 
-    /// One of the equal parts of the array in C order, each of `cells` values.
+    /// Returns the name that the array has in its archive.
+    pub fn name(&self) -> Option<&str> {
+        self.member.as_ref()?.strip_suffix(".npy")
+    }
+
+    /// Reads part `index` of the array in C order, where each part has `cells` values.
     pub fn read(&self, index: usize, cells: usize) -> Result<Vec<f32>> {
-        if cells == self.shape.iter().product::<usize>() {
+        if cells == self.element_count() {
             return self.read_all();
         }
-        if let (Some(start), false) = (self.start, self.is_fortran) {
+        if let Some(start) = self.start
+            && !self.is_fortran
+        {
+            let offset = (index * cells * self.element.width) as u64;
             let mut file = File::open(&self.path)?;
-            file.seek(SeekFrom::Start(
-                start + self.header_length + (index * cells * self.number.width) as u64,
-            ))?;
-            return self.number.read(&mut file, cells);
+            file.seek(SeekFrom::Start(start + self.header_length + offset))?;
+            return self.element.read(&mut file, cells);
         }
-        // Any one field of this stack costs as much as all of them, so the latest few stacks stay in memory.
-        static UNPACKED: Mutex<Vec<(Array, Arc<Vec<f32>>)>> = Mutex::new(Vec::new());
-        let mut unpacked = UNPACKED.lock().unwrap_or_else(PoisonError::into_inner);
-        if !unpacked.iter().any(|(array, _)| array == self) {
-            unpacked.truncate(1);
-            let values = self.read_all()?.into();
-            unpacked.insert(0, (self.clone(), values));
+        Ok(self.unpacked()?[index * cells..][..cells].to_vec())
+    }
+
+    fn element_count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Returns all the values of a stack that is compressed or in Fortran order. Any one of its
+    /// fields costs as much as all of them, so the latest such stacks stay in memory.
+    fn unpacked(&self) -> Result<Arc<Vec<f32>>> {
+        static LATEST: Mutex<Vec<(Array, Arc<Vec<f32>>)>> = Mutex::new(Vec::new());
+        let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, values)) = latest.iter().find(|(array, _)| array == self) {
+            return Ok(Arc::clone(values));
         }
-        let values = unpacked
-            .iter()
-            .find(|(array, _)| array == self)
-            .expect("it was just added")
-            .1
-            .clone();
-        drop(unpacked);
-        Ok(values[index * cells..][..cells].to_vec())
+
+        latest.truncate(UNPACKED_STACKS - 1);
+        let values = Arc::new(self.read_all()?);
+        latest.insert(0, (self.clone(), Arc::clone(&values)));
+        Ok(values)
     }
 
     fn read_all(&self) -> Result<Vec<f32>> {
-        let count = self.shape.iter().product::<usize>();
-        let remedy = "np.save a stack in C order, and its fields are read one at a time";
+        let count = self.element_count();
+        let copies = if self.is_fortran { 2 } else { 1 };
         Limit::of_host().check(
-            count as f64 * if self.is_fortran { 8.0 } else { 4.0 },
+            count as f64 * (copies * size_of::<f32>()) as f64,
             "this array",
-            remedy,
+            "np.save a stack in C order, and its fields are read one at a time",
         )?;
-        let values = self.with_data(|mut reader| self.number.read(&mut reader, count))?;
+
+        let values = self.with_data(|mut reader| self.element.read(&mut reader, count))?;
         if !self.is_fortran {
             return Ok(values);
         }
-        let array = ArrayD::from_shape_vec(IxDyn(&self.shape).f(), values)?;
-        Ok(array
-            .as_standard_layout()
-            .into_owned()
-            .into_raw_vec_and_offset()
-            .0)
+        let in_fortran_order = ArrayD::from_shape_vec(IxDyn(&self.shape).f(), values)?;
+        let in_c_order = in_fortran_order.as_standard_layout().into_owned();
+        Ok(in_c_order.into_raw_vec_and_offset().0)
     }
 
+    /// Hands `read` the bytes that follow the header.
     fn with_data<T>(&self, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
-        let skip = |reader: &mut dyn Read| {
-            std::io::copy(&mut reader.take(self.header_length), &mut std::io::sink())
-        };
         let Some(name) = &self.member else {
             let mut file = File::open(&self.path)?;
-            skip(&mut file)?;
+            file.seek(SeekFrom::Start(self.header_length))?;
             return read(&mut file);
         };
+
         let mut archive = Archive::open(&self.path)?;
         let mut member = archive.zip.by_name(name)?;
-        skip(&mut member)?;
+        let mut header = member.by_ref().take(self.header_length);
+        io::copy(&mut header, &mut io::sink())?;
         let data = read(&mut member)?;
         // The checksum is compared at the member's end.
-        std::io::copy(&mut member, &mut std::io::sink()).context("the archive is damaged")?;
+        io::copy(&mut member, &mut io::sink()).context("the archive is damaged")?;
         Ok(data)
     }
 
-    /// The array as a label, if it is no more than a row of texts or numbers.
+    /// Reads the array as a label, if it is no more than a row of texts or numbers.
     pub fn label(&self) -> Option<Label> {
-        let count = Some(self.shape.first().copied().unwrap_or(1))
-            .filter(|&n| n <= MAX_NUMBERS && self.shape.len() < 2)?;
-        if !"US".contains(self.number.kind) {
-            return Some(Label::Numbers(
-                self.read_all().ok()?.into_iter().map(f64::from).collect(),
-            ));
+        if self.shape.len() > 1 || self.element_count() > MAX_LABEL_LENGTH {
+            return None;
         }
-        let mut bytes =
-            vec![0; Some(count * self.number.width).filter(|&length| length <= 16 * MAX_NUMBERS)?];
+        let is_text = matches!(self.element.kind, 'U' | 'S');
+        if !is_text {
+            let numbers = self.read_all().ok()?.into_iter().map(f64::from);
+            return Some(Label::Numbers(numbers.collect()));
+        }
+
+        let length = self.element_count() * self.element.width;
+        if length > MAX_LABEL_BYTES {
+            return None;
+        }
+        let mut bytes = vec![0; length];
         self.with_data(|reader| Ok(reader.read_exact(&mut bytes)?))
             .ok()?;
-        // Labels are ASCII, which NumPy pads with zeros to four bytes a letter.
-        let text = |bytes: &[u8]| {
-            bytes
-                .iter()
-                .filter(|&&byte| byte != 0)
-                .map(|&byte| char::from(byte))
-                .collect()
-        };
-        Some(Label::Texts(
-            bytes.chunks(self.number.width).map(text).collect(),
-        ))
+        let texts = bytes.chunks(self.element.width).map(ascii_text);
+        Some(Label::Texts(texts.collect()))
     }
 }
 
+/// Decodes a label's text. Labels are ASCII, which NumPy pads with zeros to four bytes a letter.
+fn ascii_text(bytes: &[u8]) -> String {
+    let letters = bytes.iter().filter(|&&byte| byte != 0);
+    letters.map(|&byte| char::from(byte)).collect()
+}
+
+fn read_header_bytes(reader: &mut impl Read) -> Result<Vec<u8>> {
+    let mut prelude = [0; PRELUDE];
+    reader.read_exact(&mut prelude).context(DAMAGED_HEADER)?;
+    // Six bytes of signature and two of version come first. Version 1 has a shorter length.
+    let [.., major_version, _, a, b, c, d] = prelude;
+    let length = match major_version {
+        1 => PRELUDE - 2 + usize::from(u16::from_le_bytes([a, b])),
+        _ => PRELUDE + u32::from_le_bytes([a, b, c, d]) as usize,
+    };
+    ensure!((PRELUDE..=MAX_HEADER).contains(&length), DAMAGED_HEADER);
+
+    let mut bytes = prelude.to_vec();
+    bytes.resize(length, 0);
+    reader
+        .read_exact(&mut bytes[PRELUDE..])
+        .context(DAMAGED_HEADER)?;
+    Ok(bytes)
+}
+
+fn parse_header(mut bytes: &[u8]) -> Result<Header> {
+    // The parser's time doubles with each level of nesting.
+    let brackets = bytes[PRELUDE..].iter().filter(|byte| b"([{".contains(byte));
+    ensure!(
+        brackets.count() <= 2,
+        "this is an array of records, or its header is damaged; save the field alone"
+    );
+    Header::from_reader(&mut bytes).ok().context(DAMAGED_HEADER)
+}
+
+/// Parses a type such as `<f4`.
+fn element_type(header: &Header) -> Option<ElementType> {
+    let mut letters = header.type_descriptor.as_string()?.chars();
+    let is_big_endian = letters.next()? == '>';
+    let kind = letters.next()?;
+    let size: u16 = letters.as_str().parse().ok().filter(|&size| size > 0)?;
+    // A Unicode string's size counts letters of four bytes.
+    let bytes_per_unit = if kind == 'U' { 4 } else { 1 };
+    Some(ElementType {
+        kind,
+        width: usize::from(size) * bytes_per_unit,
+        is_big_endian,
+    })
+}
+
+/// An `.npz` file, which is a zip archive of `.npy` files.
 pub(super) struct Archive {
     zip: ZipArchive<BufReader<File>>,
     path: PathBuf,
@@ -218,17 +252,29 @@ impl Archive {
             .collect()
     }
 
+    /// Lists the arrays. One that cannot be read has an empty shape.
+    pub fn contents(&mut self) -> Vec<Listing> {
+        let mut contents = Vec::new();
+        for name in self.names() {
+            let shape = self.array(&name).map_or(Vec::new(), |array| array.shape);
+            contents.push(Listing { name, shape });
+        }
+        contents
+    }
+
     pub fn array(&mut self, name: &str) -> Result<Array> {
         let name = format!("{name}.npy");
         let mut member = self.zip.by_name(&name)?;
-        let (length, stored_length) = (member.size(), member.compressed_size());
+        let length = member.size();
+        let stored_length = member.compressed_size();
         let is_plain = member.compression() == CompressionMethod::Stored;
+        let compression = if is_plain { 1 } else { MAX_COMPRESSION };
         ensure!(
-            stored_length <= self.path.metadata()?.len()
-                && length <= stored_length * if is_plain { 1 } else { MAX_COMPRESSION },
+            stored_length <= self.path.metadata()?.len() && length <= stored_length * compression,
             "the archive is damaged: it is too short to hold the {length} bytes of {name}"
         );
-        let start = member.data_start().filter(|_| is_plain);
+
+        let start = if is_plain { member.data_start() } else { None };
         let array =
             Array::inspect(&mut member, length, &self.path).with_context(|| name.clone())?;
         Ok(Array {

@@ -8,6 +8,21 @@ use crate::grid::{Field, View};
 use crate::io::atomic::Output;
 use crate::io::{Attribute, h5, in_file};
 
+/// Writes fields of one box to one file, with `settings` as its attributes.
+pub fn write_fields(
+    output: Output,
+    entries: &[Entry],
+    settings: &[(&str, Attribute)],
+) -> Result<()> {
+    h5::write(output, entries[0].field.box_size(), settings, |file| {
+        for entry in entries {
+            entry.write(file)?;
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
+
 /// A field to be written as the dataset `name`.
 pub struct Entry<'a> {
     pub name: &'a str,
@@ -23,23 +38,16 @@ impl Entry<'_> {
     }
 }
 
-pub fn write_fields(
-    output: Output,
-    entries: &[Entry],
-    settings: &[(&str, Attribute)],
-) -> Result<()> {
-    let fill = |file: &hdf5::File| entries.iter().try_for_each(|entry| entry.write(file));
-    h5::write(output, entries[0].field.box_size(), settings, fill).map(drop)
-}
-
-/// The first of `settings` that the file does not record with that value.
+/// Returns the name of the first of `settings` that the file does not record with that value.
 pub fn first_difference<'a>(
     path: &Path,
     settings: &[(&'a str, Attribute)],
 ) -> Result<Option<&'a str>> {
     let file = in_file(path, || h5::open(path))?;
-    Ok(settings
-        .iter()
-        .find(|(name, value)| !value.is_recorded(&file, name))
-        .map(|(name, _)| *name))
+    for (name, value) in settings {
+        if !value.is_recorded(&file, name) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
 }

@@ -1,4 +1,5 @@
-//! Gadget's binary formats 1 and 2, and its FoF halo catalogues, which are all flat arrays at known offsets.
+//! Gadget's binary formats 1 and 2, and its FoF halo catalogues, which are all flat arrays at known
+//! offsets.
 
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
@@ -8,23 +9,60 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::header::{Header, Velocity, redshift};
-use super::piece::Column;
-use crate::io::binary::Number;
+use super::column::Column;
+use super::header::{Header, MPC_PER_KPC, VelocityUnit, redshift};
+use crate::io::binary::ElementType;
 
-/// A file's first four bytes are the length of format 1's header, or of format 2's label.
+/// The length of the header, with which a file of format 1 begins.
 const HEADER_LENGTH: u32 = 256;
+/// The length of a block's label, with which a file of format 2 begins.
 const LABEL_LENGTH: u32 = 8;
-/// Records past these are not looked at.
+/// Records past this many are not looked at.
 const MAX_RECORDS: usize = 256;
+const TYPE_COUNT: usize = 6;
+const WORD_BYTES: u64 = 4;
+const DOUBLE_BYTES: u64 = 8;
 
-/// Where each [`Column`] begins, and how it is stored.
-#[derive(Clone, Default)]
-pub(super) struct Blocks([Option<(u64, Number)>; 3]);
+/// Where a snapshot's header has each of its items, in bytes.
+mod in_header {
+    pub const COUNTS: u64 = 0;
+    pub const MASSES: u64 = 24;
+    pub const SCALE_FACTOR: u64 = 72;
+    pub const REDSHIFT: u64 = 80;
+    pub const TOTALS: u64 = 96;
+    pub const PIECES: u64 = 124;
+    pub const BOX_SIZE: u64 = 128;
+    pub const OMEGA_M: u64 = 136;
+    pub const OMEGA_LAMBDA: u64 = 144;
+    pub const H: u64 = 152;
+}
+
+/// Where a FoF catalogue has each of its items, in bytes.
+mod in_catalogue {
+    pub const COUNT: u64 = 0;
+    pub const TOTAL: u64 = 4;
+    pub const PIECES: u64 = 20;
+    pub const ARRAYS: u64 = 24;
+    pub const BYTES_PER_HALO: u64 = 84;
+}
+
+/// Where a file has each [`Column`].
+pub(super) struct Blocks {
+    positions: Option<Block>,
+    velocities: Option<Block>,
+    masses: Option<Block>,
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    /// The offset in the file, in bytes.
+    start: u64,
+    element: ElementType,
+}
 
 impl Blocks {
     pub fn has(&self, column: Column) -> bool {
-        self.0[column as usize].is_some()
+        self.block(column).is_some()
     }
 
     pub fn read(
@@ -35,132 +73,213 @@ impl Blocks {
         kind: usize,
         rows: Range<usize>,
     ) -> Result<Vec<f32>> {
-        let (start, number) =
-            self.0[column as usize].with_context(|| format!("it has no {}", column.name()))?;
-        let first = stored_rows(header, column, kind) + rows.start as u64;
+        let Block { start, element } = self
+            .block(column)
+            .with_context(|| format!("it has no {}", column.name()))?;
+        let first_row = rows_before_type(header, column, kind) + rows.start as u64;
+        let row_bytes = (column.width() * element.width) as u64;
+
         let mut file = File::open(path)?;
-        file.seek(SeekFrom::Start(
-            start + first * (column.width() * number.width) as u64,
-        ))?;
-        number.read(&mut file, rows.len() * column.width())
+        file.seek(SeekFrom::Start(start + first_row * row_bytes))?;
+        element.read(&mut file, rows.len() * column.width())
+    }
+
+    fn block(&self, column: Column) -> Option<Block> {
+        match column {
+            Column::Positions => self.positions,
+            Column::Velocities => self.velocities,
+            Column::Masses => self.masses,
+        }
     }
 }
 
-/// The rows that a column has for the types before `end`.
-fn stored_rows(header: &Header, column: Column, end: usize) -> u64 {
+/// Counts a column's rows for the types before `end`. A type whose mass is in the header has no
+/// rows of masses.
+fn rows_before_type(header: &Header, column: Column, end: usize) -> u64 {
     (0..end)
         .filter(|&kind| column != Column::Masses || header.masses[kind] == 0.0)
         .map(|kind| header.counts[kind])
         .sum()
 }
 
+/// Tells whether a file's first bytes are the length of a header or a label, in either byte order.
 pub(super) fn is_snapshot(signature: [u8; 4]) -> bool {
-    [u32::from_le_bytes(signature), u32::from_be_bytes(signature)]
-        .iter()
-        .any(|length| [HEADER_LENGTH, LABEL_LENGTH].contains(length))
+    let is_first_length = |length| matches!(length, HEADER_LENGTH | LABEL_LENGTH);
+    is_first_length(u32::from_le_bytes(signature)) || is_first_length(u32::from_be_bytes(signature))
 }
 
 pub(super) fn open_snapshot(path: &Path, signature: [u8; 4]) -> Result<(Header, Blocks)> {
-    let file = File::open(path)?;
-    let source = Source {
-        length: file.metadata()?.len(),
-        file,
-        is_big_endian: signature[..2] == [0, 0],
+    let is_big_endian = signature.starts_with(&[0, 0]);
+    let file = BinaryFile::open(path, is_big_endian)?;
+    let records = if file.word(0)? == LABEL_LENGTH {
+        Records::by_label(&file)?
+    } else {
+        Records::by_order(&file)?
     };
-    let mut records = source.records()?;
-    if source.word(0)? == LABEL_LENGTH {
-        let mut labelled = Vec::new();
-        for pair in records.chunks(2) {
-            let [label, block] = pair else {
-                bail!("the file is truncated after a block's label")
-            };
-            ensure!(
-                label.end - label.start == u64::from(LABEL_LENGTH),
-                "a block has no label, so the file is damaged"
-            );
-            labelled.push((source.bytes::<4>(label.start)?, block.clone()));
-        }
-        let find = |name: &[u8; 4]| {
-            labelled
-                .iter()
-                .find(|(label, _)| label == name)
-                .map_or(0..0, |(_, at)| at.clone())
-        };
-        records = [b"HEAD", b"POS ", b"VEL ", b"ID  ", b"MASS"]
-            .map(find)
-            .into();
-    }
-    records.resize(5, 0..0);
-    ensure!(
-        records[0].end - records[0].start == u64::from(HEADER_LENGTH),
-        "its header is not Gadget-2's {HEADER_LENGTH} bytes; have Gadget-4 write HDF5, or build it with GADGET2_HEADER"
-    );
-    let header = source.header(records[0].start)?;
 
-    let mut blocks = Blocks::default();
-    for (column, record) in [
-        (Column::Positions, 1),
-        (Column::Velocities, 2),
-        (Column::Masses, 4),
-    ] {
-        let (Range { start, end }, rows) =
-            (records[record].clone(), stored_rows(&header, column, 6));
-        let width = [4, 8]
-            .into_iter()
-            .find(|width| rows * (column.width() * width) as u64 == end - start);
-        let number = width.map(|width| Number {
-            kind: 'f',
-            width,
-            is_big_endian: source.is_big_endian,
-        });
-        ensure!(
-            number.is_some() || rows == 0 || start == end && column != Column::Positions,
-            "the header lists {rows} {}, but their block has {} bytes, so the file is damaged or truncated",
-            column.name(),
-            end - start
-        );
-        blocks.0[column as usize] = number.filter(|_| rows > 0).map(|number| (start, number));
-    }
+    ensure!(
+        length_of(&records.header) == u64::from(HEADER_LENGTH),
+        "its header is not Gadget-2's {HEADER_LENGTH} bytes; have Gadget-4 write HDF5, or build \
+         it with GADGET2_HEADER"
+    );
+    let header = read_header(&file, records.header.start)?;
+
+    let block = |column, record| block_in(record, column, &header, is_big_endian);
+    let blocks = Blocks {
+        positions: block(Column::Positions, records.positions)?,
+        velocities: block(Column::Velocities, records.velocities)?,
+        masses: block(Column::Masses, records.masses)?,
+    };
     Ok((header, blocks))
 }
 
-/// A catalogue has no signature, but its length follows from its first number.
+/// Real files have junk from byte 160 on, where the totals' high words should be, so those are not
+/// read.
+fn read_header(file: &BinaryFile, start: u64) -> Result<Header> {
+    let word = |offset| file.word(start + offset).map(u64::from);
+    let double = |offset| file.double(start + offset);
+
+    let mut counts = Vec::new();
+    let mut totals = Vec::new();
+    let mut masses = Vec::new();
+    for kind in 0..TYPE_COUNT as u64 {
+        counts.push(word(in_header::COUNTS + kind * WORD_BYTES)?);
+        totals.push(word(in_header::TOTALS + kind * WORD_BYTES)?);
+        masses.push(double(in_header::MASSES + kind * DOUBLE_BYTES)?);
+    }
+
+    let scale_factor = double(in_header::SCALE_FACTOR)?;
+    let header = Header {
+        counts,
+        totals,
+        masses,
+        redshift: redshift(Some(double(in_header::REDSHIFT)?), Some(scale_factor)),
+        pieces: word(in_header::PIECES)? as usize,
+        box_length: Some(double(in_header::BOX_SIZE)?),
+        omega_m: Some(double(in_header::OMEGA_M)?),
+        omega_lambda: Some(double(in_header::OMEGA_LAMBDA)?),
+        h: Some(double(in_header::H)?),
+        length_unit: None,
+        velocity_unit: VelocityUnit::GADGET,
+    };
+    header.checked()
+}
+
+/// Works out from a record's length whether its column is in single or double precision.
+fn block_in(
+    record: Range<u64>,
+    column: Column,
+    header: &Header,
+    is_big_endian: bool,
+) -> Result<Option<Block>> {
+    let rows = rows_before_type(header, column, TYPE_COUNT);
+    let is_left_out = record.is_empty() && column != Column::Positions;
+    if rows == 0 || is_left_out {
+        return Ok(None);
+    }
+
+    let bytes = length_of(&record);
+    for width in [size_of::<f32>(), size_of::<f64>()] {
+        if rows * (column.width() * width) as u64 == bytes {
+            return Ok(Some(Block {
+                start: record.start,
+                element: ElementType::float(width, is_big_endian),
+            }));
+        }
+    }
+    bail!(
+        "the header lists {rows} {}, but their block has {bytes} bytes, so the file is damaged or \
+         truncated",
+        column.name()
+    )
+}
+
+/// The bytes of the records that are read. One that the file lacks is empty.
+struct Records {
+    header: Range<u64>,
+    positions: Range<u64>,
+    velocities: Range<u64>,
+    masses: Range<u64>,
+}
+
+impl Records {
+    /// In format 1, the records come in a fixed order. The fourth holds the particles' IDs.
+    fn by_order(file: &BinaryFile) -> Result<Self> {
+        let records = file.records()?;
+        let nth = |index: usize| records.get(index).cloned().unwrap_or_default();
+        Ok(Self {
+            header: nth(0),
+            positions: nth(1),
+            velocities: nth(2),
+            masses: nth(4),
+        })
+    }
+
+    /// In format 2, each record follows a short one that names it.
+    fn by_label(file: &BinaryFile) -> Result<Self> {
+        let mut labelled = Vec::new();
+        for pair in file.records()?.chunks(2) {
+            let [label, record] = pair else {
+                bail!("the file is truncated after a block's label")
+            };
+            ensure!(
+                length_of(label) == u64::from(LABEL_LENGTH),
+                "a block has no label, so the file is damaged"
+            );
+            labelled.push((file.bytes::<4>(label.start)?, record.clone()));
+        }
+
+        let named = |name: &[u8; 4]| {
+            let found = labelled.iter().find(|(label, _)| label == name);
+            found.map_or(0..0, |(_, record)| record.clone())
+        };
+        Ok(Self {
+            header: named(b"HEAD"),
+            positions: named(b"POS "),
+            velocities: named(b"VEL "),
+            masses: named(b"MASS"),
+        })
+    }
+}
+
+fn length_of(record: &Range<u64>) -> u64 {
+    record.end - record.start
+}
+
+/// A catalogue has no signature, but it has a usual name, and its length follows from its first
+/// number.
 pub(super) fn is_catalogue(path: &Path, signature: [u8; 4]) -> bool {
-    path.file_name()
-        .is_some_and(|name| name.to_string_lossy().starts_with("group_tab"))
-        || path
-            .metadata()
-            .is_ok_and(|file| file.len() == catalogue_length(u32::from_le_bytes(signature).into()))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let length = catalogue_length(u32::from_le_bytes(signature).into());
+    name.starts_with("group_tab") || path.metadata().is_ok_and(|file| file.len() == length)
 }
 
 fn catalogue_length(haloes: u64) -> u64 {
-    24 + 84 * haloes
+    in_catalogue::ARRAYS + in_catalogue::BYTES_PER_HALO * haloes
 }
 
-/// The haloes pass for particles of type 1.
+/// Opens a FoF catalogue, whose haloes pass for particles of type 1.
 pub(super) fn open_catalogue(path: &Path) -> Result<(Header, Blocks)> {
-    let file = File::open(path)?;
-    let source = Source {
-        length: file.metadata()?.len(),
-        file,
-        is_big_endian: false,
-    };
-    let (haloes, total) = (u64::from(source.word(0)?), u64::from(source.word(4)?));
+    let is_big_endian = false;
+    let file = BinaryFile::open(path, is_big_endian)?;
+    let haloes = u64::from(file.word(in_catalogue::COUNT)?);
+    let total = u64::from(file.word(in_catalogue::TOTAL)?);
     ensure!(
-        source.length == catalogue_length(haloes),
+        file.length == catalogue_length(haloes),
         "a FoF catalogue of {haloes} haloes has {} bytes, but this has {}; is it truncated?",
         catalogue_length(haloes),
-        source.length
+        file.length
     );
+
     let header = Header {
         redshift: None,
         box_length: None,
         counts: vec![0, haloes],
         totals: vec![0, total],
         masses: Vec::new(),
-        pieces: source.word(20)? as usize,
-        length_unit: Some(1e-3),
-        velocity: Velocity {
+        pieces: file.word(in_catalogue::PIECES)? as usize,
+        length_unit: Some(MPC_PER_KPC),
+        velocity_unit: VelocityUnit {
             km_per_s: 1.0,
             power: -1.0,
         },
@@ -168,72 +287,68 @@ pub(super) fn open_catalogue(path: &Path) -> Result<(Header, Blocks)> {
         omega_lambda: None,
         h: None,
     };
-    // The arrays are lengths, offsets, masses, positions and velocities, at four bytes a number.
-    let after = |numbers: u64| {
-        Some((
-            24 + 4 * numbers * haloes,
-            Number {
-                kind: 'f',
-                width: 4,
-                is_big_endian: false,
-            },
-        ))
+
+    // The arrays are lengths, offsets, masses, positions and velocities, at a word for a number.
+    let block_after = |words_per_halo: u64| Block {
+        start: in_catalogue::ARRAYS + WORD_BYTES * words_per_halo * haloes,
+        element: ElementType::float(size_of::<f32>(), is_big_endian),
     };
-    Ok((header.checked()?, Blocks([after(3), after(6), after(2)])))
+    let blocks = Blocks {
+        masses: Some(block_after(2)),
+        positions: Some(block_after(3)),
+        velocities: Some(block_after(6)),
+    };
+    Ok((header.checked()?, blocks))
 }
 
-struct Source {
+/// A file whose numbers are read at given offsets.
+struct BinaryFile {
     file: File,
     length: u64,
     is_big_endian: bool,
 }
 
-impl Source {
-    /// The payloads. Each lies between two copies of its length, modulo 2³².
+impl BinaryFile {
+    fn open(path: &Path, is_big_endian: bool) -> Result<Self> {
+        let file = File::open(path)?;
+        Ok(Self {
+            length: file.metadata()?.len(),
+            file,
+            is_big_endian,
+        })
+    }
+
+    /// Finds the contents of the Fortran records. Each lies between two copies of its length,
+    /// modulo 2³².
     fn records(&self) -> Result<Vec<Range<u64>>> {
-        let (mut records, mut at) = (Vec::new(), 0);
+        let mut records = Vec::new();
+        let mut at = 0;
         while at < self.length && records.len() < MAX_RECORDS {
             let marker = self.word(at)?;
-            let mut ends = (at + 4 + u64::from(marker)..self.length).step_by(1 << 32);
-            let end = ends.find(|&end| self.word(end).is_ok_and(|closing| closing == marker)).with_context(|| {
-                format!("the file is truncated or damaged: the record of {marker} bytes at byte {at} does not end")
-            })?;
-            records.push(at + 4..end);
-            at = end + 4;
+            let start = at + WORD_BYTES;
+            let mut possible_ends = (start + u64::from(marker)..self.length).step_by(1 << 32);
+            let closes = |&end: &u64| self.word(end).is_ok_and(|closing| closing == marker);
+            let Some(end) = possible_ends.find(closes) else {
+                bail!(
+                    "the file is truncated or damaged: the record of {marker} bytes at byte {at} \
+                     does not end"
+                );
+            };
+            records.push(start..end);
+            at = end + WORD_BYTES;
         }
         Ok(records)
     }
 
-    /// Real files have junk from byte 160 on, where the totals' high words should be.
-    fn header(&self, start: u64) -> Result<Header> {
-        let word = |offset| self.word(start + offset).map(u64::from);
-        let double = |offset| self.ordered(start + offset).map(f64::from_le_bytes);
-        let header = Header {
-            counts: (0..6).map(|kind| word(4 * kind)).collect::<Result<_>>()?,
-            masses: (0..6)
-                .map(|kind| double(24 + 8 * kind))
-                .collect::<Result<_>>()?,
-            redshift: redshift(Some(double(80)?), Some(double(72)?)),
-            totals: (0..6)
-                .map(|kind| word(96 + 4 * kind))
-                .collect::<Result<_>>()?,
-            pieces: word(124)? as usize,
-            box_length: Some(double(128)?),
-            omega_m: Some(double(136)?),
-            omega_lambda: Some(double(144)?),
-            h: Some(double(152)?),
-            length_unit: None,
-            velocity: Velocity::GADGET,
-        };
-        header.checked()
-    }
-
     fn word(&self, at: u64) -> Result<u32> {
-        self.ordered(at).map(u32::from_le_bytes)
+        self.little_endian_bytes(at).map(u32::from_le_bytes)
     }
 
-    /// Least significant first.
-    fn ordered<const N: usize>(&self, at: u64) -> Result<[u8; N]> {
+    fn double(&self, at: u64) -> Result<f64> {
+        self.little_endian_bytes(at).map(f64::from_le_bytes)
+    }
+
+    fn little_endian_bytes<const N: usize>(&self, at: u64) -> Result<[u8; N]> {
         let mut bytes = self.bytes(at)?;
         if self.is_big_endian {
             bytes.reverse();

@@ -1,112 +1,168 @@
 //! HDF5 snapshots, with a group for each particle type: Gadget-3's, Gadget-4's and SWIFT's.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use hdf5::dataset::Layout;
-use hdf5::{Dataset, File};
+use hdf5::{Dataset, File, Group, Selection};
 
-use super::header::{Header, Velocity, redshift};
-use super::piece::Column;
-use crate::io::h5;
+use super::column::Column;
+use super::header::{Header, VelocityUnit, redshift};
+use crate::io::{attribute, h5};
 
 const CM_PER_MPC: f64 = 3.085678e24;
+const CM_PER_KM: f64 = 1e5;
+/// The groups whose attributes describe a snapshot, in the order that they are searched.
+const SETTINGS_GROUPS: [&str; 4] = ["Header", "Parameters", "Cosmology", "Units"];
 
 pub(super) fn read_header(path: &Path) -> Result<Header> {
     let file = h5::open(path)?;
-    let group = file
-        .group("Header")
-        .ok()
-        .context("there is no Header group, so this is not a snapshot")?;
-    let counts = |name| {
-        Some(
-            h5::numbers(&group, name)?
-                .into_iter()
-                .map(|count| count as u64)
-                .collect::<Vec<_>>(),
-        )
-    };
-    let places: Vec<_> = ["Header", "Parameters", "Cosmology", "Units"]
-        .iter()
-        .filter_map(|name| file.group(name).ok())
-        .collect();
-    let number = |name: &str| places.iter().find_map(|place| h5::number(place, name));
+    let group = file.group("Header").ok();
+    let group = group.context("there is no Header group, so this is not a snapshot")?;
+    let settings = Settings::of(&file);
 
-    let sides = h5::numbers(&group, "BoxSize").unwrap_or_default();
-    ensure!(
-        sides
-            .iter()
-            .all(|side| (side / sides[0] - 1.0).abs() < 1e-6 || *side == 0.0),
-        "the box is not a cube: {sides:?}"
-    );
-    let mut totals = counts("NumPart_Total").unwrap_or_default();
-    let high_words = counts("NumPart_Total_HighWord").unwrap_or_default();
-    totals
-        .iter_mut()
-        .zip(high_words)
-        .for_each(|(total, high)| *total |= high << 32);
-
-    let h = number("HubbleParam").or_else(|| number("h"));
-    // Programs differ in the fifth digit of a megaparsec.
-    let in_mpc = |cm: f64| {
-        let decade = 10f64.powf((cm / CM_PER_MPC).log10().round());
-        if (cm / CM_PER_MPC / decade - 1.0).abs() < 1e-3 {
-            decade
-        } else {
-            cm / CM_PER_MPC
-        }
-    };
-    let (length_unit, velocity) = match number("Unit length in cgs (U_L)") {
-        // SWIFT's units have no h, and its velocities are peculiar ones.
-        Some(cm) => {
-            let km_per_s =
-                number("Unit time in cgs (U_t)").map_or(1.0, |seconds| cm / seconds / 1e5);
-            (
-                h.filter(|&h| h > 0.0).map(|h| in_mpc(cm) * h),
-                Velocity {
-                    km_per_s,
-                    power: 0.0,
-                },
-            )
-        }
-        None => {
-            let km_per_s =
-                number("UnitVelocity_in_cm_per_s").map_or(1.0, |cm_per_s| cm_per_s / 1e5);
-            // Gadget-4 can do without h, and then `Hubble` is H₀ itself, not 100 km/s per Mpc.
-            let with_h = |mpc: f64| match number("Hubble").map(|hubble| hubble * km_per_s / 100.0) {
-                Some(unit) if h == Some(1.0) && unit > 0.0 => unit,
-                _ => mpc,
-            };
-            let power = if file.link_exists("Cosmology") {
-                0.0
-            } else {
-                Velocity::GADGET.power
-            };
-            (
-                number("UnitLength_in_cm").map(in_mpc).map(with_h),
-                Velocity { km_per_s, power },
-            )
-        }
-    };
-    let scale_factor = number("Scale-factor").or_else(|| number("Time"));
+    let box_length = box_length(&group)?;
+    let scale_factor = settings.first_of(&["Scale-factor", "Time"]);
+    let redshift = redshift(settings.number("Redshift"), scale_factor);
     let header = Header {
-        redshift: Some(
-            redshift(number("Redshift"), scale_factor).context("the header has no Redshift")?,
-        ),
-        box_length: sides.first().copied(),
-        counts: counts("NumPart_ThisFile").context("the header has no NumPart_ThisFile")?,
-        totals,
-        masses: h5::numbers(&group, "MassTable").unwrap_or_default(),
-        pieces: number("NumFilesPerSnapshot").unwrap_or_default() as usize,
-        length_unit,
-        velocity,
-        omega_m: (number("Omega0").or_else(|| number("Omega_m")))
-            .or_else(|| Some(number("Omega_cdm")? + number("Omega_b")?)),
-        omega_lambda: number("OmegaLambda").or_else(|| number("Omega_lambda")),
-        h,
+        redshift: Some(redshift.context("the header has no Redshift")?),
+        box_length,
+        counts: counts(&group, "NumPart_ThisFile").context("the header has no NumPart_ThisFile")?,
+        totals: totals(&group),
+        masses: attribute::numbers(&group, "MassTable").unwrap_or_default(),
+        pieces: settings.number("NumFilesPerSnapshot").unwrap_or_default() as usize,
+        length_unit: settings.length_unit(),
+        velocity_unit: settings.velocity_unit(),
+        omega_m: settings.omega_m(),
+        omega_lambda: settings.first_of(&["OmegaLambda", "Omega_lambda"]),
+        h: settings.h(),
     };
     header.checked()
+}
+
+fn box_length(header: &Group) -> Result<Option<f64>> {
+    let sides = attribute::numbers(header, "BoxSize").unwrap_or_default();
+    let matches_first = |&side: &f64| side == 0.0 || (side / sides[0] - 1.0).abs() < 1e-6;
+    ensure!(
+        sides.iter().all(matches_first),
+        "the box is not a cube: {sides:?}"
+    );
+    Ok(sides.first().copied())
+}
+
+fn counts(header: &Group, name: &str) -> Option<Vec<u64>> {
+    let numbers = attribute::numbers(header, name)?;
+    Some(numbers.into_iter().map(|count| count as u64).collect())
+}
+
+fn totals(header: &Group) -> Vec<u64> {
+    let mut totals = counts(header, "NumPart_Total").unwrap_or_default();
+    let high_words = counts(header, "NumPart_Total_HighWord").unwrap_or_default();
+    for (total, high_word) in totals.iter_mut().zip(high_words) {
+        *total |= high_word << 32;
+    }
+    totals
+}
+
+/// A snapshot's attributes, wherever its program put them.
+struct Settings {
+    groups: Vec<Group>,
+    has_cosmology_group: bool,
+}
+
+impl Settings {
+    fn of(file: &File) -> Self {
+        let groups = SETTINGS_GROUPS.iter().flat_map(|name| file.group(name));
+        Self {
+            groups: groups.collect(),
+            has_cosmology_group: file.link_exists("Cosmology"),
+        }
+    }
+
+    fn number(&self, name: &str) -> Option<f64> {
+        let mut groups = self.groups.iter();
+        groups.find_map(|group| attribute::number(group, name))
+    }
+
+    fn first_of(&self, names: &[&str]) -> Option<f64> {
+        names.iter().find_map(|name| self.number(name))
+    }
+
+    fn h(&self) -> Option<f64> {
+        self.first_of(&["HubbleParam", "h"])
+    }
+
+    fn omega_m(&self) -> Option<f64> {
+        self.first_of(&["Omega0", "Omega_m"])
+            .or_else(|| Some(self.number("Omega_cdm")? + self.number("Omega_b")?))
+    }
+
+    /// Returns the unit of length in cm, if it is recorded as SWIFT does it.
+    fn swift_length_unit(&self) -> Option<f64> {
+        self.number("Unit length in cgs (U_L)")
+    }
+
+    /// Returns the unit of length in Mpc/h.
+    fn length_unit(&self) -> Option<f64> {
+        // SWIFT's units have no h.
+        if let Some(cm) = self.swift_length_unit() {
+            let h = self.h().filter(|&h| h > 0.0)?;
+            return Some(in_mpc(cm) * h);
+        }
+
+        let named = in_mpc(self.number("UnitLength_in_cm")?);
+        // Gadget-4 can do without h, and then `Hubble` is H₀ itself, not 100 km/s per Mpc.
+        if self.h() == Some(1.0)
+            && let Some(hubble) = self.number("Hubble")
+        {
+            let unit = hubble * self.velocity_unit().km_per_s / 100.0;
+            if unit > 0.0 {
+                return Some(unit);
+            }
+        }
+        Some(named)
+    }
+
+    fn velocity_unit(&self) -> VelocityUnit {
+        let swift_length_unit = self.swift_length_unit();
+        let cm_per_s = match swift_length_unit {
+            Some(cm) => self.number("Unit time in cgs (U_t)").map(|s| cm / s),
+            None => self.number("UnitVelocity_in_cm_per_s"),
+        };
+        // SWIFT's velocities are peculiar ones as they stand.
+        let is_swift = swift_length_unit.is_some() || self.has_cosmology_group;
+        let power = if is_swift {
+            0.0
+        } else {
+            VelocityUnit::GADGET.power
+        };
+        VelocityUnit {
+            km_per_s: cm_per_s.map_or(1.0, |cm_per_s| cm_per_s / CM_PER_KM),
+            power,
+        }
+    }
+}
+
+/// Converts a unit of length. Programs differ in the fifth digit of a megaparsec, so a unit that is
+/// nearly a power of ten is taken to be just that.
+fn in_mpc(cm: f64) -> f64 {
+    let mpc = cm / CM_PER_MPC;
+    let power_of_ten = 10f64.powf(mpc.log10().round());
+    if (mpc / power_of_ten - 1.0).abs() < 1e-3 {
+        power_of_ten
+    } else {
+        mpc
+    }
+}
+
+/// Tells whether the column is there for this type, and checks that all of it was written.
+pub(super) fn has(path: &Path, header: &Header, column: Column, kind: usize) -> Result<bool> {
+    let Some(dataset) = find(&h5::open(path)?, header, column, kind)? else {
+        return Ok(false);
+    };
+    h5::check_written(&dataset)?;
+    Ok(true)
 }
 
 pub(super) fn read(
@@ -118,58 +174,62 @@ pub(super) fn read(
 ) -> Result<Vec<f32>> {
     let dataset = find(&h5::open(path)?, header, column, kind)?
         .with_context(|| format!("it has no {}", column.name()))?;
-    let array = match column {
-        Column::Masses => dataset.read_slice::<f32, _, ndarray::IxDyn>(rows),
-        _ => dataset.read_slice((rows, ..)),
+    let part = match column {
+        Column::Masses => Selection::from(rows),
+        Column::Positions | Column::Velocities => Selection::from((rows, ..)),
     };
-    let values = h5::decoded(&dataset, array)?.into_raw_vec_and_offset().0;
-    // SWIFT joins its pieces in virtual datasets, where HDF5 gives zeros for a file that it cannot open.
+    let values = h5::read_part(&dataset, part)?;
+
+    // SWIFT joins its pieces in virtual datasets, where HDF5 gives zeros for a file that it cannot
+    // open. Two particles in a row at the origin show that.
     if column == Column::Positions
         && dataset.layout() == Layout::Virtual
         && values.as_chunks().0.contains(&[0.0; 6])
     {
-        let piece = |index: usize| {
-            path.with_extension(index.to_string())
-                .with_added_extension("hdf5")
-        };
-        let missing = (0..)
-            .map(piece)
-            .find(|piece| !piece.exists())
-            .unwrap_or_default();
         bail!(
-            "one of the pieces that it joins is missing or damaged; the first that is not here is {}",
-            missing.display()
+            "one of the pieces that it joins is missing or damaged; the first that is not here \
+             is {}",
+            first_missing_piece(path).display()
         );
     }
     Ok(values)
 }
 
-/// With the shape that the header implies.
-pub(super) fn find(
-    file: &File,
-    header: &Header,
-    column: Column,
-    kind: usize,
-) -> Result<Option<Dataset>> {
+fn first_missing_piece(joined: &Path) -> PathBuf {
+    let piece = |index: usize| {
+        let numbered = joined.with_extension(index.to_string());
+        numbered.with_added_extension("hdf5")
+    };
+    let missing = (0..).map(piece).find(|piece| !piece.exists());
+    missing.unwrap_or_default()
+}
+
+/// Finds a column's dataset, which must have the shape that the header implies.
+fn find(file: &File, header: &Header, column: Column, kind: usize) -> Result<Option<Dataset>> {
     let names: &[&str] = match column {
         Column::Positions => &["Coordinates"],
         Column::Velocities => &["Velocities", "Velocity"],
         Column::Masses => &["Masses", "Mass", "DynamicalMasses"],
     };
-    let Some(dataset) = names
-        .iter()
-        .find_map(|name| file.dataset(&format!("PartType{kind}/{name}")).ok())
-    else {
+    let in_group = |name: &str| format!("PartType{kind}/{name}");
+    let mut datasets = names.iter().flat_map(|name| file.dataset(&in_group(name)));
+    let Some(dataset) = datasets.next() else {
         return Ok(None);
     };
-    let (count, shape) = (header.counts[kind] as usize, dataset.shape());
+
+    let count = header.counts[kind] as usize;
+    let expected_shape = match column {
+        Column::Masses => vec![count],
+        Column::Positions | Column::Velocities => vec![count, 3],
+    };
     ensure!(
-        shape == [count, 3][..1 + usize::from(column != Column::Masses)],
-        "the header lists {count} particles, but {} has shape {shape:?}",
-        dataset.name()
+        dataset.shape() == expected_shape,
+        "the header lists {count} particles, but {} has shape {:?}",
+        dataset.name(),
+        dataset.shape()
     );
     ensure!(
-        column != Column::Masses || !file.link_exists(&format!("PartType{kind}/Weights")),
+        column != Column::Masses || !file.link_exists(&in_group("Weights")),
         "the neutrinos of type {kind} carry δf weights, which are not read; name the other types"
     );
     Ok(Some(dataset))

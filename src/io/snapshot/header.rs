@@ -1,89 +1,103 @@
 //! What one file of a snapshot says of itself, in terms that all formats share.
 
-use anyhow::{Result, bail, ensure};
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, ensure};
 
 use crate::grid::BoxSize;
 
-/// In 10¹⁰ M☉/h per (Mpc/h)³.
+pub(super) const MPC_PER_KPC: f64 = 1e-3;
+/// The critical density today, in 10¹⁰ M☉/h per (Mpc/h)³.
 const CRITICAL_DENSITY: f64 = 27.7537;
+const MAX_TYPES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Header {
-    /// Halo catalogues have none.
+    /// Halo catalogues have no redshift.
     pub redshift: Option<f64>,
-    /// In the unit of the positions.
+    /// The box's side, in the unit of the positions.
     pub(super) box_length: Option<f64>,
-    /// By particle type, as are the next two.
+    /// How many particles of each type this piece holds.
     pub(super) counts: Vec<u64>,
-    /// Of all the pieces. Only the low 32 bits can be trusted.
+    /// How many of each type all the pieces hold. Only the low 32 bits can be trusted.
     pub(super) totals: Vec<u64>,
-    /// Zero where each particle has its own.
+    /// The mass of each type, or zero where each particle has its own.
     pub(super) masses: Vec<f64>,
-    /// Zero if the header does not say.
+    /// How many pieces the snapshot has, or zero if the header does not say.
     pub(super) pieces: usize,
-    /// Mpc/h in a unit of length, if the file names its unit.
+    /// The unit of length in Mpc/h, if the file names it.
     pub(super) length_unit: Option<f64>,
-    pub(super) velocity: Velocity,
+    pub(super) velocity_unit: VelocityUnit,
     pub(super) omega_m: Option<f64>,
     pub(super) omega_lambda: Option<f64>,
     pub(super) h: Option<f64>,
 }
 
-/// A stored u is a peculiar velocity of u · `km_per_s` · a^`power`.
+/// A stored u is a peculiar velocity of u · `km_per_s` · a^`power`, at scale factor a.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Velocity {
+pub(super) struct VelocityUnit {
     pub km_per_s: f64,
     pub power: f64,
 }
 
-impl Velocity {
+impl VelocityUnit {
     pub const GADGET: Self = Self {
         km_per_s: 1.0,
         power: 0.5,
     };
+
+    /// Returns the peculiar velocity in km/s that a stored 1 stands for.
+    pub fn at(self, redshift: f64) -> f64 {
+        self.km_per_s * (1.0 + redshift).powf(-self.power)
+    }
 }
 
 impl Header {
-    /// Programs write zero for what they do not know.
+    /// Refuses impossible values, and gives every type a total and a mass.
     pub(super) fn checked(mut self) -> Result<Self> {
-        for number in [&mut self.box_length, &mut self.omega_m, &mut self.h] {
-            number.take_if(|number| *number == 0.0);
+        // Programs write zero for what they do not know.
+        self.box_length = self.box_length.filter(|&length| length != 0.0);
+        self.omega_m = self.omega_m.filter(|&omega_m| omega_m != 0.0);
+        self.h = self.h.filter(|&h| h != 0.0);
+
+        if let Some(redshift) = self.redshift {
+            check_range("redshift", redshift, -0.9..=1e4)?;
         }
-        let within = |name: &str, value: Option<f64>, low: f64, high: f64| match value {
-            Some(value) if !(low..=high).contains(&value) => {
-                bail!("the header's {name} is {value:e}; is it damaged?")
-            }
-            _ => Ok(()),
-        };
-        within("redshift", self.redshift, -0.9, 1e4)?;
-        within("BoxSize", self.box_length, 1e-6, 1e30)?;
-        self.masses
-            .iter()
-            .try_for_each(|&mass| within("mass", Some(mass), 0.0, 1e30))?;
-        self.counts
-            .iter()
-            .try_for_each(|&count| within("particle count", Some(count as f64), 0.0, 1e13))?;
+        if let Some(length) = self.box_length {
+            check_range("BoxSize", length, 1e-6..=1e30)?;
+        }
+        for &mass in &self.masses {
+            check_range("mass", mass, 0.0..=1e30)?;
+        }
+        for &count in &self.counts {
+            check_range("particle count", count as f64, 0.0..=1e13)?;
+        }
+
+        let types = self.counts.len();
         ensure!(
-            self.counts.len() <= 64,
-            "the header lists {} particle types",
-            self.counts.len()
+            types <= MAX_TYPES,
+            "the header lists {types} particle types"
         );
-        self.totals.resize(self.counts.len(), 0);
-        self.masses.resize(self.counts.len(), 0.0);
+        self.totals.resize(types, 0);
+        self.masses.resize(types, 0.0);
         Ok(self)
     }
 
-    /// Whether it holds every particle, as a merged file does whatever it says of pieces.
+    /// Tells whether the file holds every particle, as a merged one does whatever it says of pieces.
     pub fn is_whole(&self) -> bool {
-        let has_totals = self.totals.iter().any(|&total| total > 0);
-        if has_totals {
+        if self.has_totals() {
             self.counts == self.totals
         } else {
             self.pieces <= 1
         }
     }
 
-    /// From the unit that the file names; or the one in which its masses make up Ω_m; or Gadget's kpc/h.
+    pub(super) fn has_totals(&self) -> bool {
+        self.totals.iter().any(|&total| total > 0)
+    }
+
+    /// Returns the box's size if its unit is clear: the one that the file names, or the one in
+    /// which its masses make up Ω_m, or else Gadget's kpc/h for a length too great for Mpc/h.
     pub(super) fn box_size(
         &self,
         totals: &[u64],
@@ -92,30 +106,40 @@ impl Header {
         let Some(length) = self.box_length else {
             return Ok(None);
         };
-        let by_mass = || {
-            let mass: f64 = totals
-                .iter()
-                .zip(&self.masses)
-                .map(|(&count, mass)| count as f64 * mass)
-                .sum();
-            let size = (mass / self.omega_m? / CRITICAL_DENSITY).cbrt();
-            // Gas and stars, which may be a fifth of the mass, are often not in the table.
-            [1e-3, 1.0]
-                .into_iter()
-                .find(|unit| (0.88..1.02).contains(&(size / (length * unit))))
-        };
-        let unit = match (self.length_unit, by_mass()) {
+        let unit = match (self.length_unit, self.unit_by_mass(length, totals)) {
             // A copied header may name the wrong unit.
-            (Some(named), Some(weighed)) if !(0.5..2.0).contains(&(named / weighed)) => None,
-            (named, weighed) => named
-                .or(weighed)
-                .or(BoxSize::must_be_in_kpc(length, expected).then_some(1e-3)),
+            (Some(named), Some(by_mass)) if !(0.5..2.0).contains(&(named / by_mass)) => {
+                return Ok(None);
+            }
+            (Some(unit), _) | (None, Some(unit)) => unit,
+            (None, None) if BoxSize::must_be_in_kpc(length, expected) => MPC_PER_KPC,
+            (None, None) => return Ok(None),
         };
-        unit.map(|unit| BoxSize::new(length * unit)).transpose()
+        BoxSize::new(length * unit).map(Some)
+    }
+
+    /// Returns the unit, kpc/h or Mpc/h, in which a box of `length` has the density of Ω_m.
+    fn unit_by_mass(&self, length: f64, totals: &[u64]) -> Option<f64> {
+        let mass: f64 = std::iter::zip(totals, &self.masses)
+            .map(|(&count, mass)| count as f64 * mass)
+            .sum();
+        let side = (mass / self.omega_m? / CRITICAL_DENSITY).cbrt();
+        // Gas and stars, which may be a fifth of the mass, are often not in the table.
+        [MPC_PER_KPC, 1.0]
+            .into_iter()
+            .find(|unit| (0.88..1.02).contains(&(side / (length * unit))))
     }
 }
 
-/// Some starts give only the scale factor.
+fn check_range(name: &str, value: f64, range: RangeInclusive<f64>) -> Result<()> {
+    ensure!(
+        range.contains(&value),
+        "the header's {name} is {value:e}; is it damaged?"
+    );
+    Ok(())
+}
+
+/// Returns the recorded redshift, or the scale factor's for the starts that give only that.
 pub(super) fn redshift(recorded: Option<f64>, scale_factor: Option<f64>) -> Option<f64> {
     match (recorded, scale_factor) {
         (None, Some(a)) if a > 0.0 => Some(1.0 / a - 1.0),

@@ -5,157 +5,136 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::column::Column;
 use super::gadget::{self, Blocks};
 use super::groups;
 use super::header::Header;
-use crate::io::{h5, in_file};
+use crate::io::{all_finite, h5, in_file};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Column {
-    Positions,
-    Velocities,
-    Masses,
-}
-
-impl Column {
-    pub fn width(self) -> usize {
-        if self == Self::Masses { 1 } else { 3 }
-    }
-
-    pub fn name(self) -> &'static str {
-        ["positions", "velocities", "masses"][self as usize]
-    }
-}
-
+/// One file of a snapshot or a halo catalogue, whose header has been read.
 pub struct Piece {
     pub header: Header,
     pub(super) path: PathBuf,
-    /// None for HDF5.
-    blocks: Option<Blocks>,
+    format: Format,
+}
+
+enum Format {
+    Hdf5,
+    /// Gadget's own formats, with where their arrays lie.
+    Binary(Blocks),
 }
 
 impl Piece {
     pub fn open(path: &Path) -> Result<Self> {
-        in_file(path, || {
-            let flat = |(header, blocks)| (header, Some(blocks));
-            let (header, blocks) = match h5::signature(path)? {
-                h5::SIGNATURE => (groups::read_header(path)?, None),
-                signature if gadget::is_catalogue(path, signature) => {
-                    flat(gadget::open_catalogue(path)?)
-                }
-                signature if gadget::is_snapshot(signature) => {
-                    flat(gadget::open_snapshot(path, signature)?)
-                }
-                _ => bail!(
-                    "this is not a snapshot in HDF5 or Gadget's formats 1 and 2, nor a FoF catalogue"
-                ),
-            };
-            Ok(Self {
-                header,
-                path: path.to_owned(),
-                blocks,
-            })
+        let (header, format) = in_file(path, || read_header(path))?;
+        Ok(Self {
+            header,
+            path: path.to_owned(),
+            format,
         })
     }
 
-    /// Whether a file begins as a snapshot does, though it may be damaged further on.
+    /// Tells whether a file begins as a snapshot does, though it may be damaged further on.
     pub fn seems_a_snapshot(path: &Path) -> bool {
-        h5::signature(path).is_ok_and(|signature| match signature {
-            h5::SIGNATURE => groups::read_header(path).is_ok(),
-            _ => gadget::is_snapshot(signature) && !gadget::is_catalogue(path, signature),
-        })
+        match h5::signature(path) {
+            Ok(h5::SIGNATURE) => groups::read_header(path).is_ok(),
+            Ok(start) => gadget::is_snapshot(start) && !gadget::is_catalogue(path, start),
+            Err(_) => false,
+        }
     }
 
+    /// Tells whether a file has the name or the length of a FoF halo catalogue.
     pub fn seems_a_catalogue(path: &Path) -> bool {
-        h5::signature(path).is_ok_and(|signature| {
-            signature != h5::SIGNATURE && gadget::is_catalogue(path, signature)
-        })
+        match h5::signature(path) {
+            Ok(h5::SIGNATURE) | Err(_) => false,
+            Ok(start) => gadget::is_catalogue(path, start),
+        }
     }
 
-    /// Every piece of the snapshot that this is one of, and their particles by type.
+    /// Opens every piece of the snapshot that this is one of, and counts their particles by type.
     pub(super) fn with_siblings(self) -> Result<(Vec<Self>, Vec<u64>)> {
-        if self.header.is_whole() {
-            let counts = self.header.counts.clone();
+        let header = &self.header;
+        if header.is_whole() {
+            let counts = header.counts.clone();
             return Ok((vec![self], counts));
         }
-        let (header, given) = (&self.header, self.path.display());
-        let (mut pieces, mut found) = (Vec::new(), vec![0_u64; header.counts.len()]);
-        let agrees = |found: &[u64]| {
-            found
-                .iter()
-                .zip(&header.totals)
-                .all(|(&a, &b)| a as u32 == b as u32)
-        };
-        // Where the header does not count the pieces, they go on until they hold its particles.
-        while if header.pieces > 1 {
-            pieces.len() < header.pieces
-        } else {
-            pieces.is_empty() || !agrees(&found)
-        } {
-            let path = sibling(&self.path, pieces.len()).with_context(|| {
-                format!(
-                    "{given}: it holds only some of the particles, but its name is not like snap_004.0.hdf5 or ics.0"
-                )
-            })?;
-            let size = if header.pieces > 1 {
-                header.pieces.to_string()
-            } else {
-                "more particles".into()
-            };
-            ensure!(
-                path.is_file(),
-                "{}: this piece is missing, and the snapshot has {size}",
-                path.display()
-            );
-            let piece = Self::open(&path)?;
-            let own = &piece.header;
-            ensure!(
-                (own.redshift, own.box_length, &own.totals)
-                    == (header.redshift, header.box_length, &header.totals),
-                "{}: its redshift, box or particle count differs from that of {given}",
-                path.display()
-            );
-            found
-                .iter_mut()
-                .zip(&own.counts)
-                .for_each(|(sum, count)| *sum = sum.saturating_add(*count));
+
+        let mut pieces = Vec::new();
+        let mut found = vec![0_u64; header.counts.len()];
+        loop {
+            let piece = self.open_sibling(pieces.len())?;
+            for (sum, &count) in found.iter_mut().zip(&piece.header.counts) {
+                *sum = sum.saturating_add(count);
+            }
             pieces.push(piece);
+
+            // Where the header does not count the pieces, they go on until they hold its particles.
+            let is_last = if header.pieces > 1 {
+                pieces.len() == header.pieces
+            } else {
+                low_words_agree(&found, &header.totals)
+            };
+            if is_last {
+                break;
+            }
         }
+
         ensure!(
-            agrees(&found) || header.totals.iter().all(|&total| total == 0),
-            "{given}: the header lists {:?} particles of each type, but its pieces hold {found:?}",
+            low_words_agree(&found, &header.totals) || !header.has_totals(),
+            "{}: the header lists {:?} particles of each type, but its pieces hold {found:?}",
+            self.path.display(),
             header.totals
         );
         Ok((pieces, found))
     }
 
-    /// Whether the column is there for this type. If so, it has been checked to be whole.
+    fn open_sibling(&self, index: usize) -> Result<Self> {
+        let header = &self.header;
+        let given = self.path.display();
+        let path = sibling(&self.path, index).with_context(|| {
+            format!(
+                "{given}: it holds only some of the particles, but its name is not like \
+                 snap_004.0.hdf5 or ics.0"
+            )
+        })?;
+        if !path.is_file() {
+            let size = match header.pieces {
+                0 | 1 => "more particles".to_owned(),
+                pieces => pieces.to_string(),
+            };
+            let path = path.display();
+            bail!("{path}: this piece is missing, and the snapshot has {size}");
+        }
+
+        let piece = Self::open(&path)?;
+        ensure!(
+            piece.header.redshift == header.redshift
+                && piece.header.box_length == header.box_length
+                && piece.header.totals == header.totals,
+            "{}: its redshift, box or particle count differs from that of {given}",
+            path.display()
+        );
+        Ok(piece)
+    }
+
+    /// Tells whether the column is there for this type. If so, it has been checked to be whole.
     pub(super) fn has(&self, column: Column, kind: usize) -> Result<bool> {
-        in_file(&self.path, || match &self.blocks {
-            Some(blocks) => Ok(blocks.has(column)),
-            None => {
-                let dataset = groups::find(&h5::open(&self.path)?, &self.header, column, kind)?;
-                Ok(dataset
-                    .as_ref()
-                    .map(h5::check_written)
-                    .transpose()?
-                    .is_some())
-            }
+        in_file(&self.path, || match &self.format {
+            Format::Hdf5 => groups::has(&self.path, &self.header, column, kind),
+            Format::Binary(blocks) => Ok(blocks.has(column)),
         })
     }
 
-    /// Finite values, row by row.
+    /// Reads some particles' values, row by row. They must be finite.
     pub(super) fn read(&self, column: Column, kind: usize, rows: Range<usize>) -> Result<Vec<f32>> {
-        in_file(&self.path, || {
-            let values = match &self.blocks {
-                Some(blocks) => blocks.read(&self.path, &self.header, column, kind, rows)?,
-                None => groups::read(&self.path, &self.header, column, kind, rows)?,
+        let Self { header, path, .. } = self;
+        in_file(path, || {
+            let values = match &self.format {
+                Format::Hdf5 => groups::read(path, header, column, kind, rows)?,
+                Format::Binary(blocks) => blocks.read(path, header, column, kind, rows)?,
             };
-            let is_finite = values
-                .iter()
-                .fold(true, |all, value| all & value.is_finite());
             ensure!(
-                is_finite,
+                all_finite(&values),
                 "some {} of type {kind} are non-finite",
                 column.name()
             );
@@ -164,13 +143,41 @@ impl Piece {
     }
 }
 
-/// Piece `index` of the snapshot that has the piece `base.N` or `base.N.extension`.
-pub fn sibling(piece: &Path, index: usize) -> Option<PathBuf> {
-    let renumbered = |path: &Path| {
-        path.extension()?.to_str()?.parse::<usize>().ok()?;
-        Some(path.with_extension(index.to_string()))
+fn read_header(path: &Path) -> Result<(Header, Format)> {
+    let signature = h5::signature(path)?;
+    if signature == h5::SIGNATURE {
+        return Ok((groups::read_header(path)?, Format::Hdf5));
+    }
+    let (header, blocks) = if gadget::is_catalogue(path, signature) {
+        gadget::open_catalogue(path)?
+    } else if gadget::is_snapshot(signature) {
+        gadget::open_snapshot(path, signature)?
+    } else {
+        bail!("this is not a snapshot in HDF5 or Gadget's formats 1 and 2, nor a FoF catalogue")
     };
-    renumbered(piece).or_else(|| {
-        Some(renumbered(&piece.with_extension(""))?.with_added_extension(piece.extension()?))
-    })
+    Ok((header, Format::Binary(blocks)))
+}
+
+/// Compares counts by their low 32 bits, which are all that a header's totals can be trusted for.
+fn low_words_agree(found: &[u64], totals: &[u64]) -> bool {
+    std::iter::zip(found, totals).all(|(&found, &total)| found as u32 == total as u32)
+}
+
+/// Names piece `index` of the snapshot that has the piece `base.N` or `base.N.extension`.
+pub fn sibling(piece: &Path, index: usize) -> Option<PathBuf> {
+    if has_number_as_extension(piece) {
+        return Some(piece.with_extension(index.to_string()));
+    }
+    let extension = piece.extension()?;
+    let stem = piece.with_extension("");
+    if !has_number_as_extension(&stem) {
+        return None;
+    }
+    let renumbered = stem.with_extension(index.to_string());
+    Some(renumbered.with_added_extension(extension))
+}
+
+fn has_number_as_extension(path: &Path) -> bool {
+    let extension = path.extension().and_then(|extension| extension.to_str());
+    extension.is_some_and(|extension| extension.parse::<usize>().is_ok())
 }

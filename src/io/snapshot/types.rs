@@ -1,8 +1,17 @@
 //! Which of a snapshot's particle types make up a field.
 
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::runtime::choice::Choice;
+
+/// Gadget's number for the type of dark matter.
+pub(super) const DARK_MATTER: usize = 1;
+
+/// A choice of particle types, which is dark matter alone by default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Types {
@@ -10,15 +19,14 @@ pub enum Types {
     Listed(Vec<usize>),
 }
 
-/// Dark matter alone.
 impl Default for Types {
     fn default() -> Self {
-        Self::Listed(vec![1])
+        Self::Listed(vec![DARK_MATTER])
     }
 }
 
 impl Types {
-    /// At least one.
+    /// Returns the chosen types, of which there is at least one. All of them must be `present`.
     pub(super) fn among(&self, present: &[usize]) -> Result<Vec<usize>> {
         ensure!(!present.is_empty(), "it is empty");
         let Self::Listed(types) = self else {
@@ -27,28 +35,28 @@ impl Types {
         for kind in types {
             ensure!(
                 present.contains(kind),
-                "it has no particles of type {kind}; --types can name any of {present:?}"
+                "it has no particles of type {kind}; {} can name any of {present:?}",
+                Choice::Types
             );
         }
         Ok(types.clone())
     }
 }
 
-impl std::str::FromStr for Types {
+impl FromStr for Types {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        const EXPECTED: &str = "expected `all`, or numbers such as 0,1,4";
         if text.trim().eq_ignore_ascii_case("all") {
             return Ok(Self::All);
         }
-        let numbers = text
-            .split([',', ';', ' '])
-            .filter(|item| !item.is_empty())
-            .map(|item| item.parse().ok());
-        let types: Option<std::collections::BTreeSet<usize>> = numbers.collect();
-        let types = types
-            .filter(|types| !types.is_empty())
-            .context("expected `all`, or numbers such as 0,1,4")?;
+
+        let mut types = BTreeSet::new();
+        for item in text.split([',', ';', ' ']).filter(|item| !item.is_empty()) {
+            types.insert(item.parse().ok().context(EXPECTED)?);
+        }
+        ensure!(!types.is_empty(), EXPECTED);
         Ok(Self::Listed(types.into_iter().collect()))
     }
 }
@@ -65,11 +73,10 @@ impl From<Types> for String {
     fn from(types: Types) -> String {
         match types {
             Types::All => "all".into(),
-            Types::Listed(types) => types
-                .iter()
-                .map(usize::to_string)
-                .collect::<Vec<_>>()
-                .join(","),
+            Types::Listed(types) => {
+                let numbers: Vec<String> = types.iter().map(usize::to_string).collect();
+                numbers.join(",")
+            }
         }
     }
 }

@@ -1,0 +1,94 @@
+//! Finds columns by their names, and a file's table by its columns.
+
+use anyhow::{Result, bail, ensure};
+
+use crate::io::letters_of;
+use crate::io::text::WantedNames;
+
+/// A message quotes this many characters of a header.
+const QUOTED_LENGTH: usize = 300;
+
+/// The columns that a table must have, each as a list of the names that it may go by.
+pub type Wanted<'a> = &'a [&'a [&'a str]];
+
+impl WantedNames for Wanted<'_> {
+    fn count_missing(&self, names: &[String]) -> usize {
+        self.iter()
+            .filter(|synonyms| find(names, synonyms).is_none())
+            .count()
+    }
+
+    fn describe_missing(&self, names: &[String]) -> String {
+        let missing = self.iter().find(|synonyms| find(names, synonyms).is_none());
+        let header: String = names
+            .join(", ")
+            .chars()
+            .filter(|c| !c.is_control())
+            .take(QUOTED_LENGTH)
+            .collect();
+        format!(
+            "there is no column named {}; its header has: {header}",
+            missing.copied().unwrap_or_default().join(" or ")
+        )
+    }
+}
+
+/// Returns a column's name in lower case, without punctuation or a unit in brackets.
+pub fn plain(name: &str) -> String {
+    if name.trim().eq_ignore_ascii_case("n(z)") {
+        return "nz".to_owned();
+    }
+    letters_of(name.split(['(', '[']).next().unwrap_or_default())
+}
+
+/// Finds the earliest of the `synonyms` among `names`, where the closest spelling of it wins.
+pub(super) fn find(names: &[String], synonyms: &[&str]) -> Option<usize> {
+    synonyms.iter().find_map(|synonym| {
+        let position = |matches: &dyn Fn(&str) -> bool| names.iter().position(|name| matches(name));
+        position(&|name| name == *synonym)
+            .or_else(|| position(&|name| name.eq_ignore_ascii_case(synonym)))
+            .or_else(|| position(&|name| plain(name) == plain(synonym)))
+    })
+}
+
+/// One of the tables in a file that can hold several.
+pub(super) struct Candidate<T> {
+    pub name: String,
+    pub column_names: Vec<String>,
+    pub table: T,
+}
+
+/// Picks the only table that has the `wanted` columns, and this `name` if one is given.
+pub(super) fn choose_table<T>(
+    mut tables: Vec<Candidate<T>>,
+    name: Option<&str>,
+    wanted: Wanted,
+) -> Result<Candidate<T>> {
+    ensure!(!tables.is_empty(), "it holds no table");
+    let all_names = list_names(&tables);
+    if let Some(name) = name {
+        tables.retain(|table| name.eq_ignore_ascii_case(&table.name));
+    }
+
+    let missing = |table: &Candidate<T>| wanted.count_missing(&table.column_names);
+    let Some(nearest) = tables.iter().min_by_key(|table| missing(table)) else {
+        bail!("its tables are {all_names}");
+    };
+    ensure!(
+        missing(nearest) == 0,
+        wanted.describe_missing(&nearest.column_names)
+    );
+
+    tables.retain(|table| missing(table) == 0);
+    ensure!(
+        tables.len() == 1 || wanted.is_empty(),
+        "it has several such tables, {}; choose one as FILE:NAME",
+        list_names(&tables)
+    );
+    Ok(tables.swap_remove(0))
+}
+
+fn list_names<T>(tables: &[Candidate<T>]) -> String {
+    let names = tables.iter().map(|table| format!("`{}`", table.name));
+    names.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,43 @@
+//! What each format of table supplies.
+
+use anyhow::Result;
+
+use crate::io::text::TextTable;
+
+/// A table in one of the formats. Its columns and rows count from 0.
+pub(super) trait Source {
+    /// Gives NaN for a cell that is empty or holds no number. A row's values follow each other.
+    fn numbers(&self, column: usize) -> Result<Vec<f64>>;
+
+    fn texts(&self, column: usize) -> Result<Vec<String>>;
+
+    fn rows(&self) -> usize;
+
+    /// Looks up a keyword of the header, which only FITS has.
+    fn keyword(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    /// Says how a user would find a row.
+    fn locate(&self, row: usize) -> String {
+        format!("row {row}, counting from 0")
+    }
+}
+
+impl Source for TextTable {
+    fn numbers(&self, column: usize) -> Result<Vec<f64>> {
+        Ok(TextTable::numbers(self, column))
+    }
+
+    fn texts(&self, column: usize) -> Result<Vec<String>> {
+        Ok(TextTable::texts(self, column))
+    }
+
+    fn rows(&self) -> usize {
+        self.row_count()
+    }
+
+    fn locate(&self, row: usize) -> String {
+        self.quote(row)
+    }
+}

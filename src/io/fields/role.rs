@@ -1,0 +1,20 @@
+//! What a field is wanted for.
+
+/// What a field is wanted for, which picks its dataset in our own pair files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Observation,
+    Target,
+    Any,
+}
+
+impl Role {
+    /// Returns the name of the dataset that our own files give such a field.
+    pub fn dataset(self) -> &'static str {
+        match self {
+            Self::Observation => "z0",
+            Self::Target => "z127",
+            Self::Any => "delta",
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Streams a snapshot's particles, so that they need not fit in memory.
+
+use std::ops::Range;
+use std::path::Display;
+
+use anyhow::{Result, ensure};
+
+use super::Snapshot;
+use super::column::Column;
+use super::extent::Extent;
+use super::piece::Piece;
+
+/// How many particles are read at once: a whole number of Quijote's compressed chunks.
+const CHUNK_PARTICLES: usize = 16 * 65_536;
+/// Gadget's unit of mass, in M☉/h.
+const MASS_UNIT: f64 = 1e10;
+/// A chunk's extent is taken from every seventh coordinate, which visits each axis in turn.
+const EXTENT_STRIDE: usize = 7;
+/// A position this many boxes away is not a stray, but has another unit than the box.
+const MAX_BOXES_AWAY: f32 = 100.0;
+
+/// The particles that are read at once.
+pub struct Chunk {
+    pub positions: Vec<[f32; 3]>,
+    /// There are no masses if the particles all count the same.
+    pub masses: Option<Vec<f32>>,
+    /// The extent of some of the coordinates, as they are stored.
+    pub extent: Extent,
+}
+
+/// Where a chunk's particles lie.
+struct Rows<'a> {
+    piece: &'a Piece,
+    kind: usize,
+    range: Range<usize>,
+}
+
+impl Rows<'_> {
+    fn read(&self, column: Column) -> Result<Vec<f32>> {
+        self.piece.read(column, self.kind, self.range.clone())
+    }
+
+    fn file(&self) -> Display<'_> {
+        self.piece.path.display()
+    }
+}
+
+impl Snapshot {
+    /// Reads the particles in the file's units. Positions are moved along z by `shift` times the
+    /// velocity if it is given, and are wrapped into the box.
+    pub fn chunks(&self, shift: Option<f32>) -> impl Iterator<Item = Result<Chunk>> + Send {
+        self.rows_by_chunk()
+            .map(move |rows| self.read_chunk(&rows, shift))
+    }
+
+    /// Reads positions in Mpc/h, and for haloes their masses. Each chunk comes with its peculiar
+    /// velocities in km/s.
+    pub fn phase_space(&self) -> Result<impl Iterator<Item = Result<(Chunk, Vec<[f32; 3]>)>>> {
+        self.require(Column::Velocities)?;
+        ensure!(
+            !self.is_weighted,
+            "its particles differ in mass, and a mock takes equal ones"
+        );
+        let chunks = self.rows_by_chunk();
+        Ok(chunks.map(|rows| self.read_phase_space(&rows)))
+    }
+
+    /// Reads all the positions to find their extent, as they are stored.
+    pub(super) fn extent(&self) -> Result<Extent> {
+        let mut extent = Extent::EMPTY;
+        for rows in self.rows_by_chunk() {
+            extent = extent.join(Extent::of(&rows.read(Column::Positions)?));
+        }
+        Ok(extent)
+    }
+
+    fn rows_by_chunk(&self) -> impl Iterator<Item = Rows<'_>> + Send {
+        self.parts().flat_map(|(piece, kind)| {
+            let count = piece.header.counts[kind] as usize;
+            (0..count).step_by(CHUNK_PARTICLES).map(move |start| {
+                let range = start..count.min(start + CHUNK_PARTICLES);
+                Rows { piece, kind, range }
+            })
+        })
+    }
+
+    fn read_chunk(&self, rows: &Rows, shift: Option<f32>) -> Result<Chunk> {
+        let coordinates = rows.read(Column::Positions)?;
+        let extent = Extent::of(coordinates.iter().step_by(EXTENT_STRIDE));
+        let mut positions = into_vectors(coordinates);
+
+        if let Some(shift) = shift {
+            let velocities = into_vectors(rows.read(Column::Velocities)?);
+            for ([_, _, z], [_, _, velocity]) in positions.iter_mut().zip(velocities) {
+                *z += shift * velocity;
+            }
+        }
+        self.wrap(&mut positions, rows)?;
+
+        if let Some(min_mass) = self.min_halo_mass {
+            let least = (min_mass / MASS_UNIT) as f32;
+            let mut masses = rows.read(Column::Masses)?.into_iter();
+            positions.retain(|_| masses.next().is_some_and(|mass| mass >= least));
+        }
+        Ok(Chunk {
+            positions,
+            masses: self.read_weights(rows)?,
+            extent,
+        })
+    }
+
+    fn wrap(&self, positions: &mut [[f32; 3]], rows: &Rows) -> Result<()> {
+        let length = self.box_length as f32;
+        for x in positions.as_flattened_mut() {
+            if !(0.0..length).contains(x) {
+                ensure!(
+                    x.abs() < MAX_BOXES_AWAY * length,
+                    "{}: a particle lies at {x}, in a box of {length}",
+                    rows.file()
+                );
+                *x = x.rem_euclid(length);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the particles' masses, if they count by them.
+    fn read_weights(&self, rows: &Rows) -> Result<Option<Vec<f32>>> {
+        if !self.is_weighted {
+            return Ok(None);
+        }
+        let mass_of_type = rows.piece.header.masses[rows.kind];
+        if mass_of_type > 0.0 {
+            return Ok(Some(vec![mass_of_type as f32; rows.range.len()]));
+        }
+        let masses = rows.read(Column::Masses)?;
+        ensure!(
+            masses.iter().all(|&mass| mass >= 0.0),
+            "{}: a mass is negative",
+            rows.file()
+        );
+        Ok(Some(masses))
+    }
+
+    fn read_phase_space(&self, rows: &Rows) -> Result<(Chunk, Vec<[f32; 3]>)> {
+        let mut chunk = self.read_chunk(rows, None)?;
+        let length = self.box_length as f32;
+        let side = self.box_size.mpc_per_h() as f32;
+        for x in chunk.positions.as_flattened_mut() {
+            *x = (*x / length * side).min(side);
+        }
+        if self.min_halo_mass.is_some() {
+            chunk.masses = Some(rows.read(Column::Masses)?);
+        }
+
+        let km_per_s = self.header().velocity_unit.at(self.redshift) as f32;
+        let mut velocities = rows.read(Column::Velocities)?;
+        for velocity in &mut velocities {
+            *velocity *= km_per_s;
+        }
+        Ok((chunk, into_vectors(velocities)))
+    }
+}
+
+fn into_vectors(components: Vec<f32>) -> Vec<[f32; 3]> {
+    components.as_chunks().0.to_vec()
+}

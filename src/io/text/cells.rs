@@ -1,0 +1,127 @@
+//! Splits a line into cells, and reads the number in a cell.
+
+const QUOTES: [char; 2] = ['"', '\''];
+
+/// What parts a line's cells.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Separator {
+    /// Each of this character outside quotes, so that cells may be empty.
+    Mark(char),
+    /// Each run of blanks outside quotes.
+    Blanks,
+    /// Each run of blanks, marks and double quotes. No cell is then empty.
+    Any,
+    /// The same but for commas, which [`Self::Any`] becomes on a line with decimal commas.
+    AnyButComma,
+}
+
+impl Separator {
+    /// The separators that can serve a whole table. Where two fit equally, the later is taken.
+    pub const CANDIDATES: [Self; 5] = [
+        Self::Blanks,
+        Self::Mark(','),
+        Self::Mark('|'),
+        Self::Mark('\t'),
+        Self::Mark(';'),
+    ];
+
+    /// Returns a line's cells up to any comment at its end, without their quotes and padding.
+    pub fn cells(self, line: &str) -> impl Iterator<Item = &str> {
+        let line = self.without_comment(line);
+        if self == Self::Any && has_decimal_commas(line) {
+            Self::AnyButComma.split(line)
+        } else {
+            self.split(line)
+        }
+    }
+
+    /// Reads a `cell` of this `line`. Beside decimal points, a comma can only part thousands.
+    pub fn number_in(self, cell: &str, line: &str) -> Option<f64> {
+        if cell.contains(',')
+            && has_commas_in_threes(cell)
+            && self.cells(line).any(has_decimal_point)
+        {
+            parse_number(&cell.replace(',', ""))
+        } else {
+            parse_number(cell)
+        }
+    }
+
+    fn without_comment(self, line: &str) -> &str {
+        if self == Self::Any {
+            // Such a table holds no text, so a comment needs no blank before it. A line that is all
+            // comment may be the header, and keeps its cells.
+            let line = line.trim_start_matches(['#', ' ', '\t']);
+            return line.split('#').next().unwrap_or_default();
+        }
+        let mut is_quoted = false;
+        for (at, c) in line.char_indices() {
+            is_quoted ^= c == '"';
+            if c == '#' && !is_quoted && line[..at].ends_with(' ') {
+                return &line[..at];
+            }
+        }
+        line
+    }
+
+    fn split(self, line: &str) -> impl Iterator<Item = &str> {
+        let mut is_quoted = false;
+        let is_separator = move |c: char| {
+            is_quoted ^= c == '"';
+            match self {
+                Self::Mark(mark) => !is_quoted && c == mark,
+                Self::Blanks => !is_quoted && c.is_whitespace(),
+                Self::Any => c.is_whitespace() || matches!(c, ';' | '|' | '"' | ','),
+                Self::AnyButComma => c.is_whitespace() || matches!(c, ';' | '|' | '"'),
+            }
+        };
+        line.split(is_separator)
+            .filter_map(move |piece| self.cell_in(piece))
+    }
+
+    /// Returns the cell in what lies between two separators, or None if they are of one run.
+    fn cell_in(self, piece: &str) -> Option<&str> {
+        match self {
+            Self::Blanks if piece.is_empty() => None,
+            Self::Mark(_) | Self::Blanks => Some(piece.trim().trim_matches(QUOTES).trim()),
+            Self::Any | Self::AnyButComma => {
+                Some(piece.trim_matches(['\'', ','])).filter(|cell| !cell.is_empty())
+            }
+        }
+    }
+}
+
+/// Tells whether a line holds nothing but separators, as a spreadsheet's empty row does.
+pub(super) fn is_blank(line: &str) -> bool {
+    line.chars()
+        .all(|c| c.is_whitespace() || Separator::CANDIDATES.contains(&Separator::Mark(c)))
+}
+
+/// A comma is a decimal mark if something else parts the line into numbers, and it has no point.
+fn has_decimal_commas(line: &str) -> bool {
+    let cells = || Separator::AnyButComma.split(line);
+    !line.contains('.') && cells().count() > 1 && cells().all(|cell| parse_number(cell).is_some())
+}
+
+fn has_commas_in_threes(cell: &str) -> bool {
+    let whole_part = cell.split('.').next().unwrap_or_default();
+    whole_part.split(',').skip(1).all(|group| group.len() == 3)
+}
+
+fn has_decimal_point(cell: &str) -> bool {
+    cell.contains('.') && parse_number(&cell.replace(',', "")).is_some()
+}
+
+/// Reads a finite number, with a decimal point or a decimal comma.
+pub(in crate::io) fn parse_number(cell: &str) -> Option<f64> {
+    let number: f64 = cell.parse().or_else(|_| respelled(cell).parse()).ok()?;
+    number.is_finite().then_some(number)
+}
+
+/// Fortran writes exponents with a D, and some spreadsheets part thousands with a no-break space.
+fn respelled(cell: &str) -> String {
+    cell.replace(['\u{a0}', '\u{202f}'], "")
+        .replace(',', ".")
+        .replace('−', "-")
+        .replace(['d', 'D'], "e")
+}
