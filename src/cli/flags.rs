@@ -36,6 +36,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::Particles => "--particles",
         Choice::Precision => "--precision",
         Choice::Predictive => "--predictive",
+        Choice::Program => "--program",
         Choice::Randoms => "--randoms",
         Choice::RankTimeout => "--rank-timeout",
         Choice::Redshift => "--redshift",

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail, ensure};
+use rayon::prelude::*;
 
+use super::rules::FieldRules;
+use super::splits::Pair;
 use super::texture::Texture;
-use super::{FieldRules, Pair};
 use crate::grid::{
     Scheme, Spectrum, cross_spectrum, large_scale_correlation, mean_and_variance, pair_checksum,
 };
@@ -13,122 +15,160 @@ use crate::io::fields::{FieldAddress, Provenance, Role};
 use crate::kernels::fft::Fft3;
 use crate::runtime::progress::{Progress, Silent};
 
-pub(super) struct Measured {
-    /// Of the observation and of the target.
-    pub provenances: [Provenance; 2],
+/// The pairs that are measured at once hold about this many cells in their observations.
+const CELLS_AT_ONCE: usize = 1 << 22;
+const MAX_PAIRS_AT_ONCE: usize = 16;
+/// Unrelated fields reach this correlation by chance on a small grid.
+const CHANCE_CORRELATION: f64 = 0.25;
+/// A message lists at most this many pairs.
+const MAX_LISTED: usize = 10;
+
+/// A pair that has been read and has passed its own checks.
+pub(super) struct MeasuredPair<'a> {
+    pub pair: &'a Pair,
+    pub observation_provenance: Provenance,
+    target_provenance: Provenance,
     pub texture: Texture,
-    /// The target's mean and variance.
-    pub target: (f64, f64),
-    pub spectrum: Spectrum,
+    pub target_mean: f64,
+    pub target_variance: f64,
+    pub target_spectrum: Spectrum,
     pub checksum: u32,
+    /// The correlation of the two fields on large scales.
     correlation: f64,
 }
 
-impl Measured {
-    pub fn of(pair: &Pair, rules: &FieldRules) -> Result<Self> {
-        let (observation, of_observation) =
+impl<'a> MeasuredPair<'a> {
+    fn of(pair: &'a Pair, rules: &FieldRules) -> Result<Self> {
+        let (observation, observation_provenance) =
             rules.read(&pair.observation, Role::Observation, None)?;
-        let (target, of_target) = rules.read(&pair.target, Role::Target, None)?;
-        let moments = mean_and_variance(target.values());
+        let (target, target_provenance) = rules.read(&pair.target, Role::Target, None)?;
+
+        let (target_mean, target_variance) = mean_and_variance(target.values());
+        let (_, observed_variance) = mean_and_variance(observation.values());
         ensure!(
-            moments.1 < mean_and_variance(observation.values()).1,
-            "{}: these initial conditions vary no less than their observation, {}; check data.observation and data.target",
+            target_variance < observed_variance,
+            "{}: these initial conditions vary no less than their observation, {}; check \
+             data.observation and data.target",
             pair.target,
             pair.observation
         );
+
         let fft = Fft3::new(rules.grid);
+        let start = fft.forward(target.values());
         // In a small box, a few clusters would outweigh all else in δ itself.
-        let (start, today) = (
-            fft.forward(target.values()),
-            fft.forward_of(|i| observation.values()[i].asinh()),
-        );
+        let today = fft.forward_of(|i| observation.values()[i].asinh());
         Ok(Self {
-            provenances: [of_observation, of_target],
+            pair,
+            observation_provenance,
+            target_provenance,
             texture: Texture::of(&observation, rules.grid),
-            target: moments,
-            spectrum: cross_spectrum(&start, &start, target.box_size()),
+            target_mean,
+            target_variance,
+            target_spectrum: cross_spectrum(&start, &start, target.box_size()),
             checksum: pair_checksum(&observation, &target),
             correlation: large_scale_correlation(&start, &today),
         })
     }
-}
 
-/// Unrelated fields reach 0.25 by chance on a small grid, so a pair must also keep up with the others.
-pub(super) fn check_correlations(pairs: &[&Pair], measured: &[Measured]) -> Result<()> {
-    let mut correlations: Vec<f64> = measured.iter().map(|pair| pair.correlation).collect();
-    correlations.sort_by(f64::total_cmp);
-    let least = (0.5 * correlations[correlations.len() * 3 / 4]).max(0.25);
-    let failed: Vec<_> = pairs
-        .iter()
-        .zip(measured)
-        .filter(|(_, measured)| measured.correlation < least)
-        .collect();
-    let Some((
-        Pair {
-            observation,
-            target,
-            ..
-        },
-        first,
-    )) = failed.first()
-    else {
-        return Ok(());
-    };
-    let ids: Vec<_> = failed.iter().take(10).map(|(pair, _)| pair.id).collect();
-    bail!(
-        "{observation} and {target} are uncorrelated on large scales (a correlation of {:.2}); they must be the same \
-         simulation, with the same axes, and not lost in noise. {} of {} pairs are like this, starting with {ids:?}",
-        first.correlation,
-        failed.len(),
-        pairs.len()
-    )
-}
-
-/// The observations, for a `role` of 0, or the targets.
-fn fields<'a>(
-    pairs: &'a [&Pair],
-    measured: &'a [Measured],
-    role: usize,
-) -> impl Iterator<Item = (&'a FieldAddress, &'a Provenance)> {
-    pairs.iter().zip(measured).map(move |(pair, own)| {
-        (
-            [&pair.observation, &pair.target][role],
-            &own.provenances[role],
-        )
-    })
-}
-
-/// That of whichever [`fields`] record one.
-pub(super) fn shared_scheme(
-    pairs: &[&Pair],
-    measured: &[Measured],
-    role: usize,
-) -> Result<Option<Scheme>> {
-    let mut recorded =
-        fields(pairs, measured, role).filter_map(|(address, own)| Some((address, own.scheme?)));
-    let Some((first, scheme)) = recorded.next() else {
-        return Ok(None);
-    };
-    match recorded.find(|(_, other)| *other != scheme) {
-        Some((address, other)) => {
-            bail!(
-                "{address} was gridded with {}, but {first} with {}",
-                other.name(),
-                scheme.name()
-            )
+    /// Returns the address and the provenance of the observation or of the target.
+    fn field(&self, role: Role) -> (&FieldAddress, &Provenance) {
+        if role == Role::Observation {
+            (&self.pair.observation, &self.observation_provenance)
+        } else {
+            (&self.pair.target, &self.target_provenance)
         }
-        None => Ok(Some(scheme)),
+    }
+
+    /// Returns what only a copy of this pair would share with it.
+    fn identity(&self) -> (u32, u64) {
+        (self.checksum, self.target_variance.to_bits())
     }
 }
 
-/// A faint δ can look like a logarithm by chance, but half of a set cannot.
-pub(super) fn check_doubts(pairs: &[&Pair], measured: &[Measured]) -> Result<()> {
-    for role in 0..2 {
-        let doubted: Vec<_> = fields(pairs, measured, role)
+/// Reads and measures each pair. An error is that of the first bad pair, whatever the threads do.
+pub(super) fn measure_all<'a>(
+    pairs: &[&'a Pair],
+    rules: &FieldRules,
+    progress: &dyn Progress,
+) -> Result<Vec<MeasuredPair<'a>>> {
+    progress.begin("checking pairs", 0, pairs.len());
+    // Small groups bound the memory, because a thread that waits on an FFT takes up another pair.
+    let group_size = (CELLS_AT_ONCE / rules.grid.pow(3)).clamp(1, MAX_PAIRS_AT_ONCE);
+
+    let mut measured = Vec::new();
+    for group in pairs.chunks(group_size) {
+        let outcomes: Vec<_> = group
+            .par_iter()
+            .map(|pair| MeasuredPair::of(pair, rules))
+            .collect();
+        for outcome in outcomes {
+            measured.push(outcome?);
+        }
+        progress.advance(group.len());
+    }
+    Ok(measured)
+}
+
+/// Refuses a pair whose observation does not belong with its start. Chance alone can correlate
+/// them somewhat, so a pair must also reach half of the set's upper quartile.
+pub(super) fn check_correlations(measured: &[MeasuredPair]) -> Result<()> {
+    let mut correlations: Vec<f64> = measured.iter().map(|pair| pair.correlation).collect();
+    correlations.sort_by(f64::total_cmp);
+    let upper_quartile = correlations[correlations.len() * 3 / 4];
+    let least = f64::max(0.5 * upper_quartile, CHANCE_CORRELATION);
+
+    let failed: Vec<&MeasuredPair> = measured
+        .iter()
+        .filter(|pair| pair.correlation < least)
+        .collect();
+    let Some(first) = failed.first() else {
+        return Ok(());
+    };
+    let listed = failed.iter().take(MAX_LISTED);
+    let ids: Vec<u64> = listed.map(|failed| failed.pair.id).collect();
+    bail!(
+        "{} and {} are uncorrelated on large scales (a correlation of {:.2}); they must be the \
+         same simulation, with the same axes, and not lost in noise. {} of {} pairs are like \
+         this, starting with {ids:?}",
+        first.pair.observation,
+        first.pair.target,
+        first.correlation,
+        failed.len(),
+        measured.len()
+    )
+}
+
+/// Returns the scheme of those observations, or those targets, that record one. They must agree.
+pub(super) fn shared_scheme(measured: &[MeasuredPair], role: Role) -> Result<Option<Scheme>> {
+    let mut recorded = measured
+        .iter()
+        .map(|pair| pair.field(role))
+        .filter_map(|(address, provenance)| Some((address, provenance.scheme?)));
+    let Some((first, scheme)) = recorded.next() else {
+        return Ok(None);
+    };
+    for (address, other) in recorded {
+        ensure!(
+            other == scheme,
+            "{address} was gridded with {}, but {first} with {}",
+            other.name(),
+            scheme.name()
+        );
+    }
+    Ok(Some(scheme))
+}
+
+/// Refuses a set of faint logarithms. One faint δ can look like a logarithm by chance, but half of
+/// a set cannot.
+pub(super) fn check_for_faint_logarithms(measured: &[MeasuredPair]) -> Result<()> {
+    for role in [Role::Observation, Role::Target] {
+        let suspects: Vec<_> = measured
+            .iter()
+            .map(|pair| pair.field(role))
             .filter(|(_, provenance)| provenance.might_hold.is_some())
             .collect();
-        if let (true, Some((address, provenance))) =
-            (2 * doubted.len() >= pairs.len(), doubted.first())
+        if 2 * suspects.len() >= measured.len()
+            && let Some((address, provenance)) = suspects.first()
         {
             provenance.tell(address, &Silent)?;
         }
@@ -136,38 +176,42 @@ pub(super) fn check_doubts(pairs: &[&Pair], measured: &[Measured]) -> Result<()>
     Ok(())
 }
 
-/// Tells of each kind of conversion once, and of a held-out pair that is a copy of one of the first `training`.
-pub(super) fn remark_on(
-    pairs: &[&Pair],
-    measured: &[Measured],
-    training: usize,
-    progress: &dyn Progress,
-) {
-    let mut kinds = BTreeMap::new();
-    for (pair, Measured { provenances, .. }) in pairs.iter().zip(measured) {
-        for (address, Provenance { remarks, .. }) in [&pair.observation, &pair.target]
-            .into_iter()
-            .zip(provenances)
-        {
-            remarks
-                .iter()
-                .for_each(|remark| kinds.entry(remark).or_insert((address, 0)).1 += 1);
+/// Tells the user once of each kind of conversion that reading made.
+pub(super) fn note_conversions(measured: &[MeasuredPair], progress: &dyn Progress) {
+    let mut fields_by_remark: BTreeMap<&str, Vec<&FieldAddress>> = BTreeMap::new();
+    for pair in measured {
+        for role in [Role::Observation, Role::Target] {
+            let (address, provenance) = pair.field(role);
+            for remark in &provenance.remarks {
+                fields_by_remark.entry(remark).or_default().push(address);
+            }
         }
     }
-    for (remark, (first, count)) in kinds {
+    for (remark, fields) in fields_by_remark {
+        let count = fields.len();
+        let first = fields[0];
         progress.note(&format!("{first}: {remark} (fields like this: {count})"));
     }
-    let identity = |pair: &Measured| (pair.checksum, pair.target.1.to_bits());
-    let trained: HashMap<_, _> = measured[..training]
+}
+
+/// Warns of the first held-out pair that is a copy of a training pair.
+pub(super) fn warn_of_copies(
+    training: &[MeasuredPair],
+    held_out: &[MeasuredPair],
+    progress: &dyn Progress,
+) {
+    let trained: HashMap<_, u64> = training
         .iter()
-        .map(identity)
-        .zip(pairs)
+        .map(|measured| (measured.identity(), measured.pair.id))
         .collect();
-    let mut held_out = pairs.iter().zip(measured).skip(training);
-    if let Some((copy, original)) =
-        held_out.find_map(|(pair, own)| Some((pair.id, trained.get(&identity(own))?.id)))
-    {
-        progress
-            .note(&format!("warning: held-out simulation {copy} is a copy of {original}, so its scores will flatter"));
+    for measured in held_out {
+        if let Some(original) = trained.get(&measured.identity()) {
+            progress.note(&format!(
+                "warning: held-out simulation {} is a copy of {original}, so its scores will \
+                 flatter",
+                measured.pair.id
+            ));
+            return;
+        }
     }
 }

@@ -1,8 +1,10 @@
-//! Works out the patterns of a folder of grids from names such as `z0_0007.npy` and `7/df_m_64_PCS_z=127.npy`.
+//! Works out the patterns of a folder of grids from names such as `z0_0007.npy` and
+//! `7/df_m_64_PCS_z=127.npy`.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
@@ -11,150 +13,179 @@ use super::patterns::ID;
 use super::snapshot_tree::files_near;
 use crate::grid::is_start;
 use crate::io::fields::{
-    BoxRule, CONTAINERS, FieldAddress, FieldStack, Provenance, Role, redshift_in,
+    BoxRule, CONTAINERS, FieldAddress, FieldStack, NamedRedshift, Provenance, Role, redshift_in,
     starts_as_a_decimal,
 };
 
-/// Of the observations and of the targets. None if no name gives a redshift.
-pub(super) fn guess_patterns(config: &DataConfig) -> Result<Option<[String; 2]>> {
-    let mut by_pattern: BTreeMap<String, (f64, Vec<_>)> = BTreeMap::new();
-    for path in files_near(&config.path)? {
-        let name = path
-            .strip_prefix(std::path::absolute(&config.path)?)
-            .unwrap_or(&path)
-            .to_string_lossy();
-        // Quijote's NCV runs lie beside a suite's own, and share one seed.
-        for (pattern, redshift) in patterns_in(&name)
-            .into_iter()
-            .filter(|_| !name.starts_with("NCV_"))
-        {
-            by_pattern
-                .entry(pattern)
-                .or_insert((redshift, Vec::new()))
-                .1
-                .push(path.clone());
-        }
-    }
-    if by_pattern.is_empty() {
-        return Ok(None);
-    }
+/// This many of a pattern's files are opened to see whether they suit the config.
+const FILES_OPENED: usize = 2;
 
-    let choose = |role: Role, scheme, what: &str, fits: &dyn Fn(f64) -> bool| {
-        // A file that will not open stays in, so that its own error is the one shown.
-        let suits = |path: &Path| {
-            let stack = FieldStack::open(
-                &FieldAddress::whole_file(path),
-                role.dataset(),
-                BoxRule::or(config.box_size),
-            );
-            let named = Provenance::default()
-                .or_named(&FieldAddress::whole_file(path), role)
-                .scheme;
-            stack.map_or(true, |stack| stack.grid == config.grid)
-                && named.zip(scheme).is_none_or(|(a, b)| a == b)
-        };
-        // A number that is not the simulation's varies less than the one that is.
-        let mut candidates: Vec<_> = by_pattern
-            .iter()
-            .filter(|(_, (redshift, _))| fits(*redshift))
-            .collect();
-        candidates.sort_by_key(|(_, (_, files))| std::cmp::Reverse(files.len()));
-        let (mut chosen, mut most) = (Vec::new(), 0);
-        for (pattern, (_, files)) in candidates {
-            if 2 * files.len() > most
-                && files.len() > 1
-                && files.iter().take(2).all(|path| suits(path))
-            {
-                chosen.push(pattern.clone());
-                most = most.max(files.len());
-            }
-        }
-        let (folder, grid) = (config.path.display(), config.grid);
-        let key = if role == Role::Observation {
-            "data.observation"
-        } else {
-            "data.target"
-        };
-        match &chosen[..] {
-            [only] => Ok(only.clone()),
-            [] => bail!(
-                "{folder}: no numbered {grid}³ grids here are named as {what}; give a pattern as {key}"
-            ),
-            _ => bail!(
-                "{folder}: the grids {what} could be {}; choose with {key}",
-                chosen.join(" or ")
-            ),
-        }
-    };
-    let is_observed = |redshift: f64| (redshift - config.redshift).abs() < 0.01;
-    Ok(Some([
-        choose(
-            Role::Observation,
-            config.mas,
-            &format!("at z = {}", config.redshift),
-            &is_observed,
-        )?,
-        choose(
-            Role::Target,
-            config.target_mas,
-            "at the start, such as z127",
-            &is_start,
-        )?,
-    ]))
+pub(super) struct Patterns {
+    pub observation: String,
+    pub target: String,
 }
 
-/// The patterns that a field's name could be an instance of, with the redshift that it gives.
+/// A pattern that some of the folder's files match.
+struct Candidate {
+    pattern: String,
+    redshift: f64,
+    files: Vec<PathBuf>,
+}
+
+/// Guesses the patterns of the config's folder, unless no name there gives a redshift.
+pub(super) fn guess_patterns(config: &DataConfig) -> Result<Option<Patterns>> {
+    let candidates = candidates_in(&config.path)?;
+    if candidates.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Patterns {
+        observation: choose(&candidates, Role::Observation, config)?,
+        target: choose(&candidates, Role::Target, config)?,
+    }))
+}
+
+/// Lists the patterns of a folder's files, with those that most files match first.
+fn candidates_in(folder: &Path) -> Result<Vec<Candidate>> {
+    let absolute = std::path::absolute(folder)?;
+    let mut by_pattern = BTreeMap::new();
+    for path in files_near(folder)? {
+        let relative = path.strip_prefix(&absolute).unwrap_or(&path);
+        let name = relative.to_string_lossy();
+        // Quijote's NCV runs lie beside a suite's own, and share one seed.
+        if name.starts_with("NCV_") {
+            continue;
+        }
+        for (pattern, redshift) in patterns_in(&name) {
+            let candidate = by_pattern.entry(pattern.clone()).or_insert(Candidate {
+                pattern,
+                redshift,
+                files: Vec::new(),
+            });
+            candidate.files.push(path.clone());
+        }
+    }
+
+    let mut candidates: Vec<Candidate> = by_pattern.into_values().collect();
+    candidates.sort_by_key(|candidate| Reverse(candidate.files.len()));
+    Ok(candidates)
+}
+
+/// Picks the only pattern that could name the observations, or the targets.
+fn choose(candidates: &[Candidate], role: Role, config: &DataConfig) -> Result<String> {
+    let mut chosen = Vec::new();
+    let mut most_files = 0;
+    for candidate in candidates {
+        let has_redshift = match role {
+            Role::Observation => config.is_observed_at(candidate.redshift),
+            _ => is_start(candidate.redshift),
+        };
+        // A number that is not the simulation's varies less than the one that is.
+        let count = candidate.files.len();
+        let has_enough_files = count > 1 && 2 * count > most_files;
+        let mut first_files = candidate.files.iter().take(FILES_OPENED);
+        if has_redshift && has_enough_files && first_files.all(|path| suits(path, role, config)) {
+            chosen.push(candidate.pattern.as_str());
+            most_files = most_files.max(count);
+        }
+    }
+
+    let folder = config.path.display();
+    let (when, key) = match role {
+        Role::Observation => (format!("at z = {}", config.redshift), "data.observation"),
+        _ => ("at the start, such as z127".to_owned(), "data.target"),
+    };
+    match chosen[..] {
+        [only] => Ok(only.to_owned()),
+        [] => bail!(
+            "{folder}: no numbered {}³ grids here are named as {when}; give a pattern as {key}",
+            config.grid
+        ),
+        _ => bail!(
+            "{folder}: the grids {when} could be {}; choose with {key}",
+            chosen.join(" or ")
+        ),
+    }
+}
+
+/// Tells whether a file has the config's grid and scheme, as far as can be seen.
+fn suits(path: &Path, role: Role, config: &DataConfig) -> bool {
+    let address = FieldAddress::whole_file(path);
+    let named = Provenance::default().or_named(&address, role);
+    if let (Some(named), Some(wanted)) = (named.scheme, config.scheme(role))
+        && named != wanted
+    {
+        return false;
+    }
+    match FieldStack::open(&address, role.dataset(), BoxRule::or(config.box_size)) {
+        Ok(stack) => stack.grid == config.grid,
+        // A file that will not open stays in, so that its own error is the one shown.
+        Err(_) => true,
+    }
+}
+
+/// Lists the patterns that a field's name could be an instance of, each with the name's redshift.
 pub fn patterns_in(name: &str) -> Vec<(String, f64)> {
-    let is_field = |extension: &str| extension == "npy" || CONTAINERS.contains(&extension);
-    let stem = name
-        .rsplit_once('.')
-        .filter(|(_, extension)| is_field(&extension.to_lowercase()))
-        .map(|(stem, _)| stem);
-    let Some((stem, (redshift, place))) = stem.zip(stem.and_then(redshift_in)) else {
+    let Some(stem) = stem_of_field(name) else {
         return Vec::new();
     };
-    // Unless the 5 of `z0_5` is the simulation's number, it may be a decimal.
-    let is_decimal = |pattern: &String| {
-        pattern
-            .rsplit_once(&name[place.start - 1..place.end])
-            .is_some_and(|(_, rest)| starts_as_a_decimal(rest))
+    let Some(NamedRedshift { redshift, digits }) = redshift_in(stem) else {
+        return Vec::new();
     };
-    patterns_of(name, &place, stem.len())
+
+    // Unless the 5 of `z0_5` is the simulation's number, it may be a decimal.
+    let written_redshift = &name[digits.start - 1..digits.end];
+    let leaves_a_decimal = |pattern: &str| {
+        let parts = pattern.rsplit_once(written_redshift);
+        parts.is_some_and(|(_, rest)| starts_as_a_decimal(rest))
+    };
+
+    let mut numbers = runs_of_digits(stem);
+    numbers.retain(|number| !digits.contains(&number.start));
+    patterns_of(name, &numbers)
         .into_iter()
-        .filter(|pattern| !is_decimal(pattern))
+        .filter(|pattern| !leaves_a_decimal(pattern))
         .map(|pattern| (pattern, redshift))
         .collect()
 }
 
-/// The name with `{id}` for each of its other numbers before `end`: singly, and together where they are equal.
-fn patterns_of(name: &str, redshift: &Range<usize>, end: usize) -> Vec<String> {
-    let (mut numbers, mut at) = (Vec::new(), 0);
-    for run in name.as_bytes()[..end].chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()) {
-        if run[0].is_ascii_digit() && !redshift.contains(&at) {
-            numbers.push(at..at + run.len());
+/// Removes a name's extension, if it is one that a field's file has.
+fn stem_of_field(name: &str) -> Option<&str> {
+    let (stem, extension) = name.rsplit_once('.')?;
+    let extension = extension.to_lowercase();
+    (extension == "npy" || CONTAINERS.contains(&extension.as_str())).then_some(stem)
+}
+
+fn runs_of_digits(text: &str) -> Vec<Range<usize>> {
+    let is_same_class = |a: &u8, b: &u8| a.is_ascii_digit() == b.is_ascii_digit();
+    let mut runs = Vec::new();
+    let mut at = 0;
+    for run in text.as_bytes().chunk_by(is_same_class) {
+        if run[0].is_ascii_digit() {
+            runs.push(at..at + run.len());
         }
         at += run.len();
     }
-    let with_id = |places: Vec<&Range<usize>>| {
-        places
-            .into_iter()
-            .rev()
-            .fold(name.to_owned(), |mut name, place| {
-                name.replace_range(place.clone(), ID);
-                name
-            })
-    };
-    let value = |place: &Range<usize>| name[place.clone()].trim_start_matches('0');
-    let equal_to = |place| {
-        numbers
-            .iter()
-            .filter(|other| value(other) == value(place))
-            .collect()
-    };
-    let both = numbers
-        .iter()
-        .flat_map(|place| [with_id(vec![place]), with_id(equal_to(place))]);
-    both.collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .collect()
+    runs
+}
+
+/// Puts `{id}` for each of a name's `numbers`: singly, and together where they are equal.
+fn patterns_of(name: &str, numbers: &[Range<usize>]) -> BTreeSet<String> {
+    let value = |number: &Range<usize>| name[number.clone()].trim_start_matches('0');
+    let mut patterns = BTreeSet::new();
+    for number in numbers {
+        let mut equals = numbers.to_vec();
+        equals.retain(|other| value(other) == value(number));
+        patterns.insert(with_id_at(name, std::slice::from_ref(number)));
+        patterns.insert(with_id_at(name, &equals));
+    }
+    patterns
+}
+
+fn with_id_at(name: &str, places: &[Range<usize>]) -> String {
+    let mut pattern = name.to_owned();
+    // Going backwards leaves the earlier places where they were.
+    for place in places.iter().rev() {
+        pattern.replace_range(place.clone(), ID);
+    }
+    pattern
 }

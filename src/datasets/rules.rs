@@ -1,12 +1,18 @@
 //! The checks that a field is of the kind that a model was trained on.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::gravity::START_REDSHIFT;
-use crate::grid::{BoxSize, Effects, Field, View, mean_and_variance};
+use crate::grid::{BoxSize, Effects, Field, mean_and_variance};
 use crate::infer::periodic::Setting;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
+use crate::runtime::choice::Choice;
+
+/// The least that δ can be, with some room for rounding.
+const LOWEST_OVERDENSITY: f64 = -1.001;
+/// Noise takes no cell further down than this many of its standard deviations.
+const NOISE_SIGMAS: f64 = 7.0;
 
 /// What every field that a model meets must have in common.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,101 +24,75 @@ pub struct FieldRules {
 }
 
 impl FieldRules {
-    /// `role` is the observation or the target.
+    /// Reads an observation or a target, and refuses one that breaks the rules.
     pub fn read(
         &self,
         address: &FieldAddress,
         role: Role,
         stated_box: Option<BoxSize>,
     ) -> Result<(Field, Provenance)> {
-        let (field, provenance) = read_field(
-            address,
-            role,
-            BoxRule {
-                stated: stated_box,
-                fallback: Some(self.box_size),
-            },
-        )?;
+        let (field, provenance) = read_field(address, role, self.box_rule(stated_box))?;
         let provenance = provenance.or_named(address, role);
         self.check(&field, &provenance, role)
             .with_context(|| address.to_string())?;
         Ok((field, provenance))
     }
 
-    /// The same for an observation to sample from, which may be a larger box of the same cells.
+    /// Reads an observation to sample from, which may be a larger box of the same cells.
     pub fn read_any_box(
         &self,
         address: &FieldAddress,
         stated_box: Option<BoxSize>,
     ) -> Result<(Field, Provenance)> {
         let (grid, box_size) = self.box_of(address, stated_box)?;
-        Self {
+        let rules = Self {
             grid,
             box_size,
             ..self.clone()
-        }
-        .read(address, Role::Observation, stated_box)
+        };
+        rules.read(address, Role::Observation, stated_box)
     }
 
-    /// The grid and the box that an observation is to have.
+    /// Returns the grid and the box that an observation is to have: its own if it is a larger box
+    /// of the same cells, and otherwise the model's.
     pub fn box_of(
         &self,
         address: &FieldAddress,
         stated_box: Option<BoxSize>,
     ) -> Result<(usize, BoxSize)> {
-        let rule = BoxRule {
-            stated: stated_box,
-            fallback: Some(self.box_size),
-        };
-        let FieldStack { grid, box_size, .. } =
-            FieldStack::open(address, Role::Observation.dataset(), rule)?;
-        let (
-            Self {
-                grid: trained,
-                box_size: trained_box,
-                ..
-            },
-            own,
-        ) = (self, (self.grid, self.box_size));
-        if grid > self.grid && !self.box_size.has_cells_of(self.grid, box_size, grid) {
-            let cell = trained_box.mpc_per_h() / self.grid as f64;
-            let found = match FieldStack::open(
-                address,
-                Role::Observation.dataset(),
-                BoxRule {
-                    fallback: None,
-                    ..rule
-                },
-            ) {
-                Ok(_) => format!("this one's are {:.3}", box_size.mpc_per_h() / grid as f64),
-                Err(_) => "if this really is one, give its side as --box-size".into(),
-            };
-            anyhow::bail!(
-                "{address}: the field's grid is {grid}³, but {trained}³ is needed for a box of {trained_box}; grid it \
-                 again. A larger box must have cells of {cell:.3} Mpc/h too, and {found}"
-            );
+        let open = |rule| FieldStack::open(address, Role::Observation.dataset(), rule);
+        let FieldStack { grid, box_size, .. } = open(self.box_rule(stated_box))?;
+        if grid <= self.grid {
+            return Ok((self.grid, self.box_size));
         }
-        Ok(if grid > self.grid {
-            (grid, box_size)
+        if self.box_size.has_cells_of(self.grid, box_size, grid) {
+            return Ok((grid, box_size));
+        }
+
+        let is_box_known = stated_box.is_some() || open(BoxRule::default()).is_ok();
+        let ending = if is_box_known {
+            format!("this one's are {:.3}", box_size.mpc_per_h() / grid as f64)
         } else {
-            own
-        })
+            format!(
+                "if this really is one, give its side as {}",
+                Choice::BoxSize
+            )
+        };
+        bail!(
+            "{address}: the field's grid is {grid}³, but {}³ is needed for a box of {}; grid it \
+             again. A larger box must have cells of {:.3} Mpc/h too, and {ending}",
+            self.grid,
+            self.box_size,
+            self.cell_size()
+        )
     }
 
-    /// Wherever both record something.
+    /// Tells whether two sets of rules say the same of how fields were made, wherever both say.
     pub fn agree_with(&self, other: &Self) -> bool {
-        let agree = |a: &Provenance, b: &Provenance| {
-            a.scheme.zip(b.scheme).is_none_or(|(a, b)| a == b)
-                && a.redshift
-                    .zip(b.redshift)
-                    .is_none_or(|(a, b)| is_same_redshift(a, b))
-                && a.min_halo_mass.map(|mass| mass as f32)
-                    == b.min_halo_mass.map(|mass| mass as f32)
-        };
-        // As text, since JSON may round an f64's last bit.
+        // These are compared as text, since JSON may round an f64's last bit.
         let effects = |rules: &Self| format!("{:.9?}", rules.effects());
-        agree(&self.observation, &other.observation)
-            && agree(&self.target, &other.target)
+        provenances_agree(&self.observation, &other.observation)
+            && provenances_agree(&self.target, &other.target)
             && effects(self) == effects(other)
     }
 
@@ -120,24 +100,40 @@ impl FieldRules {
         self.observation.effects.unwrap_or_default()
     }
 
+    /// Returns how the fields were made, with what is usual for whatever is not recorded.
     pub fn setting(&self) -> Setting {
-        let (
-            View {
-                redshift,
-                scheme,
-                effects,
-            },
-            target,
-        ) = (self.observation.view(0.0), self.target.view(START_REDSHIFT));
+        let observation = self.observation.view(0.0);
         Setting {
-            redshift,
-            scheme,
-            effects,
-            target_scheme: target.scheme,
+            redshift: observation.redshift,
+            scheme: observation.scheme,
+            effects: observation.effects,
+            target_scheme: self.target.view(START_REDSHIFT).scheme,
         }
     }
 
+    fn box_rule(&self, stated: Option<BoxSize>) -> BoxRule {
+        let fallback = Some(self.box_size);
+        BoxRule { stated, fallback }
+    }
+
+    /// Returns the side of a cell in Mpc/h.
+    fn cell_size(&self) -> f64 {
+        self.box_size.mpc_per_h() / self.grid as f64
+    }
+
     fn check(&self, field: &Field, provenance: &Provenance, role: Role) -> Result<()> {
+        self.check_box(field)?;
+        if role == Role::Observation {
+            check_redshift_and_scheme(provenance, &self.observation)?;
+            self.check_effects(provenance)?;
+            check_values(field, self.effects().noise)
+        } else {
+            check_redshift_and_scheme(provenance, &self.target)?;
+            check_values(field, 0.0)
+        }
+    }
+
+    fn check_box(&self, field: &Field) -> Result<()> {
         ensure!(
             field.grid() == self.grid,
             "the field's grid is {}³, but {}³ is needed",
@@ -149,60 +145,83 @@ impl FieldRules {
             "the field's box is {}, but {} is needed, for cells of {:.3} Mpc/h",
             field.box_size(),
             self.box_size,
-            self.box_size.mpc_per_h() / self.grid as f64
+            self.cell_size()
         );
-        let caveat = provenance.caveat();
-        let expected = if role == Role::Observation {
-            &self.observation
-        } else {
-            &self.target
+        Ok(())
+    }
+
+    /// Compares an observation's effects and tracers with the model's, if its file records them.
+    fn check_effects(&self, observation: &Provenance) -> Result<()> {
+        let Some(effects) = observation.effects else {
+            return Ok(());
         };
-        if let (Some(found), Some(expected)) = (provenance.redshift, expected.redshift) {
-            ensure!(
-                is_same_redshift(found, expected),
-                "the field is at redshift {found:.2}, but {expected:.2} is needed{caveat}"
-            );
-        }
-        if let (Some(found), Some(expected)) = (provenance.scheme, expected.scheme) {
-            ensure!(
-                found == expected,
-                "the field was gridded with {}{caveat}; grid it again with --mas {}",
-                found.name(),
-                expected.name()
-            );
-        }
-        if let (Role::Observation, Some(found)) = (role, provenance.effects) {
-            ensure!(
-                found == self.effects(),
-                "the field shows {found}, but the model is for {}",
-                self.effects()
-            );
-            let tracers = |mass: Option<f64>| {
-                mass.map_or("matter".into(), |mass| format!("haloes from {mass:e} M☉/h"))
-            };
-            let [found, expected] =
-                [provenance, expected].map(|provenance| tracers(provenance.min_halo_mass));
-            ensure!(
-                found == expected,
-                "the field is of {found}, but the model is for {expected}"
-            );
-        }
-        let noise = if role == Role::Observation {
-            self.effects().noise
-        } else {
-            0.0
-        };
-        let (_, variance) = mean_and_variance(field.values());
-        let lowest = field.values().iter().copied().fold(f32::INFINITY, f32::min);
-        ensure!(variance > 0.0, "the field is constant");
         ensure!(
-            f64::from(lowest) > -1.001 - 7.0 * noise,
-            "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go below −1 unless the model was trained with data.noise"
+            effects == self.effects(),
+            "the field shows {effects}, but the model is for {}",
+            self.effects()
+        );
+
+        let found = describe_tracers(observation);
+        let expected = describe_tracers(&self.observation);
+        ensure!(
+            found == expected,
+            "the field is of {found}, but the model is for {expected}"
         );
         Ok(())
     }
 }
 
+fn describe_tracers(provenance: &Provenance) -> String {
+    match provenance.min_halo_mass {
+        Some(mass) => format!("haloes from {mass:e} M☉/h"),
+        None => "matter".to_owned(),
+    }
+}
+
+fn check_redshift_and_scheme(found: &Provenance, expected: &Provenance) -> Result<()> {
+    let caveat = found.caveat();
+    if let (Some(found), Some(expected)) = (found.redshift, expected.redshift) {
+        ensure!(
+            is_same_redshift(found, expected),
+            "the field is at redshift {found:.2}, but {expected:.2} is needed{caveat}"
+        );
+    }
+    if let (Some(found), Some(expected)) = (found.scheme, expected.scheme) {
+        ensure!(
+            found == expected,
+            "the field was gridded with {}{caveat}; grid it again with {} {}",
+            found.name(),
+            Choice::Mas,
+            expected.name()
+        );
+    }
+    Ok(())
+}
+
+/// Refuses values that cannot be a δ with this much `noise`.
+fn check_values(field: &Field, noise: f64) -> Result<()> {
+    let (_, variance) = mean_and_variance(field.values());
+    ensure!(variance > 0.0, "the field is constant");
+
+    let lowest = field.values().iter().copied().fold(f32::INFINITY, f32::min);
+    ensure!(
+        f64::from(lowest) > LOWEST_OVERDENSITY - NOISE_SIGMAS * noise,
+        "the field falls to {lowest:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1, which cannot go \
+         below −1 unless the model was trained with data.noise"
+    );
+    Ok(())
+}
+
+fn provenances_agree(a: &Provenance, b: &Provenance) -> bool {
+    let schemes = a.scheme.zip(b.scheme);
+    let redshifts = a.redshift.zip(b.redshift);
+    let rounded_mass = |provenance: &Provenance| provenance.min_halo_mass.map(|mass| mass as f32);
+    schemes.is_none_or(|(a, b)| a == b)
+        && redshifts.is_none_or(|(a, b)| is_same_redshift(a, b))
+        && rounded_mass(a) == rounded_mass(b)
+}
+
+/// Two redshifts count as the same if their scale factors are within 1%.
 fn is_same_redshift(a: f64, b: f64) -> bool {
     ((1.0 + a) / (1.0 + b) - 1.0).abs() < 0.01
 }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::DataConfig;
+use super::gridding::{Gridding, intermediate_grid};
 use super::patterns::{ID, numbered};
-use super::{DataConfig, Gridding, detour};
-use crate::grid::{BoxSize, Effects, View, is_start};
+use crate::grid::{BoxSize, Field, View, is_start};
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, Entry, Role, first_difference, write_fields};
 use crate::io::snapshot::{Piece, Request, Snapshot, sibling};
@@ -17,113 +18,105 @@ use crate::runtime::progress::{Progress, Silent};
 use crate::runtime::random::Stream;
 use crate::runtime::ranks::{self, Part};
 
-/// Whether these numbered folders hold snapshots, or did when they were gridded.
-pub(super) fn is_tree(config: &DataConfig, folders: &BTreeMap<u64, PathBuf>) -> Result<bool> {
-    let has_snapshot = |folder: &PathBuf| {
-        files_near(folder).is_ok_and(|files| files.iter().any(|path| Piece::seems_a_snapshot(path)))
-    };
-    Ok(!folders.is_empty()
-        && (cache_folder(config)?.exists() || folders.values().take(8).any(has_snapshot)))
-}
+/// This many simulations are looked at to tell whether a folder is a tree of snapshots.
+const FOLDERS_PROBED: usize = 8;
 
-/// The pair files, which the ranks make between them.
-pub(super) fn cached_pairs(
-    config: &DataConfig,
-    folders: &BTreeMap<u64, PathBuf>,
-    progress: &dyn Progress,
-) -> Result<BTreeMap<u64, PathBuf>> {
-    let (cache, _) = grid_tree(config, Part::WHOLE, progress)?;
-    Ok(folders
-        .keys()
-        .map(|&id| (id, cache.join(format!("{id}.h5"))))
-        .collect())
-}
+/// Folders or files, by the number of their simulation.
+type PathsById = BTreeMap<u64, PathBuf>;
 
-pub(super) fn simulations(config: &DataConfig) -> Result<BTreeMap<u64, PathBuf>> {
-    let mut folders = numbered(&config.path, ID)?;
-    folders.retain(|_, path| path.is_dir());
-    Ok(folders)
-}
-
-/// Grids this `part` of the simulations. Returns the folder of pair files, and how many the whole tree has.
+/// Grids this `part` of the simulations. Returns the folder of pair files, and how many simulations
+/// the whole tree has.
 pub fn grid_tree(
     config: &DataConfig,
     part: Part,
     progress: &dyn Progress,
 ) -> Result<(PathBuf, usize)> {
-    let (folders, part) = (simulations(config)?, part.of_this_rank());
+    let folders = simulations(config)?;
+    let total = folders.len();
     ensure!(
-        !folders.is_empty(),
-        "{}: there are no numbered folders of snapshots here; set data.path to the one that holds 0/, 1/ and so on",
+        total > 0,
+        "{}: there are no numbered folders of snapshots here; set data.path to the one that holds \
+         0/, 1/ and so on",
         config.path.display()
     );
-    let own = Vec::from_iter(
-        folders
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| part.has(*index))
-            .map(|(_, own)| own),
-    );
-    let purged = ranks::apart(|| grid_simulations(config, &own, progress))?;
-    let purged: usize = ranks::gather(ranks::count(), |_| Ok(purged))?.iter().sum();
+
+    let part = part.of_this_rank();
+    let own_folders: PathsById = folders
+        .into_iter()
+        .enumerate()
+        .filter(|(index, _)| part.has(*index))
+        .map(|(_, folder)| folder)
+        .collect();
+    let purged_here = ranks::apart(|| grid_simulations(config, &own_folders, progress))?;
+
+    let purged_by_rank = ranks::gather(ranks::count(), |_| Ok(purged_here))?;
+    let purged: usize = purged_by_rank.iter().sum();
     if purged > 0 {
         progress.note(&format!(
             "{purged} simulations no longer have whole snapshots, so their earlier grids are used"
         ));
     }
-    Ok((cache_folder(config)?, folders.len()))
+    Ok((cache_folder(config)?, total))
 }
 
-/// Returns how many have lost their snapshots.
+/// Finds the numbered folders in the config's folder.
+pub(super) fn simulations(config: &DataConfig) -> Result<PathsById> {
+    let mut folders = numbered(&config.path, ID)?;
+    folders.retain(|_, path| path.is_dir());
+    Ok(folders)
+}
+
+/// Tells whether these numbered folders hold snapshots, or did when they were gridded.
+pub(super) fn is_tree(config: &DataConfig, folders: &PathsById) -> Result<bool> {
+    if folders.is_empty() {
+        return Ok(false);
+    }
+    let has_snapshot = |folder: &PathBuf| {
+        let files = files_near(folder).unwrap_or_default();
+        files.iter().any(|path| Piece::seems_a_snapshot(path))
+    };
+    Ok(cache_folder(config)?.exists() || folders.values().take(FOLDERS_PROBED).any(has_snapshot))
+}
+
+/// Returns the pair files, once the ranks have between them made any that are lacking.
+pub(super) fn cached_pairs(
+    config: &DataConfig,
+    folders: &PathsById,
+    progress: &dyn Progress,
+) -> Result<PathsById> {
+    let (cache, _) = grid_tree(config, Part::WHOLE, progress)?;
+    let files = folders.keys().map(|&id| (id, pair_file(&cache, id)));
+    Ok(files.collect())
+}
+
+fn pair_file(cache: &Path, id: u64) -> PathBuf {
+    cache.join(format!("{id}.h5"))
+}
+
+/// Grids the simulations whose pair files are missing or stale. Returns how many of those have lost
+/// their snapshots, and so keep their files.
 fn grid_simulations(
     config: &DataConfig,
-    folders: &[(&u64, &PathBuf)],
+    folders: &PathsById,
     progress: &dyn Progress,
 ) -> Result<usize> {
-    let (tree, cache) = (config.path.canonicalize()?, cache_folder(config)?);
-    let types = config.types.clone().unwrap_or_default();
-    let request = Request {
-        types,
-        box_rule: BoxRule::or(config.box_size),
-        ..Request::default()
-    };
-    let open = |name: &PathBuf| Snapshot::open(name, &request);
+    let cache = cache_folder(config)?;
+    let tree = config.path.canonicalize()?;
+    let origin = format!("N-body snapshots in {}", tree.display());
 
-    let (mut missing, mut purged) = (Vec::new(), 0);
-    for &(&id, folder) in folders {
-        let (files, path) = (snapshot_files(folder)?, cache.join(format!("{id}.h5")));
-        let settings = [
-            (
-                "origin",
-                Attribute::text(format!("N-body snapshots in {}", tree.display())),
-            ),
-            ("fingerprint", Attribute::Count(fingerprint(&files)?)),
-        ];
-        let settings = [&settings[..], &effect_attributes(config.effects())].concat();
-        // data.box_size can settle the unit of a snapshot that names none.
-        let has_box = |size: BoxSize| {
-            first_difference(&path, &[("box_size", Attribute::Number(size.mpc_per_h()))])
-                .is_ok_and(|name| name.is_none())
-        };
-        let box_has_changed = || {
-            let observed = || open(&find_snapshots(folder, &files, config.redshift).ok()?[1]).ok();
-            !has_box(config.box_size)
-                && observed().is_some_and(|snapshot| !has_box(snapshot.box_size))
-        };
-        if !path.exists() || first_difference(&path, &settings)?.is_some() || box_has_changed() {
-            // Opening them all now finds a missing piece before hours of gridding.
-            let found = find_snapshots(folder, &files, config.redshift);
-            match found.and_then(|names| {
-                names
-                    .iter()
-                    .try_for_each(|name| open(name).map(drop))
-                    .map(|()| names)
-            }) {
-                Ok(names) => missing.push((id, names, path, settings)),
-                // Snapshots are often deleted once they are gridded.
-                Err(_) if path.exists() => purged += 1,
-                Err(error) => return Err(error),
-            }
+    let mut pending = Vec::new();
+    let mut purged = 0;
+    for (&id, folder) in folders {
+        let simulation = Simulation::new(config, id, folder, &cache, &origin)?;
+        if simulation.is_gridded()? {
+            continue;
+        }
+        // Opening every snapshot now finds a missing piece before hours of gridding.
+        match simulation.whole_snapshots() {
+            Ok(snapshots) => pending.push((simulation, snapshots)),
+            // Snapshots are often deleted once they are gridded.
+            Err(_) if simulation.pair_file.exists() => purged += 1,
+            Err(error) => return Err(error),
         }
     }
 
@@ -131,161 +124,240 @@ fn grid_simulations(
         "grids of these snapshots are kept in {}",
         cache.display()
     ));
-    if !missing.is_empty() {
-        progress.begin(
-            "gridding snapshots",
-            folders.len() - missing.len(),
-            folders.len(),
-        );
+    if !pending.is_empty() {
+        let done = folders.len() - pending.len();
+        progress.begin("gridding snapshots", done, folders.len());
     }
-    for (id, names, path, settings) in missing {
-        let mut fields = Vec::new();
-        let ways = [
-            (Role::Target, config.target_mas, Effects::default()),
-            (Role::Observation, config.mas, config.effects()),
-        ];
-        for (name, (role, scheme, effects)) in names.iter().zip(ways) {
-            let snapshot = open(name)?;
-            let usual = View::usual(snapshot.redshift);
-            let (grid, view) = (
-                config.grid,
-                View {
-                    scheme: scheme.unwrap_or(usual.scheme),
-                    effects,
-                    ..usual
-                },
-            );
-            let gridding = Gridding {
-                grid,
-                view,
-                through: detour(&snapshot, grid),
-                stream: Stream::new(id),
-            };
-            fields.push((
-                role.dataset(),
-                in_file(name, || gridding.apply(&snapshot, &Silent))?,
-                view,
-            ));
-        }
-        let entries: Vec<_> = fields
-            .iter()
-            .map(|&(name, ref field, view)| Entry { name, field, view })
-            .collect();
-        write_fields(Output::new(&path, true), &entries, &settings)?;
+    for (simulation, snapshots) in pending {
+        simulation.write_pair(&snapshots)?;
         progress.advance(1);
     }
     Ok(purged)
 }
 
-/// The hash keeps apart trees whose folders share a name, and the different ways to see one tree.
+/// One folder of a tree, and the pair file that is made from it.
+struct Simulation<'a> {
+    config: &'a DataConfig,
+    id: u64,
+    folder: &'a Path,
+    /// The files that may be pieces of snapshots.
+    files: Vec<PathBuf>,
+    pair_file: PathBuf,
+    /// What the pair file records if it is up to date.
+    settings: Vec<(&'static str, Attribute)>,
+}
+
+/// A piece of each of the two snapshots that make a pair.
+struct SnapshotPaths {
+    start: PathBuf,
+    observed: PathBuf,
+}
+
+impl<'a> Simulation<'a> {
+    fn new(
+        config: &'a DataConfig,
+        id: u64,
+        folder: &'a Path,
+        cache: &Path,
+        origin: &str,
+    ) -> Result<Self> {
+        let files = snapshot_files(folder)?;
+        let mut settings = vec![
+            ("origin", Attribute::text(origin)),
+            ("fingerprint", Attribute::Count(fingerprint(&files)?)),
+        ];
+        settings.extend(effect_attributes(config.effects()));
+        Ok(Self {
+            config,
+            id,
+            folder,
+            files,
+            pair_file: pair_file(cache, id),
+            settings,
+        })
+    }
+
+    fn is_gridded(&self) -> Result<bool> {
+        Ok(self.pair_file.exists()
+            && first_difference(&self.pair_file, &self.settings)?.is_none()
+            && !self.has_box_changed())
+    }
+
+    /// A change of data.box_size can change the box of a snapshot that names no unit.
+    fn has_box_changed(&self) -> bool {
+        if self.records_box(self.config.box_size) {
+            return false;
+        }
+        self.find_snapshots()
+            .and_then(|paths| self.open(&paths.observed))
+            .is_ok_and(|snapshot| !self.records_box(snapshot.box_size))
+    }
+
+    fn records_box(&self, size: BoxSize) -> bool {
+        let setting = ("box_size", Attribute::Number(size.mpc_per_h()));
+        matches!(first_difference(&self.pair_file, &[setting]), Ok(None))
+    }
+
+    fn whole_snapshots(&self) -> Result<SnapshotPaths> {
+        let paths = self.find_snapshots()?;
+        self.open(&paths.start)?;
+        self.open(&paths.observed)?;
+        Ok(paths)
+    }
+
+    /// Finds the snapshots by their headers, since a snapshot's number differs between suites.
+    fn find_snapshots(&self) -> Result<SnapshotPaths> {
+        let mut found = Vec::new();
+        // What the folder holds, in words, for the message if a snapshot is lacking.
+        let mut contents = Vec::new();
+        let mut first_pieces_seen = HashSet::new();
+        for path in &self.files {
+            let first_piece = sibling(path, 0);
+            if first_pieces_seen.contains(&first_piece) {
+                continue;
+            }
+            let header = match Piece::open(path) {
+                Ok(piece) => piece.header,
+                // Other products may lie beside the snapshots.
+                Err(error) => {
+                    contents.push(format!("{error:#}"));
+                    continue;
+                }
+            };
+            if first_piece.is_some() && !header.is_whole() {
+                first_pieces_seen.insert(first_piece);
+            }
+            if let Some(redshift) = header.redshift {
+                contents.push(format!("{} (z = {redshift:.2})", path.display()));
+                found.push((redshift, path));
+            }
+        }
+
+        let lacking = |what: &str| {
+            let folder = self.folder.display();
+            let contents = contents.join("; ");
+            format!("{folder}: there is no snapshot {what}. Found: [{contents}]")
+        };
+        let &(_, start) = found
+            .iter()
+            .filter(|(redshift, _)| is_start(*redshift))
+            .max_by(|(redshift, _), (other, _)| redshift.total_cmp(other))
+            .with_context(|| lacking("of the initial conditions"))?;
+        let &(_, observed) = found
+            .iter()
+            .find(|(redshift, _)| self.config.is_observed_at(*redshift))
+            .with_context(|| lacking(&format!("at z = {}", self.config.redshift)))?;
+        Ok(SnapshotPaths {
+            start: start.clone(),
+            observed: observed.clone(),
+        })
+    }
+
+    fn open(&self, path: &Path) -> Result<Snapshot> {
+        let request = Request {
+            types: self.config.types.clone().unwrap_or_default(),
+            box_rule: BoxRule::or(self.config.box_size),
+            ..Request::default()
+        };
+        Snapshot::open(path, &request)
+    }
+
+    fn write_pair(&self, snapshots: &SnapshotPaths) -> Result<()> {
+        let (target, target_view) = self.grid(&snapshots.start, Role::Target)?;
+        let (observation, view) = self.grid(&snapshots.observed, Role::Observation)?;
+        let entries = [
+            Entry {
+                name: Role::Target.dataset(),
+                field: &target,
+                view: target_view,
+            },
+            Entry {
+                name: Role::Observation.dataset(),
+                field: &observation,
+                view,
+            },
+        ];
+        write_fields(Output::new(&self.pair_file, true), &entries, &self.settings)
+    }
+
+    fn grid(&self, path: &Path, role: Role) -> Result<(Field, View)> {
+        let snapshot = self.open(path)?;
+        let mut view = View::usual(snapshot.redshift);
+        if let Some(scheme) = self.config.scheme(role) {
+            view.scheme = scheme;
+        }
+        if role == Role::Observation {
+            view.effects = self.config.effects();
+        }
+
+        let gridding = Gridding {
+            grid: self.config.grid,
+            view,
+            through: intermediate_grid(&snapshot, self.config.grid),
+            stream: Stream::new(self.id),
+        };
+        let field = in_file(path, || gridding.apply(&snapshot, &Silent))?;
+        Ok((field, view))
+    }
+}
+
+/// Names the folder of a tree's pair files. The hash in the name keeps apart trees whose folders
+/// share a name, and the different ways to see one tree.
 fn cache_folder(config: &DataConfig) -> Result<PathBuf> {
     let tree = config.path.canonicalize()?;
-    let choices = [
-        Some(config.effects())
-            .filter(|effects| *effects != Effects::default())
-            .map(|effects| effects.to_string()),
-        config.mas.map(|scheme| format!("mas {}", scheme.name())),
-        config
-            .target_mas
-            .map(|scheme| format!("target {}", scheme.name())),
-        config.types.clone().map(String::from),
-    ];
-    let hash = choices.iter().flatten().fold(
-        Stream::new(0).named(&tree.to_string_lossy()),
-        |hash, text| hash.named(text),
-    );
+    let mut hash = Stream::new(0).named(&tree.to_string_lossy());
+    if let Some(effects) = config.declared_effects() {
+        hash = hash.named(&effects.to_string());
+    }
+    if let Some(scheme) = config.mas {
+        hash = hash.named(&format!("mas {}", scheme.name()));
+    }
+    if let Some(scheme) = config.target_mas {
+        hash = hash.named(&format!("target {}", scheme.name()));
+    }
+    if let Some(types) = config.types.clone() {
+        hash = hash.named(&String::from(types));
+    }
+
     let name = tree.file_name().unwrap_or_default().to_string_lossy();
-    Ok(config.cache.join(format!(
-        "{name}-{:08x}-z{}-{}",
-        hash.key(),
-        config.redshift,
-        config.grid
-    )))
+    let DataConfig { redshift, grid, .. } = config;
+    let folder = format!("{name}-{:08x}-z{redshift}-{grid}", hash.key());
+    Ok(config.cache.join(folder))
 }
 
-/// What lies in a folder and in the folders directly under it, without hidden files.
+/// Lists what lies in a folder and in the folders directly under it, without hidden files.
 pub(super) fn files_near(folder: &Path) -> Result<Vec<PathBuf>> {
     let folder = glob::Pattern::escape(&std::path::absolute(folder)?.to_string_lossy());
-    let paths = glob::glob(&format!("{folder}/[!.]*"))?
-        .chain(glob::glob(&format!("{folder}/[!.]*/[!.]*"))?);
-    Ok(paths.collect::<Result<_, _>>()?)
+    let inside = glob::glob(&format!("{folder}/[!.]*"))?;
+    let one_deeper = glob::glob(&format!("{folder}/[!.]*/[!.]*"))?;
+    Ok(inside.chain(one_deeper).collect::<Result<_, _>>()?)
 }
 
-/// Every `.hdf5` file, and others by their content. One piece is looked at for all.
+/// Lists every `.hdf5` file near a folder, and the other files that begin as snapshots do.
 fn snapshot_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut files, mut verdicts) = (files_near(folder)?, HashMap::new());
+    // One piece is looked at for all those of its snapshot.
+    let mut verdicts = HashMap::new();
+    let mut files = files_near(folder)?;
     files.retain(|path| {
-        path.extension()
-            .is_some_and(|extension| extension == "hdf5")
-            || *verdicts
-                .entry(sibling(path, 0).unwrap_or(path.clone()))
-                .or_insert_with(|| Piece::seems_a_snapshot(path))
+        if path.extension() == Some("hdf5".as_ref()) {
+            return true;
+        }
+        let first_piece = sibling(path, 0).unwrap_or(path.clone());
+        let verdict = verdicts.entry(first_piece);
+        *verdict.or_insert_with(|| Piece::seems_a_snapshot(path))
     });
     Ok(files)
 }
 
-/// Changes when any of the files is replaced.
+/// Returns a number that changes when any of the files is replaced.
 fn fingerprint(files: &[PathBuf]) -> Result<u64> {
-    let add = |stream: Stream, path: &PathBuf| {
-        in_file(path, || {
-            Ok(path.metadata().map(|file| {
-                stream
-                    .at(file.len())
-                    .at(file.mtime() as u64)
-                    .at(file.mtime_nsec() as u64)
-            })?)
-        })
-    };
-    Ok(files.iter().try_fold(Stream::new(0), add)?.key().into())
-}
-
-/// A piece of the start and one of the observation, told by their headers: a snapshot's number differs between suites.
-fn find_snapshots(
-    folder: &Path,
-    files: &[PathBuf],
-    observed_redshift: f64,
-) -> Result<[PathBuf; 2]> {
-    let (mut found, mut contents, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut hash = Stream::new(0);
     for path in files {
-        if seen.contains(&sibling(path, 0)) {
-            continue;
-        }
-        match Piece::open(path) {
-            Ok(Piece { header, .. }) => {
-                seen.extend(sibling(path, 0).filter(|_| !header.is_whole()).map(Some));
-                contents.extend(
-                    header
-                        .redshift
-                        .map(|z| format!("{} (z = {z:.2})", path.display())),
-                );
-                found.extend(header.redshift.map(|z| (z, path)));
-            }
-            // Other products may lie beside the snapshots; this matters only if a snapshot is lacking.
-            Err(error) => contents.push(format!("{error:#}")),
-        }
+        let file = in_file(path, || Ok(path.metadata()?))?;
+        hash = hash
+            .at(file.len())
+            .at(file.mtime() as u64)
+            .at(file.mtime_nsec() as u64);
     }
-    let lacking = |what: &str| {
-        format!(
-            "{}: there is no snapshot {what}. Found: [{}]",
-            folder.display(),
-            contents.join("; ")
-        )
-    };
-    let start = found
-        .iter()
-        .filter(|(z, _)| is_start(*z))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    let observed = found
-        .iter()
-        .find(|(z, _)| (z - observed_redshift).abs() < 0.01);
-    Ok([
-        start
-            .with_context(|| lacking("of the initial conditions"))?
-            .1
-            .clone(),
-        observed
-            .with_context(|| lacking(&format!("at z = {observed_redshift}")))?
-            .1
-            .clone(),
-    ])
+    Ok(hash.key().into())
 }

@@ -1,23 +1,32 @@
 //! What a model must remember of its training data.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use rayon::prelude::*;
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::measured::{Measured, check_correlations, check_doubts, remark_on, shared_scheme};
+use super::DataConfig;
+use super::measured::{self, MeasuredPair};
+use super::rules::FieldRules;
+use super::splits::{Pair, Splits};
 use super::texture::{Envelope, Texture};
-use super::{DataConfig, FieldRules, Pair, Splits};
 use crate::cosmology::Cosmology;
 use crate::flow::{Normalisation, Standardiser};
-use crate::grid::{BoxSize, Effects, Field, Scheme, Spectrum, pair_checksum};
+use crate::grid::{BoxSize, Field, Scheme, Spectrum, pair_checksum};
 use crate::infer::periodic::Observation;
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, has_older_name, read_field};
 use crate::io::tables::read_cosmologies;
 use crate::runtime::progress::Progress;
 
+/// With no envelope, an observation's spread must be within these multiples of the training data's.
+const PLAUSIBLE_SPREADS: Range<f64> = 0.2..5.0;
+/// An observation that is this many times as rough as any in training is taken to have a sharper
+/// scheme. At 32³, CIC in place of PCS makes a field about 1.4 times as rough.
+const MAX_EXCESS_ROUGHNESS: f64 = 1.25;
+
+/// What was measured of a data set before training, which is stored with the run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataSummary {
     /// Where the pairs came from, in words, for results to quote.
@@ -26,14 +35,15 @@ pub struct DataSummary {
     pub normalisation: Normalisation,
     /// The largest [`Texture::roughness`] in the data, if there were enough pairs to show the range.
     pub max_roughness: Option<f64>,
-    /// A stored run may have none.
+    /// The range of the observations' textures, which an older run may lack.
     #[serde(default)]
     pub envelope: Option<Envelope>,
     /// The mean spectrum of the training targets as gridded, with window and aliases left in.
     pub prior: Spectrum,
-    /// Of each pair's values, by simulation number, so that files may move but not change.
+    /// The checksum of each pair's values by simulation number, so that files may move but not
+    /// change.
     pub checksums: BTreeMap<u64, u32>,
-    /// By simulation number, where a table or the file gives one.
+    /// Each simulation's cosmology by its number, where a table or its file gives one.
     #[serde(default)]
     pub cosmologies: BTreeMap<u64, Cosmology>,
 }
@@ -43,159 +53,63 @@ impl DataSummary {
     /// the training split enters what the model computes with.
     pub fn measure(config: &DataConfig, splits: &Splits, progress: &dyn Progress) -> Result<Self> {
         let first = &splits.train[0];
-        let (field, observation) = read_field(
-            &first.observation,
-            Role::Observation,
-            BoxRule::or(config.box_size),
-        )?;
-        let (_, target) = read_field(&first.target, Role::Target, BoxRule::or(config.box_size))?;
-        let (observation, target) = (
-            observation.or_named(&first.observation, Role::Observation),
-            target.or_named(&first.target, Role::Target),
-        );
-        if let Some(recorded) = observation.redshift {
-            let (address, wanted) = (&first.observation, config.redshift);
+        let mut rules = rules_from_first_pair(config, first)?;
+        let pairs: Vec<&Pair> = splits.all().collect();
+        let tabulated = match &config.params {
+            Some(path) => Some(tabulated_cosmologies(path, &pairs)?),
+            None => None,
+        };
+
+        let all = measured::measure_all(&pairs, &rules, progress)?;
+        settle_schemes(&mut rules, &all, progress)?;
+        if let Some(start) = rules.target.redshift {
             ensure!(
-                (recorded - wanted).abs() < 0.01,
-                "{address}: the observation is at redshift {recorded:.2}, but data.redshift is {wanted}{}",
-                observation.caveat()
+                start > config.redshift,
+                "{}: the target's recorded redshift is no higher than the observation's",
+                first.target
             );
         }
-        let declared = Some(config.effects()).filter(|effects| *effects != Effects::default());
-        let effects = Some(declared.or(observation.effects).unwrap_or_default());
-        let observation = Provenance {
-            redshift: Some(config.redshift),
-            scheme: config.mas.or(observation.scheme),
-            effects,
-            ..observation
-        };
-        let target = Provenance {
-            scheme: config.target_mas.or(target.scheme),
-            effects: None,
-            ..target
-        };
-        let mut rules = FieldRules {
-            grid: config.grid,
-            box_size: field.box_size(),
-            observation,
-            target,
-        };
+        measured::check_for_faint_logarithms(&all)?;
+        measured::check_correlations(&all)?;
 
-        let pairs: Vec<&Pair> = splits.all().collect();
-        let tabulated = config
-            .params
-            .as_deref()
-            .map(|path| tabulated(path, &pairs))
-            .transpose()?;
-        progress.begin("checking pairs", 0, pairs.len());
-        let mut measured = Vec::new();
-        // In small groups, because a thread that waits on an FFT takes up another pair meanwhile.
-        for group in pairs.chunks(((1 << 22) / config.grid.pow(3)).clamp(1, 16)) {
-            // In order, so that an error names the first bad pair and not the fastest thread's.
-            for outcome in group
-                .par_iter()
-                .map(|pair| Measured::of(pair, &rules))
-                .collect::<Vec<_>>()
-            {
-                measured.push(outcome?);
-            }
-            progress.advance(group.len());
-        }
-        let by_default = has_older_name(&first.observation).then_some(Scheme::Cic);
-        let recorded = rules
-            .observation
-            .scheme
-            .or(shared_scheme(&pairs, &measured, 0)?);
-        rules.observation.scheme = recorded.or(by_default);
-        rules.target.scheme = rules.target.scheme.or(shared_scheme(&pairs, &measured, 1)?);
-        if recorded.is_none() {
-            let assumed = rules.setting().scheme.name();
-            progress.note(&format!(
-                "the observations record no scheme, so {assumed} is assumed; data.mas sets a new run's"
-            ));
-        }
-        ensure!(
-            rules
-                .target
-                .redshift
-                .is_none_or(|start| start > config.redshift),
-            "{}: the target's recorded redshift is no higher than the observation's",
-            first.target
-        );
-        check_doubts(&pairs, &measured)?;
-        check_correlations(&pairs, &measured)?;
-        remark_on(&pairs, &measured, splits.train.len(), progress);
-        let envelope = Envelope::of(&Vec::from_iter(measured.iter().map(|pair| &pair.texture)));
-        let unlabelled = format!("grids in {}", config.path.display());
-        let origins: BTreeSet<&str> = measured
-            .iter()
-            .map(|pair| pair.provenances[0].origin.as_deref().unwrap_or(&unlabelled))
-            .collect();
+        let (training, held_out) = all.split_at(splits.train.len());
+        measured::note_conversions(&all, progress);
+        measured::warn_of_copies(training, held_out, progress);
 
-        let training = &measured[..splits.train.len()];
-        let pooled = |moments: fn(&Measured) -> (f64, f64)| {
-            Standardiser::pooled(&training.iter().map(moments).collect::<Vec<_>>())
-        };
-        let mean_power = |bin| {
-            training
-                .iter()
-                .map(|pair| pair.spectrum.power[bin])
-                .sum::<f64>()
-                / training.len() as f64
-        };
-        let bins = training[0].spectrum.clone();
+        let textures: Vec<&Texture> = all.iter().map(|pair| &pair.texture).collect();
+        let envelope = Envelope::of(&textures);
         Ok(Self {
-            origin: Vec::from_iter(origins).join(", mixed with "),
+            origin: describe_origin(&all, &config.path),
             rules,
-            normalisation: Normalisation {
-                observation: pooled(|pair| pair.texture.moments),
-                target: pooled(|pair| pair.target),
-            },
+            normalisation: pooled_normalisation(training),
             max_roughness: envelope.max_roughness(),
             envelope: Some(envelope),
-            prior: Spectrum {
-                power: (0..bins.k.len()).map(mean_power).collect(),
-                ..bins
-            },
-            checksums: pairs
-                .iter()
-                .zip(&measured)
-                .map(|(pair, measured)| (pair.id, measured.checksum))
-                .collect(),
-            cosmologies: tabulated.unwrap_or_else(|| {
-                pairs
-                    .iter()
-                    .zip(&measured)
-                    .filter_map(|(pair, measured)| {
-                        Some((pair.id, measured.provenances[0].cosmology?))
-                    })
-                    .collect()
-            }),
+            prior: mean_target_spectrum(training),
+            checksums: all.iter().map(|one| (one.pair.id, one.checksum)).collect(),
+            cosmologies: tabulated.unwrap_or_else(|| recorded_cosmologies(&all)),
         })
     }
 
-    /// The observation and the target of a pair that was measured. Its checksum stands for the checks made then.
+    /// Reads the observation and the target of a pair that was measured. Its checksum stands for
+    /// the checks that were made then.
     pub fn read_pair(&self, pair: &Pair) -> Result<(Observation, Field)> {
-        let read = |address, role| read_field(address, role, BoxRule::or(self.rules.box_size));
-        let ((field, provenance), (target, _)) = (
-            read(&pair.observation, Role::Observation)?,
-            read(&pair.target, Role::Target)?,
-        );
-        let fits = |field: &Field| {
+        let box_rule = BoxRule::or(self.rules.box_size);
+        let (field, provenance) = read_field(&pair.observation, Role::Observation, box_rule)?;
+        let (target, _) = read_field(&pair.target, Role::Target, box_rule)?;
+
+        let has_same_box = |field: &Field| {
             field.grid() == self.rules.grid && field.box_size().matches(self.rules.box_size)
         };
         ensure!(
-            fits(&field)
-                && fits(&target)
+            has_same_box(&field)
+                && has_same_box(&target)
                 && self.checksums.get(&pair.id) == Some(&pair_checksum(&field, &target)),
             "{}: this pair has changed since training began",
             pair.observation
         );
-        let cosmology = self
-            .cosmologies
-            .get(&pair.id)
-            .copied()
-            .or(provenance.cosmology);
+
+        let remembered = self.cosmologies.get(&pair.id).copied();
+        let cosmology = remembered.or(provenance.cosmology);
         Ok((Observation { field, cosmology }, target))
     }
 
@@ -208,50 +122,153 @@ impl DataSummary {
     ) -> Result<Observation> {
         let (field, provenance) = self.rules.read_any_box(address, stated_box)?;
         provenance.tell(address, progress)?;
-        let texture = Texture::of(&field, self.rules.grid);
-        let spread = texture.moments.1.sqrt() / self.normalisation.observation.sigma;
-        ensure!(
-            self.envelope.is_some() || (0.2..5.0).contains(&spread),
-            "{address}: log(1 + δ) varies {spread:.3} times as much as in training; is this the field at the model's redshift?"
-        );
-        let scheme = self
-            .rules
-            .observation
-            .scheme
-            .map_or("the same scheme", |scheme| scheme.name());
-        self.envelope
-            .iter()
-            .try_for_each(|envelope| envelope.check(&texture, scheme))
+        self.check_texture(&field, provenance.scheme)
             .with_context(|| address.to_string())?;
-        // At 32³, CIC in place of PCS makes a field about 1.4 times as rough.
-        let excess = self
-            .max_roughness
-            .map_or(0.0, |most| texture.roughness / most);
-        ensure!(
-            excess < 1.25
-                || provenance.scheme.is_some()
-                    && provenance.scheme == self.rules.observation.scheme,
-            "{address}: from cell to cell it is {excess:.1} times as rough as any training field; was it gridded with {scheme}?"
-        );
         Ok(Observation {
             field,
             cosmology: provenance.cosmology,
         })
     }
+
+    fn check_texture(&self, observation: &Field, recorded_scheme: Option<Scheme>) -> Result<()> {
+        let texture = Texture::of(observation, self.rules.grid);
+        let trained_scheme = self.rules.observation.scheme;
+        let scheme = trained_scheme.map_or("the same scheme", |scheme| scheme.name());
+
+        if let Some(envelope) = &self.envelope {
+            envelope.check(&texture, scheme)?;
+        } else {
+            let spread = texture.spread() / self.normalisation.observation.sigma;
+            ensure!(
+                PLAUSIBLE_SPREADS.contains(&spread),
+                "log(1 + δ) varies {spread:.3} times as much as in training; is this the field at \
+                 the model's redshift?"
+            );
+        }
+
+        let records_right_scheme = recorded_scheme.is_some() && recorded_scheme == trained_scheme;
+        if !records_right_scheme && let Some(max_roughness) = self.max_roughness {
+            let excess = texture.roughness / max_roughness;
+            ensure!(
+                excess < MAX_EXCESS_ROUGHNESS,
+                "from cell to cell it is {excess:.1} times as rough as any training field; was it \
+                 gridded with {scheme}?"
+            );
+        }
+        Ok(())
+    }
 }
 
-fn tabulated(path: &Path, pairs: &[&Pair]) -> Result<BTreeMap<u64, Cosmology>> {
+/// Takes the rules from the config, and from the first pair whatever the config leaves open.
+fn rules_from_first_pair(config: &DataConfig, first: &Pair) -> Result<FieldRules> {
+    let box_rule = BoxRule::or(config.box_size);
+    let (field, observation) = read_field(&first.observation, Role::Observation, box_rule)?;
+    let (_, target) = read_field(&first.target, Role::Target, box_rule)?;
+    let observation = observation.or_named(&first.observation, Role::Observation);
+    let target = target.or_named(&first.target, Role::Target);
+
+    if let Some(recorded) = observation.redshift {
+        ensure!(
+            config.is_observed_at(recorded),
+            "{}: the observation is at redshift {recorded:.2}, but data.redshift is {}{}",
+            first.observation,
+            config.redshift,
+            observation.caveat()
+        );
+    }
+    let effects = config.declared_effects().or(observation.effects);
+    Ok(FieldRules {
+        grid: config.grid,
+        box_size: field.box_size(),
+        observation: Provenance {
+            redshift: Some(config.redshift),
+            scheme: config.mas.or(observation.scheme),
+            effects: Some(effects.unwrap_or_default()),
+            ..observation
+        },
+        target: Provenance {
+            scheme: config.target_mas.or(target.scheme),
+            effects: None,
+            ..target
+        },
+    })
+}
+
+/// Takes the schemes from the other pairs where the first records none.
+fn settle_schemes(
+    rules: &mut FieldRules,
+    all: &[MeasuredPair],
+    progress: &dyn Progress,
+) -> Result<()> {
+    let of_observations = measured::shared_scheme(all, Role::Observation)?;
+    let of_targets = measured::shared_scheme(all, Role::Target)?;
+    rules.observation.scheme = rules.observation.scheme.or(of_observations);
+    rules.target.scheme = rules.target.scheme.or(of_targets);
+
+    if rules.observation.scheme.is_none() {
+        if has_older_name(&all[0].pair.observation) {
+            rules.observation.scheme = Some(Scheme::Cic);
+        }
+        progress.note(&format!(
+            "the observations record no scheme, so {} is assumed; data.mas sets a new run's",
+            rules.setting().scheme.name()
+        ));
+    }
+    Ok(())
+}
+
+fn describe_origin(all: &[MeasuredPair], folder: &Path) -> String {
+    let unlabelled = format!("grids in {}", folder.display());
+    let origins: BTreeSet<&str> = all
+        .iter()
+        .map(|pair| pair.observation_provenance.origin.as_deref())
+        .map(|origin| origin.unwrap_or(&unlabelled))
+        .collect();
+    Vec::from_iter(origins).join(", mixed with ")
+}
+
+fn pooled_normalisation(training: &[MeasuredPair]) -> Normalisation {
+    let mut of_observations = Vec::new();
+    let mut of_targets = Vec::new();
+    for pair in training {
+        of_observations.push((pair.texture.log_mean, pair.texture.log_variance));
+        of_targets.push((pair.target_mean, pair.target_variance));
+    }
+    Normalisation {
+        observation: Standardiser::pooled(&of_observations),
+        target: Standardiser::pooled(&of_targets),
+    }
+}
+
+fn mean_target_spectrum(training: &[MeasuredPair]) -> Spectrum {
+    let mut mean = training[0].target_spectrum.clone();
+    for (bin, power) in mean.power.iter_mut().enumerate() {
+        let powers = training.iter().map(|pair| pair.target_spectrum.power[bin]);
+        *power = powers.sum::<f64>() / training.len() as f64;
+    }
+    mean
+}
+
+fn recorded_cosmologies(all: &[MeasuredPair]) -> BTreeMap<u64, Cosmology> {
+    all.iter()
+        .filter_map(|one| Some((one.pair.id, one.observation_provenance.cosmology?)))
+        .collect()
+}
+
+/// Looks up each pair's cosmology in a table whose row i is simulation i.
+fn tabulated_cosmologies(path: &Path, pairs: &[&Pair]) -> Result<BTreeMap<u64, Cosmology>> {
     let rows = read_cosmologies(path)?;
-    let row = |pair: &&Pair| {
-        let lacking = || {
-            format!(
+    let mut cosmologies = BTreeMap::new();
+    for pair in pairs {
+        let Some(&cosmology) = rows.get(pair.id as usize) else {
+            bail!(
                 "{}: its {} rows do not reach simulation {}",
                 path.display(),
                 rows.len(),
                 pair.id
-            )
+            );
         };
-        Ok((pair.id, *rows.get(pair.id as usize).with_context(lacking)?))
-    };
-    pairs.iter().map(row).collect()
+        cosmologies.insert(pair.id, cosmology);
+    }
+    Ok(cosmologies)
 }

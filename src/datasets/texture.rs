@@ -1,4 +1,4 @@
-//! The statistics by which an observation is told to be of another kind than a model was trained on.
+//! The statistics that show an observation to be of another kind than a model was trained on.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -6,44 +6,57 @@ use serde::{Deserialize, Serialize};
 use crate::flow::log_density;
 use crate::grid::{Field, mean_and_variance, mean_of};
 
+// Each statistic may lie outside the range of the training data by this factor.
+const SPREAD_MARGIN: f64 = 1.5;
+const SKEWNESS_MARGIN: f64 = 2.5;
+const ROUGHNESS_MARGIN: f64 = 1.7;
+/// It takes this many pairs for their roughness to show that a field has a sharper scheme.
+const MIN_PAIRS_FOR_ROUGHNESS: usize = 5;
+
+/// How clumpy and how smooth an observation is.
 pub(super) struct Texture {
-    /// The mean and the variance of [`log_density`].
-    pub moments: (f64, f64),
-    /// Its mean square step between neighbouring cells, over that variance.
+    /// The mean of [`log_density`].
+    pub log_mean: f64,
+    /// The variance of [`log_density`].
+    pub log_variance: f64,
+    /// The mean square step of [`log_density`] between neighbouring cells, over its variance.
     pub roughness: f64,
-    /// Of δ itself.
+    /// The skewness of δ itself.
     skewness: f64,
 }
 
 impl Texture {
-    /// `trained` is the training fields' grid.
-    pub fn of(observation: &Field, trained: usize) -> Self {
-        let logarithm: Vec<f32> = observation
-            .values()
-            .iter()
-            .map(|&delta| log_density(delta))
-            .collect();
-        let moments = mean_and_variance(&logarithm);
+    pub fn of(observation: &Field, training_grid: usize) -> Self {
+        let delta = observation.values();
+        let logarithm: Vec<f32> = delta.iter().copied().map(log_density).collect();
+        let (log_mean, log_variance) = mean_and_variance(&logarithm);
+
         let next_plane = &logarithm[observation.grid().pow(2)..];
-        let steps: f64 = logarithm
-            .iter()
-            .zip(next_plane)
-            .map(|(a, b)| f64::from(a - b).powi(2))
+        let square_steps: f64 = std::iter::zip(&logarithm, next_plane)
+            .map(|(here, next)| f64::from(here - next).powi(2))
             .sum();
-        let (mean, variance) = mean_and_variance(observation.values());
-        let skewness =
-            mean_of(observation.values(), |delta| (delta - mean).powi(3)) / variance.powf(1.5);
-        // Below five times its chance scatter, √(6/cells), it says nothing.
-        let skewness = skewness.max(5.0 * (6.0 / trained.pow(3) as f64).sqrt());
+
+        let (mean, variance) = mean_and_variance(delta);
+        let skewness = mean_of(delta, |delta| (delta - mean).powi(3)) / variance.powf(1.5);
+        // A skewness says nothing below five times its chance scatter, which is √(6/cells).
+        let least_skewness = 5.0 * (6.0 / training_grid.pow(3) as f64).sqrt();
+
         Self {
-            moments,
-            roughness: steps / next_plane.len() as f64 / moments.1,
-            skewness,
+            log_mean,
+            log_variance,
+            roughness: square_steps / next_plane.len() as f64 / log_variance,
+            skewness: skewness.max(least_skewness),
         }
+    }
+
+    /// Returns the standard deviation of [`log_density`].
+    pub fn spread(&self) -> f64 {
+        self.log_variance.sqrt()
     }
 }
 
-/// The range of a data set's observations. It decides only what is refused, so held-out pairs count too.
+/// The least and the greatest of each statistic among a data set's observations. It decides only
+/// what is refused, so held-out pairs count too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Envelope {
     pairs: usize,
@@ -55,58 +68,67 @@ pub struct Envelope {
 impl Envelope {
     pub(super) fn of(textures: &[&Texture]) -> Self {
         let range = |statistic: fn(&Texture) -> f64| {
-            let values = textures.iter().map(|texture| statistic(texture));
-            values.fold([f64::MAX, 0.0], |[low, high], value| {
-                [low.min(value), high.max(value)]
-            })
+            let values = || textures.iter().map(|texture| statistic(texture));
+            let low = values().fold(f64::MAX, f64::min);
+            let high = values().fold(0.0, f64::max);
+            [low, high]
         };
         Self {
             pairs: textures.len(),
-            spread: range(|texture| texture.moments.1.sqrt()),
+            spread: range(Texture::spread),
             roughness: range(|texture| texture.roughness),
             skewness: range(|texture| texture.skewness),
         }
     }
 
-    /// If there are enough pairs to tell a sharper scheme by it.
+    /// Returns the greatest roughness to expect, if there are enough pairs to tell.
     pub(super) fn max_roughness(&self) -> Option<f64> {
-        (self.pairs >= 5).then(|| self.roughness[1] * self.widening(self.roughness))
+        if self.pairs < MIN_PAIRS_FOR_ROUGHNESS {
+            return None;
+        }
+        let [_, high] = self.roughness;
+        Some(high * self.widening(self.roughness))
     }
 
-    /// A few pairs understate a range.
-    fn widening(&self, [low, high]: [f64; 2]) -> f64 {
-        (high / low).powf(3.0 / self.pairs as f64)
-    }
-
+    /// Refuses a texture that lies far outside. `scheme` names the training fields' in messages.
     pub(super) fn check(&self, texture: &Texture, scheme: &str) -> Result<()> {
-        // How far outside its range a value lies, as a factor, if that is past `margin`.
-        let excess = |value: f64, range @ [low, high]: [f64; 2], margin: f64| {
-            let (margin, factor) = (
-                margin * self.widening(range),
-                value / value.max(low).min(high),
-            );
-            if (1.0 / margin..margin).contains(&factor) {
-                1.0
-            } else {
-                factor
-            }
-        };
-        let spread = excess(texture.moments.1.sqrt(), self.spread, 1.5);
+        let spread = self.excess(texture.spread(), self.spread, SPREAD_MARGIN);
         ensure!(
             spread == 1.0,
-            "log(1 + δ) varies {spread:.3} times as much as in the nearest training field; is this δ at the model's \
-             redshift, in cells of the model's size, gridded with {scheme}?"
+            "log(1 + δ) varies {spread:.3} times as much as in the nearest training field; is \
+             this δ at the model's redshift, in cells of the model's size, gridded with {scheme}?"
         );
+
+        let skewness = self.excess(texture.skewness, self.skewness, SKEWNESS_MARGIN);
         ensure!(
-            excess(texture.skewness, self.skewness, 2.5) >= 1.0,
-            "it has none of the skewness that gravity gave the training fields; is it a logarithm, or a linear field?"
+            skewness >= 1.0,
+            "it has none of the skewness that gravity gave the training fields; is it a \
+             logarithm, or a linear field?"
         );
-        let roughness = excess(texture.roughness, self.roughness, 1.7);
+
+        let roughness = self.excess(texture.roughness, self.roughness, ROUGHNESS_MARGIN);
         ensure!(
             roughness == 1.0,
-            "from cell to cell it is {roughness:.2} times as rough as the nearest training field; was it gridded with \
-             {scheme}, and not smoothed or made noisier?"
+            "from cell to cell it is {roughness:.2} times as rough as the nearest training field; \
+             was it gridded with {scheme}, and not smoothed or made noisier?"
         );
         Ok(())
+    }
+
+    /// Returns a value's ratio to the nearer end of its range, or just 1 if it is within `margin`.
+    fn excess(&self, value: f64, range: [f64; 2], margin: f64) -> f64 {
+        let [low, high] = range;
+        let ratio = value / value.max(low).min(high);
+        let margin = margin * self.widening(range);
+        if (1.0 / margin..margin).contains(&ratio) {
+            1.0
+        } else {
+            ratio
+        }
+    }
+
+    /// Returns the factor by which so few pairs may understate a range.
+    fn widening(&self, [low, high]: [f64; 2]) -> f64 {
+        (high / low).powf(3.0 / self.pairs as f64)
     }
 }

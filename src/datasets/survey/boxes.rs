@@ -1,8 +1,9 @@
 //! A user's simulation, as the source of a mock.
 
+use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::gravity::PhaseSpace;
 use crate::grid::BoxSize;
@@ -11,9 +12,11 @@ use crate::io::fields::BoxRule;
 use crate::io::in_file;
 use crate::io::snapshot::{Extent, Piece, Request, Snapshot};
 use crate::mocks::{Particles, Visitor};
+use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 
-/// Best first: a subhalo keeps its galaxy as it is stripped.
+/// The columns by which haloes can be ranked, with the best first: a subhalo keeps its galaxy as it
+/// is stripped.
 const MASS: &[&str] = &[
     "mpeak",
     "peak_mass",
@@ -30,16 +33,32 @@ const MASS: &[&str] = &[
     "vmax",
     "m",
 ];
-const POSITION: (&[&str], [&[&str]; 3]) = (
-    &["position", "positions", "pos", "coordinates", "subhalo_pos"],
-    [&["x", "pos_x"], &["y", "pos_y"], &["z", "pos_z"]],
-);
-const VELOCITY: (&[&str], [&[&str]; 3]) = (
-    &["velocity", "velocities", "vel", "subhalo_vel"],
-    [&["vx", "vel_x"], &["vy", "vel_y"], &["vz", "vel_z"]],
-);
+const POSITION: VectorNames = VectorNames {
+    whole: &["position", "positions", "pos", "coordinates", "subhalo_pos"],
+    x: &["x", "pos_x"],
+    y: &["y", "pos_y"],
+    z: &["z", "pos_z"],
+};
+const VELOCITY: VectorNames = VectorNames {
+    whole: &["velocity", "velocities", "vel", "subhalo_vel"],
+    x: &["vx", "vel_x"],
+    y: &["vy", "vel_y"],
+    z: &["vz", "vel_z"],
+};
+/// Haloes must span this share of their box's side.
+const PLAUSIBLE_SPANS: Range<f32> = 0.9..1.02;
+/// The rms of haloes' velocities along an axis lies here, in km/s.
+const PLAUSIBLE_SPEEDS: Range<f64> = 20.0..3000.0;
 
-/// Read from its files each time, so that it need not fit in memory.
+/// The names that a vector goes by, as one column or as three.
+struct VectorNames {
+    whole: &'static [&'static str],
+    x: &'static [&'static str],
+    y: &'static [&'static str],
+    z: &'static [&'static str],
+}
+
+/// A snapshot that is read from its files each time, so that it need not fit in memory.
 pub struct SnapshotParticles(pub Snapshot);
 
 impl Particles for SnapshotParticles {
@@ -50,116 +69,131 @@ impl Particles for SnapshotParticles {
     fn visit(&self, take: Visitor) -> Result<()> {
         let mut extent = Extent::EMPTY;
         for chunk in self.0.phase_space()? {
-            let (particles, velocities) = chunk?;
-            extent = extent.join(particles.extent);
-            take(&particles.positions, &velocities);
+            let (chunk, velocities) = chunk?;
+            extent = extent.join(chunk.extent);
+            take(&chunk.positions, &velocities);
         }
-        self.0.check_unit(extent).map(drop)
+        self.0.check_unit(extent)?;
+        Ok(())
     }
 }
 
-/// With their masses, from a table in Mpc/h and km/s, or from a FoF catalogue.
+/// Reads haloes and their masses from a FoF catalogue, or from a table in Mpc/h and km/s.
 pub fn read_haloes(
     path: &Path,
     box_size: BoxSize,
     redshift: f64,
     progress: &dyn Progress,
 ) -> Result<(PhaseSpace, Vec<f32>)> {
-    if !split_address(path).0.exists() || Piece::seems_a_catalogue(path) {
-        let request = Request {
-            box_rule: BoxRule::or(box_size),
-            redshift: Some(redshift),
-            ..Request::default()
-        };
-        let (catalogue, mut haloes, mut masses) = (
-            Snapshot::open(path, &request)?,
-            PhaseSpace::default(),
-            Vec::new(),
-        );
-        for chunk in catalogue.phase_space()? {
-            let (chunk, velocities) = chunk?;
-            masses.extend(
-                chunk.masses.with_context(|| {
-                    format!("{}: this is a snapshot, not haloes", path.display())
-                })?,
-            );
-            haloes.positions.extend(chunk.positions);
-            haloes.velocities.extend(velocities);
-        }
-        return Ok((haloes, masses));
+    // A path that names no file may be the base name of a catalogue's pieces.
+    let (file, _) = split_address(path);
+    if !file.exists() || Piece::seems_a_catalogue(path) {
+        return read_fof_catalogue(path, box_size, redshift);
     }
-    let table = Columns::open(path, &[MASS, &[POSITION.0, POSITION.1[0]].concat()])?;
-    in_file(path, || {
-        let vectors = |(whole, parts): (&[&str], [&[&str]; 3])| -> Result<Vec<[f32; 3]>> {
-            if let Some(column) = table.find(whole) {
-                return Ok(table
-                    .numbers(column, 3)?
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|vector: &[f64; 3]| vector.map(|x| x as f32))
-                    .collect());
-            }
-            let parts = parts
-                .iter()
-                .map(|names| table.numbers(table.require(names)?, 1))
-                .collect::<Result<Vec<_>>>()?;
-            Ok((0..table.rows())
-                .map(|row| [0, 1, 2].map(|axis| parts[axis][row] as f32))
-                .collect())
+
+    let table = Columns::open(path, &[MASS, &[POSITION.whole, POSITION.x].concat()])?;
+    let mass_column = in_file(path, || table.require(MASS))?;
+    let haloes = in_file(path, || read_table(&table, mass_column, box_size))?;
+    progress.note(&format!(
+        "{}: {} haloes, ranked by `{}`",
+        path.display(),
+        table.rows(),
+        table.names()[mass_column]
+    ));
+    Ok(haloes)
+}
+
+fn read_fof_catalogue(
+    path: &Path,
+    box_size: BoxSize,
+    redshift: f64,
+) -> Result<(PhaseSpace, Vec<f32>)> {
+    let request = Request {
+        box_rule: BoxRule::or(box_size),
+        redshift: Some(redshift),
+        ..Request::default()
+    };
+    let catalogue = Snapshot::open(path, &request)?;
+
+    let mut haloes = PhaseSpace::default();
+    let mut all_masses = Vec::new();
+    for chunk in catalogue.phase_space()? {
+        let (chunk, velocities) = chunk?;
+        let Some(masses) = chunk.masses else {
+            bail!("{}: this is a snapshot, not haloes", path.display());
         };
-        let (mut positions, velocities, mass) =
-            (vectors(POSITION)?, vectors(VELOCITY)?, table.require(MASS)?);
-        let masses: Vec<f32> = table
-            .numbers(mass, 1)?
-            .into_iter()
-            .map(|mass| mass as f32)
-            .collect();
-        let is_whole = |row: usize| {
-            positions[row]
-                .iter()
-                .chain(&velocities[row])
-                .chain([&masses[row]])
-                .all(|x| x.is_finite())
-        };
-        if let Some(row) = (0..table.rows()).find(|&row| !is_whole(row)) {
-            bail!("{}: a value is missing or not a number", table.locate(row));
-        }
-        let (Extent { low, high }, side) = (
-            Extent::of(positions.as_flattened()),
-            box_size.mpc_per_h() as f32,
-        );
+        all_masses.extend(masses);
+        haloes.positions.extend(chunk.positions);
+        haloes.velocities.extend(velocities);
+    }
+    Ok((haloes, all_masses))
+}
+
+fn read_table(
+    table: &Columns,
+    mass_column: usize,
+    box_size: BoxSize,
+) -> Result<(PhaseSpace, Vec<f32>)> {
+    let mut positions = read_vectors(table, &POSITION)?;
+    let velocities = read_vectors(table, &VELOCITY)?;
+    let masses = table.numbers(mass_column, 1)?.into_iter();
+    let masses: Vec<f32> = masses.map(|mass| mass as f32).collect();
+
+    let is_finite = |vector: [f32; 3]| vector.iter().all(|x| x.is_finite());
+    for row in 0..table.rows() {
         ensure!(
-            (0.9..1.02).contains(&((high - low) / side)),
-            "its positions run from {low} to {high}, which is not a box of {box_size}; give them in Mpc/h, and check --simulation-box"
+            is_finite(positions[row]) && is_finite(velocities[row]) && masses[row].is_finite(),
+            "{}: a value is missing or not a number",
+            table.locate(row)
         );
-        positions
-            .iter_mut()
-            .flatten()
-            .for_each(|x| *x = x.rem_euclid(side));
-        let speed = (velocities
-            .as_flattened()
-            .iter()
-            .map(|&v| f64::from(v).powi(2))
-            .sum::<f64>()
-            / (3 * table.rows()) as f64)
-            .sqrt();
-        ensure!(
-            speed == 0.0 || (20.0..3000.0).contains(&speed),
-            "its velocities have an rms of {speed:.3}; give them in km/s"
-        );
-        progress.note(&format!(
-            "{}: {} haloes, ranked by `{}`",
-            path.display(),
-            table.rows(),
-            table.names()[mass]
-        ));
-        Ok((
-            PhaseSpace {
-                positions,
-                velocities,
-            },
-            masses,
-        ))
-    })
+    }
+    wrap_into_box(positions.as_flattened_mut(), box_size)?;
+    check_speeds(velocities.as_flattened())?;
+
+    let haloes = PhaseSpace {
+        positions,
+        velocities,
+    };
+    Ok((haloes, masses))
+}
+
+fn read_vectors(table: &Columns, names: &VectorNames) -> Result<Vec<[f32; 3]>> {
+    let narrowed = |vector: [f64; 3]| vector.map(|x| x as f32);
+    if let Some(column) = table.find(names.whole) {
+        let components = table.numbers(column, 3)?;
+        let (vectors, _) = components.as_chunks();
+        return Ok(vectors.iter().copied().map(narrowed).collect());
+    }
+
+    let x = table.numbers(table.require(names.x)?, 1)?;
+    let y = table.numbers(table.require(names.y)?, 1)?;
+    let z = table.numbers(table.require(names.z)?, 1)?;
+    let vectors = (0..table.rows()).map(|row| narrowed([x[row], y[row], z[row]]));
+    Ok(vectors.collect())
+}
+
+/// Checks that the coordinates span the box, and wraps any that stray outside it.
+fn wrap_into_box(coordinates: &mut [f32], box_size: BoxSize) -> Result<()> {
+    let Extent { low, high } = Extent::of(coordinates.iter());
+    let side = box_size.mpc_per_h() as f32;
+    ensure!(
+        PLAUSIBLE_SPANS.contains(&((high - low) / side)),
+        "its positions run from {low} to {high}, which is not a box of {box_size}; give them in \
+         Mpc/h, and check {}",
+        Choice::SimulationBox
+    );
+    for x in coordinates {
+        *x = x.rem_euclid(side);
+    }
+    Ok(())
+}
+
+fn check_speeds(components: &[f32]) -> Result<()> {
+    let sum_of_squares: f64 = components.iter().map(|&v| f64::from(v).powi(2)).sum();
+    let rms = (sum_of_squares / components.len() as f64).sqrt();
+    ensure!(
+        rms == 0.0 || PLAUSIBLE_SPEEDS.contains(&rms),
+        "its velocities have an rms of {rms:.3}; give them in km/s"
+    );
+    Ok(())
 }

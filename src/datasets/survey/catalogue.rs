@@ -1,203 +1,36 @@
 //! A catalogue of galaxies or of randoms.
 
-use std::f64::consts::{FRAC_PI_2, TAU};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use anyhow::{Result, anyhow, ensure};
 
+use super::catalogue_format::{Angles, CatalogueFormat, ColumnNames, DEC, RA, REDSHIFT, WEIGHT};
 use crate::cosmology::{Distances, SPEED_OF_LIGHT};
 use crate::io::columns::{Columns, plain};
 use crate::io::in_file;
 use crate::observe::survey::Galaxy;
+use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
-
-pub(super) const RA: &[&str] = &[
-    "ra",
-    "ra_deg",
-    "raj2000",
-    "target_ra",
-    "plug_ra",
-    "right_ascension",
-    "alpha_j2000",
-    "alpha",
-    "tilera",
-];
-pub(super) const DEC: &[&str] = &[
-    "dec",
-    "dec_deg",
-    "decj2000",
-    "dej2000",
-    "de_deg",
-    "de",
-    "decl",
-    "target_dec",
-    "plug_dec",
-    "declination",
-    "delta_j2000",
-    "delta",
-    "tiledec",
-];
-/// A `z` beside any of the others is a magnitude or a coordinate.
-pub(super) const REDSHIFT: &[&str] = &[
-    "redshift",
-    "z_obs",
-    "z_spec",
-    "spec_z",
-    "zsp",
-    "z_rsd",
-    "z_cmb",
-    "z_not4clus",
-    "z_helio",
-    "cz",
-    "z",
-];
-const WEIGHT: &[&str] = &["weight", "weights", "weight_tot", "weight_total", "wt", "w"];
-
-/// What the user says of a file's columns.
-#[derive(Clone, Debug, Default)]
-pub struct Spelling {
-    pub names: ColumnNames,
-    pub angles: Option<Angles>,
-}
-
-/// Of RA, Dec, the redshift and the weight.
-#[derive(Clone, Debug, Default)]
-pub struct ColumnNames([Option<String>; 4]);
-
-impl Spelling {
-    /// Randoms seldom have the galaxies' own kinds of weight.
-    pub fn for_randoms(mut self) -> Self {
-        self.names.0[3].take_if(|name| !name.eq_ignore_ascii_case("none"));
-        self
-    }
-}
-
-impl std::str::FromStr for ColumnNames {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let mut names = Self::default();
-        for item in text.split(',') {
-            let (role, name) = item
-                .split_once('=')
-                .context("expected pairs such as ra=RAJ2000,z=Z_BEST")?;
-            let index = [RA, DEC, REDSHIFT, WEIGHT]
-                .iter()
-                .position(|known| known.contains(&&*plain(role)));
-            names.0[index.with_context(|| format!("`{role}` is not ra, dec, z or weight"))?] =
-                Some(name.trim().to_owned());
-        }
-        Ok(names)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Angles {
-    Degrees,
-    Radians,
-    /// RA in hours, and Dec in degrees.
-    Hours,
-}
 
 pub struct Catalogue {
     pub path: PathBuf,
     pub galaxies: Vec<Galaxy>,
-    /// The unusable ones too.
+    /// How many rows the file has, with those that cannot be used.
     pub rows: usize,
 }
 
 impl Catalogue {
-    /// Says which columns it takes, and how many rows it cannot use.
-    pub fn read(path: &Path, spelling: &Spelling, progress: &dyn Progress) -> Result<Self> {
-        let given = spelling
-            .names
-            .0
-            .each_ref()
-            .map(|name| name.as_deref().map(|name| [name]));
-        let names: [&[&str]; 4] = std::array::from_fn(|i| {
-            given[i]
-                .as_ref()
-                .map_or([RA, DEC, REDSHIFT, WEIGHT][i], |name| name)
-        });
-        let table =
-            Columns::open(path, &names[..3]).map_err(|error| match format!("{error:#}") {
-                message if message.contains("no column named") => {
-                    anyhow::anyhow!("{message}. --columns names others, as ra=A,dec=B,z=C")
-                }
-                _ => error,
-            })?;
+    /// Reads the usable rows. It says which columns it takes, and how many rows it cannot use.
+    pub fn read(path: &Path, format: &CatalogueFormat, progress: &dyn Progress) -> Result<Self> {
+        let table = open_table(path, &format.names)?;
         let tell = |text: &str| progress.note(&format!("{}: {text}", path.display()));
+
         let galaxies = in_file(path, || {
-            let weight = match given[3] {
-                Some([name]) if name.eq_ignore_ascii_case("none") => None,
-                Some(_) => Some(table.require(names[3])?),
-                None => table.find(WEIGHT),
-            };
-            let columns = [
-                table.require(names[0])?,
-                table.require(names[1])?,
-                table.require(names[2])?,
-            ];
-            for (column, given) in columns.into_iter().chain(weight).zip(given) {
-                let name = &table.names()[column];
-                let is_twin = |other: &&String| {
-                    if given == Some([name]) {
-                        *other == name
-                    } else {
-                        other.eq_ignore_ascii_case(name)
-                    }
-                };
-                let count = table.names().iter().filter(is_twin).count();
-                ensure!(
-                    count == 1,
-                    "{count} columns are named `{name}`; rename one, or if their case differs, choose with --columns"
-                );
-            }
-            Self::describe(&table, columns, weight, &tell);
-            let read = |column: usize| {
-                let (values, name) = (table.numbers(column, 1)?, &table.names()[column]);
-                let is_empty = !values.is_empty() && values.iter().all(|value| value.is_nan());
-                ensure!(
-                    !is_empty,
-                    "the column `{name}` holds no plain number; see {}",
-                    table.locate(0)
-                );
-                Ok(values)
-            };
-            let [ra, dec, z] = columns.map(read);
-            let (ra, dec, z) = (ra?, dec?, z?);
-            let weights = weight.map_or(Ok(vec![1.0; ra.len()]), read)?;
-            let [per_ra, per_dec] = match spelling
-                .angles
-                .map_or_else(|| angle_unit(table.unit(columns[0]), &ra, &dec), Ok)?
-            {
-                Angles::Degrees => [1.0; 2],
-                Angles::Radians => [1f64.to_degrees(); 2],
-                Angles::Hours => [15.0, 1.0],
-            };
-            let is_velocity = plain(&table.names()[columns[2]]) == "cz"
-                || table
-                    .unit(columns[2])
-                    .is_some_and(|unit| unit.starts_with("km"));
-            let per_z = if is_velocity {
-                1.0 / SPEED_OF_LIGHT
-            } else {
-                1.0
-            };
-            usable(
-                &table,
-                |row| {
-                    [
-                        ra[row] * per_ra,
-                        dec[row] * per_dec,
-                        z[row] * per_z,
-                        weights[row],
-                    ]
-                },
-                &tell,
-            )
+            let columns = ChosenColumns::find(&table, &format.names)?;
+            columns.describe(&table, &tell);
+            let galaxies = columns.read(&table, format.angles)?;
+            keep_usable(galaxies, &table, &tell)
         })?;
         Ok(Self {
             path: path.to_owned(),
@@ -205,124 +38,233 @@ impl Catalogue {
             rows: table.rows(),
         })
     }
+}
 
-    fn describe(table: &Columns, columns: [usize; 3], weight: Option<usize>, tell: &dyn Fn(&str)) {
-        let names = table.names();
-        let [ra, dec, z] = columns.map(|column| &names[column]);
-        let weighted = weight.map_or("no weights".into(), |column| {
-            format!("weights `{}`", names[column])
-        });
-        tell(&format!(
-            "{} rows, with RA `{ra}`, Dec `{dec}`, redshift `{z}` and {weighted}",
-            table.rows()
-        ));
-        let unused = names
-            .iter()
-            .find(|name| weight.is_none() && plain(name).starts_with("weight"));
-        unused.iter().for_each(|name| {
-            tell(&format!(
-                "`{name}` is not used; --columns weight=NAME would use it"
-            ))
-        });
+fn open_table(path: &Path, given: &ColumnNames) -> Result<Columns> {
+    let ra = names_to_try(&given.ra, RA);
+    let dec = names_to_try(&given.dec, DEC);
+    let redshift = names_to_try(&given.redshift, REDSHIFT);
+    Columns::open(path, &[&ra, &dec, &redshift]).map_err(|error| {
+        let message = format!("{error:#}");
+        if message.contains("no column named") {
+            let choice = Choice::Columns;
+            anyhow!("{message}. {choice} names others, as ra=A,dec=B,z=C")
+        } else {
+            error
+        }
+    })
+}
+
+/// Returns the name that the user has `given` for a column, or else its `usual` names.
+fn names_to_try<'a>(given: &'a Option<String>, usual: &[&'a str]) -> Vec<&'a str> {
+    match given {
+        Some(name) => vec![name],
+        None => usual.to_vec(),
     }
 }
 
-const CAUSES: [&str; 4] = [
-    "a value that is missing or not a number",
-    "an RA beyond -180° to 360° or a Dec beyond ±90°",
-    "a redshift that is not above 0 and below 5",
-    "a weight that is not positive",
-];
+/// Where a table has each of a galaxy's values.
+struct ChosenColumns {
+    ra: usize,
+    dec: usize,
+    redshift: usize,
+    weight: Option<usize>,
+}
 
-fn usable(
-    table: &Columns,
-    values: impl Fn(usize) -> [f64; 4],
-    tell: &dyn Fn(&str),
-) -> Result<Vec<Galaxy>> {
-    let (mut galaxies, mut faults) = (Vec::with_capacity(table.rows()), [(0, 0); 4]);
-    for row in 0..table.rows() {
-        let all @ [ra, dec, redshift, weight] = values(row).map(|value| value as f32);
-        let passes = [
-            // Spreadsheets fill an empty position with zeros.
-            all.iter().all(|value| value.is_finite()) && (ra, dec) != (0.0, 0.0),
-            (-180.0..=360.0).contains(&ra) && dec.abs() <= 90.0,
-            redshift > 0.0 && f64::from(redshift) < Distances::MAX_REDSHIFT,
-            weight > 0.0,
-        ];
-        match passes
-            .iter()
-            .position(|passed| !passed)
-            .map(|cause| &mut faults[cause])
+impl ChosenColumns {
+    fn find(table: &Columns, given: &ColumnNames) -> Result<Self> {
+        let has_weights =
+            !given.declines_weights() && (given.weight.is_some() || table.find(WEIGHT).is_some());
+        let weight = if has_weights {
+            Some(find_only(table, &given.weight, WEIGHT)?)
+        } else {
+            None
+        };
+        Ok(Self {
+            ra: find_only(table, &given.ra, RA)?,
+            dec: find_only(table, &given.dec, DEC)?,
+            redshift: find_only(table, &given.redshift, REDSHIFT)?,
+            weight,
+        })
+    }
+
+    fn describe(&self, table: &Columns, tell: &dyn Fn(&str)) {
+        let names = table.names();
+        let weights = match self.weight {
+            Some(column) => format!("weights `{}`", names[column]),
+            None => "no weights".to_owned(),
+        };
+        tell(&format!(
+            "{} rows, with RA `{}`, Dec `{}`, redshift `{}` and {weights}",
+            table.rows(),
+            names[self.ra],
+            names[self.dec],
+            names[self.redshift]
+        ));
+
+        if self.weight.is_none()
+            && let Some(unused) = names.iter().find(|name| plain(name).starts_with("weight"))
         {
-            Some((count, first)) => {
-                (*count, *first) = (*count + 1, if *count == 0 { row } else { *first })
-            }
-            None => galaxies.push(Galaxy {
-                ra,
-                dec,
-                redshift,
-                weight,
-            }),
+            tell(&format!(
+                "`{unused}` is not used; {} weight=NAME would use it",
+                Choice::Columns
+            ));
         }
     }
-    let describe = |(cause, (count, first)): (&&str, (usize, usize))| {
-        (count > 0).then(|| {
-            format!(
-                "{count} with {cause} (the first is {})",
-                table.locate(first)
-            )
-        })
+
+    /// Makes a galaxy of every row, usable or not, with its angles in degrees.
+    fn read(&self, table: &Columns, angles: Option<Angles>) -> Result<Vec<Galaxy>> {
+        let ra = read_column(table, self.ra)?;
+        let dec = read_column(table, self.dec)?;
+        let redshifts = read_column(table, self.redshift)?;
+        let weights = match self.weight {
+            Some(column) => read_column(table, column)?,
+            None => vec![1.0; table.rows()],
+        };
+
+        let angles = match angles {
+            Some(angles) => angles,
+            None => Angles::infer(table.unit(self.ra).as_deref(), &ra, &dec)?,
+        };
+        let redshift_unit = if self.is_redshift_a_velocity(table) {
+            1.0 / SPEED_OF_LIGHT
+        } else {
+            1.0
+        };
+        let galaxy = |row: usize| Galaxy {
+            ra: angles.ra_in_degrees(ra[row]) as f32,
+            dec: angles.dec_in_degrees(dec[row]) as f32,
+            redshift: (redshifts[row] * redshift_unit) as f32,
+            weight: weights[row] as f32,
+        };
+        Ok((0..table.rows()).map(galaxy).collect())
+    }
+
+    /// Tells whether the column of redshifts holds cz in km/s.
+    fn is_redshift_a_velocity(&self, table: &Columns) -> bool {
+        let unit = table.unit(self.redshift).unwrap_or_default();
+        plain(&table.names()[self.redshift]) == "cz" || unit.starts_with("km")
+    }
+}
+
+/// Finds a column that no other could be taken for. Names that differ only in case are told apart
+/// if the user has `given` one of them exactly.
+fn find_only(table: &Columns, given: &Option<String>, usual: &[&str]) -> Result<usize> {
+    let column = table.require(&names_to_try(given, usual))?;
+    let name = &table.names()[column];
+    let is_given_exactly = given.as_ref() == Some(name);
+    let is_same = |other: &&String| {
+        if is_given_exactly {
+            *other == name
+        } else {
+            other.eq_ignore_ascii_case(name)
+        }
     };
-    let causes = CAUSES
-        .iter()
-        .zip(faults)
-        .filter_map(describe)
-        .collect::<Vec<_>>()
-        .join("; ");
-    ensure!(table.rows() > 0, "the table has no rows");
-    // Then the fault is the file's form, and what is left is no fair sample.
+
+    let count = table.names().iter().filter(is_same).count();
     ensure!(
-        2 * galaxies.len() >= table.rows(),
-        "most of its {} rows cannot be used: {causes}",
-        table.rows()
+        count == 1,
+        "{count} columns are named `{name}`; rename one, or if their case differs, choose with {}",
+        Choice::Columns
     );
-    if galaxies.len() < table.rows() {
-        tell(&format!(
-            "{} rows cannot be used: {causes}",
-            table.rows() - galaxies.len()
-        ));
+    Ok(column)
+}
+
+fn read_column(table: &Columns, column: usize) -> Result<Vec<f64>> {
+    let values = table.numbers(column, 1)?;
+    ensure!(
+        values.is_empty() || values.iter().any(|value| !value.is_nan()),
+        "the column `{}` holds no plain number; see {}",
+        table.names()[column],
+        table.locate(0)
+    );
+    Ok(values)
+}
+
+/// Why a row cannot be used.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    Missing,
+    Position,
+    Redshift,
+    Weight,
+}
+
+impl Fault {
+    fn of(galaxy: &Galaxy) -> Option<Self> {
+        let values = [galaxy.ra, galaxy.dec, galaxy.redshift, galaxy.weight];
+        // Spreadsheets fill an empty position with zeros.
+        let is_at_origin = galaxy.ra == 0.0 && galaxy.dec == 0.0;
+        if is_at_origin || !values.iter().all(|value| value.is_finite()) {
+            Some(Self::Missing)
+        } else if !(-180.0..=360.0).contains(&galaxy.ra) || galaxy.dec.abs() > 90.0 {
+            Some(Self::Position)
+        } else if galaxy.redshift <= 0.0 || f64::from(galaxy.redshift) >= Distances::MAX_REDSHIFT {
+            Some(Self::Redshift)
+        } else if galaxy.weight <= 0.0 {
+            Some(Self::Weight)
+        } else {
+            None
+        }
+    }
+
+    fn description(self) -> &'static str {
+        match self {
+            Self::Missing => "a value that is missing or not a number",
+            Self::Position => "an RA beyond -180° to 360° or a Dec beyond ±90°",
+            Self::Redshift => "a redshift that is not above 0 and below 5",
+            Self::Weight => "a weight that is not positive",
+        }
+    }
+}
+
+/// Drops the galaxies that have a fault, and tells the user why.
+fn keep_usable(
+    mut galaxies: Vec<Galaxy>,
+    table: &Columns,
+    tell: &dyn Fn(&str),
+) -> Result<Vec<Galaxy>> {
+    let rows = galaxies.len();
+    ensure!(rows > 0, "the table has no rows");
+    let faults = describe_faults(&galaxies, table);
+    galaxies.retain(|galaxy| Fault::of(galaxy).is_none());
+
+    // If most rows fail, the fault is in the file's form, and what is left is no fair sample.
+    ensure!(
+        2 * galaxies.len() >= rows,
+        "most of its {rows} rows cannot be used: {faults}"
+    );
+    let dropped = rows - galaxies.len();
+    if dropped > 0 {
+        tell(&format!("{dropped} rows cannot be used: {faults}"));
     }
     Ok(galaxies)
 }
 
-/// Degrees, unless the file says otherwise or its ranges make that doubtful.
-fn angle_unit(recorded: Option<String>, ra: &[f64], dec: &[f64]) -> Result<Angles> {
-    let range = |values: &[f64]| {
-        let plausible = values
-            .iter()
-            .filter(|value| (-90.0..=360.0).contains(*value));
-        plausible.fold([f64::MAX, f64::MIN], |[low, high], &value| {
-            [low.min(value), high.max(value)]
-        })
-    };
-    let ([least_ra, most_ra], [least_dec, most_dec]) = (range(ra), range(dec));
-    match recorded.as_deref().unwrap_or_default() {
-        unit if unit.starts_with("deg") => Ok(Angles::Degrees),
-        unit if unit.starts_with("rad") => Ok(Angles::Radians),
-        unit if unit.starts_with('h') => Ok(Angles::Hours),
-        _ if least_ra > most_ra => Ok(Angles::Degrees),
-        _ if least_ra.abs().max(most_ra) <= TAU + 1e-6
-            && least_dec.abs().max(most_dec) <= FRAC_PI_2 + 1e-6 =>
-        {
-            bail!(
-                "its angles are all so small that they could be radians; pass --angles radians or --angles degrees"
-            )
-        }
-        _ if least_ra >= 0.0 && most_ra <= 24.0 => {
-            bail!(
-                "its RA never passes 24, so it could be in hours; pass --angles hours or --angles degrees"
-            )
-        }
-        _ => Ok(Angles::Degrees),
+fn describe_faults(galaxies: &[Galaxy], table: &Columns) -> String {
+    struct Tally {
+        count: usize,
+        first_row: usize,
     }
+
+    let mut tallies = BTreeMap::new();
+    for (row, galaxy) in galaxies.iter().enumerate() {
+        if let Some(fault) = Fault::of(galaxy) {
+            let tally = tallies.entry(fault).or_insert(Tally {
+                count: 0,
+                first_row: row,
+            });
+            tally.count += 1;
+        }
+    }
+
+    let mut descriptions = Vec::new();
+    for (fault, Tally { count, first_row }) in tallies {
+        descriptions.push(format!(
+            "{count} with {} (the first is {})",
+            fault.description(),
+            table.locate(first_row)
+        ));
+    }
+    descriptions.join("; ")
 }

@@ -1,4 +1,4 @@
-//! A table of n(z).
+//! A table of n(z), the counts of galaxies by redshift.
 
 use std::path::Path;
 
@@ -10,111 +10,145 @@ use crate::io::in_file;
 use crate::observe::survey::CountBin;
 use crate::sky::SQUARE_DEGREES_PER_STERADIAN;
 
+// The names of the columns that give a bin's edges, or else its middle.
 const FROM: &[&str] = &["zmin", "zlow", "zlo", "zfrom", "z1"];
 const TO: &[&str] = &["zmax", "zhigh", "zhi", "zto", "z2"];
 const MIDDLE: &[&str] = &["z", "zmid", "zcen", "zcenter", "zcentre", "redshift"];
+/// A value this large is a marker or a mistake.
+const MAX_VALUE: f64 = 1e12;
+/// Two bins meet if their edges are this close in redshift.
+const MAX_GAP: f64 = 1e-5;
 
-/// In order of redshift. The counts are per square degree per unit redshift, or as `nbar` in (h/Mpc)³.
+/// Reads the bins, and puts them in order of redshift. The table gives counts per square degree per
+/// unit redshift, or `nbar` in (h/Mpc)³.
 pub fn read_counts(path: &Path, distances: &Distances) -> Result<Vec<CountBin>> {
     let table = Columns::open(path, &[&[FROM, MIDDLE].concat()])?;
     in_file(path, || {
-        let starting = |starts: &[&str]| {
-            let names = table.names().iter().enumerate();
-            let found: Vec<_> = names
-                .filter(|(_, name)| starts.iter().any(|start| plain(name).starts_with(start)))
-                .collect();
-            ensure!(
-                found.len() < 2,
-                "`{}` and `{}` could both be the one column; remove one",
-                found[0].1,
-                found[1].1
-            );
-            Ok(found.first().map(|(column, _)| *column))
-        };
-        let read = |column: usize| {
-            let values = table.numbers(column, 1)?;
-            match values.iter().position(|value| !(0.0..1e12).contains(value)) {
-                Some(row) => {
-                    bail!(
-                        "{}: its `{}` is not a number of 0 or more",
-                        table.locate(row),
-                        table.names()[column]
-                    )
-                }
-                None => Ok(values),
-            }
-        };
-        let density = starting(&["nbar"])?;
-        let counts = density.or(starting(&["nz", "dndz"])?);
-        let counts = read(counts.context(
-            "there is no column named nz or dndz, per square degree per unit redshift, nor nbar, in (h/Mpc)³",
-        )?)?;
-        ensure!(
-            density.is_some() || counts.iter().any(|&count| count >= 1.0),
-            "its counts are all under 1 per square degree per unit redshift; if they are in (h/Mpc)³, name the column nbar"
-        );
-        let biases = starting(&["bias"])?
-            .or(table.find(&["b", "b1"]))
-            .map(read)
-            .transpose()?;
-        let edges: Vec<[f64; 2]> = match table.find(FROM) {
-            Some(from) => read(from)?
-                .into_iter()
-                .zip(read(table.require(TO)?)?)
-                .map(Into::into)
-                .collect(),
-            None => edges_between(&read(table.require(MIDDLE)?)?)?,
-        };
-        let bin = |(row, &redshifts @ [from, to]): (usize, &[f64; 2])| {
-            ensure!(
-                from < to && to <= Distances::MAX_REDSHIFT,
-                "{}: a bin must rise in redshift, to 5 at most",
-                table.locate(row)
-            );
-            let volume = (distances.comoving(to).powi(3) - distances.comoving(from).powi(3)) / 3.0;
-            let per_density =
-                density.map_or(1.0, |_| volume / SQUARE_DEGREES_PER_STERADIAN / (to - from));
-            Ok(CountBin {
-                redshifts,
-                count: counts[row] * per_density,
-                bias: biases.as_ref().map(|biases| biases[row]),
-            })
-        };
-        let mut bins = edges
-            .iter()
-            .enumerate()
-            .map(bin)
-            .collect::<Result<Vec<_>>>()?;
+        let mut bins = read_bins(&table, distances)?;
+        ensure!(!bins.is_empty(), "the table has no rows");
         bins.sort_by(|a, b| a.redshifts[0].total_cmp(&b.redshifts[0]));
-        if let Some([a, b]) = bins
-            .windows(2)
-            .find(|pair| (pair[0].redshifts[1] - pair[1].redshifts[0]).abs() > 1e-5)
-        {
-            bail!(
-                "one bin ends at z = {} and the next starts at {}; they must meet",
-                a.redshifts[1],
-                b.redshifts[0]
+
+        for (bin, next) in bins.iter().zip(&bins[1..]) {
+            let [_, end] = bin.redshifts;
+            let [start, _] = next.redshifts;
+            ensure!(
+                (end - start).abs() <= MAX_GAP,
+                "one bin ends at z = {end} and the next starts at {start}; they must meet"
             );
         }
-        ensure!(!bins.is_empty(), "the table has no rows");
         Ok(bins)
     })
 }
 
-/// Halfway to the next, for middles in any order.
-fn edges_between(middles: &[f64]) -> Result<Vec<[f64; 2]>> {
-    let mut sorted = middles.to_vec();
-    sorted.sort_by(f64::total_cmp);
+fn read_bins(table: &Columns, distances: &Distances) -> Result<Vec<CountBin>> {
+    let density_column = column_starting_with(table, &["nbar"])?;
+    let is_density = density_column.is_some();
+    let count_column = column_starting_with(table, &["nz", "dndz"])?;
+    let column = density_column.or(count_column).context(
+        "there is no column named nz or dndz, per square degree per unit redshift, nor nbar, in \
+         (h/Mpc)³",
+    )?;
+    let counts = read_column(table, column)?;
     ensure!(
-        sorted.len() > 1,
+        is_density || counts.iter().any(|&count| count >= 1.0),
+        "its counts are all under 1 per square degree per unit redshift; if they are in (h/Mpc)³, \
+         name the column nbar"
+    );
+
+    let bias_column = column_starting_with(table, &["bias"])?.or(table.find(&["b", "b1"]));
+    let biases = match bias_column {
+        Some(column) => Some(read_column(table, column)?),
+        None => None,
+    };
+
+    let mut bins = Vec::new();
+    for (row, [from, to]) in read_edges(table)?.into_iter().enumerate() {
+        ensure!(
+            from < to && to <= Distances::MAX_REDSHIFT,
+            "{}: a bin must rise in redshift, to 5 at most",
+            table.locate(row)
+        );
+        let mut count = counts[row];
+        if is_density {
+            count *= volume_per_square_degree(distances, from, to) / (to - from);
+        }
+        bins.push(CountBin {
+            redshifts: [from, to],
+            count,
+            bias: biases.as_ref().map(|biases| biases[row]),
+        });
+    }
+    Ok(bins)
+}
+
+/// Returns the comoving volume between two redshifts, in (Mpc/h)³.
+fn volume_per_square_degree(distances: &Distances, from: f64, to: f64) -> f64 {
+    let per_steradian = (distances.comoving(to).powi(3) - distances.comoving(from).powi(3)) / 3.0;
+    per_steradian / SQUARE_DEGREES_PER_STERADIAN
+}
+
+/// Finds the column whose name starts with one of `prefixes`, and refuses a table with two.
+fn column_starting_with(table: &Columns, prefixes: &[&str]) -> Result<Option<usize>> {
+    let names = table.names();
+    let mut columns = (0..names.len()).filter(|&column| {
+        let name = plain(&names[column]);
+        prefixes.iter().any(|prefix| name.starts_with(prefix))
+    });
+    let Some(first) = columns.next() else {
+        return Ok(None);
+    };
+    if let Some(second) = columns.next() {
+        bail!(
+            "`{}` and `{}` could both be the one column; remove one",
+            names[first],
+            names[second]
+        );
+    }
+    Ok(Some(first))
+}
+
+fn read_column(table: &Columns, column: usize) -> Result<Vec<f64>> {
+    let values = table.numbers(column, 1)?;
+    for (row, value) in values.iter().enumerate() {
+        ensure!(
+            (0.0..MAX_VALUE).contains(value),
+            "{}: its `{}` is not a number of 0 or more",
+            table.locate(row),
+            table.names()[column]
+        );
+    }
+    Ok(values)
+}
+
+/// Reads the redshifts at which each row's bin starts and ends.
+fn read_edges(table: &Columns) -> Result<Vec<[f64; 2]>> {
+    let Some(from_column) = table.find(FROM) else {
+        return edges_between(&read_column(table, table.require(MIDDLE)?)?);
+    };
+    let from = read_column(table, from_column)?;
+    let to = read_column(table, table.require(TO)?)?;
+    Ok(from.into_iter().zip(to).map(Into::into).collect())
+}
+
+/// Puts edges halfway between `middles`, which may be in any order. The outermost bins reach as far
+/// outwards as they do inwards.
+fn edges_between(middles: &[f64]) -> Result<Vec<[f64; 2]>> {
+    ensure!(
+        middles.len() > 1,
         "one redshift makes no bin; give zmin and zmax"
     );
-    let edges = |&z: &f64| {
-        let at = sorted.partition_point(|&other| other < z);
-        let gap = |above: usize| {
-            sorted[above.clamp(1, sorted.len() - 1)] - sorted[above.clamp(1, sorted.len() - 1) - 1]
-        };
-        [(z - gap(at) / 2.0).max(0.0), z + gap(at + 1) / 2.0]
+    let mut sorted = middles.to_vec();
+    sorted.sort_by(f64::total_cmp);
+
+    let gap_below = |rank: usize| {
+        let rank = rank.clamp(1, sorted.len() - 1);
+        sorted[rank] - sorted[rank - 1]
+    };
+    let edges = |&middle: &f64| {
+        let rank = sorted.partition_point(|&other| other < middle);
+        let from = middle - gap_below(rank) / 2.0;
+        let to = middle + gap_below(rank + 1) / 2.0;
+        [from.max(0.0), to]
     };
     Ok(middles.iter().map(edges).collect())
 }

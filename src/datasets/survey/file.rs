@@ -14,7 +14,11 @@ use crate::observe::survey::{Footprint, Frame, Matter, Observed, Quantity, Selec
 
 /// The attribute that mocks of one universe share.
 pub const SIMULATION: &str = "simulation";
+const MIN_GRID: usize = 8;
+/// A cell with this many galaxies is a sign of damage.
+const MAX_COUNT: f32 = 1e9;
 
+/// A survey's file that is open for reading.
 pub struct SurveyFile {
     pub path: PathBuf,
     file: ArrayFile,
@@ -22,38 +26,14 @@ pub struct SurveyFile {
 }
 
 impl SurveyFile {
+    /// Tells whether there is a survey's file at `path`.
     pub fn is_one(path: &Path) -> bool {
-        ArrayFile::open(path).is_ok_and(|file| file.text("kind").as_deref() == Some(SURVEY_KIND))
+        ArrayFile::open(path).is_ok_and(|file| is_survey(&file))
     }
 
     pub fn open(path: &Path) -> Result<Self> {
         let file = ArrayFile::open(path)?;
-        let frame = in_file(path, || {
-            ensure!(
-                file.text("kind").as_deref() == Some(SURVEY_KIND),
-                "this is not a survey's grid; make one from a catalogue with `cosmoflow survey grid`"
-            );
-            let grid = file
-                .shape("mask")
-                .and_then(|shape| shape.first().copied())
-                .filter(|grid| (8..=MAX_GRID).contains(grid));
-            let ([box_size], rotation) = (
-                file.numbers("box_size")?,
-                bytemuck::cast(file.numbers::<9>("rotation")?),
-            );
-            let (grid, box_size) = (grid.context("it has no mask")?, BoxSize::new(box_size)?);
-            let frame = Frame {
-                grid,
-                box_size,
-                observer: file.numbers("observer")?,
-                rotation,
-            };
-            ensure!(
-                frame.matrix().is_orthogonal(1e-5),
-                "its attribute rotation is not a rotation"
-            );
-            Ok(frame)
-        })?;
+        let frame = in_file(path, || read_frame(&file))?;
         Ok(Self {
             path: path.to_owned(),
             file,
@@ -61,6 +41,7 @@ impl SurveyFile {
         })
     }
 
+    /// Returns an attribute's text, which is empty if the file lacks it.
     pub fn text(&self, attribute: &str) -> String {
         self.file.text(attribute).unwrap_or_default()
     }
@@ -69,38 +50,38 @@ impl SurveyFile {
         self.file.numbers(attribute).ok().map(|[number]| number)
     }
 
+    /// Reads what defines the survey, without its galaxies.
     pub fn survey(&self) -> Result<Survey> {
         in_file(&self.path, || {
             let parameters = Cosmology::NAMES.map(|name| self.number(name).unwrap_or(f64::NAN));
+            let cosmology = Cosmology::from_values(parameters)?;
+            let footprint = Footprint::new(self.file.read("footprint", None, None)?)?;
+            let reach = self.file.numbers("distances")?;
+            let selection = Selection::new(reach, self.file.read("nbar", None, None)?)?;
             Ok(Survey {
-                cosmology: Cosmology::from_values(parameters)?,
+                cosmology,
                 frame: self.frame,
-                footprint: Footprint::new(self.file.read("footprint", None, None)?)?,
-                selection: Selection::new(
-                    self.file.numbers("distances")?,
-                    self.file.read("nbar", None, None)?,
-                )?,
+                footprint,
+                selection,
             })
         })
     }
 
+    /// Reads the survey with its gridded galaxies.
     pub fn observed(&self) -> Result<Observed> {
-        let [counts, expected, mask] =
-            ["counts", "expected", "mask"].map(|name| self.read(name, None, Quantity::Density));
+        let read_cube = |name| self.read(name, None, Quantity::Density);
         let observed = Observed {
             survey: self.survey()?,
-            counts: counts?,
-            expected: expected?,
-            mask: mask?,
+            counts: read_cube("counts")?,
+            expected: read_cube("expected")?,
+            mask: read_cube("mask")?,
         };
+
+        let is_mask = observed.mask.contains(&1.0)
+            && observed.mask.iter().all(|&cell| cell == 0.0 || cell == 1.0);
+        let are_counts = |cube: &[f32]| cube.iter().all(|count| (0.0..MAX_COUNT).contains(count));
         ensure!(
-            observed.mask.contains(&1.0)
-                && observed.mask.iter().all(|mask| [0.0, 1.0].contains(mask))
-                && observed
-                    .counts
-                    .iter()
-                    .chain(&observed.expected)
-                    .all(|count| (0.0..1e9).contains(count)),
+            is_mask && are_counts(&observed.counts) && are_counts(&observed.expected),
             "{}: its mask must hold 0 and 1, and its counts may not be negative",
             self.path.display()
         );
@@ -111,15 +92,13 @@ impl SurveyFile {
         self.file.shape(name)
     }
 
-    /// A dataset with the shape of this quantity, or one of a stack of them.
+    /// Reads a dataset that is shaped `like` a quantity, or with an `index` one of a stack of them.
     pub fn read(&self, name: &str, index: Option<usize>, like: Quantity) -> Result<Vec<f32>> {
-        in_file(&self.path, || {
-            self.file
-                .read(name, index, Some(&like.shape(self.frame.grid)))
-        })
+        let shape = like.shape(self.frame.grid);
+        in_file(&self.path, || self.file.read(name, index, Some(&shape)))
     }
 
-    /// With a `part` of "", a mock's truth; with "/mean" or "/samples", a reconstruction.
+    /// Reads a mock's truth for a `part` of "", or a reconstruction for "/mean" or "/samples".
     pub fn matter(
         &self,
         quantities: &[Quantity],
@@ -127,111 +106,126 @@ impl SurveyFile {
         index: Option<usize>,
     ) -> Result<Matter> {
         let read = |&quantity: &Quantity| {
-            Ok((
-                quantity,
-                self.read(&format!("{}{part}", quantity.name()), index, quantity)?,
-            ))
+            let values = self.read(&dataset_name(quantity, part), index, quantity)?;
+            Ok((quantity, values))
         };
-        quantities
-            .iter()
-            .map(read)
-            .collect::<Result<_>>()
-            .map(Matter)
+        let fields = quantities.iter().map(read).collect::<Result<_>>()?;
+        Ok(Matter(fields))
     }
 
+    /// Lists the quantities that [`Self::matter`] can read for this `part`.
     pub fn quantities(&self, part: &str) -> Vec<Quantity> {
         Quantity::ALL
             .into_iter()
-            .filter(|quantity| self.shape(&format!("{}{part}", quantity.name())).is_some())
+            .filter(|&quantity| self.shape(&dataset_name(quantity, part)).is_some())
             .collect()
     }
 }
 
-/// All that it takes to look up a place on the sky.
+fn dataset_name(quantity: Quantity, part: &str) -> String {
+    format!("{}{part}", quantity.name())
+}
+
+fn is_survey(file: &ArrayFile) -> bool {
+    file.text("kind").as_deref() == Some(SURVEY_KIND)
+}
+
+fn read_frame(file: &ArrayFile) -> Result<Frame> {
+    ensure!(
+        is_survey(file),
+        "this is not a survey's grid; make one from a catalogue with `cosmoflow survey grid`"
+    );
+    let [box_size] = file.numbers("box_size")?;
+    let rotation: [f64; 9] = file.numbers("rotation")?;
+    let grid = file
+        .shape("mask")
+        .and_then(|shape| shape.first().copied())
+        .filter(|grid| (MIN_GRID..=MAX_GRID).contains(grid))
+        .context("it has no mask")?;
+
+    let frame = Frame {
+        grid,
+        box_size: BoxSize::new(box_size)?,
+        observer: file.numbers("observer")?,
+        rotation: bytemuck::cast(rotation),
+    };
+    ensure!(
+        frame.matrix().is_orthogonal(1e-5),
+        "its attribute rotation is not a rotation"
+    );
+    Ok(frame)
+}
+
+/// Returns the attributes that it takes to look up a place on the sky.
 pub fn survey_attributes(survey: &Survey) -> Vec<(&'static str, Attribute)> {
     let row = |values: &[f64]| Attribute::Array(vec![values.len()], values.to_vec());
-    let own = [
+    let rotation = Attribute::Array(vec![3, 3], survey.frame.rotation.concat());
+    let mut attributes = vec![
         ("observer", row(&survey.frame.observer)),
-        (
-            "rotation",
-            Attribute::Array(vec![3, 3], survey.frame.rotation.concat()),
-        ),
+        ("rotation", rotation),
         ("distances", row(&survey.selection.reach)),
         ("redshifts", row(&survey.redshifts())),
     ];
-    own.into_iter()
-        .chain(cosmology_attributes(survey.cosmology))
-        .collect()
+    attributes.extend(cosmology_attributes(survey.cosmology));
+    attributes
 }
 
+/// Writes a survey's grids, and whatever `add` adds. `settings` win over the survey's own
+/// attributes of the same names.
 pub fn write_observed(
     output: Output,
     observed: &Observed,
     settings: &[(&str, Attribute)],
     add: impl FnOnce(&ArrayWriter) -> Result<()>,
 ) -> Result<PathBuf> {
-    let Observed {
-        survey,
-        counts,
-        expected,
-        mask,
-    } = observed;
-    let mut all = survey_attributes(survey);
-    all.retain(|(name, _)| settings.iter().all(|(given, _)| given != name));
-    let settings = [
-        &all,
-        &[("kind", Attribute::text(SURVEY_KIND))][..],
-        settings,
-    ]
-    .concat();
-    write_arrays(output, survey.frame.box_size, &settings, |file| {
-        for (name, values) in [
-            ("delta", &observed.delta()),
-            ("mask", mask),
-            ("counts", counts),
-            ("expected", expected),
-        ] {
-            file.array(name, &[survey.frame.grid; 3], values)?;
-        }
-        for (name, values) in [
-            ("footprint", survey.footprint.values()),
-            ("nbar", survey.selection.values()),
-        ] {
-            file.array(name, &[values.len()], values)?;
-        }
+    let survey = &observed.survey;
+    let mut attributes: Vec<(&str, Attribute)> = survey_attributes(survey);
+    attributes.retain(|(name, _)| settings.iter().all(|(given, _)| given != name));
+    attributes.push(("kind", Attribute::text(SURVEY_KIND)));
+    attributes.extend_from_slice(settings);
+
+    write_arrays(output, survey.frame.box_size, &attributes, |file| {
+        let cube = [survey.frame.grid; 3];
+        file.array("delta", &cube, &observed.delta())?;
+        file.array("mask", &cube, &observed.mask)?;
+        file.array("counts", &cube, &observed.counts)?;
+        file.array("expected", &cube, &observed.expected)?;
+
+        write_row(file, "footprint", survey.footprint.values())?;
+        write_row(file, "nbar", survey.selection.values())?;
         add(file)
     })
 }
 
+/// Writes a mock's grids as they are observed, with its true fields and its galaxies.
 pub fn write_mock(
     output: Output,
     observed: &Observed,
     mock: &Mock,
     settings: &[(&str, Attribute)],
 ) -> Result<PathBuf> {
-    type Column = (&'static str, fn(&MockGalaxy) -> f32);
-    let columns: [Column; 6] = [
-        ("ra", |galaxy| galaxy.seen.ra),
-        ("dec", |galaxy| galaxy.seen.dec),
-        ("z", |galaxy| galaxy.seen.redshift),
-        ("weight", |galaxy| galaxy.seen.weight),
-        ("z_cosmological", |galaxy| galaxy.cosmological_redshift),
-        ("magnitude", |galaxy| galaxy.magnitude),
-    ];
+    let grid = observed.survey.frame.grid;
     write_observed(output, observed, settings, |file| {
         for (quantity, values) in &mock.truth.0 {
-            file.array(
-                quantity.name(),
-                &quantity.shape(observed.survey.frame.grid),
-                values,
-            )?;
+            file.array(quantity.name(), &quantity.shape(grid), values)?;
         }
-        columns.into_iter().try_for_each(|(name, value)| {
-            file.array(
-                &format!("galaxies/{name}"),
-                &[mock.galaxies.len()],
-                &Vec::from_iter(mock.galaxies.iter().map(value)),
-            )
-        })
+        write_galaxies(file, &mock.galaxies)
     })
+}
+
+fn write_galaxies(file: &ArrayWriter, galaxies: &[MockGalaxy]) -> Result<()> {
+    let write_column = |name: &str, value: fn(&MockGalaxy) -> f32| {
+        let values: Vec<f32> = galaxies.iter().map(value).collect();
+        write_row(file, &format!("galaxies/{name}"), &values)
+    };
+    write_column("ra", |galaxy| galaxy.seen.ra)?;
+    write_column("dec", |galaxy| galaxy.seen.dec)?;
+    write_column("z", |galaxy| galaxy.seen.redshift)?;
+    write_column("weight", |galaxy| galaxy.seen.weight)?;
+    write_column("z_cosmological", |galaxy| galaxy.cosmological_redshift)?;
+    write_column("magnitude", |galaxy| galaxy.magnitude)
+}
+
+fn write_row(file: &ArrayWriter, name: &str, values: &[f32]) -> Result<()> {
+    file.array(name, &[values.len()], values)
 }

@@ -5,19 +5,27 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{SIMULATION, SurveyFile};
+use super::file::{SIMULATION, SurveyFile};
 use crate::datasets::DataConfig;
 use crate::infer::survey::{SplitBy, SurveyConfig};
 use crate::observe::survey::{Frame, Matter, Observed, Quantity};
+use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 
-/// Shells of depth in which an observation's density is compared with the mocks'.
+/// An observation's density is compared with the mocks' in this many shells of depth.
 const SHELLS: usize = 4;
+/// In each shell, the two densities may differ by this factor.
 const MAX_DENSITY_RATIO: f64 = 1.3;
+/// An observation's area and its depth may differ from the mocks' by this fraction.
+const SIZE_TOLERANCE: f64 = 0.03;
+const OMEGA_M_TOLERANCE: f64 = 0.005;
+/// The numbers that all mocks of one survey record alike.
+const SURVEY_ATTRIBUTES: [&str; 3] = ["footprint", "selection", "Omega_m"];
 
+/// The mocks that a model is trained and tested on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mocks {
-    /// In words.
+    /// Where the mocks came from, in words.
     pub origin: String,
     pub frame: Frame,
     profile: Profile,
@@ -26,65 +34,10 @@ pub struct Mocks {
     pub test: Vec<MockEntry>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct MockEntry {
-    /// From `data.path`.
-    pub path: PathBuf,
-    checksum: u32,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Profile {
-    omega_m: f64,
-    /// In Mpc/h.
-    reach: [f64; 2],
-    /// The galaxies expected in a cell of the mask, by shell.
-    expected: [f64; SHELLS],
-    square_degrees: f64,
-}
-
-impl Profile {
-    fn of(observed: &Observed) -> Self {
-        let (survey, mut sums) = (&observed.survey, [[0.0; 2]; SHELLS]);
-        let reach @ [near, far] = survey.selection.reach;
-        for cell in (0..survey.frame.cells()).filter(|&cell| observed.mask[cell] > 0.0) {
-            let shell = ((survey.frame.line_of_sight(cell).1 - near) / (far - near) * SHELLS as f64)
-                as usize;
-            let [cells, expected] = &mut sums[shell.min(SHELLS - 1)];
-            (*cells, *expected) = (*cells + 1.0, *expected + f64::from(observed.expected[cell]));
-        }
-        Self {
-            omega_m: survey.cosmology.omega_m,
-            reach,
-            square_degrees: survey.footprint.square_degrees(),
-            expected: sums.map(|[cells, expected]| expected / f64::max(cells, 1.0)),
-        }
-    }
-}
-
 impl Mocks {
-    /// Every mock in `data.path`, in the order of their numbers. The last are held out.
+    /// Finds and checks every mock in `data.path`. Those with the highest numbers are held out.
     pub fn find(data: &DataConfig, config: &SurveyConfig, progress: &dyn Progress) -> Result<Self> {
-        let (folder, quantities) = (data.path.display(), config.quantities());
-        let pattern = format!(
-            "{}/*.h5",
-            glob::Pattern::escape(&data.path.to_string_lossy())
-        );
-        let number = |path: &Path| {
-            path.file_stem()
-                .and_then(|stem| stem.to_str()?.parse::<u64>().ok())
-        };
-        let mut paths: Vec<PathBuf> = glob::glob(&pattern)?
-            .flatten()
-            .filter(|path| number(path).is_some())
-            .collect();
-        paths.sort_by_key(|path| number(path));
-        ensure!(
-            !paths.is_empty(),
-            "{folder}: there are no mocks here; make some with `cosmoflow survey mock --grid {} --count 20 --out FOLDER`, or set data.path",
-            data.grid
-        );
-
+        let paths = mock_paths(data)?;
         progress.begin("checking mocks", 0, paths.len());
         let first = SurveyFile::open(&paths[0])?;
         ensure!(
@@ -94,139 +47,119 @@ impl Mocks {
             first.frame.grid,
             data.grid
         );
-        let (observed, mut groups) = (first.observed()?, Vec::<(String, Vec<MockEntry>)>::new());
+        let profile = Profile::of(&first.observed()?);
+
+        let mut groups: Vec<Group> = Vec::new();
         for path in &paths {
-            let (file, name) = (SurveyFile::open(path)?, path.display());
-            ensure!(
-                file.frame.matches(&first.frame)
-                    && ["footprint", "selection", "Omega_m"]
-                        .iter()
-                        .all(|name| file.number(name) == first.number(name)),
-                "{name}: this is a mock of another survey than {}; make them all --like that one",
-                first.path.display()
-            );
-            if file.text("galaxy_model") != first.text("galaxy_model") {
-                progress.note(&format!(
-                    "warning: {name} has another galaxy model than {}",
-                    first.path.display()
-                ));
-            }
-            let held = file.quantities("");
-            if let Some(lacking) = [Quantity::Density, Quantity::Velocity]
-                .iter()
-                .chain(&quantities)
-                .find(|wanted| !held.contains(wanted))
-            {
-                let remedy = if *lacking == Quantity::Initial {
-                    "set survey.fields = [\"density\", \"velocity\"]"
-                } else {
-                    "a mock of haloes needs its --snapshot"
-                };
-                bail!(
-                    "{name}: it has no true field `{}`; {remedy}",
-                    lacking.name()
-                );
-            }
-            let entry = MockEntry {
-                path: path.file_name().unwrap_or_default().into(),
-                checksum: checksum(&file.read("counts", None, Quantity::Density)?),
-            };
-            let simulation = file.text(SIMULATION);
-            match groups
-                .iter_mut()
-                .find(|(own, _)| config.split_by == SplitBy::Simulation && *own == simulation)
-            {
-                Some((_, entries)) => entries.push(entry),
-                None => groups.push((simulation, vec![entry])),
-            }
+            let file = SurveyFile::open(path)?;
+            check_same_survey(&file, &first, progress)?;
+            check_true_fields(&file, &config.quantities())?;
+            add_to_group(&mut groups, &file, config.split_by)?;
             progress.advance(1);
         }
 
-        let [train, validation] = data.split_sizes(groups.len()).with_context(|| match groups.len() < paths.len() {
-            true => format!("{folder}: its {} mocks come from {} simulation(s), and no two splits may share one; survey.split_by = \"mock\" allows it, which flatters the scores", paths.len(), groups.len()),
-            false => format!("{folder}: there are too few mocks"),
-        })?;
-        let (seen, held_out) = groups.split_at(train);
-        let leaks = held_out
-            .iter()
-            .any(|(own, _)| seen.iter().any(|(other, _)| own == other));
-        let origin = first.text("origin")
-            + if leaks {
-                "; the held-out ones share a simulation with training"
-            } else {
-                ""
-            };
-        let [train, validation, test] = [seen, &held_out[..validation], &held_out[validation..]]
-            .map(|groups| {
-                groups
-                    .iter()
-                    .flat_map(|(_, entries)| entries.clone())
-                    .collect()
-            });
+        let [training, validation] = data
+            .split_sizes(groups.len())
+            .with_context(|| why_too_few(&data.path, paths.len(), groups.len()))?;
+        let (train, held_out) = groups.split_at(training);
+        let (validation, test) = held_out.split_at(validation);
+
+        let mut origin = first.text("origin");
+        let is_trained_on = |group: &Group| train.iter().any(|g| g.simulation == group.simulation);
+        if held_out.iter().any(is_trained_on) {
+            origin += "; the held-out ones share a simulation with training";
+        }
         Ok(Self {
             origin,
             frame: first.frame,
-            profile: Profile::of(&observed),
-            train,
-            validation,
-            test,
+            profile,
+            train: entries_of(train),
+            validation: entries_of(validation),
+            test: entries_of(test),
         })
     }
 
     pub fn has_the_files_of(&self, other: &Self) -> bool {
-        (&self.train, &self.validation, &self.test)
-            == (&other.train, &other.validation, &other.test)
+        self.train == other.train && self.validation == other.validation && self.test == other.test
     }
 
-    /// That a model of these mocks suits an observation. Only one that `is_adaptable` takes another footprint or frame.
+    /// Checks that a model of these mocks suits an observation. Only a model that `is_adaptable`
+    /// takes another footprint or frame.
     pub fn check(&self, observed: &Observed, is_adaptable: bool) -> Result<()> {
-        let (frame, own, seen) = (&observed.survey.frame, &self.profile, Profile::of(observed));
+        let seen = Profile::of(observed);
         let mut differences = Vec::new();
-        if frame.grid != self.frame.grid || !frame.box_size.matches(self.frame.box_size) {
-            differences.push(format!(
-                "its box is {} on {}³ cells, not {} on {}³",
-                frame.box_size, frame.grid, self.frame.box_size, self.frame.grid
-            ));
-        } else if !is_adaptable
-            && (!frame.matches(&self.frame)
-                || (seen.square_degrees / own.square_degrees - 1.0).abs() > 0.03)
+        if let Some(difference) = self.first_difference(&observed.survey.frame, &seen, is_adaptable)
         {
-            differences.push("it has another footprint, or lies otherwise in its box".into());
-        } else if (0..2).any(|end| (seen.reach[end] - own.reach[end]).abs() > 0.03 * own.reach[1]) {
-            differences.push(format!(
-                "it reaches from {:.0} to {:.0} Mpc/h, not {:.0} to {:.0}",
-                seen.reach[0], seen.reach[1], own.reach[0], own.reach[1]
-            ));
-        } else {
-            let ratios = seen
-                .expected
-                .iter()
-                .zip(own.expected)
-                .filter(|(seen, own)| **seen * own > 0.0)
-                .map(|(seen, own)| seen / own);
-            let worst = ratios
-                .max_by(|a, b| a.ln().abs().total_cmp(&b.ln().abs()))
-                .filter(|ratio| ratio.ln().abs() > MAX_DENSITY_RATIO.ln());
-            differences.extend(worst.map(|ratio| {
-                format!("at some depth it has {ratio:.2} times their density of galaxies")
-            }));
+            differences.push(difference);
         }
-        if (seen.omega_m - own.omega_m).abs() > 0.005 {
+        if (seen.omega_m - self.profile.omega_m).abs() > OMEGA_M_TOLERANCE {
             differences.push(format!(
                 "its Omega_m is {}, not {}",
-                seen.omega_m, own.omega_m
+                seen.omega_m, self.profile.omega_m
             ));
         }
+
         ensure!(
             differences.is_empty(),
-            "this survey differs from the model's mocks: {}. Train on `survey mock --like` this file, or if the surveys are the same, use `survey grid --like` one of the mocks",
-            differences.join("; ")
+            "this survey differs from the model's mocks: {}. Train on `survey mock {like}` this \
+             file, or if the surveys are the same, use `survey grid {like}` one of the mocks",
+            differences.join("; "),
+            like = Choice::Like
         );
         Ok(())
     }
+
+    /// Compares the box, the footprint, the depth and the density. It stops at the first that
+    /// differs, since the later ones then mean little.
+    fn first_difference(
+        &self,
+        frame: &Frame,
+        seen: &Profile,
+        is_adaptable: bool,
+    ) -> Option<String> {
+        if frame.grid != self.frame.grid || !frame.box_size.matches(self.frame.box_size) {
+            return Some(format!(
+                "its box is {} on {}³ cells, not {} on {}³",
+                frame.box_size, frame.grid, self.frame.box_size, self.frame.grid
+            ));
+        }
+
+        let area_ratio = seen.square_degrees / self.profile.square_degrees;
+        let has_other_area = (area_ratio - 1.0).abs() > SIZE_TOLERANCE;
+        if !is_adaptable && (has_other_area || !frame.matches(&self.frame)) {
+            return Some("it has another footprint, or lies otherwise in its box".into());
+        }
+
+        let [near, far] = seen.reach;
+        let [mocks_near, mocks_far] = self.profile.reach;
+        let shift = f64::max((near - mocks_near).abs(), (far - mocks_far).abs());
+        if shift > SIZE_TOLERANCE * mocks_far {
+            return Some(format!(
+                "it reaches from {near:.0} to {far:.0} Mpc/h, not {mocks_near:.0} to {mocks_far:.0}"
+            ));
+        }
+
+        let ratio = seen.worst_density_ratio(&self.profile);
+        if ratio.ln().abs() > MAX_DENSITY_RATIO.ln() {
+            return Some(format!(
+                "at some depth it has {ratio:.2} times their density of galaxies"
+            ));
+        }
+        None
+    }
+}
+
+/// One mock of a data set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MockEntry {
+    /// The mock's file, relative to `data.path`.
+    pub path: PathBuf,
+    /// The checksum of its counts, so that the file may move but not change.
+    checksum: u32,
 }
 
 impl MockEntry {
+    /// Reads what is observed of the mock, and these true `quantities`.
     pub fn read(&self, folder: &Path, quantities: &[Quantity]) -> Result<(Observed, Matter)> {
         let file = SurveyFile::open(&folder.join(&self.path))?;
         let observed = file.observed()?;
@@ -241,4 +174,149 @@ impl MockEntry {
 
 fn checksum(counts: &[f32]) -> u32 {
     crc32fast::hash(bytemuck::cast_slice(counts))
+}
+
+/// Lists the numbered files in `data.path`, in the order of their numbers.
+fn mock_paths(data: &DataConfig) -> Result<Vec<PathBuf>> {
+    let number = |path: &Path| path.file_stem()?.to_str()?.parse::<u64>().ok();
+    let folder = glob::Pattern::escape(&data.path.to_string_lossy());
+    let mut paths: Vec<PathBuf> = glob::glob(&format!("{folder}/*.h5"))?
+        .flatten()
+        .filter(|path| number(path).is_some())
+        .collect();
+    paths.sort_by_key(|path| number(path));
+
+    ensure!(
+        !paths.is_empty(),
+        "{}: there are no mocks here; make some with `cosmoflow survey mock {} {} {} 20 {} \
+         FOLDER`, or set data.path",
+        data.path.display(),
+        Choice::Grid,
+        data.grid,
+        Choice::Count,
+        Choice::Out
+    );
+    Ok(paths)
+}
+
+fn check_same_survey(file: &SurveyFile, first: &SurveyFile, progress: &dyn Progress) -> Result<()> {
+    let name = file.path.display();
+    let first_name = first.path.display();
+    let agrees = |attribute: &&str| file.number(attribute) == first.number(attribute);
+    ensure!(
+        file.frame.matches(&first.frame) && SURVEY_ATTRIBUTES.iter().all(agrees),
+        "{name}: this is a mock of another survey than {first_name}; make them all {} that one",
+        Choice::Like
+    );
+
+    if file.text("galaxy_model") != first.text("galaxy_model") {
+        progress.note(&format!(
+            "warning: {name} has another galaxy model than {first_name}"
+        ));
+    }
+    Ok(())
+}
+
+/// Checks that a mock has the true density and velocity, and the `wanted` quantities.
+fn check_true_fields(file: &SurveyFile, wanted: &[Quantity]) -> Result<()> {
+    let held = file.quantities("");
+    let mut needed = [Quantity::Density, Quantity::Velocity].iter().chain(wanted);
+    let Some(&lacking) = needed.find(|quantity| !held.contains(quantity)) else {
+        return Ok(());
+    };
+    let remedy = if lacking == Quantity::Initial {
+        "set survey.fields = [\"density\", \"velocity\"]".to_owned()
+    } else {
+        format!("a mock of haloes needs its {}", Choice::Snapshot)
+    };
+    bail!(
+        "{}: it has no true field `{}`; {remedy}",
+        file.path.display(),
+        lacking.name()
+    )
+}
+
+/// Mocks that must all go in the same split.
+struct Group {
+    simulation: String,
+    entries: Vec<MockEntry>,
+}
+
+fn add_to_group(groups: &mut Vec<Group>, file: &SurveyFile, split_by: SplitBy) -> Result<()> {
+    let entry = MockEntry {
+        path: file.path.file_name().unwrap_or_default().into(),
+        checksum: checksum(&file.read("counts", None, Quantity::Density)?),
+    };
+    let simulation = file.text(SIMULATION);
+    if split_by == SplitBy::Simulation
+        && let Some(group) = groups.iter_mut().find(|g| g.simulation == simulation)
+    {
+        group.entries.push(entry);
+    } else {
+        groups.push(Group {
+            simulation,
+            entries: vec![entry],
+        });
+    }
+    Ok(())
+}
+
+fn entries_of(groups: &[Group]) -> Vec<MockEntry> {
+    let entries = groups.iter().flat_map(|group| &group.entries);
+    entries.cloned().collect()
+}
+
+fn why_too_few(folder: &Path, mocks: usize, groups: usize) -> String {
+    let folder = folder.display();
+    if groups == mocks {
+        return format!("{folder}: there are too few mocks");
+    }
+    format!(
+        "{folder}: its {mocks} mocks come from {groups} simulation(s), and no two splits may share \
+         one; survey.split_by = \"mock\" allows it, which flatters the scores"
+    )
+}
+
+/// The few numbers by which a survey is compared with the mocks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Profile {
+    omega_m: f64,
+    /// The nearest and the furthest distance, in Mpc/h.
+    reach: [f64; 2],
+    /// The galaxies expected in a cell of the mask, by shell.
+    expected: [f64; SHELLS],
+    square_degrees: f64,
+}
+
+impl Profile {
+    fn of(observed: &Observed) -> Self {
+        let survey = &observed.survey;
+        let [near, far] = survey.selection.reach;
+
+        let mut cells = [0_usize; SHELLS];
+        let mut galaxies = [0.0; SHELLS];
+        for cell in (0..survey.frame.cells()).filter(|&cell| observed.mask[cell] > 0.0) {
+            let (_, distance) = survey.frame.line_of_sight(cell);
+            let depth = (distance - near) / (far - near);
+            let shell = ((depth * SHELLS as f64) as usize).min(SHELLS - 1);
+            cells[shell] += 1;
+            galaxies[shell] += f64::from(observed.expected[cell]);
+        }
+
+        Self {
+            omega_m: survey.cosmology.omega_m,
+            reach: [near, far],
+            expected: std::array::from_fn(|shell| galaxies[shell] / cells[shell].max(1) as f64),
+            square_degrees: survey.footprint.square_degrees(),
+        }
+    }
+
+    /// Returns the ratio of densities that is furthest from 1, among the shells that both reach.
+    fn worst_density_ratio(&self, other: &Self) -> f64 {
+        std::iter::zip(self.expected, other.expected)
+            .filter(|(own, other)| own * other > 0.0)
+            .map(|(own, other)| own / other)
+            .max_by(|a, b| a.ln().abs().total_cmp(&b.ln().abs()))
+            .unwrap_or(1.0)
+    }
 }

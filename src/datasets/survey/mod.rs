@@ -2,13 +2,15 @@
 
 mod boxes;
 mod catalogue;
+mod catalogue_format;
 mod counts;
 mod file;
 mod mocks;
 mod sky_maps;
 
 pub use boxes::{SnapshotParticles, read_haloes};
-pub use catalogue::{Angles, Catalogue, ColumnNames, Spelling};
+pub use catalogue::Catalogue;
+pub use catalogue_format::{Angles, CatalogueFormat, CatalogueFormat as Spelling, ColumnNames};
 pub use counts::read_counts;
 pub use file::{SIMULATION, SurveyFile, survey_attributes, write_mock, write_observed};
 pub use mocks::{MockEntry, Mocks};

@@ -91,7 +91,12 @@ impl FieldStack {
     pub fn read(&self, index: usize) -> Result<Field> {
         let read = || {
             let bytes_per_cell = size_of::<f32>() as f64;
-            check_cube(self.grid, bytes_per_cell, "this field", "use a coarser grid")?;
+            check_cube(
+                self.grid,
+                bytes_per_cell,
+                "this field",
+                "use a coarser grid",
+            )?;
             let values = self.array.read(self.address.index.unwrap_or(index))?;
             Field::new(values, self.grid, self.box_size)
         };
