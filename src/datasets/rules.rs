@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::gravity::START_REDSHIFT;
 use crate::grid::{BoxSize, Effects, Field, mean_and_variance};
 use crate::infer::periodic::Setting;
-use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
+use crate::io::fields::{
+    BoxRule, FieldAddress, FieldStack, Provenance, Role, field_of_values, read_field,
+};
 use crate::runtime::choice::Choice;
 
 /// The least that δ can be, with some room for rounding.
@@ -53,6 +55,25 @@ impl FieldRules {
         rules.read(address, Role::Observation, stated_box)
     }
 
+    /// Takes an observation to sample from out of memory, with the checks of [`Self::read_any_box`].
+    pub(super) fn accept_any_box(
+        &self,
+        values: Vec<f32>,
+        grid: usize,
+        stated_box: Option<BoxSize>,
+    ) -> Result<Field> {
+        let own_box = stated_box.unwrap_or(self.box_size);
+        let (field, provenance) = field_of_values(values, grid, own_box)?;
+        let (grid, box_size) = self.box_for(grid, own_box, stated_box.is_some())?;
+        let rules = Self {
+            grid,
+            box_size,
+            ..self.clone()
+        };
+        rules.check(&field, &provenance, Role::Observation)?;
+        Ok(field)
+    }
+
     /// Returns the grid and the box that an observation is to have: its own if it is a larger box
     /// of the same cells, and otherwise the model's.
     pub fn box_of(
@@ -62,6 +83,17 @@ impl FieldRules {
     ) -> Result<(usize, BoxSize)> {
         let open = |rule| FieldStack::open(address, Role::Observation.dataset(), rule);
         let FieldStack { grid, box_size, .. } = open(self.box_rule(stated_box))?;
+        let is_box_known = stated_box.is_some() || open(BoxRule::default()).is_ok();
+        self.box_for(grid, box_size, is_box_known)
+            .with_context(|| address.to_string())
+    }
+
+    fn box_for(
+        &self,
+        grid: usize,
+        box_size: BoxSize,
+        is_box_known: bool,
+    ) -> Result<(usize, BoxSize)> {
         if grid <= self.grid {
             return Ok((self.grid, self.box_size));
         }
@@ -69,7 +101,6 @@ impl FieldRules {
             return Ok((grid, box_size));
         }
 
-        let is_box_known = stated_box.is_some() || open(BoxRule::default()).is_ok();
         let ending = if is_box_known {
             format!("this one's are {:.3}", box_size.mpc_per_h() / grid as f64)
         } else {
@@ -79,8 +110,8 @@ impl FieldRules {
             )
         };
         bail!(
-            "{address}: the field's grid is {grid}³, but {}³ is needed for a box of {}; grid it \
-             again. A larger box must have cells of {:.3} Mpc/h too, and {ending}",
+            "the field's grid is {grid}³, but {}³ is needed for a box of {}; grid it again. \
+             A larger box must have cells of {:.3} Mpc/h too, and {ending}",
             self.grid,
             self.box_size,
             self.cell_size()

@@ -130,6 +130,21 @@ impl DataSummary {
         })
     }
 
+    /// Takes a cube of values as an observation, with the checks that a file's would get.
+    pub fn accept_observation(
+        &self,
+        values: Vec<f32>,
+        grid: usize,
+        stated_box: Option<BoxSize>,
+    ) -> Result<Observation> {
+        let field = self.rules.accept_any_box(values, grid, stated_box)?;
+        self.check_texture(&field, None)?;
+        Ok(Observation {
+            field,
+            cosmology: None,
+        })
+    }
+
     fn check_texture(&self, observation: &Field, recorded_scheme: Option<Scheme>) -> Result<()> {
         let texture = Texture::of(observation, self.rules.grid);
         let trained_scheme = self.rules.observation.scheme;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use hdf5::dataset::{AllocTime, FillTime};
 use hdf5::{H5Type, Selection};
 use ndarray::ArrayViewD;
 
@@ -23,7 +24,7 @@ pub fn write_arrays(
 }
 
 /// A file that is being written.
-pub struct ArrayWriter<'a>(&'a hdf5::File);
+pub struct ArrayWriter<'a>(pub(super) &'a hdf5::File);
 
 impl ArrayWriter<'_> {
     /// Adds an array. A `name` with a slash makes its group too.
@@ -31,6 +32,18 @@ impl ArrayWriter<'_> {
         interrupt::check()?;
         let dataset = self.0.new_dataset::<T>().shape(shape).create(name)?;
         Ok(dataset.write_raw(values)?)
+    }
+
+    /// Makes room for an f32 array in one piece, whose values can later be written at its offset.
+    pub fn reserve(&self, name: &str, shape: &[usize]) -> Result<()> {
+        self.0
+            .new_dataset::<f32>()
+            .no_chunk()
+            .alloc_time(Some(AllocTime::Early))
+            .fill_time(FillTime::Never)
+            .shape(shape)
+            .create(name)?;
+        Ok(())
     }
 
     /// Adds `count` arrays along a leading axis, asking `array` for one at a time.

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::runtime::choice::Choice;
 use crate::runtime::interrupt;
@@ -82,12 +82,27 @@ impl<'a> Output<'a> {
         })
     }
 
+    /// Moves a finished file into place, and returns where it went. The file must be on the same
+    /// file system, and synced already. If the move is refused, it stays where it is.
+    pub fn move_from(self, finished: &Path) -> Result<PathBuf> {
+        let move_file = || {
+            let file = File::open(finished)?;
+            let mut path = TempPath::try_from_path(finished)?;
+            path.disable_cleanup(true);
+            self.commit_durably(NamedTempFile::from_parts(file, path))
+        };
+        move_file().with_context(|| self.cannot_write())
+    }
+
     fn stage_and_commit(self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let staged = stage(self.path)?;
         fill(staged.path())?;
         staged.as_file().sync_all()?;
+        self.commit_durably(staged)
+    }
 
-        let folder = staged.path().parent().map(File::open);
+    fn commit_durably(self, staged: NamedTempFile) -> Result<PathBuf> {
+        let folder = std::path::absolute(self.path)?.parent().map(File::open);
         let path = self.commit(staged)?;
         // This keeps renames in their order if the node crashes. Not every file system can do it.
         if let Some(Ok(folder)) = folder {

@@ -35,6 +35,18 @@ pub fn read_field(
     FieldStack::open(address, role.dataset(), box_rule)?.into_overdensity()
 }
 
+/// Takes a cube's values from memory as δ, with the conversions and checks that a file's get.
+pub fn field_of_values(
+    values: Vec<f32>,
+    grid: usize,
+    box_size: BoxSize,
+) -> Result<(Field, Provenance)> {
+    let mut values = Field::new(values, grid, box_size)?.into_values();
+    let mut provenance = Provenance::default();
+    overdensity::convert(&mut values, &mut provenance)?;
+    Ok((Field::new(values, grid, box_size)?, provenance))
+}
+
 /// Lists the arrays of an HDF5 or `.npz` file.
 pub fn dataset_names(path: &Path) -> Result<Vec<String>> {
     in_file(path, || StoredArray::names_in(path))

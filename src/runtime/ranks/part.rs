@@ -54,6 +54,20 @@ impl Part {
         }
     }
 
+    pub fn index(self) -> usize {
+        self.index
+    }
+
+    /// Counts the parts that the work is divided into.
+    pub fn count(self) -> usize {
+        self.count
+    }
+
+    /// Lists all those parts in order, this one included.
+    pub fn fellows(self) -> impl Iterator<Item = Self> {
+        (0..self.count).map(move |index| Self { index, ..self })
+    }
+
     pub fn has(self, item: usize) -> bool {
         item % self.count == self.index
     }
