@@ -4,6 +4,7 @@ mod layers;
 mod networks;
 mod ranges;
 mod settings;
+pub mod survey;
 mod upgrade;
 mod validate;
 
@@ -11,11 +12,11 @@ use anyhow::Result;
 pub use layers::load;
 use serde::{Deserialize, Serialize};
 pub use settings::DEFAULT_CACHE;
+pub use survey::{Architecture, Inputs, SplitBy, Stop, SurveyConfig};
 
 use crate::datasets::DataConfig;
 use crate::flow::{MethodConfig, Recipe, SamplingConfig};
 use crate::infer::periodic::PhysicsConfig;
-use crate::infer::survey::{Architecture, SurveyConfig};
 use crate::nn::ModelConfig;
 
 /// The largest side of a periodic box that training takes, and that the network is given at once.

@@ -1,6 +1,5 @@
 //! The dark matter behind a galaxy survey: by linear theory, by the DarkAI paper's network, or by our flow.
 
-mod config;
 mod example;
 mod features;
 mod fit;
@@ -13,7 +12,7 @@ mod shells;
 #[cfg(test)]
 mod tests;
 
-pub use config::{Architecture, Inputs, SplitBy, Stop, SurveyConfig};
+pub use crate::config::survey::{Architecture, Inputs, SplitBy, Stop, SurveyConfig};
 pub use example::{Channels, Cut};
 pub use linear::Linear;
 pub use prior::Prior;
