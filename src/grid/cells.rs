@@ -21,39 +21,6 @@ impl Grid {
         self.with(self.formula.neighbour(offset))
     }
 
-    /// Averages over `width`³ cells, an odd number, in a box that is not periodic: beyond a face,
-    /// its values go on unchanged.
-    pub fn boxcar(&self, width: usize) -> Self {
-        if width == 1 {
-            return self.clone();
-        }
-        let mut sum = self.clone();
-        for axis in 0..3 {
-            sum = sum.stored().sum_along(axis, width as i32 / 2);
-        }
-        sum * (width as f32).powi(-3)
-    }
-
-    /// Sums the cells within `reach` along one axis, with a face's value in place of any beyond it.
-    fn sum_along(&self, axis: usize, reach: i32) -> Self {
-        let lattice = self.lattice();
-        let cells_inside = 0..lattice.side() as i32;
-        let mut sum = self.clone();
-        for direction in [-1, 1] {
-            let mut value = self.clone();
-            for distance in 1..=reach {
-                let mut offset = [0; 3];
-                offset[axis] = direction * distance;
-                let is_inside = lattice.along_axis(axis, |cell| {
-                    cells_inside.contains(&(cell as i32 + offset[axis])).into()
-                });
-                value = is_inside.select(self.neighbour(offset), value);
-                sum = sum + &value;
-            }
-        }
-        sum
-    }
-
     /// Averages over the box. It waits for the device.
     pub fn mean(&self) -> Result<f64> {
         Ok(self.sum()? / self.lattice().cells() as f64)
@@ -95,21 +62,5 @@ impl Grid {
             lattice.side(),
             lattice.box_size(),
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::grid::{BoxSize, Lattice};
-
-    #[test]
-    fn a_boxcar_keeps_a_ramp_inside_and_flattens_it_at_the_faces() {
-        let lattice = Lattice::on_host(6, BoxSize::QUIJOTE);
-        let exact = [0.6, 1.2, 2.0, 3.0, 3.8, 4.4];
-        for axis in 0..3 {
-            let ramp = lattice.along_axis(axis, |cell| cell as f32);
-            let error = ramp.boxcar(5) - lattice.along_axis(axis, |cell| exact[cell]);
-            assert!(error.abs().mean().unwrap() < 1e-6);
-        }
     }
 }

@@ -12,6 +12,7 @@ mod host_ensemble;
 mod interpolate;
 mod lattice;
 mod modes;
+mod neighbourhood;
 mod noise;
 mod particles;
 mod resample;

@@ -4,5 +4,6 @@ mod conditioned;
 pub mod least_squares;
 pub mod periodic;
 pub mod survey;
+pub mod wiener;
 
 pub use conditioned::Conditioned;

@@ -1,0 +1,117 @@
+//! Where each cell lies on the observer's light cone, and linear theory's velocity there.
+//!
+//! Matter is displaced by ψ = −∇φ with ∇²φ = δ, in cells, and moves at v = aHfψ. The light cone is
+//! cut into layers of depth, each of which has one redshift.
+
+use std::sync::Arc;
+
+use burn::tensor::Device;
+
+use super::kaiser::Kaiser;
+use super::sight::Offsets;
+use super::upload::lattice_of;
+use crate::cosmology::GrowthHistory;
+use crate::grid::{Grid, Lattice, Modes};
+use crate::observe::survey::Survey;
+
+/// The number of layers between the survey's nearest and furthest distances.
+pub(super) const LAYERS: usize = 256;
+
+/// All that linear theory needs of a survey, which does not depend on its galaxies.
+#[derive(Clone)]
+pub(super) struct Geometry {
+    pub lattice: Lattice,
+    pub kaiser: Kaiser,
+    /// The unit vector from the observer to each cell.
+    pub line_of_sight: [Grid; 3],
+    /// Each cell's layer, before it is rounded down and held within the survey's depth.
+    layer: Grid,
+    /// For each layer, this is the growth factor D over its value halfway.
+    growth: Arc<[f32]>,
+    /// For each layer, this is aHf times that growth, in km/s per cell.
+    speed: Arc<[f32]>,
+}
+
+impl Geometry {
+    pub fn new(survey: &Survey, device: &Device) -> Self {
+        let lattice = lattice_of(&survey.frame, device);
+        let grid_points = Offsets::new(&survey.frame, &lattice, 0.0);
+        let corners = Offsets::new(&survey.frame, &lattice, 0.5);
+
+        let [near, far] = survey.selection.reach;
+        let layer = (&grid_points.distance - near as f32) * (LAYERS as f64 / (far - near)) as f32;
+
+        let epochs = Epoch::of_layers(survey);
+        let halfway = epochs[LAYERS / 2].growth;
+        let table = |value: &dyn Fn(&Epoch) -> f64| -> Arc<[f32]> {
+            epochs.iter().map(|epoch| value(epoch) as f32).collect()
+        };
+        let growth_rate = layer.look_up(table(&|epoch| epoch.growth_rate));
+        let speed = table(&|epoch| {
+            epoch.expansion * epoch.growth_rate * epoch.growth / halfway * lattice.cell_size()
+        });
+
+        Self {
+            kaiser: Kaiser::new(corners, &growth_rate),
+            line_of_sight: grid_points.directions(),
+            layer,
+            growth: table(&|epoch| epoch.growth / halfway),
+            speed,
+            lattice,
+        }
+    }
+
+    /// Gives each cell its layer's entry, or the nearest layer's if it lies beyond them all.
+    pub fn by_layer(&self, table: &[f32]) -> Grid {
+        self.layer.look_up(table)
+    }
+
+    /// Gives δ/D, which is the density as it would be at the survey's middle depth.
+    pub fn ungrown(&self, density: &Grid) -> Modes {
+        (density / self.by_layer(&self.growth)).modes()
+    }
+
+    /// Gives one component of linear theory's velocity in km/s, from δ/D.
+    pub fn velocity(&self, ungrown: &Modes, axis: usize) -> Grid {
+        ungrown.displacement(axis).grid() * self.by_layer(&self.speed)
+    }
+
+    /// Gives the km/s of a displacement of one cell, at the survey's middle depth.
+    pub fn speed_halfway(&self) -> f32 {
+        self.speed[LAYERS / 2]
+    }
+}
+
+/// The universe at one layer's redshift.
+struct Epoch {
+    /// The growth factor D.
+    growth: f64,
+    /// The growth rate f.
+    growth_rate: f64,
+    /// The expansion rate aH, in km/s per Mpc/h.
+    expansion: f64,
+}
+
+impl Epoch {
+    fn of_layers(survey: &Survey) -> Vec<Self> {
+        let distances = survey.distances();
+        let history = GrowthHistory::new(survey.cosmology.omega_m);
+        let [near, far] = survey.selection.reach;
+
+        let of_layer = |layer: usize| {
+            let redshift = distances.redshift(near + (far - near) * depth_of(layer, LAYERS));
+            let growth = history.at_scale_factor(1.0 / (1.0 + redshift));
+            Self {
+                growth: growth.d,
+                growth_rate: growth.rate,
+                expansion: distances.hubble_rate(redshift) / (1.0 + redshift),
+            }
+        };
+        (0..LAYERS).map(of_layer).collect()
+    }
+}
+
+/// Gives the middle of one of `count` equal steps, as a share of the survey's depth.
+pub(super) fn depth_of(step: usize, count: usize) -> f64 {
+    (step as f64 + 0.5) / count as f64
+}

@@ -1,0 +1,28 @@
+//! The dark matter behind a galaxy survey, under a Gaussian model that is fitted to mocks.
+//!
+//! A [`Prior`] and one observation make a [`LinearModel`]. Its Wiener filter gives the
+//! [`WienerPosterior`], which the flow starts from and whose [`Feature`]s a network is shown.
+//!
+//! A list of fields has one grid for each component of its quantities, in their order.
+
+mod conjugate_gradients;
+mod features;
+mod filter;
+mod fit;
+mod geometry;
+mod kaiser;
+mod model;
+mod posterior;
+mod prediction;
+mod prior;
+mod shell_table;
+mod sight;
+#[cfg(test)]
+mod tests;
+mod upload;
+
+pub use features::{Feature, context_widths, geometry_features};
+pub use model::LinearModel;
+pub use posterior::{WienerPosterior, target_widths};
+pub use prior::Prior;
+pub use upload::{download_matter, lattice_of, upload_matter};

@@ -1,0 +1,198 @@
+//! A survey's Gaussian posterior, and the residuals round it that the flow draws.
+//!
+//! The flow's x₁ is what the prior leaves: δ less the Wiener filter's, then the remainders e_v and
+//! e_x, each over its σ. Its x₀ is a draw of the same from that prior, so an untrained flow gives
+//! the Gaussian posterior. The velocity's errors reach across the whole survey, and come from that
+//! draw, so the network need only be local.
+
+use anyhow::{Result, ensure};
+
+use super::LinearModel;
+use super::features::{self, Feature};
+use super::upload::upload_matter;
+use crate::grid::{Grid, Lattice, Noise};
+use crate::infer::Conditioned;
+use crate::observe::survey::{Matter, Quantity};
+use crate::runtime::random::{Stream, normal_values};
+
+/// The posterior of some quantities, given one observation. Clones share their grids.
+#[derive(Clone)]
+pub struct WienerPosterior {
+    model: LinearModel,
+    quantities: Vec<Quantity>,
+    /// The Wiener filter's δ.
+    density: Grid,
+    /// Whether colouring holds δ at −1 or above in the mask.
+    has_density_floor: bool,
+}
+
+impl LinearModel {
+    /// Runs the Wiener filter.
+    pub fn posterior(&self, quantities: &[Quantity]) -> Result<WienerPosterior> {
+        Ok(WienerPosterior {
+            model: self.clone(),
+            quantities: quantities.to_vec(),
+            density: self.filtered_density()?,
+            has_density_floor: false,
+        })
+    }
+}
+
+impl WienerPosterior {
+    pub fn model(&self) -> &LinearModel {
+        &self.model
+    }
+
+    /// Gives the posterior that colours a network's residuals, which holds δ at −1 or above in the
+    /// mask. A Gaussian's δ is left to fall below −1, since holding it there would add mass.
+    pub fn for_network(&self) -> Self {
+        Self {
+            has_density_floor: true,
+            ..self.clone()
+        }
+    }
+
+    /// Gives the Wiener filter's fields.
+    pub fn mean(&self) -> Result<Vec<Grid>> {
+        let prior = &self.model.prior;
+        let geometry = &self.model.geometry;
+        let ungrown = geometry.ungrown(&self.density);
+
+        let predict = |component| match component {
+            Component::Density => self.density.clone(),
+            Component::Velocity { axis } => prior.predict_velocity(geometry, &ungrown, axis),
+            Component::Initial => prior.predict_initial(&ungrown),
+        };
+        Ok(self.components().map(predict).collect())
+    }
+
+    /// Gives the physical fields of the mean of x₁, which has no bulk flow.
+    pub fn colour_mean(&self, residuals: Vec<Grid>) -> Result<Vec<Grid>> {
+        self.colour_with(residuals, &[0.0; 3])
+    }
+
+    /// Gives all that the flow's network is told, with the mask first.
+    pub fn context(&self) -> Result<Vec<Grid>> {
+        self.features(&Feature::ALL)
+    }
+
+    /// Gives the components of these features, in the order asked for.
+    pub fn features(&self, wanted: &[Feature]) -> Result<Vec<Grid>> {
+        Ok(features::compute(&self.model, &self.density, wanted))
+    }
+
+    /// Makes a training example, which is the x₁ of the truth and then the context.
+    pub fn example(&self, truth: &Matter) -> Result<Vec<Grid>> {
+        let mut fields = self.whiten(&upload_matter(truth, &self.quantities, self.lattice()))?;
+        fields.extend(self.context()?);
+        Ok(fields)
+    }
+
+    /// Colours the residuals, and adds a bulk flow in km/s along each axis.
+    fn colour_with(&self, residuals: Vec<Grid>, bulk_flow: &[f32]) -> Result<Vec<Grid>> {
+        self.check_targets(&residuals)?;
+        let prior = &self.model.prior;
+        let geometry = &self.model.geometry;
+        let density = self.colour_density(&residuals[0]);
+        let ungrown = geometry.ungrown(&density);
+
+        let colour = |(component, residual): (Component, Grid)| match component {
+            Component::Density => density.clone(),
+            Component::Velocity { axis } => {
+                let remainder = residual * prior.velocity.sigma + bulk_flow[axis];
+                (prior.predict_velocity(geometry, &ungrown, axis) + remainder).stored()
+            }
+            Component::Initial => {
+                (prior.predict_initial(&ungrown) + residual * prior.initial.sigma).stored()
+            }
+        };
+        Ok(self.components().zip(residuals).map(colour).collect())
+    }
+
+    fn colour_density(&self, residual: &Grid) -> Grid {
+        let mut density = &self.density + &self.model.error_scale * residual;
+        if self.has_density_floor {
+            density = self.model.mask().select(density.max(-1.0), &density);
+        }
+        density.stored()
+    }
+
+    /// Checks that there is a grid for each component, and that the others can follow from δ.
+    fn check_targets(&self, fields: &[Grid]) -> Result<()> {
+        ensure!(
+            self.quantities.first() == Some(&Quantity::Density),
+            "a survey's flow needs the density as its first field"
+        );
+        let count = self.components().count();
+        ensure!(
+            fields.len() == count,
+            "a survey's flow has {count} fields here, but was given {}",
+            fields.len()
+        );
+        Ok(())
+    }
+
+    fn components(&self) -> impl Iterator<Item = Component> {
+        self.quantities.iter().flat_map(|quantity| match quantity {
+            Quantity::Density => vec![Component::Density],
+            Quantity::Velocity => (0..3).map(|axis| Component::Velocity { axis }).collect(),
+            Quantity::Initial => vec![Component::Initial],
+        })
+    }
+}
+
+impl Conditioned for WienerPosterior {
+    fn lattice(&self) -> &Lattice {
+        self.model.lattice()
+    }
+
+    fn noise(&self, noise: &dyn Noise, stream: Stream) -> Result<Vec<Grid>> {
+        self.model.noise(&self.quantities, noise, stream)
+    }
+
+    /// The result is zero outside the mask.
+    fn whiten(&self, truth: &[Grid]) -> Result<Vec<Grid>> {
+        self.check_targets(truth)?;
+        let prior = &self.model.prior;
+        let geometry = &self.model.geometry;
+        let ungrown = geometry.ungrown(&truth[0]);
+
+        let whiten = |(component, truth): (Component, &Grid)| {
+            let residual = match component {
+                Component::Density => (truth - &self.density) / &self.model.error_scale,
+                Component::Velocity { axis } => {
+                    prior.velocity_remainder(geometry, &ungrown, axis, truth) / prior.velocity.sigma
+                }
+                Component::Initial => {
+                    (truth - prior.predict_initial(&ungrown)) / prior.initial.sigma
+                }
+            };
+            (self.model.mask() * residual).stored()
+        };
+        Ok(self.components().zip(truth).map(whiten).collect())
+    }
+
+    fn colour(&self, residuals: Vec<Grid>, stream: Stream) -> Result<Vec<Grid>> {
+        let mut bulk_flow = normal_values(stream.named("bulk flow"), 3);
+        for speed in &mut bulk_flow {
+            *speed *= self.model.prior.bulk_flow;
+        }
+        self.colour_with(residuals, &bulk_flow)
+    }
+}
+
+/// One grid of a quantity.
+#[derive(Clone, Copy)]
+enum Component {
+    Density,
+    Velocity { axis: usize },
+    Initial,
+}
+
+/// Gives the width of each of the flow's targets: 1 for a scalar and 3 for a vector.
+pub fn target_widths(quantities: &[Quantity]) -> Vec<usize> {
+    quantities
+        .iter()
+        .map(|quantity| quantity.components())
+        .collect()
+}

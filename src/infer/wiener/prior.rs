@@ -1,0 +1,119 @@
+//! The Gaussian model of a survey, which `fit` measures on training mocks.
+//!
+//! ```text
+//! galaxies   y = b T_b δ + K T_K δ + a constant + Poisson noise + what else is left
+//! velocity   v = aHfD ψ[T_v δ/D] + a bulk flow + e_v
+//! initial    x = T_x δ/D + e_x
+//! ```
+//!
+//! Each T is a filter in |k|, K is Kaiser's term, and each e is called a remainder. The constant is
+//! there because the mean density is taken from the survey itself.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::geometry::LAYERS;
+use super::shell_table::ShellTable;
+use crate::grid::mean_of;
+
+/// Stands for f μ², averaged over directions.
+const TYPICAL_KAISER_BOOST: f32 = 0.25;
+
+/// The numbers that define the model. Stored runs hold them under these names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Prior {
+    /// The bias b on large scales, for each layer of depth.
+    pub(super) bias: Vec<f32>,
+    pub(super) response: Response,
+    /// The spectrum of δ.
+    pub(super) density: ShellTable,
+    /// The spectrum of the noise in y beyond Poisson's.
+    pub(super) extra_noise: ShellTable,
+    /// Its `noise` is the spectrum of e_v along k.
+    pub(super) velocity: Derived,
+    /// The spectrum of e_v in each direction across k.
+    pub(super) vorticity: ShellTable,
+    pub(super) initial: Derived,
+    /// The σ of the box's mean velocity along an axis, in km/s.
+    pub(super) bulk_flow: f32,
+    /// The σ of δ in the mask.
+    pub(super) density_sigma: f32,
+    /// The σ of a component of ψ in the mask, in cells.
+    pub(super) displacement_sigma: f32,
+}
+
+impl Prior {
+    /// Checks that the model is whole, and that it is for a grid of this side.
+    pub fn check(&self, grid: usize) -> Result<()> {
+        let tables = [
+            &self.response.bias,
+            &self.response.kaiser,
+            &self.density,
+            &self.extra_noise,
+            &self.velocity.gain,
+            &self.velocity.noise,
+            &self.vorticity,
+            &self.initial.gain,
+            &self.initial.noise,
+        ];
+        ensure!(
+            self.bias.len() == LAYERS && tables.iter().all(|table| table.is_complete(grid)),
+            "the linear model is not finite, or not for this grid"
+        );
+
+        let sigmas = [
+            self.density_sigma,
+            self.displacement_sigma,
+            self.velocity.sigma,
+        ];
+        let is_positive = |value: &f32| value.is_normal() && *value > 0.0;
+        ensure!(
+            self.bias.iter().all(is_positive) && sigmas.iter().all(is_positive),
+            "the mocks' galaxies do not trace their density, or their fields are constant"
+        );
+        Ok(())
+    }
+
+    /// Averages the bias over depth.
+    pub fn mean_bias(&self) -> f64 {
+        mean_of(&self.bias, |bias| bias)
+    }
+
+    /// Gives a typical (b + f μ²)², by which the galaxies' power exceeds the matter's.
+    pub(super) fn power_boost(&self) -> f32 {
+        (self.mean_bias() as f32 + TYPICAL_KAISER_BOOST).powi(2)
+    }
+}
+
+/// The two filters through which the galaxies see δ. They are stored as a list of two.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "[ShellTable; 2]", into = "[ShellTable; 2]")]
+pub(super) struct Response {
+    /// T_b.
+    pub bias: ShellTable,
+    /// T_K.
+    pub kaiser: ShellTable,
+}
+
+impl From<[ShellTable; 2]> for Response {
+    fn from([bias, kaiser]: [ShellTable; 2]) -> Self {
+        Self { bias, kaiser }
+    }
+}
+
+impl From<Response> for [ShellTable; 2] {
+    fn from(response: Response) -> Self {
+        [response.bias, response.kaiser]
+    }
+}
+
+/// The model of a field that is mostly a filter of δ.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Derived {
+    /// The filter T.
+    pub gain: ShellTable,
+    /// The spectrum of the remainder e.
+    pub noise: ShellTable,
+    /// The σ of one component of the remainder, in the mask.
+    pub sigma: f32,
+}

@@ -1,0 +1,38 @@
+//! Lines of sight, which turn from cell to cell.
+
+use crate::grid::{Grid, Lattice};
+use crate::observe::survey::Frame;
+
+/// A point at the observer counts as this far away, in Mpc/h, so that its direction is zero.
+const LEAST_DISTANCE: f32 = 1e-9;
+
+/// The vector from the observer to a point of each cell, in Mpc/h. It takes no memory.
+pub(super) struct Offsets {
+    pub vector: [Grid; 3],
+    pub distance: Grid,
+}
+
+impl Offsets {
+    /// Takes the points that lie `shift` cells beyond the grid points along every axis.
+    pub fn new(frame: &Frame, lattice: &Lattice, shift: f64) -> Self {
+        let component = |axis: usize| {
+            lattice.along_axis(axis, |index| {
+                frame.offset([index as f64 + shift; 3])[axis] as f32
+            })
+        };
+        let vector = [0, 1, 2].map(component);
+        Self {
+            distance: dot(&vector, &vector).sqrt().max(LEAST_DISTANCE),
+            vector,
+        }
+    }
+
+    pub fn directions(&self) -> [Grid; 3] {
+        self.vector.each_ref().map(|part| part / &self.distance)
+    }
+}
+
+/// Takes the scalar product of two vector fields.
+pub(super) fn dot(a: &[Grid; 3], b: &[Grid; 3]) -> Grid {
+    &a[0] * &b[0] + &a[1] * &b[1] + &a[2] * &b[2]
+}

@@ -1,0 +1,277 @@
+//! Linear theory against its analytic answers, mostly for an observer far beyond the box.
+
+use std::f32::consts::TAU;
+
+use burn::tensor::Device;
+
+use super::geometry::{Geometry, LAYERS};
+use super::prior::Response;
+use super::shell_table::{ShellTable, cloud_noise};
+use super::*;
+use crate::cosmology::{Cosmology, Distances};
+use crate::grid::{BoxSize, DeviceNoise, Grid};
+use crate::infer::Conditioned;
+use crate::observe::survey::{Footprint, Frame, Matter, Observed, Quantity, Selection, Survey};
+use crate::runtime::progress::Silent;
+use crate::runtime::random::Stream;
+use crate::sky::Rotation;
+
+const SIDE: usize = 32;
+const REDSHIFT: f64 = 1.0;
+const BIAS: f32 = 1.5;
+
+/// Makes a box of cells of 1 Mpc/h at z = 1, seen along z. Its universe is Einstein and de
+/// Sitter's, where f = 1 and aH = 100 √(1 + z).
+fn distant_survey(side: usize) -> Survey {
+    let distance = Distances::new(1.0).comoving(REDSHIFT);
+    let middle = side as f64 / 2.0;
+    let half_depth = 1.25 * middle;
+    Survey {
+        cosmology: Cosmology {
+            omega_m: 1.0,
+            ..Cosmology::FIDUCIAL
+        },
+        frame: Frame {
+            grid: side,
+            box_size: BoxSize::new(side as f64).unwrap(),
+            observer: [middle, middle, middle - distance],
+            rotation: Rotation::identity().into(),
+        },
+        footprint: Footprint::new(vec![1.0; 12]).unwrap(),
+        selection: Selection::new([distance - half_depth, distance + half_depth], vec![1.0])
+            .unwrap(),
+    }
+}
+
+/// Makes cos k·x or sin k·x for the mode `n`.
+fn wave(n: [usize; 3], shape: fn(f32) -> f32) -> Grid {
+    let frame = distant_survey(SIDE).frame;
+    let value = |cell: usize| {
+        let [x, y, z] = frame.indices(cell);
+        let steps = n[0] * x + n[1] * y + n[2] * z;
+        shape(TAU * steps as f32 / SIDE as f32)
+    };
+    lattice_of(&frame, &Device::flex()).upload((0..frame.cells()).map(value).collect())
+}
+
+/// Measures how much of a wave of unit amplitude a field holds.
+fn amplitude(field: &Grid, wave: &Grid) -> f32 {
+    2.0 * (field * wave).mean().unwrap() as f32
+}
+
+fn rms(field: &Grid) -> f64 {
+    field.squared().mean().unwrap().sqrt()
+}
+
+fn observed(survey: Survey, mask: &Grid, expected: &Grid, contrast: &Grid) -> Observed {
+    Observed {
+        survey,
+        counts: (expected * (contrast + 1.0)).into_vec().unwrap(),
+        expected: expected.to_vec().unwrap(),
+        mask: mask.to_vec().unwrap(),
+    }
+}
+
+/// For δ = cos k·x, v = −aHf k sin(k·x)/k² and K δ = f μ² δ.
+#[test]
+fn a_plane_wave_has_its_linear_velocity_and_kaisers_boost() {
+    let geometry = Geometry::new(&distant_survey(SIDE), &Device::flex());
+    let expansion = 100.0 * (1.0 + REDSHIFT as f32).sqrt();
+    let k_fundamental = TAU / SIDE as f32;
+
+    for n in [[0, 0, 2], [3, 0, 0], [1, 1, 1], [2, 1, 2]] {
+        let density = wave(n, f32::cos);
+        let norm_squared = n.iter().map(|n| n * n).sum::<usize>() as f32;
+
+        let ungrown = geometry.ungrown(&density);
+        let unit = -expansion / k_fundamental / norm_squared;
+        for (axis, along) in n.into_iter().enumerate() {
+            let speed = amplitude(&geometry.velocity(&ungrown, axis), &wave(n, f32::sin));
+            assert!((speed / unit - along as f32).abs() < 0.01, "{n:?}");
+        }
+
+        let boost = amplitude(&geometry.kaiser.apply(&density.modes()), &density);
+        let mu_squared = (n[2] * n[2]) as f32 / norm_squared;
+        assert!((boost - mu_squared).abs() < 0.01, "{n:?}: {boost}");
+    }
+}
+
+#[test]
+fn the_transposed_kaiser_term_is_its_adjoint_for_an_observer_in_the_box() {
+    let mut survey = distant_survey(SIDE);
+    survey.frame.observer = [9.3, 20.1, 14.7];
+    let Geometry {
+        lattice, kaiser, ..
+    } = Geometry::new(&survey, &Device::flex());
+    let [a, b] = [0, 1].map(|seed| lattice.white_noise(Stream::new(seed)));
+
+    let forward = amplitude(&kaiser.apply(&a.modes()), &b);
+    let transposed = kaiser.stretch(b).modes() * kaiser.inverse_laplacian();
+    let backward = amplitude(&transposed.grid(), &a);
+
+    assert!(forward.abs() > 1e-4);
+    assert!((forward - backward).abs() < 1e-6);
+}
+
+/// With even noise, the filter multiplies a mode by S R w/(1 + S R² w), where R = b + f μ².
+#[test]
+fn the_filter_and_the_baseline_have_their_closed_forms_in_an_even_survey() {
+    const POWER: f32 = 0.5;
+    const EXPECTED: f32 = 2.0;
+    let flat = |value: f32| ShellTable::from_fn(SIDE, |_| value.into());
+    let prior = Prior {
+        bias: vec![BIAS; LAYERS],
+        response: Response {
+            bias: flat(1.0),
+            kaiser: flat(1.0),
+        },
+        density: flat(POWER),
+        extra_noise: flat(0.0),
+        ..Prior::default()
+    };
+
+    for (n, mu_squared) in [([2, 0, 0], 0.0), ([0, 0, 2], 1.0), ([2, 0, 2], 0.5)] {
+        let contrast = wave(n, f32::cos);
+        let everywhere = contrast.lattice().constant(1.0);
+        let expected = &everywhere * EXPECTED;
+        let observed = observed(distant_survey(SIDE), &everywhere, &expected, &contrast);
+        let model = LinearModel::new(&prior, &observed, &Device::flex()).unwrap();
+
+        let response = BIAS + mu_squared;
+        let exact = POWER * response * EXPECTED / (1.0 + POWER * response * response * EXPECTED);
+        let filtered = amplitude(&model.filtered_density().unwrap(), &contrast);
+        assert!((filtered / exact - 1.0).abs() < 0.01, "{n:?}");
+
+        let baseline = model.kaiser_baseline(&[Quantity::Density]).unwrap();
+        let baseline = amplitude(&baseline[0], &contrast);
+        assert!((baseline * response - 1.0).abs() < 0.01, "{n:?}");
+
+        // The error's scale takes one R for all directions, so it is only near.
+        let error = model.noise(&[Quantity::Density], &DeviceNoise, Stream::new(0));
+        let scaled_error = rms(&error.unwrap()[0]);
+        assert!((scaled_error - 1.0).abs() < 0.1, "{scaled_error}");
+    }
+}
+
+const MOCK_DENSITY_SIGMA: f32 = 0.5;
+/// The mock's initial conditions are δ/D times this, plus white noise of the σ below.
+const MOCK_INITIAL_GAIN: f32 = 0.02;
+const MOCK_INITIAL_NOISE: f32 = 0.002;
+
+/// Makes a mock that obeys linear theory with a bias of [`BIAS`]. Its survey leaves out two planes
+/// at each x face, and thins out along y.
+fn linear_mock(side: usize, number: usize) -> (Observed, Matter) {
+    let survey = distant_survey(side);
+    let geometry = Geometry::new(&survey, &Device::flex());
+    let lattice = &geometry.lattice;
+    let stream = Stream::new(number as u64);
+    let white = |name: &str| lattice.white_noise(stream.named(name)).stored();
+
+    let density = white("density") * MOCK_DENSITY_SIGMA;
+    let ungrown = geometry.ungrown(&density);
+    let mut fields = vec![density.clone()];
+    fields.extend([0, 1, 2].map(|axis| geometry.velocity(&ungrown, axis) + white("velocity")));
+    fields.push(ungrown.grid() * MOCK_INITIAL_GAIN + white("initial") * MOCK_INITIAL_NOISE);
+
+    let mask = lattice.along_axis(0, |x| (2..side - 2).contains(&x).into());
+    let expected = &mask * lattice.along_axis(1, |y| 40.0 - 20.0 * y as f32 / side as f32);
+    let poisson = cloud_noise(lattice, &DeviceNoise, stream).grid() / expected.max(1.0).sqrt();
+    let contrast = BIAS * &density + geometry.kaiser.apply(&density.modes()) + poisson;
+
+    let truth = download_matter(&fields, &Quantity::ALL).unwrap();
+    (observed(survey, &mask, &expected, &contrast), truth)
+}
+
+fn fit(side: usize, device: &Device) -> Prior {
+    Prior::fit(2, |number| Ok(linear_mock(side, number)), device, &Silent).unwrap()
+}
+
+#[test]
+fn the_fit_finds_the_numbers_that_the_mocks_were_made_with() {
+    let prior = fit(SIDE, &Device::flex());
+    let assert_near = |name: &str, found: f32, exact: f32| {
+        assert!((found / exact - 1.0).abs() < 0.05, "{name} is {found}");
+    };
+    assert_near("the bias", prior.mean_bias() as f32, BIAS);
+    assert_near("δ's σ", prior.density_sigma, MOCK_DENSITY_SIGMA);
+    assert_near("e_x's σ", prior.initial.sigma, MOCK_INITIAL_NOISE);
+    assert_near("e_v's σ", prior.velocity.sigma, 1.0);
+
+    let shell = SIDE / 3;
+    assert_near("T_b", prior.response.bias.0[shell], 1.0);
+    assert_near("T_K", prior.response.kaiser.0[shell], 1.0);
+    assert_near("T_v", prior.velocity.gain.0[shell], 1.0);
+    assert_near("T_x", prior.initial.gain.0[shell], MOCK_INITIAL_GAIN);
+    let gain_of_mean = prior.initial.gain.0[0];
+    assert!((gain_of_mean / MOCK_INITIAL_GAIN - 1.0).abs() < 0.25);
+    // Poisson's noise is about 1/30, and the mocks have no other.
+    assert!(prior.extra_noise.0[shell] < 0.003);
+}
+
+const SMALL_SIDE: usize = 16;
+
+#[test]
+fn colouring_undoes_whitening_in_the_mask_and_a_networks_density_has_a_floor() {
+    let device = Device::flex();
+    let (observed, truth) = linear_mock(SMALL_SIDE, 2);
+    let model = LinearModel::new(&fit(SMALL_SIDE, &device), &observed, &device).unwrap();
+    let posterior = model.posterior(&Quantity::ALL).unwrap();
+    let truth = upload_matter(&truth, &Quantity::ALL, model.lattice());
+    let residuals = posterior.whiten(&truth).unwrap();
+
+    let coloured = posterior.colour_mean(residuals.clone()).unwrap();
+    assert!(rms(&(model.mask() * (&coloured[0] - &truth[0]))) < 1e-6);
+
+    let floored = posterior.for_network().colour_mean(residuals).unwrap();
+    assert!(truth[0].less_than(-1.0).sum().unwrap() > 10.0);
+    assert!(rms(&(model.mask() * (&floored[0] - truth[0].max(-1.0)))) < 1e-6);
+
+    let context = posterior.context().unwrap();
+    assert_eq!(context.len(), context_widths().iter().sum::<usize>());
+    for feature in context {
+        assert_eq!(rms(&(feature * (1.0 - model.mask()))), 0.0);
+    }
+}
+
+#[test]
+fn the_two_responses_are_stored_as_a_list() {
+    let text = "[[1.0],[2.0]]";
+    let response: Response = serde_json::from_str(text).unwrap();
+    assert_eq!(response.kaiser.0, [2.0]);
+    assert_eq!(serde_json::to_string(&response).unwrap(), text);
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+fn each_gpu_agrees_with_the_cpu() {
+    use crate::compute::{Compute, DeviceChoice};
+    use crate::grid::Lattice;
+
+    let host = Lattice::on_host(SMALL_SIDE, BoxSize::QUIJOTE);
+    let all_results = |device: &Device| -> anyhow::Result<Vec<Grid>> {
+        let (observed, truth) = linear_mock(SMALL_SIDE, 2);
+        let model = LinearModel::new(&fit(SMALL_SIDE, device), &observed, device)?;
+        let posterior = model.posterior(&Quantity::ALL)?;
+        let noise = posterior.noise(&DeviceNoise, Stream::new(0))?;
+
+        let mut results = posterior.colour(noise, Stream::new(0))?;
+        results.extend(posterior.example(&truth)?);
+        results.extend(model.kaiser_baseline(&Quantity::ALL)?);
+        results
+            .iter()
+            .map(|grid| Ok(host.upload(grid.to_vec()?)))
+            .collect()
+    };
+    let on_cpu = all_results(&Device::flex()).unwrap();
+
+    for choice in [DeviceChoice::Cuda(None), DeviceChoice::Wgpu(None)] {
+        let Ok(compute) = Compute::open(choice, None, &Silent) else {
+            continue;
+        };
+        let on_gpu = all_results(&compute.device).unwrap();
+        for (index, (found, expected)) in on_gpu.iter().zip(&on_cpu).enumerate() {
+            let error = rms(&(found - expected)) / rms(expected);
+            assert!(error < 3e-3, "result {index} is off by {error}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Moves a survey's observation and its matter between the host and the device.
+
+use anyhow::Result;
+use burn::tensor::Device;
+
+use crate::grid::{Grid, Lattice};
+use crate::observe::survey::{Frame, Matter, Observed, Quantity};
+
+/// An [`Observed`] survey's grids, on the device.
+#[derive(Clone)]
+pub(super) struct Galaxies {
+    /// This is 1 inside the survey and 0 outside.
+    pub mask: Grid,
+    /// The counts that uniform matter would give.
+    pub expected: Grid,
+    /// The overdensity y wherever any galaxies are expected, and 0 elsewhere.
+    pub contrast: Grid,
+}
+
+impl Galaxies {
+    pub fn upload(observed: Observed, lattice: &Lattice) -> Self {
+        let counts = lattice.upload(observed.counts);
+        let expected = lattice.upload(observed.expected);
+        Self {
+            mask: lattice.upload(observed.mask),
+            contrast: expected.select(counts / &expected - 1.0, 0.0),
+            expected,
+        }
+    }
+}
+
+/// Gives the lattice of a survey's box.
+pub fn lattice_of(frame: &Frame, device: &Device) -> Lattice {
+    Lattice::new(frame.grid, frame.box_size, device)
+}
+
+/// Uploads each component of those `quantities` that `matter` has.
+pub fn upload_matter(matter: &Matter, quantities: &[Quantity], lattice: &Lattice) -> Vec<Grid> {
+    quantities
+        .iter()
+        .filter_map(|&quantity| matter.get(quantity))
+        .flat_map(|values| values.chunks(lattice.cells()))
+        .map(|component| lattice.upload(component.to_vec()))
+        .collect()
+}
+
+/// Brings the fields of these `quantities` to the host.
+pub fn download_matter(fields: &[Grid], quantities: &[Quantity]) -> Result<Matter> {
+    let cubes: Result<Vec<_>> = fields.iter().map(Grid::to_vec).collect();
+    Ok(Matter::from_cubes(quantities, cubes?))
+}
