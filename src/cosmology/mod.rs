@@ -2,6 +2,7 @@
 
 mod distance;
 mod growth;
+mod shape;
 mod spectrum;
 mod suite;
 mod transfer;
@@ -10,6 +11,7 @@ use anyhow::{Result, ensure};
 pub use distance::{Distances, SPEED_OF_LIGHT};
 pub use growth::{Growth, GrowthHistory, omega_m_for_growth};
 use serde::{Deserialize, Serialize};
+pub use shape::{MeasuredPower, ShapeTable};
 pub use spectrum::{LinearSpectrum, SpectrumTable, spectrum_shape};
 pub use suite::Suite;
 
