@@ -1,10 +1,15 @@
+//! `cosmoflow power` prints a field's power spectrum.
+
 use anyhow::Result;
 
 use super::options::{box_size, field_address};
-use crate::grid::{BoxSize, Scheme, power_spectrum};
+use crate::grid::{BoxSize, Scheme, Spectrum, power_spectrum};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
+
+/// The field and its modes are held together.
+const BYTES_PER_CELL: f64 = 8.0;
 
 /// Print a field's power spectrum, in Pylians' bins
 #[derive(clap::Args)]
@@ -26,41 +31,42 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let stack = FieldStack::open(
-            &self.field,
-            Role::Any.dataset(),
-            BoxRule {
-                stated: self.box_size,
-                fallback: None,
-            },
-        )?;
-        check_cube(
-            stack.grid,
-            8.0,
-            &format!("the spectrum of {}", self.field),
-            "use a coarser grid",
-        )?;
+        let box_rule = BoxRule {
+            stated: self.box_size,
+            fallback: None,
+        };
+        let stack = FieldStack::open(&self.field, Role::Any.dataset(), box_rule)?;
+        let work = format!("the spectrum of {}", self.field);
+        check_cube(stack.grid, BYTES_PER_CELL, &work, "use a coarser grid")?;
+
         let (field, provenance) = stack.into_overdensity()?;
         provenance.tell(&self.field, progress)?;
-        let scheme = self
-            .mas
-            .map_or(provenance.scheme, |name| Scheme::from_name(&name));
+        let scheme = match &self.mas {
+            Some(name) => Scheme::from_name(name),
+            None => provenance.scheme,
+        };
         progress.note(&format!(
             "box: {}; window removed: {}",
             field.box_size(),
             scheme.map_or("none", Scheme::name)
         ));
+
         let spectrum = power_spectrum(&field, scheme);
         if self.json {
-            return Ok(serde_json::to_string(&spectrum)?);
+            Ok(serde_json::to_string(&spectrum)?)
+        } else {
+            Ok(table(&spectrum))
         }
-        let row = |bin: usize| {
-            format!(
-                "\n{:.8e} {:.8e} {}",
-                spectrum.k[bin], spectrum.power[bin], spectrum.modes[bin]
-            )
-        };
-        Ok("# k [h/Mpc]  P [(Mpc/h)^3]  modes".to_owned()
-            + &(0..spectrum.k.len()).map(row).collect::<String>())
     }
+}
+
+fn table(spectrum: &Spectrum) -> String {
+    let mut lines = vec!["# k [h/Mpc]  P [(Mpc/h)^3]  modes".to_owned()];
+    for bin in 0..spectrum.k.len() {
+        lines.push(format!(
+            "{:.8e} {:.8e} {}",
+            spectrum.k[bin], spectrum.power[bin], spectrum.modes[bin]
+        ));
+    }
+    lines.join("\n")
 }

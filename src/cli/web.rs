@@ -1,3 +1,5 @@
+//! `cosmoflow web` classifies a density field's cells by its tidal tensor.
+
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -38,26 +40,22 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let Self {
-            smoothing,
-            threshold,
-            ..
-        } = self;
         let output = Output::new(&self.out, self.overwrite)
             .check()?
             .apart_from([&self.field.path])?;
         let settings = WebSettings {
             stated_box: self.box_size,
-            smoothing,
-            threshold,
+            smoothing: self.smoothing,
+            threshold: self.threshold,
             keeps_tensor: self.tensor,
         };
-        let shares = Web::CLASSES
+        let shares = settings.write(&self.field, output, progress)?;
+
+        let classes: Vec<String> = Web::CLASSES
             .iter()
-            .zip(settings.write(&self.field, output, progress)?);
-        let shares: Vec<_> = shares
+            .zip(shares)
             .map(|(name, share)| format!("{:.1}% {name}", 100.0 * share))
             .collect();
-        Ok(format!("{}: {}", self.out.display(), shares.join(", ")))
+        Ok(format!("{}: {}", self.out.display(), classes.join(", ")))
     }
 }

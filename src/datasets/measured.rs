@@ -8,11 +8,8 @@ use rayon::prelude::*;
 use super::rules::FieldRules;
 use super::splits::Pair;
 use super::texture::Texture;
-use crate::grid::{
-    Scheme, Spectrum, cross_spectrum, large_scale_correlation, mean_and_variance, pair_checksum,
-};
+use crate::grid::{Lattice, Scheme, Spectrum, mean_and_variance, pair_checksum};
 use crate::io::fields::{FieldAddress, Provenance, Role};
-use crate::kernels::fft::Fft3;
 use crate::runtime::progress::{Progress, Silent};
 
 /// The pairs that are measured at once hold about this many cells in their observations.
@@ -53,10 +50,10 @@ impl<'a> MeasuredPair<'a> {
             pair.observation
         );
 
-        let fft = Fft3::new(rules.grid);
-        let start = fft.forward(target.values());
+        let lattice = Lattice::on_host(rules.grid, target.box_size());
+        let start = lattice.grid(&target).modes();
         // In a small box, a few clusters would outweigh all else in δ itself.
-        let today = fft.forward_of(|i| observation.values()[i].asinh());
+        let today = lattice.grid(&observation).asinh().modes();
         Ok(Self {
             pair,
             observation_provenance,
@@ -64,9 +61,9 @@ impl<'a> MeasuredPair<'a> {
             texture: Texture::of(&observation, rules.grid),
             target_mean,
             target_variance,
-            target_spectrum: cross_spectrum(&start, &start, target.box_size()),
+            target_spectrum: Spectrum::of(&start)?,
             checksum: pair_checksum(&observation, &target),
-            correlation: large_scale_correlation(&start, &today),
+            correlation: start.large_scale_correlation(&today)?,
         })
     }
 

@@ -1,250 +1,371 @@
 //! Gridded initial conditions as the white noise that an initial-conditions code starts from.
 //!
-//! A grid's mode n holds W(m) δ(m) of all its aliases m = n + jN, so its power is A(n) = Σⱼ W²(m) P(m). The noise is
-//! the mode over √A. Removing the window alone would leave too much power near the Nyquist frequency.
+//! A grid's mode n holds W(m) δ(m) of all its aliases m = n + jN, so its power is
+//! A(n) = Σⱼ W²(m) P(m). The noise is the mode over √A. Removing the window alone would leave too
+//! much power near the Nyquist frequency.
 
-use std::f32::consts::PI;
+use std::f32::consts::TAU;
 
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::cosmology::Suite;
-use crate::cosmology::{Cosmology, GrowthHistory, LinearSpectrum, SpectrumTable, spectrum_shape};
-use crate::grid::{BoxSize, Field, Spectrum, View, cross_spectrum, mean_and_variance};
-use crate::kernels::fft::{Complex32, Fft3, Modes, norm_squared};
+use crate::cosmology::{
+    Cosmology, GrowthHistory, LinearSpectrum, MeasuredPower, ShapeTable, SpectrumTable, Suite,
+    spectrum_shape,
+};
+use crate::grid::{Field, Filter, Lattice, Modes, Scheme, SpectrumBins, View};
+use crate::kernels::fields::frequency;
 use crate::runtime::random::Stream;
 
-/// Aliases further out add under 0.1% for CIC.
+/// These are the values of j that are summed along each axis. Others add under 0.1% for CIC.
 const ALIASES: [i32; 4] = [-2, -1, 0, 1];
-/// Of a shell's power, for the built-in spectrum's error and the particle lattice's.
+/// The built-in spectrum and the particle lattice may be wrong by this share of a shell's power.
 const MODEL_ERROR: f64 = 0.02;
+/// A shell is not white if its power is off by this many times its error.
+const OUTLIER_SIGMAS: f64 = 5.0;
+/// The fit of the spectrum's shape chooses among this many cosmologies.
 const CANDIDATES: usize = 4096;
-/// The χ² by which another shape must beat the fiducial one: three parameters' 99.7%.
-const SIGNIFICANT: f64 = 14.2;
+/// The aliases depend on the shape, so its fit is repeated with the first answer's.
+const FIT_ROUNDS: usize = 2;
+/// Another shape must beat the fiducial one by this χ², which is three parameters' 99.7%.
+const SIGNIFICANT_CHI_SQUARED: f64 = 14.2;
 
-/// The modes of a start.
+/// The modes of gridded initial conditions, on the host.
 pub struct Start {
-    fft: Fft3,
     modes: Modes,
-    box_size: BoxSize,
     view: View,
-}
-
-/// A start's modes over the root of their expected power.
-pub struct Whitened<'a> {
-    start: &'a Start,
-    modes: Modes,
-    /// It is 1 if the start has the spectrum that it was divided by.
-    ratios: Spectrum,
 }
 
 impl Start {
     pub fn new(field: &Field, view: View) -> Self {
-        let fft = Fft3::new(field.grid());
+        let lattice = Lattice::on_host(field.grid(), field.box_size());
         Self {
-            modes: fft.forward(field.values()),
-            fft,
-            box_size: field.box_size(),
+            modes: lattice.grid(field).modes(),
             view,
         }
     }
 
-    pub fn whiten(
+    /// Divides the modes by the root of the power that they would have in this cosmology, whose
+    /// spectrum's shape is that of `table` if there is one.
+    pub fn whiten(&self, cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Whitened> {
+        let lattice = self.modes.lattice();
+        let powers = self.linear_powers(cosmology, table)?;
+        let modes = &self.modes * whitening_filter(lattice, self.view.scheme, &powers);
+
+        // White noise of unit variance has the power of a cell's volume.
+        let cell_volume = lattice.cell_size().powi(3);
+        let bins = SpectrumBins::to_corner(lattice)?;
+        let [power] = bins.power([&modes.power()])?;
+        let shells = (0..power.len())
+            .map(|bin| Shell {
+                k: bins.k[bin],
+                modes: bins.modes[bin] as f64,
+                power: power[bin] / cell_volume,
+            })
+            .collect();
+        Ok(Whitened { modes, shells })
+    }
+
+    /// Tabulates P(m) at the start's redshift by |m|², as far as the aliases reach, in units of the
+    /// power of white noise with unit variance.
+    fn linear_powers(
         &self,
         cosmology: Cosmology,
         table: Option<&SpectrumTable>,
-    ) -> Result<Whitened<'_>> {
-        let (grid, spectrum) = (self.fft.grid(), LinearSpectrum::new(cosmology, table)?);
-        let growth = GrowthHistory::new(cosmology.omega_m)
-            .at_scale_factor(1.0 / (1.0 + self.view.redshift))
-            .d;
-        let cell_volume = (self.box_size.mpc_per_h() / grid as f64).powi(3);
-        // By |m|², in units of white noise of unit variance.
-        let power =
-            |m2: usize| spectrum.power(self.box_size.k_fundamental() * (m2.max(1) as f64).sqrt());
-        let powers: Vec<f32> = (0..=12 * grid * grid)
-            .into_par_iter()
-            .map(|m2| (growth * growth * power(m2) / cell_volume) as f32)
-            .collect();
-        // Each alias's m² and W² along one axis.
-        let aliases = |n: i32| {
-            let ms = ALIASES.map(|j| (n + j * grid as i32).unsigned_abs() as usize);
-            ms.map(|m| (m * m, self.view.scheme.window_along_axis(m, grid).powi(2)))
-        };
-        let by_frequency: Vec<_> = (0..=grid as i32 / 2).map(aliases).collect();
-        let modes = self.modes.map(|n, mode| {
-            let [xs, ys, zs] = n.map(|n| &by_frequency[n.unsigned_abs() as usize]);
-            let along_z = |m2: usize| {
-                zs.iter()
-                    .map(|(z2, window)| window * powers[m2 + z2])
-                    .sum::<f32>()
-            };
-            let along_y = |m2: usize| {
-                ys.iter()
-                    .map(|(y2, window)| window * along_z(m2 + y2))
-                    .sum::<f32>()
-            };
-            let aliased: f32 = xs.iter().map(|(x2, window)| window * along_y(*x2)).sum();
-            if n == [0; 3] {
-                Complex32::ZERO
-            } else {
-                mode / aliased.sqrt()
-            }
+    ) -> Result<Vec<f32>> {
+        let lattice = self.modes.lattice();
+        let spectrum = LinearSpectrum::new(cosmology, table)?;
+        let scale_factor = 1.0 / (1.0 + self.view.redshift);
+        let growth = GrowthHistory::new(cosmology.omega_m).at_scale_factor(scale_factor);
+        let scale = growth.d.powi(2) / lattice.cell_size().powi(3);
+
+        let k_fundamental = lattice.box_size().k_fundamental();
+        let furthest_alias = 2 * lattice.side();
+        let powers = (0..=3 * furthest_alias.pow(2)).into_par_iter().map(|m2| {
+            let k = k_fundamental * (m2.max(1) as f64).sqrt();
+            (scale * spectrum.power(k)) as f32
         });
-        let mut ratios = cross_spectrum(&modes, &modes, self.box_size);
-        ratios.power = ratios
-            .power
-            .iter()
-            .map(|power| power / cell_volume)
-            .collect();
-        Ok(Whitened {
-            start: self,
-            modes,
-            ratios,
-        })
+        Ok(powers.collect())
     }
 
-    /// One with this Ω_m that has the start's spectrum: Quijote's fiducial Ω_b, h and n_s unless they are ruled out.
+    /// Finds a cosmology with this Ω_m that has the start's spectrum. It has Quijote's fiducial
+    /// Ω_b, h and n_s unless the spectrum rules them out. With a `table`, only σ8 is fitted.
     pub fn fit_cosmology(&self, omega_m: f64, table: Option<&SpectrumTable>) -> Result<Cosmology> {
         let fiducial = Cosmology {
             omega_m,
             ..Cosmology::FIDUCIAL
         };
-        let mut best = fiducial;
-        // The aliases depend on the shape, hence a second round.
-        for _ in 0..if table.is_some() { 0 } else { 2 } {
-            let (Whitened { ratios, .. }, shape) =
-                (self.whiten(best, None)?, spectrum_shape(best)?);
-            let shells: Vec<[f64; 3]> = (ratios.power[..trusted_shells(self.fft.grid())]
-                .iter()
-                .zip(&ratios.k)
-                .zip(&ratios.modes))
-            .map(|((ratio, &k), &modes)| {
-                [k, (ratio * shape(k)).ln(), relative_error(modes).powi(-2)]
-            })
-            .collect();
-            let misfit = |cosmology: Cosmology| Ok((chi_squared(&shells, cosmology)?, cosmology));
-            let others = Suite::Bsq
-                .cosmologies(CANDIDATES, Stream::new(0))
-                .into_par_iter();
-            let others: Result<Vec<_>> = others
-                .map(|other| misfit(Cosmology { omega_m, ..other }))
-                .collect();
-            let favoured = (misfit(fiducial)?.0 - SIGNIFICANT, fiducial);
-            best = others?
-                .into_iter()
-                .fold(
-                    favoured,
-                    |best, other| if other.0 < best.0 { other } else { best },
-                )
-                .1;
+        let mut best = match table {
+            Some(_) => fiducial,
+            None => self.fit_shape(fiducial)?,
+        };
+        best.sigma_8 *= self.whiten(best, table)?.amplitude();
+
+        let to_four_decimals = |value: f64| (value * 1e4).round() / 1e4;
+        Cosmology::from_values(best.values().map(to_four_decimals))
+    }
+
+    fn fit_shape(&self, fiducial: Cosmology) -> Result<Cosmology> {
+        let mut whitened = self.whiten(fiducial, None)?;
+        let k: Vec<f64> = whitened.trusted().iter().map(|shell| shell.k).collect();
+        let candidates = ShapeTable::new(candidates(fiducial), &k)?;
+
+        let mut best = best_candidate(&candidates, &whitened.measured_powers(fiducial)?);
+        for _ in 1..FIT_ROUNDS {
+            whitened = self.whiten(best, None)?;
+            best = best_candidate(&candidates, &whitened.measured_powers(best)?);
         }
-        let rounded = |value: f64| (value * 1e4).round() / 1e4;
-        let sigma_8 = best.sigma_8 * self.whiten(best, table)?.amplitude();
-        Cosmology::from_values(Cosmology { sigma_8, ..best }.values().map(rounded))
+        Ok(best)
     }
 }
 
-/// Up to three quarters of the Nyquist frequency, a start's power does not depend on its particle lattice.
-fn trusted_shells(grid: usize) -> usize {
-    3 * grid / 8
-}
-
-fn relative_error(modes: u64) -> f64 {
-    (modes as f64).recip().sqrt().hypot(MODEL_ERROR)
-}
-
-/// Against shells of k, ln P and weight, at the best amplitude. A prior of Quijote's ranges settles what they leave open.
-fn chi_squared(shells: &[[f64; 3]], cosmology: Cosmology) -> Result<f64> {
-    let (shape, usual) = (spectrum_shape(cosmology)?, Cosmology::FIDUCIAL);
-    let [total, sum, squares] =
-        shells
-            .iter()
-            .fold([0.0; 3], |[total, sum, squares], [k, log_power, weight]| {
-                let residual = log_power - shape(*k).ln();
-                [
-                    total + weight,
-                    sum + weight * residual,
-                    squares + weight * residual * residual,
-                ]
-            });
-    let departures = [
-        (cosmology.omega_b - usual.omega_b) / 0.02,
-        (cosmology.h - usual.h) / 0.2,
-        (cosmology.n_s - usual.n_s) / 0.2,
-    ];
-    Ok(squares - sum * sum / total + departures.iter().map(|sigmas| sigmas * sigmas).sum::<f64>())
-}
-
-impl Whitened<'_> {
-    /// The start's σ over that of the spectrum that it was divided by, in the trusted shells.
-    pub fn amplitude(&self) -> f64 {
-        let shells = || {
-            self.ratios
-                .power
-                .iter()
-                .zip(&self.ratios.modes)
-                .take(trusted_shells(self.modes.grid()))
-        };
-        let total = shells()
-            .map(|(ratio, modes)| ratio * *modes as f64)
-            .sum::<f64>();
-        (total / shells().map(|(_, modes)| *modes as f64).sum::<f64>()).sqrt()
-    }
-
-    /// Each shell's power over the mean, where that differs from 1 by five times its error.
-    fn departures(&self) -> impl Iterator<Item = Option<f64>> {
-        let (mean, shells) = (
-            self.amplitude().powi(2),
-            self.ratios.power.iter().zip(&self.ratios.modes),
-        );
-        shells.map(move |(power, modes)| {
-            Some(power / mean).filter(|ratio| ratio.ln().abs() > 5.0 * relative_error(*modes))
-        })
-    }
-
-    /// The k and the size of the largest of those, in the trusted shells.
-    pub fn worst_shell(&self) -> Option<(f64, f64)> {
-        let shells = self
-            .ratios
-            .k
-            .iter()
-            .zip(self.departures())
-            .take(trusted_shells(self.modes.grid()));
-        shells
-            .filter_map(|(k, ratio)| Some((*k, ratio?)))
-            .max_by(|a, b| a.1.ln().abs().total_cmp(&b.1.ln().abs()))
-    }
-
-    /// With unit variance, at the grid points plus `offset` cells along each axis.
-    pub fn values(mut self, offset: f32) -> Vec<f32> {
-        let grid = self.modes.grid() as i32;
-        // A Nyquist wave has no direction, so it stays where it is and keeps its power.
-        let turns = |n: i32| {
-            if 2 * n == grid {
-                0.0
-            } else {
-                n as f32 / grid as f32
-            }
-        };
-        // With about one particle a cell, the outer shells lack aliases. The others must not make up the variance.
-        let gain = |(shell, ratio): (usize, Option<f64>)| {
-            ratio
-                .filter(|ratio| shell > trusted_shells(grid as usize) && *ratio > 0.0)
-                .map_or(1.0, |ratio| ratio.powf(-0.5) as f32)
-        };
-        let gains = Vec::from_iter(
-            (0..)
-                .zip(std::iter::once(None).chain(self.departures()))
-                .map(gain),
-        );
-        self.modes.update(|n, _, mode| {
-            let phase = 2.0 * PI * offset * n.map(turns).iter().sum::<f32>();
-            *mode *= Complex32::from_polar(gains[norm_squared(n).isqrt()], phase);
+/// Lists the fiducial cosmology, and then others over Quijote's ranges with the same Ω_m.
+fn candidates(fiducial: Cosmology) -> Vec<Cosmology> {
+    let mut candidates = vec![fiducial];
+    for other in Suite::Bsq.cosmologies(CANDIDATES, Stream::new(0)) {
+        candidates.push(Cosmology {
+            omega_m: fiducial.omega_m,
+            ..other
         });
-        let mut values = self.start.fft.inverse(&self.modes);
-        let scale = mean_and_variance(&values).1.sqrt().recip() as f32;
-        values.par_iter_mut().for_each(|value| *value *= scale);
-        values
+    }
+    candidates
+}
+
+/// Keeps the first candidate unless another fits significantly better.
+fn best_candidate(candidates: &ShapeTable, measured: &[MeasuredPower]) -> Cosmology {
+    let cosmologies = candidates.cosmologies();
+    let misfits = candidates.chi_squared(measured);
+
+    let mut best = cosmologies[0];
+    let mut least = misfits[0] + prior_chi_squared(best) - SIGNIFICANT_CHI_SQUARED;
+    for (&cosmology, misfit) in cosmologies.iter().zip(misfits) {
+        let chi_squared = misfit + prior_chi_squared(cosmology);
+        if chi_squared < least {
+            best = cosmology;
+            least = chi_squared;
+        }
+    }
+    best
+}
+
+/// A prior as wide as Quijote's ranges settles what the spectrum leaves open.
+fn prior_chi_squared(cosmology: Cosmology) -> f64 {
+    let fiducial = Cosmology::FIDUCIAL;
+    ((cosmology.omega_b - fiducial.omega_b) / 0.02).powi(2)
+        + ((cosmology.h - fiducial.h) / 0.2).powi(2)
+        + ((cosmology.n_s - fiducial.n_s) / 0.2).powi(2)
+}
+
+/// One alias m of a frequency along one axis.
+#[derive(Clone, Copy)]
+struct Alias {
+    m_squared: usize,
+    window_squared: f32,
+}
+
+/// Makes the filter 1/√A(n), which is zero for the mean, from `powers` by |m|².
+///
+/// A has 64 terms and is even along each axis. So one octant is summed here and mirrored, which is
+/// a quarter of the work of a formula over all the modes.
+fn whitening_filter(lattice: &Lattice, scheme: Scheme, powers: &[f32]) -> Filter {
+    let side = lattice.side();
+    let half = side / 2 + 1;
+    let aliases: Vec<_> = (0..half).map(|n| aliases_of(n, side, scheme)).collect();
+
+    let mut octant = vec![0.0; half.pow(3)];
+    let rows = octant.par_chunks_mut(half).enumerate();
+    rows.for_each(|(row, gains)| {
+        for (gain, along_z) in gains.iter_mut().zip(&aliases) {
+            let by_axis = [&aliases[row / half], &aliases[row % half], along_z];
+            *gain = aliased_power(by_axis, powers).sqrt().recip();
+        }
+    });
+    octant[0] = 0.0;
+
+    let mirrored = |index: usize| frequency(index, side).unsigned_abs() as usize;
+    let mut gains = Vec::with_capacity(side * side * half);
+    for x in 0..side {
+        for y in 0..side {
+            let row = mirrored(x) * half + mirrored(y);
+            gains.extend_from_slice(&octant[row * half..][..half]);
+        }
+    }
+    lattice.upload_filter(gains)
+}
+
+fn aliases_of(n: usize, side: usize, scheme: Scheme) -> [Alias; ALIASES.len()] {
+    ALIASES.map(|j| {
+        let m = (n as i32 + j * side as i32).unsigned_abs() as usize;
+        Alias {
+            m_squared: m * m,
+            window_squared: scheme.window_along_axis(m, side).powi(2),
+        }
+    })
+}
+
+fn aliased_power([xs, ys, zs]: [&[Alias; ALIASES.len()]; 3], powers: &[f32]) -> f32 {
+    let mut sum = 0.0;
+    for x in xs {
+        let mut plane = 0.0;
+        for y in ys {
+            let mut line = 0.0;
+            for z in zs {
+                line += z.window_squared * powers[x.m_squared + y.m_squared + z.m_squared];
+            }
+            plane += y.window_squared * line;
+        }
+        sum += x.window_squared * plane;
+    }
+    sum
+}
+
+/// A start's modes over the root of their expected power.
+pub struct Whitened {
+    modes: Modes,
+    /// These are Pylians' bins, out to the corner of the cube.
+    shells: Vec<Shell>,
+}
+
+struct Shell {
+    /// This is the mean wavenumber, in h/Mpc.
+    k: f64,
+    modes: f64,
+    /// The power is 1 if the start has the spectrum that it was divided by.
+    power: f64,
+}
+
+impl Shell {
+    /// Gives the error of ln P, from the number of modes and from the model.
+    fn relative_error(&self) -> f64 {
+        self.modes.recip().sqrt().hypot(MODEL_ERROR)
+    }
+
+    /// Gives the shell's power over `mean_power`, if that is too far from 1 to be chance.
+    fn outlying_ratio(&self, mean_power: f64) -> Option<f64> {
+        let ratio = self.power / mean_power;
+        (ratio.ln().abs() > OUTLIER_SIGMAS * self.relative_error()).then_some(ratio)
+    }
+}
+
+impl Whitened {
+    /// Gives the start's σ over that of the spectrum that it was divided by, in the trusted shells.
+    pub fn amplitude(&self) -> f64 {
+        self.mean_power().sqrt()
+    }
+
+    /// Finds the trusted shell that is furthest from white, if any is too far to be chance, and
+    /// returns its k and its power over the mean.
+    pub fn worst_shell(&self) -> Option<(f64, f64)> {
+        let mean_power = self.mean_power();
+        self.trusted()
+            .iter()
+            .filter_map(|shell| Some((shell.k, shell.outlying_ratio(mean_power)?)))
+            .max_by(|(_, a), (_, b)| a.ln().abs().total_cmp(&b.ln().abs()))
+    }
+
+    /// Returns the noise with unit variance, at the grid points plus `offset` cells along each axis.
+    pub fn values(self, offset: f32) -> Result<Vec<f32>> {
+        let noise = shifted(&self.modes * self.outer_gains(), offset).grid();
+        drop(self);
+        let scale = noise.variance()?.sqrt().recip() as f32;
+        (noise * scale).into_vec()
+    }
+
+    /// Up to three quarters of the Nyquist frequency, a start's power does not depend on its
+    /// particle lattice.
+    fn trusted(&self) -> &[Shell] {
+        &self.shells[..3 * self.modes.lattice().side() / 8]
+    }
+
+    fn mean_power(&self) -> f64 {
+        let shells = self.trusted();
+        let total: f64 = shells.iter().map(|shell| shell.power * shell.modes).sum();
+        total / shells.iter().map(|shell| shell.modes).sum::<f64>()
+    }
+
+    /// Gives the start's own spectrum in the trusted shells, without aliases and up to a constant.
+    fn measured_powers(&self, divided_by: Cosmology) -> Result<Vec<MeasuredPower>> {
+        let shape = spectrum_shape(divided_by)?;
+        let measured = self.trusted().iter().map(|shell| MeasuredPower {
+            log_power: (shell.power * shape(shell.k)).ln(),
+            weight: shell.relative_error().powi(-2),
+        });
+        Ok(measured.collect())
+    }
+
+    /// Makes the filter that brings outlying shells beyond the trusted ones back to the mean power.
+    ///
+    /// With about one particle a cell, those shells lack aliases. The others must not make up the
+    /// variance.
+    fn outer_gains(&self) -> Filter {
+        let mean_power = self.mean_power();
+
+        // The gains go by the whole part of |n|, and the first shell starts at 1.
+        let mut gains = vec![1.0; 1 + self.trusted().len()];
+        for shell in &self.shells[self.trusted().len()..] {
+            gains.push(match shell.outlying_ratio(mean_power) {
+                Some(ratio) if ratio > 0.0 => ratio.powf(-0.5) as f32,
+                _ => 1.0,
+            });
+        }
+        let lattice = self.modes.lattice();
+        lattice.radial(|norm_squared| gains[norm_squared.isqrt()])
+    }
+}
+
+/// Moves the grid points on by `offset` cells along each axis. A wave at the Nyquist frequency has
+/// no direction. [`Modes::shifted`] would weaken it, but here it must stay as it is, to stay white.
+fn shifted(mut modes: Modes, offset: f32) -> Modes {
+    let lattice = modes.lattice().clone();
+    let side = lattice.side() as i32;
+    let phase = |n: i32| {
+        if 2 * n == side {
+            0.0
+        } else {
+            TAU * offset * n as f32 / side as f32
+        }
+    };
+
+    for axis in 0..3 {
+        modes = modes.times(&Modes {
+            re: lattice.along_frequency(axis, |n| phase(n).cos()),
+            im: lattice.along_frequency(axis, |n| phase(n).sin()),
+        });
+    }
+    modes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::grid::BoxSize;
+
+    /// With the same power at all scales, CIC's aliases sum to Πₐ (1 − ⅔ sin² πnₐ/N) (Jing 2005).
+    #[test]
+    fn the_aliases_of_shot_noise_have_their_analytic_sum() {
+        let side = 8;
+        let lattice = Lattice::on_host(side, BoxSize::QUIJOTE);
+        let filter = whitening_filter(&lattice, Scheme::Cic, &vec![1.0; 12 * side * side + 1]);
+        let exact = lattice.separable(|n| {
+            let sine = (TAU / 2.0 * n as f32 / side as f32).sin();
+            1.0 - 2.0 / 3.0 * sine * sine
+        });
+
+        let whitened_powers = (filter.squared() * exact).into_vec().unwrap();
+        assert_eq!(whitened_powers[0], 0.0);
+        for power in &whitened_powers[1..] {
+            assert!((power - 1.0).abs() < 0.01, "{power}");
+        }
+    }
+
+    #[test]
+    fn a_shift_moves_a_wave_but_leaves_one_at_the_nyquist_frequency() {
+        let lattice = Lattice::on_host(8, BoxSize::QUIJOTE);
+        let wave = |offset: f32| lattice.along_axis(0, |x| (TAU * (x as f32 + offset) / 8.0).sin());
+        let nyquist = lattice.along_axis(1, |y| if y % 2 == 0 { 1.0 } else { -1.0 });
+
+        let found = shifted((wave(0.0) + &nyquist).modes(), 0.5).grid();
+        let error = found - wave(0.5) - nyquist;
+        assert!(error.abs().mean().unwrap() < 1e-6);
     }
 }

@@ -1,104 +1,174 @@
 //! Power spectra, binned as Pylians bins them.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::grid::{BoxSize, Field, Scheme};
-use crate::kernels::fft::{Fft3, Modes, WaveVector, norm_squared, shell_sums};
+use super::{Field, Filter, Lattice, Modes, Scheme, Shells};
 
+/// Modes whose |n| is below this are a box's large scales.
+const LARGE_SCALE_FREQUENCY: usize = 6;
+
+/// A power spectrum, or the cross-spectrum of two fields.
+///
 /// Bin b, from 1, holds the modes with b ≤ |n| < b + 1. The bins run to the corner of the cube.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spectrum {
-    /// The mean wavenumber, in h/Mpc.
+    /// This is each bin's mean wavenumber, in h/Mpc.
     pub k: Vec<f64>,
-    /// In (Mpc/h)³.
+    /// The power is in (Mpc/h)³.
     pub power: Vec<f64>,
     /// A mode and its conjugate count once.
     pub modes: Vec<u64>,
 }
 
-/// P(k), divided by the squared window of `scheme` if one is given.
+impl Spectrum {
+    /// Measures P(k), with no window removed.
+    pub fn of(modes: &Modes) -> Result<Self> {
+        Self::from_products(&modes.power())
+    }
+
+    /// Measures the cross-spectrum of two fields on one lattice.
+    pub fn cross(a: &Modes, b: &Modes) -> Result<Self> {
+        Self::from_products(&a.cross(b))
+    }
+
+    fn from_products(products: &Filter) -> Result<Self> {
+        let bins = SpectrumBins::to_corner(products.lattice())?;
+        let [power] = bins.power([products])?;
+        Ok(Self {
+            k: bins.k,
+            power,
+            modes: bins.modes,
+        })
+    }
+}
+
+/// Measures P(k) on the host, divided by the squared window of `scheme` if one is given.
 pub fn power_spectrum(field: &Field, scheme: Option<Scheme>) -> Spectrum {
-    let mut modes = Fft3::new(field.grid()).forward(field.values());
-    if let Some(window) = scheme.map(|scheme| scheme.window(field.grid())) {
-        modes.update(|n, _, mode| *mode /= window(n));
+    let lattice = Lattice::on_host(field.grid(), field.box_size());
+    let mut products = lattice.grid(field).modes().power();
+    if let Some(scheme) = scheme {
+        products = products / lattice.window(scheme).squared();
     }
-    cross_spectrum(&modes, &modes, field.box_size())
+    Spectrum::from_products(&products).expect("only a GPU can fail")
 }
 
-/// L³/N⁶ times each bin's mean of Re(a b*).
-pub fn cross_spectrum(a: &Modes, b: &Modes, box_size: BoxSize) -> Spectrum {
-    let grid = a.grid();
-    let term = |n: WaveVector, index: usize| {
-        if !counts(n, grid) {
-            return [0.0; 3];
+/// Shells on one lattice, with their modes counted, in which any number of spectra can be measured.
+#[derive(Clone, Debug)]
+pub struct SpectrumBins {
+    shells: Shells,
+    /// This is each bin's mean wavenumber, in h/Mpc.
+    pub k: Vec<f64>,
+    /// A mode and its conjugate count once.
+    pub modes: Vec<u64>,
+}
+
+impl SpectrumBins {
+    pub fn new(shells: Shells, lattice: &Lattice) -> Result<Self> {
+        let distinct = lattice.distinct_modes();
+        let frequency = lattice.norm_squared().sqrt() * &distinct;
+        let [counts, frequencies] = shells.sums([&distinct, &frequency])?;
+
+        let k_fundamental = lattice.box_size().k_fundamental();
+        let k = frequencies
+            .iter()
+            .zip(&counts)
+            .map(|(sum, count)| k_fundamental * sum / count)
+            .collect();
+        let modes = counts.iter().map(|count| count.round() as u64).collect();
+        Ok(Self { shells, k, modes })
+    }
+
+    /// Makes Pylians' bins 1 to N/2.
+    pub fn to_nyquist(lattice: &Lattice) -> Result<Self> {
+        Self::new(Shells::of_unit_width(lattice.side() / 2), lattice)
+    }
+
+    /// Makes all of Pylians' bins.
+    pub fn to_corner(lattice: &Lattice) -> Result<Self> {
+        let corner = (3 * (lattice.side() / 2).pow(2)).isqrt();
+        Self::new(Shells::of_unit_width(corner), lattice)
+    }
+
+    /// Turns products of modes, such as [`Modes::power`] and [`Modes::cross`], into spectra in
+    /// (Mpc/h)³: L³/N⁶ times each bin's mean. All of them take one pass.
+    pub fn power<const SPECTRA: usize>(
+        &self,
+        products: [&Filter; SPECTRA],
+    ) -> Result<[Vec<f64>; SPECTRA]> {
+        let lattice = products[0].lattice();
+        let distinct = lattice.distinct_modes();
+        let terms = products.map(|product| product * &distinct);
+        let mut spectra = self.shells.sums(terms.each_ref())?;
+
+        let volume_factor = (lattice.cell_size() / lattice.side() as f64).powi(3);
+        for spectrum in &mut spectra {
+            for (sum, &modes) in spectrum.iter_mut().zip(&self.modes) {
+                *sum *= volume_factor / modes as f64;
+            }
         }
-        let (a, b) = (a.values()[index], b.values()[index]);
-        [
-            1.0,
-            (norm_squared(n) as f64).sqrt(),
-            f64::from(a.re) * f64::from(b.re) + f64::from(a.im) * f64::from(b.im),
-        ]
-    };
-    let bins = (3 * (grid / 2).pow(2)).isqrt();
-    let sums = shell_sums(grid, bins, |n2| n2.isqrt().checked_sub(1), term);
-    let volume_factor = (box_size.mpc_per_h() / (grid * grid) as f64).powi(3);
-    Spectrum {
-        k: sums
-            .iter()
-            .map(|[modes, radius, _]| box_size.k_fundamental() * radius / modes)
-            .collect(),
-        power: sums
-            .iter()
-            .map(|[modes, _, product]| volume_factor * product / modes)
-            .collect(),
-        modes: sums.iter().map(|[modes, ..]| *modes as u64).collect(),
+        Ok(spectra)
     }
 }
 
-/// The correlation coefficient over the modes with |n| < 6, or with |n| < N/2 on a smaller grid.
-pub fn large_scale_correlation(a: &Modes, b: &Modes) -> f64 {
-    let term = |_, i: usize| {
-        let (a, b) = (a.values()[i], b.values()[i]);
-        [a.norm_sqr(), (a * b.conj()).re, b.norm_sqr()].map(f64::from)
-    };
-    let reach = (a.grid() / 2).min(6);
-    let [first, cross, second] = shell_sums(
-        a.grid(),
-        1,
-        |n2| (1..reach * reach).contains(&n2).then_some(0),
-        term,
-    )[0];
-    cross / (first * second).sqrt().max(f64::MIN_POSITIVE)
-}
+impl Modes {
+    /// Gives the correlation coefficient of two fields over the modes with |n| < 6, or with
+    /// |n| < N/2 on a smaller grid.
+    pub fn large_scale_correlation(&self, other: &Self) -> Result<f64> {
+        let reach = (self.lattice().side() / 2).clamp(1, LARGE_SCALE_FREQUENCY) as u32;
+        let large_scales = Shells::single(1..reach * reach);
+        let sums = large_scales.sums([&self.power(), &other.power(), &self.cross(other)])?;
 
-/// Where n_z is its own negative, a mode's conjugate is stored too; this picks one of the two.
-fn counts([x, y, z]: WaveVector, grid: usize) -> bool {
-    let own_negative = |n: i32| n == 0 || 2 * n == grid as i32;
-    !own_negative(z) || (x >= 0 && (!own_negative(x) || y >= 0))
+        let [power, other_power, cross] = sums.map(|by_shell| by_shell[0]);
+        Ok(cross / (power * other_power).sqrt().max(f64::MIN_POSITIVE))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::f32::consts::TAU;
+
     use super::*;
+    use crate::grid::{BoxSize, Grid};
+
+    const SIDE: usize = 32;
+
+    fn wave(amplitude: f32, axis: usize, frequency: f32) -> Grid {
+        let lattice = Lattice::on_host(SIDE, BoxSize::QUIJOTE);
+        lattice.along_axis(axis, |i| {
+            amplitude * (TAU * frequency * i as f32 / SIDE as f32).cos()
+        })
+    }
 
     #[test]
-    fn bins_are_those_of_published_quijote_spectra_and_a_wave_has_its_power() {
-        let wave = (0..32 * 32 * 32)
-            .map(|i| 0.1 * (std::f32::consts::TAU * 3.0 * (i / 32 % 32) as f32 / 32.0).cos());
-        let spectrum = power_spectrum(
-            &Field::new(wave.collect(), 32, BoxSize::QUIJOTE).unwrap(),
-            None,
-        );
-        assert_eq!(spectrum.modes[..5], [13, 33, 79, 117, 205]);
-        assert_eq!(
-            (spectrum.k.len(), spectrum.modes.iter().sum::<u64>()),
-            (27, (32 * 32 * 32 + 8) / 2 - 1)
-        );
-        assert!(
-            (spectrum.k[0] - 0.00889964).abs() < 1e-8 && (spectrum.k[2] - 0.02144790).abs() < 1e-8
-        );
+    fn bins_are_those_of_published_quijote_spectra() {
+        let bins = SpectrumBins::to_corner(&Lattice::on_host(SIDE, BoxSize::QUIJOTE)).unwrap();
+        assert_eq!(bins.k.len(), 27);
+        assert_eq!(bins.modes[..5], [13, 33, 79, 117, 205]);
+        assert!((bins.k[0] - 0.00889964).abs() < 1e-8);
+        assert!((bins.k[2] - 0.02144790).abs() < 1e-8);
+
+        // Eight modes are their own conjugates, and one of those is the mean.
+        let distinct_modes = (SIDE.pow(3) as u64 + 8) / 2 - 1;
+        assert_eq!(bins.modes.iter().sum::<u64>(), distinct_modes);
+    }
+
+    #[test]
+    fn a_wave_has_its_power_in_its_own_bin() {
+        let spectrum = power_spectrum(&wave(0.1, 1, 3.0).to_field().unwrap(), None);
+
         // One of the bin's 79 modes has the power L³A²/4.
-        assert!((spectrum.power[2] / (1e9 * 0.01 / 4.0 / 79.0) - 1.0).abs() < 1e-5);
-        assert!(spectrum.power[1] < 1e-6 && spectrum.power[3] < 1e-6);
+        let exact = 1e9 * 0.01 / 4.0 / 79.0;
+        assert!((spectrum.power[2] / exact - 1.0).abs() < 1e-5);
+        assert!(spectrum.power[1] < 1e-6);
+        assert!(spectrum.power[3] < 1e-6);
+    }
+
+    #[test]
+    fn only_large_scales_count_towards_the_correlation() {
+        let shared = wave(3.0, 0, 2.0);
+        let other = &shared + wave(4.0, 1, 5.0) + wave(100.0, 2, 6.0);
+        let correlation = shared.modes().large_scale_correlation(&other.modes());
+        assert!((correlation.unwrap() - 0.6).abs() < 1e-5);
     }
 }

@@ -7,7 +7,6 @@ pub mod eval;
 pub mod export;
 mod footprint;
 pub mod grid;
-mod predictive;
 pub mod sample;
 pub mod simulate;
 pub mod survey;

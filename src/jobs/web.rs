@@ -3,121 +3,160 @@
 use anyhow::{Result, ensure};
 
 use crate::datasets::survey::{SurveyFile, survey_attributes};
-use crate::grid::{BoxSize, Web};
+use crate::grid::{BoxSize, Lattice, Web};
 use crate::io::Attribute;
 use crate::io::arrays::write_arrays;
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
-use crate::kernels::fft::{Fft3, separable};
 use crate::observe::survey::Quantity;
+use crate::runtime::choice::Choice;
 use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
 
 const BYTES_PER_CELL: f64 = 40.0;
+/// Unless a dataset is named, a survey's file gives the first of these that it has.
+const DEFAULT_DATASETS: [&str; 2] = ["density/mean", "density"];
+/// The name of each overdensity in a survey's file has one of these words in it.
+const OVERDENSITY_WORDS: [&str; 3] = ["delta", "density", "initial"];
+
+/// Each of [`Web::CLASSES`] has a share of the cells.
+pub type ClassShares = [f64; Web::CLASSES.len()];
 
 pub struct WebSettings {
     pub stated_box: Option<BoxSize>,
-    /// σ of a Gaussian, in Mpc/h.
+    /// The field is smoothed by a Gaussian of this σ, in Mpc/h.
     pub smoothing: f64,
+    /// A cell's class is the number of its eigenvalues above this.
     pub threshold: f64,
+    /// This says whether to write the tensor's components too.
     pub keeps_tensor: bool,
 }
 
 impl WebSettings {
-    /// Returns each class's share of the box, or of a survey's mask.
+    /// Writes the web, and returns each class's share of the box, or of a survey's mask.
     pub fn write(
         &self,
         address: &FieldAddress,
         output: Output,
         progress: &dyn Progress,
-    ) -> Result<[f64; 4]> {
-        let (mut address, mut settings, mut mask) = (address.clone(), Vec::new(), None);
-        if SurveyFile::is_one(&address.path) {
-            let file = SurveyFile::open(&address.path)?;
-            let matter = ["density/mean", "density"]
-                .into_iter()
-                .find(|name| file.shape(name).is_some());
-            address.dataset = address.dataset.or(matter.map(Into::into));
-            let is_density = |name: &String| {
-                ["delta", "density", "initial"]
-                    .iter()
-                    .any(|own| name.contains(own))
-                    && !name.ends_with("std")
-            };
-            ensure!(
-                address.dataset.as_ref().is_none_or(is_density),
-                "{address}: this is not an overdensity"
-            );
-            (settings, mask) = (
-                survey_attributes(&file.survey()?),
-                Some(file.read("mask", None, Quantity::Density)?),
-            );
-        }
-        // Only smoothing has a length, so without it any box will do.
-        let fallback = (self.smoothing == 0.0).then_some(BoxSize::QUIJOTE);
-        let open = |fallback| {
-            FieldStack::open(
-                &address,
-                Role::Any.dataset(),
-                BoxRule {
-                    stated: self.stated_box,
-                    fallback,
-                },
-            )
-        };
-        let stack = open(None).or_else(|_| {
-            open(fallback).inspect(|_| {
-                progress.note(
-                    "the file records no box, so 1000 Mpc/h is written; --box-size sets another",
-                )
-            })
-        })?;
-        check_cube(
-            stack.grid,
-            BYTES_PER_CELL,
-            &format!("the web of {address}"),
-            "use a coarser grid",
-        )?;
+    ) -> Result<ClassShares> {
+        let Source {
+            address,
+            mut attributes,
+            mask,
+        } = Source::find(address)?;
+        let stack = self.open(&address, progress)?;
+        let work = format!("the web of {address}");
+        check_cube(stack.grid, BYTES_PER_CELL, &work, "use a coarser grid")?;
         let (field, provenance) = stack.into_overdensity()?;
         provenance.tell(&address, progress)?;
 
-        let (grid, box_size, fft) = (field.grid(), field.box_size(), Fft3::new(field.grid()));
-        let gaussian = separable(grid, |n| {
-            (-0.5 * (n as f64 * box_size.k_fundamental() * self.smoothing).powi(2)).exp() as f32
-        });
-        let mut modes = fft.forward(&field.into_values());
-        modes.update(|n, _, mode| *mode *= gaussian(n));
-        settings.extend([
-            ("field", Attribute::text(&address)),
-            ("smoothing", Attribute::Number(self.smoothing)),
-            ("threshold", Attribute::Number(self.threshold)),
-        ]);
-        settings.extend(
-            provenance
-                .origin
-                .map(|origin| ("origin", Attribute::Text(origin))),
-        );
-        let mut counts = [0.0; 4];
-        write_arrays(output, box_size, &settings, |file| {
-            let tensor = Web::tensor(&fft, &modes);
+        attributes.push(("field", Attribute::text(&address)));
+        attributes.push(("smoothing", Attribute::Number(self.smoothing)));
+        attributes.push(("threshold", Attribute::Number(self.threshold)));
+        if let Some(origin) = provenance.origin {
+            attributes.push(("origin", Attribute::Text(origin)));
+        }
+
+        let lattice = Lattice::on_host(field.grid(), field.box_size());
+        let smoothed = (lattice.grid(&field).modes() * lattice.gaussian(self.smoothing)).stored();
+        drop(field);
+        let tensor = Web::tensor(&smoothed)?;
+        drop(smoothed);
+
+        let shape = [lattice.side(); 3];
+        let mut shares = ClassShares::default();
+        write_arrays(output, lattice.box_size(), &attributes, |file| {
             if self.keeps_tensor {
-                file.stack("tensor", tensor.len(), &[grid; 3], |index| {
-                    Ok(tensor[index].clone())
-                })?;
+                let component = |index: usize| Ok(tensor[index].clone());
+                file.stack("tensor", tensor.len(), &shape, component)?;
             }
+
             let web = Web::of_tensor(tensor);
-            let classes = web.classes(grid, self.threshold as f32);
-            for (cell, &class) in classes.iter().enumerate() {
-                counts[usize::from(class)] +=
-                    mask.as_ref().map_or(1.0, |mask| f64::from(mask[cell]));
+            let eigenvalue = |index: usize| Ok(web.eigenvalues[index].clone());
+            file.stack("eigenvalues", web.eigenvalues.len(), &shape, eigenvalue)?;
+            if let Some(mask) = &mask {
+                file.array("mask", &shape, mask)?;
             }
-            file.stack("eigenvalues", 3, &[grid; 3], |index| {
-                Ok(web.0[index].clone())
-            })?;
-            mask.iter()
-                .try_for_each(|mask| file.array("mask", &[grid; 3], mask))?;
-            file.array("class", &[grid; 3], &classes)
+
+            let classes = web.classes(lattice.side(), self.threshold as f32);
+            shares = class_shares(&classes, mask.as_deref());
+            file.array("class", &shape, &classes)
         })?;
-        Ok(counts.map(|count| count / counts.iter().sum::<f64>()))
+        Ok(shares)
     }
+
+    fn open(&self, address: &FieldAddress, progress: &dyn Progress) -> Result<FieldStack> {
+        let open_with = |fallback: Option<BoxSize>| {
+            let box_rule = BoxRule {
+                stated: self.stated_box,
+                fallback,
+            };
+            FieldStack::open(address, Role::Any.dataset(), box_rule)
+        };
+
+        let opened = open_with(None);
+        if opened.is_ok() || self.smoothing != 0.0 {
+            return opened;
+        }
+
+        // Only smoothing has a length, so without it any box will do.
+        let stack = open_with(Some(BoxSize::QUIJOTE))?;
+        progress.note(&format!(
+            "the file records no box, so {} is written; {} sets another",
+            BoxSize::QUIJOTE,
+            Choice::BoxSize
+        ));
+        Ok(stack)
+    }
+}
+
+/// Where the field is, and what the web's file takes over from a survey's.
+struct Source {
+    address: FieldAddress,
+    attributes: Vec<(&'static str, Attribute)>,
+    mask: Option<Vec<f32>>,
+}
+
+impl Source {
+    fn find(address: &FieldAddress) -> Result<Self> {
+        let mut address = address.clone();
+        if !SurveyFile::is_one(&address.path) {
+            return Ok(Self {
+                address,
+                attributes: Vec::new(),
+                mask: None,
+            });
+        }
+
+        let file = SurveyFile::open(&address.path)?;
+        if address.dataset.is_none() {
+            let mut defaults = DEFAULT_DATASETS.into_iter();
+            let name = defaults.find(|name| file.shape(name).is_some());
+            address.dataset = name.map(String::from);
+        }
+        if let Some(name) = &address.dataset {
+            let has_the_word = OVERDENSITY_WORDS.iter().any(|word| name.contains(word));
+            ensure!(
+                has_the_word && !name.ends_with("std"),
+                "{address}: this is not an overdensity"
+            );
+        }
+
+        Ok(Self {
+            address,
+            attributes: survey_attributes(&file.survey()?),
+            mask: Some(file.read("mask", None, Quantity::Density)?),
+        })
+    }
+}
+
+fn class_shares(classes: &[u8], mask: Option<&[f32]>) -> ClassShares {
+    let mut counts = ClassShares::default();
+    for (cell, &class) in classes.iter().enumerate() {
+        let weight = mask.map_or(1.0, |mask| mask[cell]);
+        counts[usize::from(class)] += f64::from(weight);
+    }
+    let total: f64 = counts.iter().sum();
+    counts.map(|count| count / total)
 }

@@ -1,6 +1,7 @@
 //! The scores that are single numbers: their names, and what they mean.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One score of a periodic box's samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Metric {
     Vrmse,
     SpreadSkill,
@@ -16,67 +17,69 @@ pub enum Metric {
     KurtosisTruth,
 }
 
-use Metric::*;
-
 impl Metric {
+    /// Lists the metrics in the order in which they are shown.
     pub const ALL: [Self; 12] = [
-        Vrmse,
-        SpreadSkill,
-        Ck,
-        Tk,
-        R2,
-        Crps,
-        Coverage68,
-        Coverage95,
-        Skewness,
-        SkewnessTruth,
-        Kurtosis,
-        KurtosisTruth,
+        Self::Vrmse,
+        Self::SpreadSkill,
+        Self::Ck,
+        Self::Tk,
+        Self::R2,
+        Self::Crps,
+        Self::Coverage68,
+        Self::Coverage95,
+        Self::Skewness,
+        Self::SkewnessTruth,
+        Self::Kurtosis,
+        Self::KurtosisTruth,
     ];
 
+    /// Returns the name by which users ask for the metric, which is also its key in JSON.
     pub fn name(self) -> &'static str {
-        self.words().0
-    }
-
-    pub fn meaning(self) -> &'static str {
-        self.words().1
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
         match self {
-            Vrmse => (
-                "vrmse",
-                "a sample's error over the truth's σ; lower is better if spread_skill is near 1",
-            ),
-            SpreadSkill => (
-                "spread_skill",
-                "1 if the error bars are right, less if too small; needs two samples",
-            ),
-            Ck => ("ck", "mean cross-correlation C(k); 1 is perfect"),
-            Tk => ("tk", "1 − mean |T(k) − 1|; 1 is perfect"),
-            R2 => ("r2", "R² of the power spectrum; 1 is perfect"),
-            Crps => (
-                "crps",
-                "CRPS over the truth's σ; lower is better, and wrong error bars raise it",
-            ),
-            Coverage68 => (
-                "coverage_68",
-                "share of cells whose truth is in the 1σ interval; 0.683 is right",
-            ),
-            Coverage95 => ("coverage_95", "the same for the 95% interval"),
-            Skewness => ("skewness", "of a sample's cells"),
-            SkewnessTruth => ("skewness_truth", "of the truth's"),
-            Kurtosis => ("kurtosis", "excess kurtosis of a sample's cells"),
-            KurtosisTruth => ("kurtosis_truth", "of the truth's"),
+            Self::Vrmse => "vrmse",
+            Self::SpreadSkill => "spread_skill",
+            Self::Ck => "ck",
+            Self::Tk => "tk",
+            Self::R2 => "r2",
+            Self::Crps => "crps",
+            Self::Coverage68 => "coverage_68",
+            Self::Coverage95 => "coverage_95",
+            Self::Skewness => "skewness",
+            Self::SkewnessTruth => "skewness_truth",
+            Self::Kurtosis => "kurtosis",
+            Self::KurtosisTruth => "kurtosis_truth",
         }
     }
 
-    /// The score that this one means nothing without. VRMSE, for one, rewards a collapsed sampler.
+    /// Explains the metric in the few words that follow its value in a table.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Vrmse => {
+                "a sample's error over the truth's σ; lower is better if spread_skill is near 1"
+            }
+            Self::SpreadSkill => {
+                "1 if the error bars are right, less if too small; needs two samples"
+            }
+            Self::Ck => "mean cross-correlation C(k); 1 is perfect",
+            Self::Tk => "1 − mean |T(k) − 1|; 1 is perfect",
+            Self::R2 => "R² of the power spectrum; 1 is perfect",
+            Self::Crps => "CRPS over the truth's σ; lower is better, and wrong error bars raise it",
+            Self::Coverage68 => "share of cells whose truth is in the 1σ interval; 0.683 is right",
+            Self::Coverage95 => "the same for the 95% interval",
+            Self::Skewness => "of a sample's cells",
+            Self::Kurtosis => "excess kurtosis of a sample's cells",
+            Self::SkewnessTruth | Self::KurtosisTruth => "of the truth's",
+        }
+    }
+
+    /// Returns the score that this one means nothing without. VRMSE, for one, rewards a sampler
+    /// that has collapsed onto its mean.
     pub fn companion(self) -> Option<Self> {
         match self {
-            Vrmse => Some(SpreadSkill),
-            Skewness => Some(SkewnessTruth),
-            Kurtosis => Some(KurtosisTruth),
+            Self::Vrmse => Some(Self::SpreadSkill),
+            Self::Skewness => Some(Self::SkewnessTruth),
+            Self::Kurtosis => Some(Self::KurtosisTruth),
             _ => None,
         }
     }

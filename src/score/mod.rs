@@ -1,9 +1,11 @@
-//! The scores of samples against a truth.
+//! The scores of samples against a truth, in a periodic box or inside a survey's mask.
 
-mod calibration;
+mod curves;
 mod metric;
-mod scores;
+mod periodic;
+mod spread_skill;
 pub mod survey;
 
+pub use curves::Band;
 pub use metric::Metric;
-pub use scores::{Band, Curves, Scorer, Scores};
+pub use periodic::{Curves, PairScorer, PairScores, Scores};

@@ -55,7 +55,7 @@ impl NoiseExport<'_> {
         let whitened = start.whiten(cosmology, self.spectrum.as_ref())?;
         self.check_power(&whitened, cosmology, view.redshift, progress)?;
 
-        let noise = Field::new(whitened.values(self.code.offset()), grid, box_size)?;
+        let noise = Field::new(whitened.values(self.code.offset())?, grid, box_size)?;
         match self.code {
             Code::Music => write_music(output, &noise)?,
             Code::Monofonic => {

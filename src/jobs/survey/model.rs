@@ -14,13 +14,13 @@ use crate::run::SurveyRun;
 use crate::runtime::random::Stream;
 
 pub struct SurveyModel<'a> {
-    pub(super) run: &'a SurveyRun,
-    pub(super) prior: Prior,
+    pub(in crate::jobs) run: &'a SurveyRun,
+    pub(in crate::jobs) prior: Prior,
     network: Trained<'a>,
     /// pix2pix draws no samples.
-    pub(super) sampling: SamplingConfig,
-    pub(super) seed: u64,
-    pub(super) compute: &'a Compute,
+    pub(in crate::jobs) sampling: SamplingConfig,
+    pub(in crate::jobs) seed: u64,
+    pub(in crate::jobs) compute: &'a Compute,
 }
 
 enum Trained<'a> {
@@ -30,7 +30,7 @@ enum Trained<'a> {
 }
 
 /// All its fields are smoothed as the model's config says.
-pub(super) struct Reconstruction<'a> {
+pub(in crate::jobs) struct Reconstruction<'a> {
     pub mean: Matter,
     /// The Wiener filter, and its δ.
     pub wiener: Option<(&'a Linear<'a>, &'a [f32])>,
@@ -96,7 +96,7 @@ impl<'a> SurveyModel<'a> {
         }
     }
 
-    pub(super) fn finished(&self, matter: Matter) -> Result<Matter> {
+    pub(in crate::jobs) fn finished(&self, matter: Matter) -> Result<Matter> {
         ensure!(
             matter.cubes().flatten().all(|value| value.is_finite()),
             "the model's fields are not finite"
@@ -105,7 +105,7 @@ impl<'a> SurveyModel<'a> {
     }
 
     /// Samples depend on `stream` and their number alone.
-    pub(super) fn reconstruct<T>(
+    pub(in crate::jobs) fn reconstruct<T>(
         &self,
         observed: &Observed,
         stream: Stream,
@@ -149,7 +149,7 @@ impl<'a> SurveyModel<'a> {
         }
     }
 
-    pub(super) fn stream(&self) -> Stream {
+    pub(in crate::jobs) fn stream(&self) -> Stream {
         Stream::new(self.seed).named("samples")
     }
 }

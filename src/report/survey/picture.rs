@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::grid::Web;
-use crate::kernels::fft::Fft3;
+use crate::grid::{Lattice, Web, tabulate};
 use crate::observe::survey::{Frame, Matter, Observed, Quantity};
 use crate::report::slices::{Slice, side_by_side};
 use crate::score::survey::Method;
@@ -77,12 +76,10 @@ impl Picture {
             .filter(|_| method.is_none_or(|method| method == Method::Model))
         {
             self.classes.entry(method).or_insert_with(|| {
-                let fft = Fft3::new(grid);
-                let classes = Web::of_tensor(Web::tensor(
-                    &fft,
-                    &fft.forward_of(|cell| f32::from(mask[cell]) * delta[cell]),
-                ))
-                .classes(grid, 0.0);
+                let masked = tabulate(grid, |cell| f32::from(mask[cell]) * delta[cell]);
+                let lattice = Lattice::on_host(grid, self.frame.box_size);
+                let web = Web::of(&lattice.upload(masked).modes()).expect("only a GPU can fail");
+                let classes = web.classes(grid, 0.0);
                 plane(&|cell| f32::from(classes[cell]) - 1.5)
             });
         }

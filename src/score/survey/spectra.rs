@@ -1,115 +1,186 @@
 //! Spectra inside a mask. They are divided by its share of the box, and no window is removed.
 
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::grid::{Spectrum, cross_spectrum, tabulate};
-use crate::kernels::fft::{Fft3, Modes, norm_squared};
+use crate::grid::{Domain, Filter, Grid, Lattice, Modes, Shells, SpectrumBins, Values};
 use crate::observe::survey::Frame;
+use crate::score::curves::{correlation, mean_curve, ratio};
 
+/// A smaller grid would have no bin below half the Nyquist frequency.
+const SMALLEST_SIDE: usize = 6;
+/// In the observer's own cell, this distance in Mpc/h stands in for zero.
+const LEAST_DISTANCE: f32 = 1e-9;
+
+/// Measures the spectra of masked fields, up to the Nyquist frequency.
 pub(super) struct Spectrometer {
-    pub frame: Frame,
-    pub fft: Fft3,
-    sight: Vec<[f32; 3]>,
-    /// The mask's share of the box.
+    bins: SpectrumBins,
+    /// This is the unit vector from the observer to each cell.
+    line_of_sight: [Grid; 3],
+    /// This is the mask's share of the box.
     fill: f64,
 }
 
 impl Spectrometer {
-    pub fn new(frame: Frame, fill: f64) -> Self {
-        Self {
-            frame,
-            fft: Fft3::new(frame.grid),
-            sight: tabulate(frame.grid, |cell| frame.line_of_sight(cell).0),
+    pub fn new(frame: &Frame, lattice: &Lattice, fill: f64) -> Result<Self> {
+        let side = lattice.side();
+        ensure!(
+            side >= SMALLEST_SIDE,
+            "a grid of {side}³ is too small to score"
+        );
+        Ok(Self {
+            bins: SpectrumBins::new(wide_shells(side), lattice)?,
+            line_of_sight: line_of_sight(frame, lattice),
             fill,
-        }
-    }
-
-    /// Up to the Nyquist frequency. A survey fills only part of its box, so several of Pylians' bins make one.
-    pub fn spectrum(&self, a: &Modes, b: &Modes) -> Spectrum {
-        let (fine, grid) = (cross_spectrum(a, b, self.frame.box_size), self.frame.grid);
-        let width = (grid / 32).clamp(1, 4);
-        // The first of Pylians' bins starts at |n| = 1, so ours end at multiples of their width.
-        let bins = || {
-            (0..grid / 2 / width)
-                .map(|bin| (bin * width).saturating_sub(1)..(bin + 1) * width - 1)
-                .filter(|bins| !bins.is_empty())
-        };
-        let modes: Vec<u64> = bins().map(|bins| fine.modes[bins].iter().sum()).collect();
-        let mean = |values: &[f64], scale: f64| {
-            let sum = |bins: std::ops::Range<usize>| {
-                bins.map(|bin| values[bin] * fine.modes[bin] as f64)
-                    .sum::<f64>()
-            };
-            bins()
-                .zip(&modes)
-                .map(|(bins, &modes)| scale * sum(bins) / modes as f64)
-                .collect()
-        };
-        Spectrum {
-            k: mean(&fine.k, 1.0),
-            power: mean(&fine.power, 1.0 / self.fill),
-            modes,
-        }
-    }
-
-    pub fn power(&self, a: &Modes, b: &Modes) -> Vec<f64> {
-        self.spectrum(a, b).power
-    }
-
-    /// P₂ and P₄ about each cell's own line of sight, by Yamamoto's estimator. Legendre's L(k̂·r̂) is a sum of
-    /// harmonics Y(k̂) Y(r̂), so each takes one transform (Hand et al. 2017).
-    pub fn multipoles(&self, values: &[f32], modes: &Modes) -> [Vec<f64>; 2] {
-        [(2.0, &QUADRUPOLE[..]), (4.0, &HEXADECAPOLE)].map(|(order, harmonics)| {
-            let mut sum = Modes::zeros(self.frame.grid);
-            for harmonic in harmonics {
-                let term = self.fft.forward_of(|cell| {
-                    if values[cell] == 0.0 {
-                        0.0
-                    } else {
-                        values[cell] * harmonic(self.sight[cell])
-                    }
-                });
-                let unit = |n: [i32; 3]| {
-                    let inverse = (norm_squared(n).max(1) as f32).sqrt().recip();
-                    n.map(|component| component as f32 * inverse)
-                };
-                sum.update(|n, i, mode| *mode += term.values()[i] * harmonic(unit(n)));
-            }
-            self.power(modes, &sum)
-                .into_iter()
-                .map(|power| (2.0 * order + 1.0) * power)
-                .collect()
         })
+    }
+
+    /// Returns each bin's mean wavenumber, in h/Mpc.
+    pub fn k(&self) -> &[f64] {
+        &self.bins.k
+    }
+
+    /// Gives ΔP/P = 1/√N in each bin, for the N modes that the mask's volume holds.
+    pub fn cosmic_variance(&self) -> Vec<f64> {
+        let modes_in_mask = self.bins.modes.iter().map(|&all| all as f64 * self.fill);
+        modes_in_mask.map(|modes| modes.powf(-0.5)).collect()
+    }
+
+    /// Measures P₂ and P₄ about each cell's own line of sight, by Yamamoto's estimator. It takes a
+    /// masked field and that field's modes.
+    pub fn multipoles(&self, field: &Grid, modes: &Modes) -> Result<Multipoles> {
+        let sight = &self.line_of_sight;
+        let wave = wave_direction(field.lattice());
+
+        let of_quadrupole = quadrupole_harmonics(sight).zip(quadrupole_harmonics(&wave));
+        let of_hexadecapole = hexadecapole_harmonics(sight).zip(hexadecapole_harmonics(&wave));
+        let [quadrupole, hexadecapole] = self.power([
+            &multipole_products(field, modes, of_quadrupole),
+            &multipole_products(field, modes, of_hexadecapole),
+        ])?;
+        Ok(Multipoles {
+            quadrupole,
+            hexadecapole,
+        })
+    }
+
+    fn power<const SPECTRA: usize>(
+        &self,
+        products: [&Filter; SPECTRA],
+    ) -> Result<[Vec<f64>; SPECTRA]> {
+        let mut spectra = self.bins.power(products)?;
+        for power in spectra.iter_mut().flatten() {
+            *power /= self.fill;
+        }
+        Ok(spectra)
     }
 }
 
-type Harmonic = fn([f32; 3]) -> f32;
+/// A survey fills only part of its box, so on a large grid up to four of Pylians' bins make one.
+/// The first starts at |n| = 1, and all end at multiples of their width.
+fn wide_shells(side: usize) -> Shells {
+    let width = (side / 32).clamp(1, 4);
+    let mut edges = vec![1];
+    for frequency in (width..=side / 2).step_by(width) {
+        edges.push((frequency * frequency) as u32);
+    }
+    edges.dedup();
+    Shells::from_edges(edges)
+}
 
-const QUADRUPOLE: [Harmonic; 5] = [
-    |[_, _, z]| 1.5 * z * z - 0.5,
-    |[x, _, z]| 3f32.sqrt() * x * z,
-    |[_, y, z]| 3f32.sqrt() * y * z,
-    |[x, y, _]| 3f32.sqrt() / 2.0 * (x * x - y * y),
-    |[x, y, _]| 3f32.sqrt() * x * y,
-];
+fn line_of_sight(frame: &Frame, lattice: &Lattice) -> [Grid; 3] {
+    let offset = [0, 1, 2]
+        .map(|axis| lattice.along_axis(axis, |index| frame.offset([index as f64; 3])[axis] as f32));
+    unit_vector(offset, LEAST_DISTANCE)
+}
 
-const HEXADECAPOLE: [Harmonic; 9] = [
-    |[_, _, z]| (35.0 * z.powi(4) - 30.0 * z * z + 3.0) / 8.0,
-    |[x, _, z]| 10f32.sqrt() / 4.0 * x * z * (7.0 * z * z - 3.0),
-    |[_, y, z]| 10f32.sqrt() / 4.0 * y * z * (7.0 * z * z - 3.0),
-    |[x, y, z]| 5f32.sqrt() / 4.0 * (x * x - y * y) * (7.0 * z * z - 1.0),
-    |[x, y, z]| 5f32.sqrt() / 2.0 * x * y * (7.0 * z * z - 1.0),
-    |[x, y, z]| 70f32.sqrt() / 4.0 * x * z * (x * x - 3.0 * y * y),
-    |[x, y, z]| 70f32.sqrt() / 4.0 * y * z * (3.0 * x * x - y * y),
-    |[x, y, _]| 35f32.sqrt() / 8.0 * (x.powi(4) - 6.0 * x * x * y * y + y.powi(4)),
-    |[x, y, _]| 35f32.sqrt() / 2.0 * x * y * (x * x - y * y),
-];
+fn wave_direction(lattice: &Lattice) -> [Filter; 3] {
+    let n = [0, 1, 2].map(|axis| lattice.along_frequency(axis, |n| n as f32));
+    unit_vector(n, 1.0)
+}
 
-/// For each estimate: the truth's spectrum, its own, and their cross-spectrum.
-#[derive(Clone, Default)]
-pub(super) struct SpectraTally(Vec<[Vec<f64>; 3]>);
+/// Divides a vector by its length, or by `least_length` if it is shorter.
+fn unit_vector<D: Domain>([x, y, z]: [Values<D>; 3], least_length: f32) -> [Values<D>; 3] {
+    let length = (x.squared() + y.squared() + z.squared()).sqrt();
+    let scale = 1.0 / length.max(least_length);
+    [x * &scale, y * &scale, z * &scale]
+}
 
-/// Means over the estimates, by bin.
+/// Gives the products of modes whose spectrum is P_ℓ, from the 2ℓ + 1 harmonics of order ℓ.
+///
+/// Legendre's L(k̂·r̂) is a sum of Y(r̂) Y(k̂) over the harmonics, so each of them takes one transform
+/// (Hand et al. 2017).
+fn multipole_products(
+    field: &Grid,
+    modes: &Modes,
+    harmonics: impl ExactSizeIterator<Item = (Grid, Filter)>,
+) -> Filter {
+    let count = harmonics.len();
+    let mut sum = field.lattice().constant_filter(0.0);
+    for (of_sight, of_wave) in harmonics {
+        let weighted = (field * of_sight).modes();
+        // Storing each partial sum frees that harmonic's modes.
+        sum = (sum + modes.cross(&weighted) * of_wave).stored();
+    }
+    sum * count as f32
+}
+
+/// Gives the real harmonics of order 2 of a unit vector, scaled so that Σ Y(a) Y(b) = L₂(a·b).
+fn quadrupole_harmonics<D: Domain>(
+    [x, y, z]: &[Values<D>; 3],
+) -> std::array::IntoIter<Values<D>, 5> {
+    let root_3 = 3_f32.sqrt();
+    [
+        1.5 * z.squared() - 0.5,
+        root_3 * x * z,
+        root_3 * y * z,
+        root_3 / 2.0 * (x.squared() - y.squared()),
+        root_3 * x * y,
+    ]
+    .into_iter()
+}
+
+/// Gives the real harmonics of order 4 of a unit vector, scaled so that Σ Y(a) Y(b) = L₄(a·b).
+fn hexadecapole_harmonics<D: Domain>(
+    [x, y, z]: &[Values<D>; 3],
+) -> std::array::IntoIter<Values<D>, 9> {
+    let [xx, yy, zz] = &[x, y, z].map(Values::squared);
+    [
+        (35.0 * zz.squared() - 30.0 * zz + 3.0) * 0.125,
+        10_f32.sqrt() / 4.0 * x * z * (7.0 * zz - 3.0),
+        10_f32.sqrt() / 4.0 * y * z * (7.0 * zz - 3.0),
+        5_f32.sqrt() / 4.0 * (xx - yy) * (7.0 * zz - 1.0),
+        5_f32.sqrt() / 2.0 * x * y * (7.0 * zz - 1.0),
+        70_f32.sqrt() / 4.0 * x * z * (xx - 3.0 * yy),
+        70_f32.sqrt() / 4.0 * y * z * (3.0 * xx - yy),
+        35_f32.sqrt() / 8.0 * (xx.squared() - 6.0 * xx * yy + yy.squared()),
+        35_f32.sqrt() / 2.0 * x * y * (xx - yy),
+    ]
+    .into_iter()
+}
+
+/// P₂ and P₄ in each bin.
+#[derive(Clone)]
+pub(super) struct Multipoles {
+    pub quadrupole: Vec<f64>,
+    pub hexadecapole: Vec<f64>,
+}
+
+impl Multipoles {
+    pub fn mean(all: &[Self]) -> Self {
+        Self {
+            quadrupole: mean_curve(all.iter().map(|one| &one.quadrupole)),
+            hexadecapole: mean_curve(all.iter().map(|one| &one.hexadecapole)),
+        }
+    }
+
+    /// Lists the two as the JSON does, for ℓ = 2 and then 4.
+    pub fn by_order(self) -> [Vec<f64>; 2] {
+        [self.quadrupole, self.hexadecapole]
+    }
+}
+
+/// The spectra of one method's estimates, as means over the estimates in each bin.
 #[derive(Clone, Debug, Serialize)]
 pub struct Spectra {
     pub power_truth: Vec<f64>,
@@ -117,61 +188,80 @@ pub struct Spectra {
     pub cross: Vec<f64>,
     pub correlation: Vec<f64>,
     pub power_ratio: Vec<f64>,
-    /// σ of that ratio among the estimates.
+    /// This is σ of the power's ratio among the estimates.
     pub power_ratio_sigma: Vec<f64>,
 }
 
+/// The spectra of each estimate so far.
+#[derive(Default)]
+pub(super) struct SpectraTally(Vec<PairedSpectra>);
+
+/// The spectra of a truth and of an estimate, and their cross-spectrum.
+struct PairedSpectra {
+    truth: Vec<f64>,
+    estimate: Vec<f64>,
+    cross: Vec<f64>,
+}
+
 impl SpectraTally {
-    /// The spectra of a vector are summed over its components.
-    pub fn add(&mut self, meter: &Spectrometer, truth: &[Modes], estimate: &[Modes]) {
-        let sum = |a: &[Modes], b: &[Modes]| {
-            let parts: Vec<_> = a.iter().zip(b).map(|(a, b)| meter.power(a, b)).collect();
-            mean_of_curves(parts.iter())
-                .into_iter()
-                .map(|mean| mean * parts.len() as f64)
-                .collect()
-        };
-        self.0.push([
-            sum(truth, truth),
-            sum(estimate, estimate),
-            sum(truth, estimate),
-        ]);
+    /// Adds one estimate. The spectra of a vector are summed over its components.
+    pub fn add(
+        &mut self,
+        spectrometer: &Spectrometer,
+        truth: &[Modes],
+        estimate: &[Modes],
+    ) -> Result<()> {
+        let [truth, estimate, cross] = spectrometer.power([
+            &scalar_product(truth, truth),
+            &scalar_product(estimate, estimate),
+            &scalar_product(truth, estimate),
+        ])?;
+        self.0.push(PairedSpectra {
+            truth,
+            estimate,
+            cross,
+        });
+        Ok(())
     }
 
     pub fn finish(&self) -> Spectra {
-        let [power_truth, power, cross] =
-            [0, 1, 2].map(|kind| mean_of_curves(self.0.iter().map(|spectra| &spectra[kind])));
-        let by_bin = |value: &dyn Fn(usize) -> f64| (0..power.len()).map(value).collect::<Vec<_>>();
-        let power_ratio = by_bin(&|bin| power[bin] / power_truth[bin]);
-        let squares = |bin: usize| {
-            self.0
-                .iter()
-                .map(|[truth, own, _]| (own[bin] / truth[bin] - power_ratio[bin]).powi(2))
-                .sum::<f64>()
-        };
-        let power_ratio_sigma =
-            by_bin(&|bin| (squares(bin) / (self.0.len().max(2) - 1) as f64).sqrt());
-        let correlation = by_bin(&|bin| cross[bin] / (power[bin] * power_truth[bin]).sqrt());
+        let power_truth = mean_curve(self.0.iter().map(|pair| &pair.truth));
+        let power = mean_curve(self.0.iter().map(|pair| &pair.estimate));
+        let cross = mean_curve(self.0.iter().map(|pair| &pair.cross));
+        let power_ratio = ratio(&power, &power_truth);
+        let power_ratio_sigma = (0..power.len())
+            .map(|bin| self.sigma_of_ratio(bin, power_ratio[bin]))
+            .collect();
+
         Spectra {
+            correlation: correlation(&cross, &power, &power_truth),
             power_truth,
             power,
             cross,
-            correlation,
             power_ratio,
             power_ratio_sigma,
         }
     }
+
+    /// Gives σ of the estimates' power ratios about `overall`, which is zero for one estimate.
+    fn sigma_of_ratio(&self, bin: usize, overall: f64) -> f64 {
+        let ratios = self
+            .0
+            .iter()
+            .map(|pair| pair.estimate[bin] / pair.truth[bin]);
+        let sum_of_squares: f64 = ratios.map(|ratio| (ratio - overall).powi(2)).sum();
+        let degrees_of_freedom = (self.0.len() - 1).max(1);
+        (sum_of_squares / degrees_of_freedom as f64).sqrt()
+    }
 }
 
-pub(super) fn mean_of_curves<'a>(curves: impl ExactSizeIterator<Item = &'a Vec<f64>>) -> Vec<f64> {
-    let (count, mut mean) = (curves.len() as f64, Vec::new());
-    for curve in curves {
-        mean.resize(curve.len(), 0.0);
-        mean.iter_mut()
-            .zip(curve)
-            .for_each(|(mean, value)| *mean += value / count);
+/// Gives Σ Re(aᵢ bᵢ*) over the components of two fields.
+fn scalar_product(a: &[Modes], b: &[Modes]) -> Filter {
+    let mut sum = a[0].cross(&b[0]);
+    for (a, b) in a.iter().zip(b).skip(1) {
+        sum = sum + a.cross(b);
     }
-    mean
+    sum
 }
 
 #[cfg(test)]
@@ -180,40 +270,53 @@ mod tests {
     use crate::grid::BoxSize;
     use crate::sky::Rotation;
 
-    /// For a distant observer and modes of one size, P₂/P₀ = (4β/3 + 4β²/7)/(1 + 2β/3 + β²/5), and P₄ has 8β²/35.
+    const SIGHT: [f32; 3] = [2.0 / 7.0, -3.0 / 7.0, 6.0 / 7.0];
+
+    /// For a distant observer and modes of size 1 + βμ², the multipoles are in the proportions
+    /// 1 + 2β/3 + β²/5, 4β/3 + 4β²/7 and 8β²/35.
     #[test]
     fn kaisers_multipoles_about_an_oblique_line_of_sight() {
-        let (grid, beta, sight) = (32, 0.6, [2.0 / 7.0, -3.0 / 7.0, 6.0 / 7.0]);
         let frame = Frame {
-            grid,
+            grid: 32,
             box_size: BoxSize::QUIJOTE,
-            observer: sight.map(|r| -1e8 * r),
+            observer: SIGHT.map(|component| -1e8 * f64::from(component)),
             rotation: Rotation::identity().into(),
         };
-        let meter = Spectrometer::new(frame, 1.0);
-        let mu_squared = |n: [i32; 3]| {
-            (0..3)
-                .map(|a| f64::from(n[a]) * sight[a])
-                .sum::<f64>()
-                .powi(2)
-                / norm_squared(n).max(1) as f64
+        let lattice = Lattice::on_host(frame.grid, frame.box_size);
+        let spectrometer = Spectrometer::new(&frame, &lattice, 1.0).unwrap();
+
+        let beta: f64 = 0.6;
+        let [x, y, z] = wave_direction(&lattice);
+        let mu = x * SIGHT[0] + y * SIGHT[1] + z * SIGHT[2];
+        let modes = Modes {
+            re: mu.squared() * beta as f32 + 1.0,
+            im: lattice.constant_filter(0.0),
         };
-        let modes = Modes::from_fn(grid, |n, _| ((1.0 + beta * mu_squared(n)) as f32).into());
-        let [quadrupole, hexadecapole] = meter.multipoles(&meter.fft.inverse(&modes), &modes);
+        let found = spectrometer.multipoles(&modes.grid(), &modes).unwrap();
+        let [monopole] = spectrometer.power([&modes.power()]).unwrap();
+
+        // The first bins have too few directions.
         let sum = |spectrum: &[f64]| spectrum[6..].iter().sum::<f64>();
-        let scale =
-            (1.0 + 2.0 * beta / 3.0 + beta * beta / 5.0) / sum(&meter.power(&modes, &modes));
-        assert!(
-            (sum(&quadrupole) * scale - 4.0 * beta / 3.0 - 4.0 * beta * beta / 7.0).abs() < 0.01
-        );
-        assert!((sum(&hexadecapole) * scale - 8.0 * beta * beta / 35.0).abs() < 0.01);
-        let (a, b) = (sight.map(|x| x as f32), [0.6, 0.0, -0.8]);
-        let mu: f32 = (0..3).map(|i| a[i] * b[i]).sum();
-        assert!(
-            (HEXADECAPOLE.iter().map(|y| y(a) * y(b)).sum::<f32>()
-                - HEXADECAPOLE[0]([0.0, 0.0, mu]))
-            .abs()
-                < 1e-6
-        );
+        let scale = (1.0 + 2.0 * beta / 3.0 + beta * beta / 5.0) / sum(&monopole);
+        let quadrupole = 4.0 * beta / 3.0 + 4.0 * beta * beta / 7.0;
+        let hexadecapole = 8.0 * beta * beta / 35.0;
+        assert!((sum(&found.quadrupole) * scale - quadrupole).abs() < 0.01);
+        assert!((sum(&found.hexadecapole) * scale - hexadecapole).abs() < 0.01);
+    }
+
+    #[test]
+    fn the_harmonics_sum_to_legendres_polynomial() {
+        let lattice = Lattice::on_host(2, BoxSize::QUIJOTE);
+        let other = [0.48, 0.36, -0.8];
+        let harmonics =
+            |unit: [f32; 3]| hexadecapole_harmonics(&unit.map(|value| lattice.constant(value)));
+        let products = harmonics(SIGHT).zip(harmonics(other));
+        let sum: f64 = products.map(|(a, b)| (a * b).mean().unwrap()).sum();
+
+        let mu: f64 = (0..3)
+            .map(|axis| f64::from(SIGHT[axis] * other[axis]))
+            .sum();
+        let legendre = (35.0 * mu.powi(4) - 30.0 * mu * mu + 3.0) / 8.0;
+        assert!((sum - legendre).abs() < 1e-6);
     }
 }

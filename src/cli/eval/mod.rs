@@ -1,0 +1,233 @@
+//! `cosmoflow eval` scores a model or a file of samples, and writes a report.
+
+mod output;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+pub(super) use output::score_table;
+use output::{Selection, metric_names};
+
+use super::options::{DeviceArgs, box_size, count_up_to, field_address, one_of};
+use super::sampling::{SamplingArgs, announce};
+use crate::cosmology::Cosmology;
+use crate::datasets::DataConfig;
+use crate::datasets::survey::SurveyFile;
+use crate::grid::BoxSize;
+use crate::io::fields::FieldAddress;
+use crate::io::tables::parse_cosmology;
+use crate::jobs::eval::{SampleFiles, Scope, Split, evaluate_model, evaluate_reconstruction};
+use crate::report::{Evaluation, Report, SurveyEvaluation};
+use crate::run::{Run, SurveyRun, newest, report_path};
+use crate::runtime::progress::Progress;
+
+/// The predictive check evolves this many samples, unless it is told how many.
+const DEFAULT_EVOLVED: usize = 2;
+
+/// Score a model on its test split, or a file of samples against the truth or the observation
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  \
+    cosmoflow eval --metrics vrmse,ck,tk\n  \
+    cosmoflow eval --samples samples.h5 --truth z127.h5")]
+pub struct Args {
+    /// Scores to print; spread_skill always goes with vrmse, and pk adds a table of the spectra
+    /// [default: all but pk]
+    #[arg(long, value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = PossibleValuesParser::new(metric_names()))]
+    metrics: Vec<String>,
+    /// A run folder [default: the newest in runs/]
+    #[arg(long, value_name = "RUN")]
+    model: Option<PathBuf>,
+    /// A file from `cosmoflow sample`, or any stack of cubes
+    #[arg(long, value_name = "FILE", value_parser = field_address)]
+    #[arg(conflicts_with_all = ["model", "data", "split", "pairs", "draws", "steps", "solver"])]
+    samples: Option<FieldAddress>,
+    /// The true initial conditions, or a survey's mock
+    #[arg(long, value_name = "FIELD", value_parser = field_address, requires = "samples")]
+    truth: Option<FieldAddress>,
+    /// The observation, for the predictive check [default: the one in the samples' file]
+    #[arg(long, value_name = "FIELD", value_parser = field_address, requires = "samples")]
+    obs: Option<FieldAddress>,
+    /// Evolve this many samples forward and compare them with the observation [default: 2 if there
+    /// is no truth]
+    #[arg(long, value_name = "COUNT", value_parser = count_up_to(1000))]
+    #[arg(num_args = 0..=1, default_missing_value = "2")]
+    predictive: Option<usize>,
+    /// To evolve them in, written as for `sample` [default: the recorded one, or else Quijote's
+    /// fiducial]
+    #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology, requires = "samples")]
+    cosmology: Option<Cosmology>,
+    /// In Mpc/h, if no file records it
+    #[arg(long, value_parser = box_size, requires = "samples")]
+    box_size: Option<BoxSize>,
+    /// Where the run's data.path is now, if it has moved
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+    /// Choose settings on the validation split, and keep the test split for the result
+    #[arg(long, default_value = "test", ignore_case = true)]
+    #[arg(value_parser = one_of::<Split>(&["validation", "test"]))]
+    split: Split,
+    /// Score only the first pairs
+    #[arg(long, value_parser = count_up_to(1_000_000))]
+    pairs: Option<usize>,
+    /// Samples for each pair [default: the model's sample.samples]
+    #[arg(long, value_parser = count_up_to(100_000))]
+    draws: Option<usize>,
+    #[command(flatten)]
+    sampling: SamplingArgs,
+    /// The HTML report [default: report.html in the run folder, or <samples>.report.html]
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Print one JSON object, with the curves
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+impl Args {
+    pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        if let Some(path) = &self.report {
+            check_report_path(path)?;
+        }
+        match (&self.samples, &self.model) {
+            (Some(samples), _) => self.score_file(samples, progress),
+            (None, Some(folder)) => self.score_model(folder, progress),
+            (None, None) => self.score_model(&newest("", |_| true)?, progress),
+        }
+    }
+
+    fn score_file(&self, samples: &FieldAddress, progress: &dyn Progress) -> Result<String> {
+        let default_report = samples.path.with_extension("report.html");
+        if SurveyFile::is_one(&samples.path) {
+            self.check_survey_options(progress)?;
+            let mock = self.truth.as_ref().context(
+                "a survey's reconstruction is scored against its mock; give that as --truth",
+            )?;
+            let compute = self.device.open(progress)?;
+            let evaluation =
+                evaluate_reconstruction(&samples.path, &mock.path, &compute, progress)?;
+            self.write_report(
+                Report::of_survey(&evaluation, None),
+                &default_report,
+                progress,
+            );
+            return self.survey_output(&evaluation);
+        }
+
+        let files = SampleFiles {
+            samples,
+            truth: self.truth.as_ref(),
+            observation: self.obs.as_ref(),
+            stated_box: self.box_size,
+            cosmology: self.cosmology,
+        };
+        let is_predictive = self.truth.is_none() || self.obs.is_some();
+        let default_evolved = if is_predictive { DEFAULT_EVOLVED } else { 0 };
+        let evolved = self.predictive.unwrap_or(default_evolved);
+        let evaluation = files.evaluate(evolved, &self.device.open(progress)?, progress)?;
+        self.write_report(
+            Report::of_evaluation(&evaluation, None),
+            &default_report,
+            progress,
+        );
+        Ok(self.box_output(&evaluation))
+    }
+
+    fn score_model(&self, folder: &Path, progress: &dyn Progress) -> Result<String> {
+        if SurveyRun::is_one(folder) {
+            self.check_survey_options(progress)?;
+            let mut run = SurveyRun::open(folder)?;
+            let compute = self.device.open(progress)?;
+            if let Some(path) = &self.data {
+                run.config.data.path = path.clone();
+            }
+            let model = self
+                .sampling
+                .survey_model(&run, self.draws, &compute, progress)?;
+            let evaluation = model.evaluate(self.split, self.pairs, progress)?;
+            self.write_report(
+                Report::of_survey(&evaluation, Some(&run)),
+                &report_path(folder),
+                progress,
+            );
+            return self.survey_output(&evaluation);
+        }
+
+        let mut run = announce(Run::open(folder)?, progress);
+        if let Some(path) = &self.data {
+            let moved = DataConfig {
+                path: path.clone(),
+                ..run.config.data.clone()
+            };
+            run.splits.relocate_held_out(&moved, progress)?;
+        }
+        let compute = self.device.open(progress)?;
+        let scope = Scope {
+            split: self.split,
+            pairs: self.pairs,
+            evolved: self.predictive.unwrap_or(0),
+        };
+        let posterior = self.sampling.posterior(&run, self.draws, &compute);
+        let evaluation = evaluate_model(&posterior, scope, progress)?;
+        self.write_report(
+            Report::of_evaluation(&evaluation, Some(&run)),
+            &report_path(folder),
+            progress,
+        );
+        Ok(self.box_output(&evaluation))
+    }
+
+    fn check_survey_options(&self, progress: &dyn Progress) -> Result<()> {
+        ensure!(
+            self.predictive.is_none()
+                && self.obs.is_none()
+                && self.cosmology.is_none()
+                && self.box_size.is_none(),
+            "--predictive, --obs, --cosmology and --box-size are for periodic boxes, not surveys"
+        );
+        if !self.metrics.is_empty() {
+            progress.note("a survey's scores are all given, whatever --metrics asks");
+        }
+        Ok(())
+    }
+
+    /// A failure is only noted, since scores that took hours must not be lost to a folder that is
+    /// someone else's.
+    fn write_report(&self, report: Result<Report>, default_path: &Path, progress: &dyn Progress) {
+        let path = self.report.as_deref().unwrap_or(default_path);
+        match report.and_then(|report| report.write(path)) {
+            Ok(()) => progress.note(&format!("report: {}", path.display())),
+            Err(error) => progress.note(&format!(
+                "no report ({error:#}); choose another place with --report"
+            )),
+        }
+    }
+
+    fn box_output(&self, evaluation: &Evaluation) -> String {
+        let selection = Selection::of(&self.metrics);
+        if self.json {
+            selection.json(evaluation).to_string()
+        } else {
+            selection.text(evaluation)
+        }
+    }
+
+    fn survey_output(&self, evaluation: &SurveyEvaluation) -> Result<String> {
+        if self.json {
+            Ok(evaluation.to_json()?.to_string())
+        } else {
+            Ok(evaluation.to_text())
+        }
+    }
+}
+
+fn check_report_path(path: &Path) -> Result<()> {
+    ensure!(
+        path.extension().is_some_and(|ending| ending == "html"),
+        "{}: the report's name must end in .html",
+        path.display()
+    );
+    Report::check_place(path)
+}

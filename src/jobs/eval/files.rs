@@ -1,0 +1,232 @@
+//! Scores a file of a periodic box's samples against a truth, or against its own observation.
+
+use anyhow::{Context, Result, ensure};
+use burn::tensor::Device;
+
+use super::check_memory;
+use super::predictive::PredictiveCheck;
+use crate::compute::Compute;
+use crate::cosmology::Cosmology;
+use crate::datasets::FieldRules;
+use crate::grid::{BoxSize, Field, Grid, Lattice, mean_and_variance, mean_of};
+use crate::infer::periodic::Observation;
+use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
+use crate::io::samples::{OBSERVATION, SAMPLES};
+use crate::report::{Evaluation, Example};
+use crate::runtime::choice::Choice;
+use crate::runtime::progress::Progress;
+use crate::score::{PairScorer, Scores};
+
+const BYTES_PER_CELL: f64 = 55.0;
+const SMALLEST_GRID: usize = 4;
+/// A field whose mean is further than this from zero is not an overdensity.
+const GREATEST_MEAN: f64 = 0.5;
+/// A truth whose σ is this many times the samples' is taken for a field at another redshift.
+const GREATEST_SIGMA_RATIO: f64 = 20.0;
+
+/// A stack of samples, and what to compare it with.
+pub struct SampleFiles<'a> {
+    pub samples: &'a FieldAddress,
+    pub truth: Option<&'a FieldAddress>,
+    /// This takes the place of the observation that `sample` stores beside its samples.
+    pub observation: Option<&'a FieldAddress>,
+    pub stated_box: Option<BoxSize>,
+    /// This takes the place of any cosmology that the observation records.
+    pub cosmology: Option<Cosmology>,
+}
+
+impl SampleFiles<'_> {
+    /// Scores all the samples against the truth, if there is one, and evolves the first `evolved`
+    /// of them forward.
+    pub fn evaluate(
+        &self,
+        evolved: usize,
+        compute: &Compute,
+        progress: &dyn Progress,
+    ) -> Result<Evaluation> {
+        let samples = Samples::open(self.samples, self.box_rule(), compute)?;
+        samples.stack.provenance.tell(self.samples, progress)?;
+        let rules = samples.rules();
+
+        let mut truth = None;
+        let mut scores = None;
+        if let Some(address) = self.truth {
+            let field = self.read_truth(address, &samples, progress)?;
+            scores = Some(samples.score(&field)?);
+            truth = Some(field);
+        }
+
+        let mut observation = None;
+        let mut prediction = None;
+        if let Some((observed, provenance)) = self.find_observation(&rules, evolved)? {
+            provenance.tell(self.observation.unwrap_or(self.samples), progress)?;
+            let check = PredictiveCheck {
+                observation: &observed,
+                observation_provenance: &provenance,
+                sample_provenance: &rules.target,
+                device: samples.device(),
+            };
+            let count = evolved.min(samples.stack.count);
+            prediction = check.run(count, |index| samples.read(index), progress)?;
+            observation = Some(observed.field);
+        }
+
+        let subject = match self.truth {
+            Some(truth) => format!("{} against {truth}", self.samples),
+            None => self.samples.to_string(),
+        };
+        let origin = samples.stack.provenance.origin.as_deref();
+        Ok(Evaluation {
+            scores,
+            prediction,
+            subject,
+            origin: origin.unwrap_or("not recorded").into(),
+            example: Example {
+                observation,
+                truth,
+                sample: samples.stack.read(0)?,
+            },
+        })
+    }
+
+    /// Any of the files may be the one that knows the box.
+    fn box_rule(&self) -> BoxRule {
+        let recorded = |address: Option<&FieldAddress>, role: Role| {
+            let stack = FieldStack::open(address?, role.dataset(), BoxRule::default());
+            Some(stack.ok()?.box_size)
+        };
+        BoxRule {
+            stated: self.stated_box,
+            fallback: recorded(self.truth, Role::Target)
+                .or_else(|| recorded(self.observation, Role::Observation)),
+        }
+    }
+
+    fn read_truth(
+        &self,
+        address: &FieldAddress,
+        samples: &Samples,
+        progress: &dyn Progress,
+    ) -> Result<Field> {
+        let (truth, provenance) = samples
+            .rules()
+            .read(address, Role::Target, self.stated_box)
+            .with_context(|| format!("the truth does not suit {}", self.samples))?;
+        provenance.tell(address, progress)?;
+
+        // A constant sample gives no finite ratio, and is scored like any other.
+        let (_, true_variance) = mean_and_variance(truth.values());
+        let (_, sample_variance) = mean_and_variance(samples.read_on_host(0)?.values());
+        let ratio = (true_variance / sample_variance).sqrt();
+        ensure!(
+            ratio < GREATEST_SIGMA_RATIO || !ratio.is_finite(),
+            "{address}: it varies {ratio:.0} times as much as the samples; \
+             is it the start, at their redshift?"
+        );
+        Ok(truth)
+    }
+
+    /// The report can do without an observation, but the predictive check cannot.
+    fn find_observation(
+        &self,
+        rules: &FieldRules,
+        evolved: usize,
+    ) -> Result<Option<(Observation, Provenance)>> {
+        let found = self.read_observation(rules);
+        if evolved == 0 && self.observation.is_none() {
+            return Ok(found.ok());
+        }
+        found.map(Some).with_context(|| {
+            format!(
+                "the predictive check needs the observation, which {} can name",
+                Choice::Obs
+            )
+        })
+    }
+
+    fn read_observation(&self, rules: &FieldRules) -> Result<(Observation, Provenance)> {
+        let stored = FieldAddress {
+            path: self.samples.path.clone(),
+            dataset: Some(OBSERVATION.into()),
+            index: None,
+        };
+        let address = self.observation.unwrap_or(&stored);
+
+        // The observation may be of any kind, so the rules are to expect just what it records.
+        let (_, recorded) = read_field(address, Role::Observation, BoxRule::or(rules.box_size))?;
+        let rules = FieldRules {
+            observation: recorded,
+            ..rules.clone()
+        };
+        let (field, provenance) = rules.read(address, Role::Observation, self.stated_box)?;
+
+        let cosmology = self.cosmology.or(provenance.cosmology);
+        Ok((Observation { field, cosmology }, provenance))
+    }
+}
+
+/// An open stack of samples, which are brought to the device one at a time.
+struct Samples<'a> {
+    address: &'a FieldAddress,
+    stack: FieldStack,
+    lattice: Lattice,
+}
+
+impl<'a> Samples<'a> {
+    fn open(address: &'a FieldAddress, box_rule: BoxRule, compute: &Compute) -> Result<Self> {
+        let stack = FieldStack::open(address, SAMPLES, box_rule)?;
+        let grid = stack.grid;
+        ensure!(
+            grid >= SMALLEST_GRID,
+            "{address}: a grid of {grid}³ is too small to score"
+        );
+        let work = "scoring these samples";
+        check_memory(grid, BYTES_PER_CELL, work, "use a coarser grid", compute)?;
+
+        Ok(Self {
+            address,
+            lattice: Lattice::new(grid, stack.box_size, &compute.device),
+            stack,
+        })
+    }
+
+    fn device(&self) -> &Device {
+        self.lattice.device()
+    }
+
+    /// Gives the rules that a truth must meet to go with these samples.
+    fn rules(&self) -> FieldRules {
+        let provenance = self.stack.provenance.clone();
+        FieldRules {
+            grid: self.stack.grid,
+            box_size: self.stack.box_size,
+            observation: Provenance::default(),
+            target: provenance.or_named(self.address, Role::Target),
+        }
+    }
+
+    fn score(&self, truth: &Field) -> Result<Scores> {
+        let mut scorer = PairScorer::new(&self.lattice.grid(truth))?;
+        for index in 0..self.stack.count {
+            scorer.add(&self.read(index)?)?;
+        }
+        Ok(Scores::of(&[scorer.finish()?]))
+    }
+
+    fn read(&self, index: usize) -> Result<Grid> {
+        Ok(self.lattice.grid(&self.read_on_host(index)?))
+    }
+
+    /// Another program's samples need not average to exactly zero. So unlike other fields, one that
+    /// is not an overdensity cannot be converted by its mean.
+    fn read_on_host(&self, index: usize) -> Result<Field> {
+        let sample = self.stack.read(index)?;
+        let mean = mean_of(sample.values(), |value| value);
+        ensure!(
+            mean.abs() < GREATEST_MEAN,
+            "{}: a sample's mean is {mean:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1",
+            self.address
+        );
+        Ok(sample)
+    }
+}
