@@ -1,40 +1,60 @@
-//! A blank figure that ends as PNG bytes.
+//! A row of panels that ends as PNG bytes, and the style that all figures share.
 
 use anyhow::{Result, anyhow};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-pub(super) type Area<'a> = DrawingArea<BitMapBackend<'a>, Shift>;
+/// The part of a figure that holds one chart or slice.
+pub(super) type Panel<'a> = DrawingArea<BitMapBackend<'a>, Shift>;
 
-pub(super) const LABEL: (&str, u32) = ("sans-serif", 20);
-pub(super) const TITLE: (&str, u32) = ("sans-serif", 25);
+const FONT: &str = "sans-serif";
+pub(super) const LABEL: (&str, u32) = (FONT, 20);
+pub(super) const TITLE: (&str, u32) = (FONT, 25);
 
-pub(super) fn png(
+/// The colour of a model's results.
+pub(super) const OURS: RGBColor = RGBColor(0, 114, 178);
+/// The colour of what they are compared with.
+pub(super) const REFERENCE: RGBColor = RGBColor(60, 60, 60);
+pub(super) const ACCENT: RGBColor = RGBColor(213, 94, 0);
+
+/// Draws each item in a panel of its own, from left to right, and returns the figure as a PNG file.
+/// The sizes are the whole figure's, in pixels.
+pub(super) fn draw_row<Item>(
     width: u32,
     height: u32,
-    draw: impl FnOnce(&Area) -> Result<()>,
+    items: &[Item],
+    draw: impl Fn(&Item, &Panel) -> Result<()>,
 ) -> Result<Vec<u8>> {
     // The font is embedded, because compute nodes often have none.
-    plotters::style::register_font(LABEL.0, FontStyle::Normal, dejavu::sans::regular())
+    plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
         .map_err(|_| anyhow!("the embedded font is unreadable"))?;
+
     let mut pixels = vec![u8::MAX; 3 * (width * height) as usize];
-    draw(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area())?;
+    {
+        let figure = BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area();
+        for (item, panel) in items.iter().zip(figure.split_evenly((1, items.len()))) {
+            draw(item, &panel)?;
+        }
+    }
+    encode_png(&pixels, width, height)
+}
+
+fn encode_png(pixels: &[u8], width: u32, height: u32) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut encoder = png::Encoder::new(&mut bytes, width, height);
     encoder.set_color(png::ColorType::Rgb);
-    encoder.write_header()?.write_image_data(&pixels)?;
+    encoder.write_header()?.write_image_data(pixels)?;
     Ok(bytes)
 }
 
-/// Three significant figures, without trailing zeros.
-pub(super) fn tick(value: &f64) -> String {
+/// Formats a number to three significant figures, without trailing zeros.
+pub(super) fn short_number(value: &f64) -> String {
     // An axis can put its zero a rounding error away.
-    let rounded: f64 = if value.abs() < 1e-14 {
-        0.0
-    } else {
-        format!("{value:.2e}").parse().unwrap_or(*value)
-    };
-    if rounded == 0.0 || (1e-4..1e6).contains(&rounded.abs()) {
+    if value.abs() < 1e-14 {
+        return "0".to_owned();
+    }
+    let rounded: f64 = format!("{value:.2e}").parse().unwrap_or(*value);
+    if (1e-4..1e6).contains(&rounded.abs()) {
         rounded.to_string()
     } else {
         format!("{rounded:e}")

@@ -3,263 +3,211 @@
 use anyhow::Result;
 use plotters::style::RGBColor;
 
+use super::WHOLE_MASK;
 use crate::observe::survey::Quantity;
-use crate::report::charts::{
-    ACCENT, OURS, REFERENCE, Series, draw, linear_extent, log_axis, log_extent,
+use crate::report::chart::{
+    CHART_HEIGHT, FIGURE_WIDTH, LineChart, Series, XAxis, YScale, draw_charts,
 };
-use crate::report::figure::{Area, png};
+use crate::report::figure::{ACCENT, OURS, REFERENCE};
 use crate::score::Band;
 use crate::score::survey::{FieldScores, Method, REGIONS, Scores, Spectra};
 
-const COLOURS: [RGBColor; 5] = [
-    RGBColor(204, 121, 167),
-    RGBColor(230, 159, 0),
-    RGBColor(0, 158, 115),
-    OURS,
-    ACCENT,
-];
+const PINK: RGBColor = RGBColor(204, 121, 167);
+const AMBER: RGBColor = RGBColor(230, 159, 0);
+const GREEN: RGBColor = RGBColor(0, 158, 115);
+const SKY_BLUE: RGBColor = RGBColor(86, 180, 233);
+const REGION_COLOURS: [RGBColor; 5] = [PINK, AMBER, GREEN, OURS, ACCENT];
 
-type Curve<'a> = (&'a str, Band, RGBColor);
+/// The figure of spectra has four charts, so it is wider than the others.
+const SPECTRA_WIDTH: u32 = 2200;
+const CALIBRATION_CHART_WIDTH: u32 = 600;
+/// The band round a power is at most this share of it, so that it fits a logarithmic axis.
+const MAX_RELATIVE_BAND: f64 = 0.9;
 
-#[derive(Clone, Copy)]
-enum Scale {
-    Log,
-    Linear,
-}
-
-fn chart(
-    panel: &Area,
-    titles: [&str; 2],
-    scales: [Scale; 2],
-    x: &[f64],
-    curves: &[Curve],
-) -> Result<()> {
-    let series: Vec<_> = curves
-        .iter()
-        .map(|(label, band, colour)| Series {
-            label,
-            band,
-            colour: *colour,
-        })
-        .collect();
-    let (first, last) = (x[0], x[x.len() - 1]);
-    match scales {
-        [Scale::Log, Scale::Log] => draw(
-            panel,
-            titles,
-            log_axis(first..last),
-            log_axis(log_extent(&series)),
-            x,
-            &series,
-        ),
-        [Scale::Log, Scale::Linear] => draw(
-            panel,
-            titles,
-            log_axis(first..last),
-            linear_extent(&series, 0.005),
-            x,
-            &series,
-        ),
-        [Scale::Linear, Scale::Log] => draw(
-            panel,
-            titles,
-            first..last,
-            log_axis(log_extent(&series)),
-            x,
-            &series,
-        ),
-        [Scale::Linear, Scale::Linear] => draw(
-            panel,
-            titles,
-            first..last,
-            linear_extent(&series, 0.0),
-            x,
-            &series,
-        ),
-    }
-}
-
-fn within(mean: &[f64], sigma: impl Fn(usize) -> f64) -> Band {
-    let edge = |sign: f64| {
-        mean.iter()
-            .enumerate()
-            .map(|(bin, mean)| mean + sign * sigma(bin))
-            .collect()
-    };
-    Band {
-        mean: mean.to_vec(),
-        low: edge(-1.0),
-        high: edge(1.0),
-    }
-}
-
-fn by_method(
-    scores: &Scores,
-    quantity: Quantity,
-    band: impl Fn(Method, &FieldScores) -> Option<Band>,
-) -> Vec<Curve<'static>> {
-    scores.fields[&quantity]
-        .iter()
-        .filter_map(|(&method, own)| {
-            Some((method.name(), band(method, own)?, COLOURS[method as usize]))
-        })
-        .collect()
-}
-
-/// Averaging over three cells leaves nothing at two thirds of the Nyquist frequency, so ratios stop at a half.
+/// Draws each method's power, and its ratios to the truth. `name` picks one of the quantity's
+/// spectra.
 pub(super) fn spectra(scores: &Scores, quantity: Quantity, name: &str) -> Result<Vec<u8>> {
-    let (k, half, model) = (
-        &scores.k,
-        scores.k.len() / 2,
-        &scores.fields[&quantity][&Method::Model].spectra[name],
-    );
-    let ratios = |band: &dyn Fn(&Spectra) -> Band| {
-        by_method(scores, quantity, |method, own| {
-            (method != Method::Galaxies).then(|| band(&own.spectra[name]))
-        })
-    };
-    let mut powers = by_method(scores, quantity, |_, own| {
-        Some(Band::line(own.spectra[name].power.clone()))
-    });
-    powers.push((
-        "model × truth",
-        Band::line(model.cross.clone()),
-        RGBColor(86, 180, 233),
-    ));
-    powers.push((
-        "truth",
-        within(&model.power_truth, |bin| {
-            model.power_truth[bin] * scores.cosmic_variance[bin].min(0.9)
-        }),
-        REFERENCE,
-    ));
-    let mut power_ratios =
-        ratios(&|own| within(&own.power_ratio[..half], |bin| own.power_ratio_sigma[bin]));
-    power_ratios.push((
-        "truth",
-        within(&vec![1.0; half], |bin| scores.cosmic_variance[bin]),
-        REFERENCE,
-    ));
-    let cross_ratios = ratios(&|own| {
-        Band::line(
-            (0..half)
-                .map(|bin| own.cross[bin] / own.power_truth[bin])
-                .collect(),
-        )
-    });
-    let correlations = ratios(&|own| Band::line(own.correlation[..half].to_vec()));
-    png(2200, 540, |figure| {
-        let panels = figure.split_evenly((1, 4));
-        chart(
-            &panels[0],
-            ["Power", "k, h/Mpc"],
-            [Scale::Log; 2],
-            k,
-            &powers,
-        )?;
-        let others = [
-            ("Power over the truth's", power_ratios),
-            ("Cross-power over the truth's", cross_ratios),
-            ("C(k)", correlations),
-        ];
-        (panels[1..].iter().zip(others)).try_for_each(|(panel, (title, curves))| {
-            chart(
-                panel,
-                [title, "k, h/Mpc"],
-                [Scale::Log, Scale::Linear],
-                &k[..half],
-                &curves,
-            )
-        })
-    })
-}
-
-pub(super) fn multipoles_and_pdf(scores: &Scores) -> Result<Vec<u8>> {
-    png(1800, 540, |figure| {
-        let panels = figure.split_evenly((1, 3));
-        for (order, title) in ["Quadrupole ratio", "Hexadecapole ratio"]
-            .into_iter()
-            .enumerate()
-        {
-            let ratios = by_method(scores, Quantity::Density, |method, own| {
-                Some(Band::line(
-                    own.structure
-                        .as_ref()
-                        .filter(|_| method != Method::Galaxies)?
-                        .multipole_ratios[order]
-                        .clone(),
-                ))
-            });
-            chart(
-                &panels[order],
-                [title, "k, h/Mpc"],
-                [Scale::Log, Scale::Linear],
-                &scores.k[..scores.k.len() / 2],
-                &ratios,
-            )?;
-        }
-        let mut pdfs = by_method(scores, Quantity::Density, |_, own| {
-            Some(Band::line(own.structure.as_ref()?.pdf[2].clone()))
-        });
-        let histogram = &scores.fields[&Quantity::Density][&Method::Model].histograms["all"][0];
-        let [truth, _] = histogram.marginals();
-        pdfs.push(("truth", Band::line(truth), REFERENCE));
-        chart(
-            &panels[2],
-            ["Probability density", "log₁₀(1 + δ)"],
-            [Scale::Linear, Scale::Log],
-            &histogram.centres(),
-            &pdfs,
-        )
-    })
-}
-
-pub(super) fn velocity_errors(model: &FieldScores) -> Result<Vec<u8>> {
-    png(1800, 540, |figure| {
-        for ((axis, title), panel) in ["Error in vx", "Error in vy", "Error in vz"]
-            .into_iter()
-            .enumerate()
-            .zip(figure.split_evenly((1, 3)))
-        {
-            let curve = |(region, colour)| {
-                (
-                    region,
-                    Band::line(model.histograms[region][axis].differences()),
-                    colour,
-                )
-            };
-            let curves: Vec<Curve> = REGIONS.into_iter().zip(COLOURS).map(curve).collect();
-            chart(
-                &panel,
-                [title, "km/s"],
-                [Scale::Linear; 2],
-                &model.histograms["all"][axis].centres(),
-                &curves,
-            )?;
-        }
-        Ok(())
-    })
-}
-
-pub(super) fn calibration(scores: &Scores) -> Result<Vec<u8>> {
-    png(600 * scores.calibration.len() as u32, 540, |figure| {
-        for ((quantity, own), panel) in scores
-            .calibration
+    let k = resolved_wavenumbers(scores);
+    let bins = k.len();
+    let ratio_chart = |title, band_of: &dyn Fn(&Spectra) -> Band| {
+        let estimates = scores.fields[&quantity]
             .iter()
-            .zip(figure.split_evenly((1, scores.calibration.len())))
-        {
-            let curves = [
-                ("spread", Band::line(own.spread.into()), OURS),
-                ("error", Band::line(own.error.into()), REFERENCE),
-            ];
-            chart(
-                &panel,
-                [quantity.name(), "cells from the edge, at least"],
-                [Scale::Linear; 2],
-                &own.depth.map(|depth| depth as f64),
-                &curves,
-            )?;
+            .filter(|(method, _)| **method != Method::Galaxies);
+        LineChart {
+            title,
+            x: XAxis::wavenumbers(k),
+            y: YScale::RATIO,
+            series: estimates
+                .map(|(&method, own)| series_of(method, band_of(&own.spectra[name])))
+                .collect(),
         }
-        Ok(())
-    })
+    };
+
+    let mut power_ratio = ratio_chart("Power over the truth's", &|spectra| {
+        band_round(&spectra.power_ratio[..bins], &spectra.power_ratio_sigma)
+    });
+    let cosmic_variance = band_round(&vec![1.0; bins], &scores.cosmic_variance);
+    let truth = Series::new("truth", cosmic_variance, REFERENCE);
+    power_ratio.series.push(truth);
+
+    let cross_ratio = ratio_chart("Cross-power over the truth's", &|spectra| {
+        let ratios = (0..bins).map(|bin| spectra.cross[bin] / spectra.power_truth[bin]);
+        Band::line(ratios.collect())
+    });
+    let correlation = ratio_chart("C(k)", &|spectra| {
+        Band::line(spectra.correlation[..bins].to_vec())
+    });
+
+    let power = power_chart(scores, quantity, name);
+    let charts = [power, power_ratio, cross_ratio, correlation];
+    draw_charts(SPECTRA_WIDTH, CHART_HEIGHT, &charts)
+}
+
+fn power_chart<'a>(scores: &'a Scores, quantity: Quantity, name: &str) -> LineChart<'a> {
+    let methods = &scores.fields[&quantity];
+    let mut series = Vec::new();
+    for (&method, own) in methods {
+        series.push(series_of(
+            method,
+            Band::line(own.spectra[name].power.clone()),
+        ));
+    }
+
+    let model = &methods[&Method::Model].spectra[name];
+    series.push(Series::line("model × truth", model.cross.clone(), SKY_BLUE));
+
+    let powers_and_variances = model.power_truth.iter().zip(&scores.cosmic_variance);
+    let sigmas: Vec<f64> = powers_and_variances
+        .map(|(power, relative)| power * relative.min(MAX_RELATIVE_BAND))
+        .collect();
+    let truth = band_round(&model.power_truth, &sigmas);
+    series.push(Series::new("truth", truth, REFERENCE));
+
+    LineChart {
+        title: "Power",
+        x: XAxis::wavenumbers(&scores.k),
+        y: YScale::Log,
+        series,
+    }
+}
+
+/// Draws the density's quadrupole and hexadecapole ratios, and its distribution.
+pub(super) fn multipoles_and_distribution(scores: &Scores) -> Result<Vec<u8>> {
+    let methods = &scores.fields[&Quantity::Density];
+    let mut quadrupoles = Vec::new();
+    let mut hexadecapoles = Vec::new();
+    let mut distributions = Vec::new();
+    for (&method, own) in methods {
+        let Some(structure) = &own.structure else {
+            continue;
+        };
+        let [_, _, distribution] = &structure.pdf;
+        distributions.push(series_of(method, Band::line(distribution.clone())));
+
+        // The ratios are measured against the galaxies, whose own are therefore 1.
+        if method != Method::Galaxies {
+            let [quadrupole, hexadecapole] = structure.multipole_ratios.clone();
+            quadrupoles.push(series_of(method, Band::line(quadrupole)));
+            hexadecapoles.push(series_of(method, Band::line(hexadecapole)));
+        }
+    }
+
+    let histogram = &methods[&Method::Model].histograms[WHOLE_MASK][0];
+    let [true_distribution, _] = histogram.marginals();
+    distributions.push(Series::line("truth", true_distribution, REFERENCE));
+
+    let ratio_chart = |title, series| LineChart {
+        title,
+        x: XAxis::wavenumbers(resolved_wavenumbers(scores)),
+        y: YScale::RATIO,
+        series,
+    };
+    let log_densities = histogram.centres();
+    let charts = [
+        ratio_chart("Quadrupole ratio", quadrupoles),
+        ratio_chart("Hexadecapole ratio", hexadecapoles),
+        LineChart {
+            title: "Probability density",
+            x: XAxis::linear("log₁₀(1 + δ)", &log_densities),
+            y: YScale::Log,
+            series: distributions,
+        },
+    ];
+    draw_charts(FIGURE_WIDTH, CHART_HEIGHT, &charts)
+}
+
+/// Draws the distribution of the error in each component of the velocity, by region.
+pub(super) fn velocity_errors(model: &FieldScores) -> Result<Vec<u8>> {
+    let titles = ["Error in vx", "Error in vy", "Error in vz"];
+    let errors_by_axis: Vec<Vec<f64>> = model.histograms[WHOLE_MASK]
+        .iter()
+        .map(|histogram| histogram.centres())
+        .collect();
+
+    let mut charts = Vec::new();
+    for (axis, title) in titles.into_iter().enumerate() {
+        let mut series = Vec::new();
+        for (region, colour) in REGIONS.into_iter().zip(REGION_COLOURS) {
+            let distribution = model.histograms[region][axis].differences();
+            series.push(Series::line(region, distribution, colour));
+        }
+        charts.push(LineChart {
+            title,
+            x: XAxis::linear("km/s", &errors_by_axis[axis]),
+            y: YScale::PLAIN,
+            series,
+        });
+    }
+    draw_charts(FIGURE_WIDTH, CHART_HEIGHT, &charts)
+}
+
+/// Draws each quantity's spread and error, by depth into the mask.
+pub(super) fn calibration(scores: &Scores) -> Result<Vec<u8>> {
+    let depths: Vec<_> = scores
+        .calibration
+        .values()
+        .map(|calibration| calibration.depth.map(|depth| depth as f64))
+        .collect();
+
+    let mut charts = Vec::new();
+    for ((quantity, calibration), depths) in scores.calibration.iter().zip(&depths) {
+        charts.push(LineChart {
+            title: quantity.name(),
+            x: XAxis::linear("cells from the edge, at least", depths),
+            y: YScale::PLAIN,
+            series: vec![
+                Series::line("spread", calibration.spread.into(), OURS),
+                Series::line("error", calibration.error.into(), REFERENCE),
+            ],
+        });
+    }
+    let width = CALIBRATION_CHART_WIDTH * charts.len() as u32;
+    draw_charts(width, CHART_HEIGHT, &charts)
+}
+
+/// Returns the wavenumbers at which ratios are drawn. Averaging over three cells leaves nothing at
+/// two thirds of the Nyquist frequency, so they stop at a half.
+fn resolved_wavenumbers(scores: &Scores) -> &[f64] {
+    &scores.k[..scores.k.len() / 2]
+}
+
+fn series_of(method: Method, band: Band) -> Series {
+    let colour = match method {
+        Method::Galaxies => PINK,
+        Method::Kaiser => AMBER,
+        Method::Wiener => GREEN,
+        Method::Model => OURS,
+        Method::Sample => ACCENT,
+    };
+    Series::new(method.name(), band, colour)
+}
+
+/// Makes a band that reaches one σ to each side of the `means`.
+fn band_round(means: &[f64], sigmas: &[f64]) -> Band {
+    let pairs = || means.iter().zip(sigmas);
+    Band {
+        mean: means.to_vec(),
+        low: pairs().map(|(mean, sigma)| mean - sigma).collect(),
+        high: pairs().map(|(mean, sigma)| mean + sigma).collect(),
+    }
 }

@@ -4,139 +4,183 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::grid::{Lattice, Web, tabulate};
+use crate::grid::{Web, tabulate};
+use crate::kernels::fft::Fft3;
 use crate::observe::survey::{Frame, Matter, Observed, Quantity};
-use crate::report::slices::{Slice, side_by_side};
+use crate::report::slice::{Slice, blue_to_red, colour_limit, draw_slices, errors};
 use crate::score::survey::Method;
 
+/// The least 1 + δ that is drawn, so that an empty cell has a logarithm.
+const DENSITY_FLOOR: f32 = 1e-3;
+/// Colours are centred on zero, so the web's classes, from 0 to 3, are drawn less this.
+const MIDDLE_CLASS: f32 = 1.5;
+
+/// The planes that a survey's report shows. They are NaN outside the mask.
 pub struct Picture {
     frame: Frame,
+    /// Whether each cell of the whole box is in the mask.
     mask: Vec<bool>,
+    /// The index along z of the planes.
     z: usize,
-    /// The first of each, with None for the truth. They are NaN outside the mask.
-    planes: BTreeMap<(Quantity, Option<Method>), Vec<f32>>,
-    classes: BTreeMap<Option<Method>, Vec<f32>>,
+    /// Each quantity's first component, from the first field that was given for it.
+    fields: BTreeMap<Quantity, Planes>,
+    /// The classes of the cosmic web, less [`MIDDLE_CLASS`].
+    web: Planes,
+}
+
+type Planes = BTreeMap<Source, Vec<f32>>;
+
+/// Where a plane comes from, in the order in which planes are drawn.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Truth,
+    Estimate(Method),
+}
+
+impl Source {
+    const MODEL: Self = Self::Estimate(Method::Model);
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Truth => "truth",
+            Self::Estimate(method) => method.name(),
+        }
+    }
 }
 
 impl Picture {
+    /// Starts a picture of the plane that holds the most of this mock.
     pub fn new(observed: &Observed, truth: &Matter) -> Self {
-        let (frame, mask) = (
-            observed.survey.frame,
-            Vec::from_iter(observed.mask.iter().map(|&mask| mask > 0.0)),
-        );
-        let mut areas = vec![0; frame.grid];
-        mask.chunks(frame.grid).for_each(|row| {
-            areas
-                .iter_mut()
-                .zip(row)
-                .for_each(|(area, &is_in)| *area += usize::from(is_in))
-        });
-        let z = (0..frame.grid)
-            .max_by_key(|&z| areas[z])
-            .unwrap_or_default();
+        let frame = observed.survey.frame;
+        let mask: Vec<bool> = observed.mask.iter().map(|&mask| mask > 0.0).collect();
         let mut picture = Self {
             frame,
+            z: fullest_plane(&mask, frame.grid),
             mask,
-            z,
-            planes: BTreeMap::new(),
-            classes: BTreeMap::new(),
+            fields: BTreeMap::new(),
+            web: Planes::new(),
         };
-        picture.keep(None, truth);
+        picture.keep(Source::Truth, truth);
         picture
     }
 
+    /// Adds an estimate, if its method is one that is shown and it is the first by that method.
     pub fn add(&mut self, method: Method, estimate: &Matter) {
-        if [Method::Galaxies, Method::Model, Method::Sample].contains(&method) {
-            self.keep(Some(method), estimate);
+        if matches!(method, Method::Galaxies | Method::Model | Method::Sample) {
+            self.keep(Source::Estimate(method), estimate);
         }
     }
 
-    fn keep(&mut self, method: Option<Method>, matter: &Matter) {
-        let (grid, mask, z) = (self.frame.grid, &self.mask, self.z);
-        let plane = |value: &dyn Fn(usize) -> f32| {
-            (z..mask.len())
-                .step_by(grid)
-                .map(|cell| if mask[cell] { value(cell) } else { f32::NAN })
-                .collect()
-        };
-        for (&quantity, values) in &matter.0 {
-            let shown = |cell: usize| {
-                if quantity == Quantity::Density {
-                    (1.0 + values[cell]).max(1e-3).log10()
-                } else {
-                    values[cell]
-                }
+    fn keep(&mut self, source: Source, matter: &Matter) {
+        for (quantity, values) in matter.iter() {
+            let plane = match quantity {
+                Quantity::Density => self.plane(|cell| log_density(values[cell])),
+                Quantity::Velocity | Quantity::Initial => self.plane(|cell| values[cell]),
             };
-            self.planes
-                .entry((quantity, method))
-                .or_insert_with(|| plane(&shown));
+            let planes = self.fields.entry(quantity).or_default();
+            planes.entry(source).or_insert(plane);
         }
-        if let Some(delta) = matter
-            .get(Quantity::Density)
-            .filter(|_| method.is_none_or(|method| method == Method::Model))
+
+        let shows_web = matches!(source, Source::Truth | Source::MODEL);
+        if shows_web
+            && !self.web.contains_key(&source)
+            && let Some(delta) = matter.get(Quantity::Density)
         {
-            self.classes.entry(method).or_insert_with(|| {
-                let masked = tabulate(grid, |cell| f32::from(mask[cell]) * delta[cell]);
-                let lattice = Lattice::on_host(grid, self.frame.box_size);
-                let web = Web::of(&lattice.upload(masked).modes()).expect("only a GPU can fail");
-                let classes = web.classes(grid, 0.0);
-                plane(&|cell| f32::from(classes[cell]) - 1.5)
+            let classes = self.web_classes(delta);
+            let plane = self.plane(|cell| f32::from(classes[cell]) - MIDDLE_CLASS);
+            self.web.insert(source, plane);
+        }
+    }
+
+    /// Makes a plane from the value of each of its cells that is in the mask.
+    fn plane(&self, value_of: impl Fn(usize) -> f32) -> Vec<f32> {
+        let cells = (self.z..self.mask.len()).step_by(self.frame.grid);
+        cells
+            .map(|cell| {
+                if self.mask[cell] {
+                    value_of(cell)
+                } else {
+                    f32::NAN
+                }
+            })
+            .collect()
+    }
+
+    fn web_classes(&self, delta: &[f32]) -> Vec<u8> {
+        let grid = self.frame.grid;
+        let masked = tabulate(grid, |cell| f32::from(self.mask[cell]) * delta[cell]);
+        let fft = Fft3::new(grid);
+        Web::of_tensor(Web::tensor(&fft, &fft.forward(&masked))).classes(grid, 0.0)
+    }
+
+    /// Draws a quantity's planes and the model's error. They share one scale, so that the error is
+    /// seen at its true size.
+    pub(super) fn draw_field(&self, quantity: Quantity) -> Result<Vec<u8>> {
+        let planes = &self.fields[&quantity];
+        let truth = &planes[&Source::Truth];
+        let limit = colour_limit(rms_in_mask(truth));
+        let shown = match quantity {
+            Quantity::Density => "log₁₀(1 + δ)",
+            Quantity::Velocity => "vx, km/s",
+            Quantity::Initial => "δ",
+        };
+        let slice = |name: &str, values| Slice {
+            title: format!("{name}, {shown}"),
+            values,
+            limit,
+            colour_map: blue_to_red,
+        };
+
+        let mut slices = Vec::new();
+        for (source, plane) in planes {
+            slices.push(slice(source.name(), plane.clone()));
+        }
+        slices.push(slice(
+            "model − truth",
+            errors(&planes[&Source::MODEL], truth),
+        ));
+        draw_slices(&slices, self.frame.box_size)
+    }
+
+    /// Draws the classes of the true cosmic web, and of the model's.
+    pub(super) fn draw_web(&self) -> Result<Vec<u8>> {
+        let mut slices = Vec::new();
+        for (source, plane) in &self.web {
+            slices.push(Slice {
+                title: source.name().to_owned(),
+                values: plane.clone(),
+                limit: Web::CLASSES.len() as f64 / 2.0,
+                colour_map: class_colour,
             });
         }
+        draw_slices(&slices, self.frame.box_size)
     }
+}
 
-    /// On one scale, so that the error is seen at its true size.
-    pub(super) fn field(&self, quantity: Quantity) -> Result<Vec<u8>> {
-        let (truth, model) = (
-            &self.planes[&(quantity, None)],
-            &self.planes[&(quantity, Some(Method::Model))],
-        );
-        let inside = || truth.iter().filter(|value| !value.is_nan());
-        let limit = (3.0
-            * (inside().map(|value| value * value).sum::<f32>() / inside().count() as f32).sqrt())
-        .max(1e-12)
-        .into();
-        let (name, colour) = (
-            ["log₁₀(1 + δ)", "vx, km/s", "δ"][quantity as usize],
-            |level: f64| colorous::RED_BLUE.eval_continuous(1.0 - level),
-        );
-        let planes = self
-            .planes
-            .iter()
-            .filter(|((own, _), _)| *own == quantity)
-            .map(|((_, method), plane)| (method.map_or("truth", Method::name), plane.clone()));
-        let error = (
-            "model − truth",
-            model
-                .iter()
-                .zip(truth)
-                .map(|(model, truth)| model - truth)
-                .collect(),
-        );
-        let slices: Vec<_> = planes
-            .chain([error])
-            .map(|(method, values)| Slice {
-                title: format!("{method}, {name}"),
-                values,
-                limit,
-                colour,
-            })
-            .collect();
-        side_by_side(&slices, self.frame.box_size)
+/// Finds the index along z of the plane that has the most cells in the mask.
+fn fullest_plane(mask: &[bool], grid: usize) -> usize {
+    let mut areas = vec![0; grid];
+    for row in mask.chunks(grid) {
+        for (area, &is_in_mask) in areas.iter_mut().zip(row) {
+            *area += usize::from(is_in_mask);
+        }
     }
+    (0..grid).max_by_key(|&z| areas[z]).unwrap_or_default()
+}
 
-    pub(super) fn web(&self) -> Result<Vec<u8>> {
-        let colour =
-            |level: f64| colorous::VIRIDIS.eval_rational(((4.0 * level) as usize).min(3), 4);
-        let slice = |(method, values): (&Option<Method>, &Vec<f32>)| Slice {
-            title: method.map_or("truth", Method::name).into(),
-            values: values.clone(),
-            limit: 2.0,
-            colour,
-        };
-        side_by_side(
-            &Vec::from_iter(self.classes.iter().map(slice)),
-            self.frame.box_size,
-        )
-    }
+fn log_density(delta: f32) -> f32 {
+    (1.0 + delta).max(DENSITY_FLOOR).log10()
+}
+
+fn rms_in_mask(plane: &[f32]) -> f64 {
+    let inside = || plane.iter().filter(|value| !value.is_nan());
+    let sum_of_squares: f32 = inside().map(|value| value * value).sum();
+    (sum_of_squares / inside().count() as f32).sqrt().into()
+}
+
+/// The colour map with one flat colour for each class of the web.
+fn class_colour(level: f64) -> colorous::Color {
+    let classes = Web::CLASSES.len();
+    let class = (level * classes as f64) as usize;
+    colorous::VIRIDIS.eval_rational(class.min(classes - 1), classes)
 }

@@ -1,120 +1,147 @@
-//! An estimate against the truth, cell by cell.
+//! Contours of an estimate against the truth, cell by cell.
+
+use std::cmp::Reverse;
 
 use anyhow::Result;
 use plotters::prelude::*;
 
-use crate::report::charts::{OURS, REFERENCE};
-use crate::report::figure::{Area, LABEL, TITLE, png, tick};
+use super::WHOLE_MASK;
+use crate::report::figure::{LABEL, OURS, Panel, REFERENCE, TITLE, draw_row, short_number};
 use crate::score::survey::{FieldScores, Histogram, Line, REGIONS, Structure};
 
-/// The share of the cells that each shade and the darker ones hold.
-const SHADES: [(f64, f64); 3] = [(0.67, 1.0), (0.95, 0.55), (0.99, 0.25)];
+const PANEL_SIDE: u32 = 560;
 
-pub(super) fn by_region(scores: &FieldScores, quantity: &str) -> Result<Vec<u8>> {
-    row(
-        quantity,
-        REGIONS
-            .map(|region| {
-                (
-                    region.to_owned(),
-                    &scores.histograms[region][0],
-                    scores.relations[region][0],
-                )
-            })
-            .into(),
-    )
+/// The shades of the contours, from the darkest.
+const SHADES: [Shade; 3] = [
+    Shade {
+        share: 0.67,
+        opacity: 1.0,
+    },
+    Shade {
+        share: 0.95,
+        opacity: 0.55,
+    },
+    Shade {
+        share: 0.99,
+        opacity: 0.25,
+    },
+];
+
+/// Draws the density in each region of the mask.
+pub(super) fn density_by_region(scores: &FieldScores) -> Result<Vec<u8>> {
+    let relations = REGIONS.map(|region| Relation {
+        name: region,
+        histogram: &scores.histograms[region][0],
+        line: scores.relations[region][0],
+    });
+    draw_relations("log₁₀(1 + δ)", &relations)
 }
 
-pub(super) fn by_component(scores: &FieldScores) -> Result<Vec<u8>> {
-    let panel = |(axis, name): (usize, &str)| {
-        (
-            name.to_owned(),
-            &scores.histograms["all"][axis],
-            scores.relations["all"][axis],
-        )
-    };
-    row(
-        "velocity, km/s",
-        ["vx", "vy", "vz"]
-            .into_iter()
-            .enumerate()
-            .map(panel)
-            .collect(),
-    )
+/// Draws each component of the velocity.
+pub(super) fn velocity_by_component(scores: &FieldScores) -> Result<Vec<u8>> {
+    let histograms = &scores.histograms[WHOLE_MASK];
+    let lines = &scores.relations[WHOLE_MASK];
+    let relations = Relation::of_three(["vx", "vy", "vz"], histograms, lines);
+    draw_relations("velocity, km/s", &relations)
 }
 
+/// Draws each eigenvalue of the tidal tensor.
 pub(super) fn eigenvalues(structure: &Structure) -> Result<Vec<u8>> {
-    let panel = |i: usize| {
-        (
-            format!("λ{}", i + 1),
-            &structure.eigenvalue_histograms[i],
-            structure.eigenvalues[i],
-        )
-    };
-    row("eigenvalue", (0..3).map(panel).collect())
+    let histograms = &structure.eigenvalue_histograms;
+    let relations = Relation::of_three(["λ1", "λ2", "λ3"], histograms, &structure.eigenvalues);
+    draw_relations("eigenvalue", &relations)
 }
 
-fn row(quantity: &str, panels: Vec<(String, &Histogram, Line)>) -> Result<Vec<u8>> {
-    png(560 * panels.len() as u32, 560, |figure| {
-        for (area, (name, histogram, line)) in
-            figure.split_evenly((1, panels.len())).iter().zip(&panels)
-        {
-            draw(
-                area,
-                &format!(
-                    "{name}: slope {:.3}, scatter {}",
-                    line.slope,
-                    tick(&line.scatter)
-                ),
-                quantity,
-                histogram,
-            )?;
-        }
-        Ok(())
+fn draw_relations(quantity: &str, relations: &[Relation]) -> Result<Vec<u8>> {
+    let width = PANEL_SIDE * relations.len() as u32;
+    draw_row(width, PANEL_SIDE, relations, |relation, panel| {
+        relation.draw(panel, quantity)
     })
 }
 
-fn draw(
-    area: &Area,
-    title: &str,
-    quantity: &str,
-    Histogram { limit, counts }: &Histogram,
-) -> Result<()> {
-    let mut chart = ChartBuilder::on(area)
-        .caption(title, TITLE)
-        .margin(18)
-        .x_label_area_size(55)
-        .y_label_area_size(75)
-        .build_cartesian_2d(-limit..*limit, -limit..*limit)?;
-    (chart
-        .configure_mesh()
-        .disable_mesh()
-        .label_style(LABEL)
-        .x_labels(5)
-        .y_labels(5))
-    .x_label_formatter(&tick)
-    .y_label_formatter(&tick)
-    .x_desc(format!("true {quantity}"))
-    .y_desc("estimate")
-    .draw()?;
+/// The joint distribution of a true value and its estimate, and the line that fits it.
+struct Relation<'a> {
+    name: &'a str,
+    histogram: &'a Histogram,
+    line: Line,
+}
+
+impl<'a> Relation<'a> {
+    fn of_three(names: [&'a str; 3], histograms: &'a [Histogram], lines: &[Line]) -> [Self; 3] {
+        std::array::from_fn(|index| Self {
+            name: names[index],
+            histogram: &histograms[index],
+            line: lines[index],
+        })
+    }
+
+    fn draw(&self, panel: &Panel, quantity: &str) -> Result<()> {
+        let title = format!(
+            "{}: slope {:.3}, scatter {}",
+            self.name,
+            self.line.slope,
+            short_number(&self.line.scatter)
+        );
+        let limit = self.histogram.limit;
+        let mut chart = ChartBuilder::on(panel)
+            .caption(title, TITLE)
+            .margin(18)
+            .x_label_area_size(55)
+            .y_label_area_size(75)
+            .build_cartesian_2d(-limit..limit, -limit..limit)?;
+        chart
+            .configure_mesh()
+            .disable_mesh()
+            .label_style(LABEL)
+            .x_labels(5)
+            .y_labels(5)
+            .x_label_formatter(&short_number)
+            .y_label_formatter(&short_number)
+            .x_desc(format!("true {quantity}"))
+            .y_desc("estimate")
+            .draw()?;
+
+        chart.draw_series(shaded_bins(self.histogram))?;
+        let diagonal = [(-limit, -limit), (limit, limit)];
+        chart.draw_series(LineSeries::new(diagonal, REFERENCE))?;
+        Ok(())
+    }
+}
+
+/// Shades the bins from the fullest, until they hold the share of the lightest shade.
+fn shaded_bins(histogram: &Histogram) -> Vec<Rectangle<(f64, f64)>> {
+    let counts = &histogram.counts;
+    let total = counts.iter().sum::<u64>() as f64;
     let mut fullest_first: Vec<usize> = (0..counts.len()).filter(|&bin| counts[bin] > 0).collect();
-    fullest_first.sort_by_key(|&bin| std::cmp::Reverse(counts[bin]));
-    let (total, mut held) = (counts.iter().sum::<u64>() as f64, 0.0);
-    let edge = |index: usize| limit * (2.0 * index as f64 / Histogram::BINS as f64 - 1.0);
-    chart.draw_series(fullest_first.into_iter().map_while(|bin| {
-        let (_, opacity) = SHADES.into_iter().find(|(share, _)| held < *share)?;
-        held += counts[bin] as f64 / total;
-        let (x, y) = (bin / Histogram::BINS, bin % Histogram::BINS);
-        let [r, g, b] =
-            [OURS.0, OURS.1, OURS.2].map(|ink| 255 - (opacity * f64::from(255 - ink)) as u8);
-        Some(Rectangle::new(
-            [(edge(x), edge(y)), (edge(x + 1), edge(y + 1))],
-            RGBColor(r, g, b).filled(),
-        ))
-    }))?;
-    chart.draw_series(LineSeries::new(
-        [(-limit, -limit), (*limit, *limit)],
-        REFERENCE,
-    ))?;
-    Ok(())
+    fullest_first.sort_by_key(|&bin| Reverse(counts[bin]));
+
+    let edge = |index: usize| histogram.limit * (2.0 * index as f64 / Histogram::BINS as f64 - 1.0);
+    let mut squares = Vec::new();
+    let mut share_so_far = 0.0;
+    for bin in fullest_first {
+        let Some(shade) = SHADES.iter().find(|shade| share_so_far < shade.share) else {
+            break;
+        };
+        let x = bin / Histogram::BINS;
+        let y = bin % Histogram::BINS;
+        let corners = [(edge(x), edge(y)), (edge(x + 1), edge(y + 1))];
+        squares.push(Rectangle::new(corners, shade.colour().filled()));
+        share_so_far += counts[bin] as f64 / total;
+    }
+    squares
+}
+
+struct Shade {
+    /// The share of the cells that this shade and the darker ones hold.
+    share: f64,
+    opacity: f64,
+}
+
+impl Shade {
+    /// Mixes our colour with white. A transparent one would show seams where squares overlap.
+    fn colour(&self) -> RGBColor {
+        let on_white = |ink: u8| u8::MAX - (self.opacity * f64::from(u8::MAX - ink)) as u8;
+        let RGBColor(red, green, blue) = OURS;
+        RGBColor(on_white(red), on_white(green), on_white(blue))
+    }
 }

@@ -1,0 +1,128 @@
+//! The report on the initial conditions of periodic boxes.
+
+mod curves;
+mod planes;
+
+use anyhow::Result;
+pub use planes::Example;
+
+use super::page::Row;
+use super::{Report, TrainedRun};
+use crate::score::{Metric, Scores};
+
+/// The metrics that sum up accuracy and calibration.
+const SUMMARY_METRICS: [Metric; 5] = [
+    Metric::Vrmse,
+    Metric::SpreadSkill,
+    Metric::Coverage68,
+    Metric::Coverage95,
+    Metric::Tk,
+];
+
+/// All that was found out about some samples.
+pub struct Evaluation {
+    /// The scores against the truth, if there is one.
+    pub scores: Option<Scores>,
+    pub prediction: Option<Prediction>,
+    /// What was scored, in words.
+    pub subject: String,
+    /// Where the data came from, in words.
+    pub origin: String,
+    pub example: Example,
+}
+
+impl Evaluation {
+    /// Gives the accuracy and the calibration in a few words, or nothing if there is no truth.
+    pub fn summary(&self) -> String {
+        let Some(scores) = &self.scores else {
+            return String::new();
+        };
+        let describe = |metric: Metric| format!("{} {}", metric.name(), scores.formatted(metric));
+        SUMMARY_METRICS.map(describe).join(", ")
+    }
+}
+
+/// The posterior predictive check: samples evolved forward, and scored against the observation.
+pub struct Prediction {
+    pub scores: Scores,
+    /// How the samples were evolved, in words.
+    pub conditions: String,
+}
+
+impl Prediction {
+    /// The metrics that mean something for evolved samples.
+    pub const METRICS: [Metric; 2] = [Metric::Ck, Metric::Tk];
+}
+
+impl Report {
+    /// Makes the report of an evaluation, with the training of its `run` if that is known.
+    pub fn of_evaluation(evaluation: &Evaluation, run: Option<&impl TrainedRun>) -> Result<Self> {
+        let mut report = Self::titled("Reconstructed initial conditions");
+        report.add_overview(evaluation);
+        report.figure(
+            "Slices",
+            "The middle plane in z of the first pair and its first sample.",
+            &evaluation.example.draw()?,
+        );
+        if let Some(scores) = &evaluation.scores {
+            report.add_curves(scores)?;
+        }
+        if let Some(prediction) = &evaluation.prediction {
+            report.add_prediction(prediction)?;
+        }
+        if let Some(run) = run {
+            report.add_training(run)?;
+        }
+        Ok(report)
+    }
+
+    fn add_overview(&mut self, evaluation: &Evaluation) {
+        let mut subject = format!("Scores of {}.", evaluation.subject);
+        if let Some(Scores { pairs, samples, .. }) = &evaluation.scores {
+            subject += &format!(" Pairs: {pairs}. Samples of each: {samples}.");
+        }
+        self.paragraph(&subject);
+        self.paragraph(&format!("Data: {}.", evaluation.origin));
+        if let Some(scores) = &evaluation.scores {
+            self.add_metrics(scores, &Metric::ALL);
+        }
+    }
+
+    fn add_curves(&mut self, scores: &Scores) -> Result<()> {
+        self.figure(
+            "Spectra",
+            "Lines are means. Bands hold the central 95% of samples, over all pairs. \
+             No window is removed.",
+            &curves::spectra(&scores.curves, "truth", "samples")?,
+        );
+        if scores.samples > 1 {
+            self.figure(
+                "Calibration",
+                "Right error bars make both flat. \
+                 Ones that are too small lower the first and make a U of the second.",
+                &curves::calibration(&scores.curves)?,
+            );
+        }
+        Ok(())
+    }
+
+    fn add_prediction(&mut self, prediction: &Prediction) -> Result<()> {
+        let scores = &prediction.scores;
+        let caption = format!(
+            "Samples evolved {}, against the observation. Samples: {}.",
+            prediction.conditions, scores.samples
+        );
+        let spectra = curves::spectra(&scores.curves, "observation", "evolved samples")?;
+        self.figure("Predictive check", &caption, &spectra);
+        self.add_metrics(scores, &Prediction::METRICS);
+        Ok(())
+    }
+
+    fn add_metrics(&mut self, scores: &Scores, metrics: &[Metric]) {
+        let rows = metrics.iter().map(|&metric| Row {
+            name: metric.name().to_owned(),
+            cells: vec![scores.formatted(metric), metric.meaning().to_owned()],
+        });
+        self.table(&[], rows);
+    }
+}
