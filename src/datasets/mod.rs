@@ -17,7 +17,7 @@ mod texture;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-pub use gridding::{Gridding, intermediate_grid, intermediate_grid as detour};
+pub use gridding::{Gridding, intermediate_grid};
 pub use loader::{Cut, Loader};
 pub use names::patterns_in;
 pub use patterns::numbered;

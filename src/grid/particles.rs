@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use anyhow::Result;
-use burn::tensor::Tensor;
+use burn::tensor::{Device, Tensor};
 
 use super::{Grid, Lattice, Modes, Scheme};
 use crate::kernels::fields::{self, Formula, Push, Scatter, Splines, Weighted};
@@ -193,5 +193,14 @@ impl Mesh {
             .into_iter()
             .map(|values| Grid::reading(values, points.lattice()))
             .collect()
+    }
+
+    /// Does what [`Self::read_at`] does for any number of points on the host, and brings each
+    /// field's values back. `device` is the mesh's.
+    pub fn read_list(&self, points: Vec<[f32; 3]>, device: &Device) -> Result<Vec<Vec<f32>>> {
+        let shape = [1, 1, points.len(), 3];
+        let points = to_device(points.into_flattened(), shape, device);
+        let fields = fields::gather(&self.0, &points);
+        fields.into_iter().map(to_host).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::datasets::{Gridding, detour};
+use crate::datasets::{Gridding, intermediate_grid};
 use crate::grid::{Effects, Scheme, View, is_start};
 use crate::io::atomic::Output;
 use crate::io::fields::{Entry, Role, write_fields};
@@ -47,7 +47,7 @@ impl GridJob<'_> {
         let gridding = Gridding {
             grid: self.grid,
             view,
-            through: self.intermediate_grid(progress),
+            through: self.avoid_beats(progress),
             stream: Stream::new(seed),
         };
         progress.begin("gridding", 0, snapshot.particles);
@@ -81,8 +81,8 @@ impl GridJob<'_> {
 
     /// Chooses a grid to assign to first, if the one that is wanted would beat against a start's
     /// lattice of particles. A user who names a scheme gets just that scheme, and a warning.
-    fn intermediate_grid(&self, progress: &dyn Progress) -> Option<usize> {
-        let side = detour(self.snapshot, self.grid)?;
+    fn avoid_beats(&self, progress: &dyn Progress) -> Option<usize> {
+        let side = intermediate_grid(self.snapshot, self.grid)?;
         let beats = format!(
             "a grid of {} beats against this start's lattice of {}³ particles",
             self.grid, self.snapshot.lattice?

@@ -31,7 +31,7 @@ pub trait ParticleSource {
 }
 
 /// A function that takes a chunk of positions in Mpc/h, and their velocities in km/s.
-pub type Visitor<'a> = &'a mut dyn FnMut(&[[f32; 3]], &[[f32; 3]]);
+pub type Visitor<'a> = &'a mut dyn FnMut(&[[f32; 3]], &[[f32; 3]]) -> Result<()>;
 
 impl ParticleSource for PhaseSpace {
     fn count(&self) -> usize {
@@ -42,7 +42,7 @@ impl ParticleSource for PhaseSpace {
         let positions = self.positions.chunks(CHUNK_SIZE);
         let velocities = self.velocities.chunks(CHUNK_SIZE);
         for (positions, velocities) in positions.zip(velocities) {
-            take(positions, velocities);
+            take(positions, velocities)?;
         }
         Ok(())
     }

@@ -166,6 +166,7 @@ impl ParticlePass<'_> {
                 galaxies.extend(group.galaxies);
             }
             truth.add(&matter, self.volume);
+            Ok(())
         })
     }
 

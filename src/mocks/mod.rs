@@ -13,7 +13,7 @@ mod placement;
 mod truth;
 
 pub use bias::BiasModel;
-pub use epoch::{Epoch, ParticleSource, ParticleSource as Particles, Visitor, epoch_shells};
+pub use epoch::{Epoch, ParticleSource, Visitor, epoch_shells};
 pub use fibres::Fibres;
 pub use galaxies::{FluxLimit, MockGalaxy};
 pub use haloes::Haloes;

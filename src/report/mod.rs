@@ -9,7 +9,7 @@ mod slice;
 mod survey;
 mod training;
 
-pub use boxes::{Evaluation, Example, Prediction};
+pub use boxes::{Evaluation, MiddlePlanes, Prediction};
 pub use page::Report;
 pub use survey::{Picture, SurveyEvaluation};
 pub use training::TrainedRun;

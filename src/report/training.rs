@@ -39,7 +39,7 @@ impl TrainedRun for SurveyRun {
 
 impl Report {
     /// Adds the run's losses, if it has trained a network, and its config.
-    pub(super) fn add_training(&mut self, run: &impl TrainedRun) -> Result<()> {
+    pub(super) fn add_training(&mut self, run: &dyn TrainedRun) -> Result<()> {
         let (config, checkpoints) = run.config_and_checkpoints();
         let history = checkpoints.history()?;
         if !history.is_empty() {

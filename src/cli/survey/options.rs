@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::cli::options::{box_size, count_within, number_within, one_of};
 use crate::cosmology::{Cosmology, Distances};
-use crate::datasets::survey::{Angles, Catalogue, ColumnNames, Spelling, SurveyFile};
+use crate::datasets::survey::{Angles, Catalogue, CatalogueFormat, ColumnNames, SurveyFile};
 use crate::grid::BoxSize;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::survey::define::{Catalogues, SurveyDefinition};
@@ -97,7 +97,7 @@ impl SurveyArgs {
 
     /// Reads the catalogue at `galaxies`, and any randoms.
     pub fn read_catalogues(&self, galaxies: &Path, progress: &dyn Progress) -> Result<Catalogues> {
-        let format = Spelling {
+        let format = CatalogueFormat {
             names: self.columns.clone().unwrap_or_default(),
             angles: self.angles,
         };

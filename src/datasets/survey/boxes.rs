@@ -11,7 +11,7 @@ use crate::io::columns::{Columns, split_address};
 use crate::io::fields::BoxRule;
 use crate::io::in_file;
 use crate::io::snapshot::{Extent, Piece, Request, Snapshot};
-use crate::mocks::{Particles, Visitor};
+use crate::mocks::{ParticleSource, Visitor};
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 
@@ -61,7 +61,7 @@ struct VectorNames {
 /// A snapshot that is read from its files each time, so that it need not fit in memory.
 pub struct SnapshotParticles(pub Snapshot);
 
-impl Particles for SnapshotParticles {
+impl ParticleSource for SnapshotParticles {
     fn count(&self) -> usize {
         self.0.particles
     }
@@ -71,7 +71,7 @@ impl Particles for SnapshotParticles {
         for chunk in self.0.phase_space()? {
             let (chunk, velocities) = chunk?;
             extent = extent.join(chunk.extent);
-            take(&chunk.positions, &velocities);
+            take(&chunk.positions, &velocities)?;
         }
         self.0.check_unit(extent)?;
         Ok(())

@@ -10,7 +10,7 @@ mod sky_maps;
 
 pub use boxes::{SnapshotParticles, read_haloes};
 pub use catalogue::Catalogue;
-pub use catalogue_format::{Angles, CatalogueFormat, CatalogueFormat as Spelling, ColumnNames};
+pub use catalogue_format::{Angles, CatalogueFormat, ColumnNames};
 pub use counts::read_counts;
 pub use file::{SIMULATION, SurveyFile, survey_attributes, write_mock, write_observed};
 pub use mocks::{MockEntry, Mocks};

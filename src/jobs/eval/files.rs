@@ -12,7 +12,7 @@ use crate::grid::{BoxSize, Field, Grid, Lattice, mean_and_variance, mean_of};
 use crate::infer::periodic::Observation;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES};
-use crate::report::{Evaluation, Example};
+use crate::report::{Evaluation, MiddlePlanes};
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::score::{PairScorer, Scores};
@@ -81,11 +81,11 @@ impl SampleFiles<'_> {
             prediction,
             subject,
             origin: origin.unwrap_or("not recorded").into(),
-            example: Example {
-                observation,
-                truth,
-                sample: samples.stack.read(0)?,
-            },
+            planes: MiddlePlanes::of_fields(
+                observation.as_ref(),
+                truth.as_ref(),
+                &samples.stack.read(0)?,
+            ),
         })
     }
 

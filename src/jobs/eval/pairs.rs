@@ -9,7 +9,7 @@ use crate::grid::{Field, Grid, Lattice};
 use crate::infer::periodic::Observation;
 use crate::io::fields::Provenance;
 use crate::jobs::sample::Posterior;
-use crate::report::{Evaluation, Example};
+use crate::report::{Evaluation, MiddlePlanes};
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::score::{PairScorer, Scores};
@@ -105,10 +105,10 @@ pub fn evaluate_model(
             sampler.config.describe()
         ),
         origin: run.data.origin.clone(),
-        example: Example {
-            observation: Some(first.observation.field),
-            truth: Some(first.truth),
-            sample: first.samples[0].to_field()?,
-        },
+        planes: MiddlePlanes::of_fields(
+            Some(&first.observation.field),
+            Some(&first.truth),
+            &first.samples[0].to_field()?,
+        ),
     })
 }

@@ -39,7 +39,7 @@ impl SurveyTally {
     ) -> Result<MockTally<'_>> {
         let truth = truth.smoothed(lattice.side(), self.smoothing);
         if self.picture.is_none() {
-            self.picture = Some(Picture::new(observed, &truth));
+            self.picture = Some(Picture::new(observed, &truth)?);
         }
         self.mocks += 1;
         self.galaxies_per_cell = galaxies_per_cell(observed);
@@ -95,7 +95,7 @@ impl MockTally<'_> {
         // The picture shows the first mock, and only the first of its samples.
         let is_shown = self.survey.mocks == 1 && self.ensembles.count() == 0;
         if is_shown && let Some(picture) = &mut self.survey.picture {
-            picture.add(method, &estimate.to_matter()?);
+            picture.add(method, &estimate.to_matter()?)?;
         }
         self.survey.scorer.add(&self.truth, method, estimate)
     }

@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 
-use crate::grid::{Assignment, BoxSize, Scheme, SplineMesh, tabulate};
-use crate::kernels::fft::{Complex32, Fft3, norm_squared};
+use crate::grid::{Assignment, BoxSize, Lattice, Mesh, Scheme, tabulate};
 use crate::mocks::ParticleSource;
 
 /// A cell's ln(1 + δ) is rounded to one of this many levels, which fit in a byte.
@@ -34,8 +33,7 @@ fn level_of(delta: f32) -> u8 {
 
 /// A periodic box's density, on a mesh with about one particle in a cell.
 pub(super) struct Environment {
-    side: usize,
-    box_size: BoxSize,
+    lattice: Lattice,
     cells_per_length: f32,
     /// Each cell's level of density.
     levels: Vec<u8>,
@@ -57,12 +55,14 @@ impl Environment {
         let length = box_size.mpc_per_h();
 
         let mut assignment = Assignment::new(side, Scheme::Tsc, length, particles.count());
-        particles.visit(&mut |positions, _| assignment.add(positions, None))?;
+        particles.visit(&mut |positions, _| {
+            assignment.add(positions, None);
+            Ok(())
+        })?;
         let delta = assignment.into_overdensity();
 
         let mut environment = Self {
-            side,
-            box_size,
+            lattice: Lattice::on_host(side, box_size),
             cells_per_length: (side as f64 / length) as f32,
             levels: tabulate(side, |cell| level_of(delta[cell])),
             sums: vec![LevelSums::default(); LEVELS],
@@ -73,47 +73,51 @@ impl Environment {
     }
 
     /// Keeps the modes of `delta` on which the bias is defined.
-    fn large_scales_of(&self, delta: Vec<f32>) -> SplineMesh<1, 2> {
-        let highest_mode = (LARGE_SCALES / self.box_size.k_fundamental())
-            .min(self.side as f64 / 8.0)
+    fn large_scales_of(&self, delta: Vec<f32>) -> Mesh {
+        let lattice = &self.lattice;
+        let highest_mode = (LARGE_SCALES / lattice.box_size().k_fundamental())
+            .min(lattice.side() as f64 / 8.0)
             .max(MIN_LARGE_SCALE_MODE);
-        let limit = highest_mode.powi(2) as usize;
-        let low_pass = |n, mode| {
-            if norm_squared(n) <= limit {
-                mode
-            } else {
-                Complex32::ZERO
-            }
-        };
-        let fft = Fft3::new(self.side);
-        SplineMesh::smoothing(self.side, [fft.filtered(&fft.forward(&delta), low_pass)])
+
+        let low_pass =
+            lattice.radial(|n_squared| f32::from(n_squared as f64 <= highest_mode.powi(2)));
+        let large_scales = (lattice.upload(delta).modes() * low_pass).grid();
+        Mesh::smoothing(&[large_scales], Scheme::Cic)
     }
 
     /// Adds particles to the sums of their levels.
-    fn add(&mut self, positions: &[[f32; 3]], large_scales: &SplineMesh<1, 2>) {
+    fn add(&mut self, positions: &[[f32; 3]], large_scales: &Mesh) -> Result<()> {
+        if positions.is_empty() {
+            return Ok(());
+        }
+        let side = self.lattice.side() as f32;
         let in_cells: Vec<[f32; 3]> = positions
             .iter()
-            .map(|position| position.map(|x| (x * self.cells_per_length).min(self.side as f32)))
+            .map(|position| position.map(|x| (x * self.cells_per_length).min(side)))
             .collect();
-        for (&position, [delta]) in positions.iter().zip(large_scales.read(&in_cells)) {
+        let deltas = large_scales.read_list(in_cells, self.lattice.device())?;
+
+        for (&position, &delta) in positions.iter().zip(&deltas[0]) {
             let level = self.level_at(position);
             self.sums[level].particles += 1.0;
             self.sums[level].large_scale_delta += f64::from(delta);
         }
+        Ok(())
     }
 
     /// Returns a cell's side, in Mpc/h.
     pub fn cell_size(&self) -> f64 {
-        self.box_size.mpc_per_h() / self.side as f64
+        self.lattice.cell_size()
     }
 
     /// Returns the level of density at the grid point that is nearest to a position in Mpc/h.
     pub fn level_at(&self, position: [f32; 3]) -> usize {
+        let side = self.lattice.side();
         let [x, y, z] = position.map(|x| {
             let index = (x * self.cells_per_length + 0.5) as usize;
-            if index < self.side { index } else { 0 }
+            if index < side { index } else { 0 }
         });
-        self.levels[(x * self.side + y) * self.side + z].into()
+        self.levels[(x * side + y) * side + z].into()
     }
 
     /// Sums (1 + δ)^α over all the particles.

@@ -4,7 +4,7 @@ mod curves;
 mod planes;
 
 use anyhow::Result;
-pub use planes::Example;
+pub use planes::MiddlePlanes;
 
 use super::page::Row;
 use super::{Report, TrainedRun};
@@ -28,7 +28,7 @@ pub struct Evaluation {
     pub subject: String,
     /// Where the data came from, in words.
     pub origin: String,
-    pub example: Example,
+    pub planes: MiddlePlanes,
 }
 
 impl Evaluation {
@@ -56,13 +56,13 @@ impl Prediction {
 
 impl Report {
     /// Makes the report of an evaluation, with the training of its `run` if that is known.
-    pub fn of_evaluation(evaluation: &Evaluation, run: Option<&impl TrainedRun>) -> Result<Self> {
+    pub fn of_evaluation(evaluation: &Evaluation, run: Option<&dyn TrainedRun>) -> Result<Self> {
         let mut report = Self::titled("Reconstructed initial conditions");
         report.add_overview(evaluation);
         report.figure(
             "Slices",
             "The middle plane in z of the first pair and its first sample.",
-            &evaluation.example.draw()?,
+            &evaluation.planes.draw()?,
         );
         if let Some(scores) = &evaluation.scores {
             report.add_curves(scores)?;

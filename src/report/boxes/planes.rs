@@ -9,7 +9,7 @@ use crate::report::slice::{Slice, blue_to_red, colour_limit, draw_slices, errors
 const DENSITY_FLOOR: f32 = 1e-5;
 
 /// The planes z = N/2 of one pair's fields, each N × N in C order.
-pub struct Example {
+pub struct MiddlePlanes {
     pub box_size: BoxSize,
     /// The observed δ, which is drawn only if it has the sample's grid.
     pub observation: Option<Vec<f32>>,
@@ -19,7 +19,7 @@ pub struct Example {
     pub sigma: f64,
 }
 
-impl Example {
+impl MiddlePlanes {
     /// Takes the planes from whole fields.
     pub fn of_fields(observation: Option<&Field>, truth: Option<&Field>, sample: &Field) -> Self {
         Self {

@@ -24,7 +24,7 @@ const CONTOURS_CAPTION: &str =
 
 impl Report {
     /// Makes the report of an evaluation, with the training of its `run` if that is known.
-    pub fn of_survey(evaluation: &SurveyEvaluation, run: Option<&impl TrainedRun>) -> Result<Self> {
+    pub fn of_survey(evaluation: &SurveyEvaluation, run: Option<&dyn TrainedRun>) -> Result<Self> {
         let mut report = Self::titled("Dark matter from a galaxy survey");
         report.add_survey_overview(evaluation);
 

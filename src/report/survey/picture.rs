@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::grid::{Web, tabulate};
-use crate::kernels::fft::Fft3;
+use crate::grid::{Lattice, Web, tabulate};
 use crate::observe::survey::{Frame, Matter, Observed, Quantity};
 use crate::report::slice::{Slice, blue_to_red, colour_limit, draw_slices, errors};
 use crate::score::survey::Method;
@@ -50,7 +49,7 @@ impl Source {
 
 impl Picture {
     /// Starts a picture of the plane that holds the most of this mock.
-    pub fn new(observed: &Observed, truth: &Matter) -> Self {
+    pub fn new(observed: &Observed, truth: &Matter) -> Result<Self> {
         let frame = observed.survey.frame;
         let mask: Vec<bool> = observed.mask.iter().map(|&mask| mask > 0.0).collect();
         let mut picture = Self {
@@ -60,18 +59,19 @@ impl Picture {
             fields: BTreeMap::new(),
             web: Planes::new(),
         };
-        picture.keep(Source::Truth, truth);
-        picture
+        picture.keep(Source::Truth, truth)?;
+        Ok(picture)
     }
 
     /// Adds an estimate, if its method is one that is shown and it is the first by that method.
-    pub fn add(&mut self, method: Method, estimate: &Matter) {
+    pub fn add(&mut self, method: Method, estimate: &Matter) -> Result<()> {
         if matches!(method, Method::Galaxies | Method::Model | Method::Sample) {
-            self.keep(Source::Estimate(method), estimate);
+            self.keep(Source::Estimate(method), estimate)?;
         }
+        Ok(())
     }
 
-    fn keep(&mut self, source: Source, matter: &Matter) {
+    fn keep(&mut self, source: Source, matter: &Matter) -> Result<()> {
         for (quantity, values) in matter.iter() {
             let plane = match quantity {
                 Quantity::Density => self.plane(|cell| log_density(values[cell])),
@@ -86,10 +86,11 @@ impl Picture {
             && !self.web.contains_key(&source)
             && let Some(delta) = matter.get(Quantity::Density)
         {
-            let classes = self.web_classes(delta);
-            let plane = self.plane(|cell| f32::from(classes[cell]) - MIDDLE_CLASS);
+            let web = self.web_of(delta)?;
+            let plane = self.plane(|cell| web.class(cell, 0.0) as f32 - MIDDLE_CLASS);
             self.web.insert(source, plane);
         }
+        Ok(())
     }
 
     /// Makes a plane from the value of each of its cells that is in the mask.
@@ -106,11 +107,14 @@ impl Picture {
             .collect()
     }
 
-    fn web_classes(&self, delta: &[f32]) -> Vec<u8> {
-        let grid = self.frame.grid;
-        let masked = tabulate(grid, |cell| f32::from(self.mask[cell]) * delta[cell]);
-        let fft = Fft3::new(grid);
-        Web::of_tensor(Web::tensor(&fft, &fft.forward(&masked))).classes(grid, 0.0)
+    /// Finds the cosmic web of a density that is zero outside the mask.
+    fn web_of(&self, delta: &[f32]) -> Result<Web> {
+        let lattice = Lattice::on_host(self.frame.grid, self.frame.box_size);
+        let masked = tabulate(lattice.side(), |cell| {
+            f32::from(self.mask[cell]) * delta[cell]
+        });
+        let modes = lattice.upload(masked).modes();
+        Web::of(&modes)
     }
 
     /// Draws a quantity's planes and the model's error. They share one scale, so that the error is
