@@ -6,7 +6,7 @@ use burn::backend::autodiff::ops::{Backward, NodeGuard, Ops, OpsKind};
 use burn::backend::{Autodiff, TensorMetadata, tensor::FloatTensor};
 
 use super::Kernels;
-use super::ops::NetworkOps;
+use super::extension::NetworkOps;
 use super::spec::{ConvSpec, NormSpec, Resample};
 
 impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
@@ -16,19 +16,18 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
         bias: FloatTensor<Self>,
         spec: ConvSpec,
     ) -> FloatTensor<Self> {
-        let nodes = [&x, &weight, &bias].map(|input| input.node());
-        let [x, weight, bias] = [x, weight, bias].map(|input| input.into_primitive());
+        let (x, x_node) = x.into_parts();
+        let (weight, weight_node) = weight.into_parts();
+        let (bias, bias_node) = bias.into_parts();
+
         let output = B::conv_forward(x.clone(), weight.clone(), bias, None, spec);
-        record::<B, C, 3>(
-            nodes,
-            Saved::Conv {
-                x,
-                weight,
-                spec,
-                addend_is_volume: false,
-            },
-            output,
-        )
+        let saved = Saved::Conv {
+            x,
+            weight,
+            spec,
+            addend_is_volume: false,
+        };
+        record::<B, C, 3>([x_node, weight_node, bias_node], saved, output)
     }
 
     fn conv_plus(
@@ -38,42 +37,38 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
         addend: FloatTensor<Self>,
         spec: ConvSpec,
     ) -> FloatTensor<Self> {
-        let nodes = [&x, &weight, &bias, &addend].map(|input| input.node());
-        let [x, weight, bias, addend] =
-            [x, weight, bias, addend].map(|input| input.into_primitive());
+        let (x, x_node) = x.into_parts();
+        let (weight, weight_node) = weight.into_parts();
+        let (bias, bias_node) = bias.into_parts();
+        let (addend, addend_node) = addend.into_parts();
+
         let addend_is_volume = addend.shape()[1..4] == x.shape()[1..4];
         let output = B::conv_forward(x.clone(), weight.clone(), bias, Some(addend), spec);
-        record::<B, C, 4>(
-            nodes,
-            Saved::Conv {
-                x,
-                weight,
-                spec,
-                addend_is_volume,
-            },
-            output,
-        )
+        let saved = Saved::Conv {
+            x,
+            weight,
+            spec,
+            addend_is_volume,
+        };
+        record::<B, C, 4>([x_node, weight_node, bias_node, addend_node], saved, output)
     }
 
     fn conv_down(fine: FloatTensor<Self>, weight: FloatTensor<Self>) -> FloatTensor<Self> {
-        let ((fine, fine_node), (weight, weight_node)) = (fine.into_parts(), weight.into_parts());
+        let (fine, fine_node) = fine.into_parts();
+        let (weight, weight_node) = weight.into_parts();
+
         let output = B::strided_down(fine.clone(), weight.clone());
-        record::<B, C, 2>(
-            [fine_node, weight_node],
-            Saved::Down { fine, weight },
-            output,
-        )
+        let saved = Saved::Down { fine, weight };
+        record::<B, C, 2>([fine_node, weight_node], saved, output)
     }
 
     fn conv_up(coarse: FloatTensor<Self>, weight: FloatTensor<Self>) -> FloatTensor<Self> {
-        let ((coarse, coarse_node), (weight, weight_node)) =
-            (coarse.into_parts(), weight.into_parts());
+        let (coarse, coarse_node) = coarse.into_parts();
+        let (weight, weight_node) = weight.into_parts();
+
         let output = B::strided_up(coarse.clone(), weight.clone());
-        record::<B, C, 2>(
-            [coarse_node, weight_node],
-            Saved::Up { coarse, weight },
-            output,
-        )
+        let saved = Saved::Up { coarse, weight };
+        record::<B, C, 2>([coarse_node, weight_node], saved, output)
     }
 
     fn norm_silu(
@@ -83,59 +78,52 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
     ) -> FloatTensor<Self> {
         let (x, x_node) = x.into_parts();
         let (affine, affine_node) = affine.into_parts();
+
         let [output, statistics] = B::norm_silu_forward(x.clone(), affine.clone(), spec);
-        record::<B, C, 2>(
-            [x_node, affine_node],
-            Saved::Norm {
-                x,
-                affine,
-                statistics,
-                spec,
-            },
-            output,
-        )
+        let saved = Saved::Norm {
+            x,
+            affine,
+            statistics,
+            spec,
+        };
+        record::<B, C, 2>([x_node, affine_node], saved, output)
     }
 
     fn resample(x: FloatTensor<Self>, how: Resample) -> FloatTensor<Self> {
         let (x, node) = x.into_parts();
-        record::<B, C, 1>([node], Saved::Resample(how), B::resample_forward(x, how))
+        let output = B::resample_forward(x, how);
+        record::<B, C, 1>([node], Saved::Resample(how), output)
     }
 
     fn concat(first: FloatTensor<Self>, second: FloatTensor<Self>) -> FloatTensor<Self> {
         let (first, first_node) = first.into_parts();
         let (second, second_node) = second.into_parts();
+
         let saved = Saved::Concat {
             first_channels: first.shape()[4],
         };
-        record::<B, C, 2>(
-            [first_node, second_node],
-            saved,
-            B::join_channels(first, second),
-        )
+        let output = B::join_channels(first, second);
+        record::<B, C, 2>([first_node, second_node], saved, output)
     }
 
     fn add_volumes(first: FloatTensor<Self>, second: FloatTensor<Self>) -> FloatTensor<Self> {
         let (first, first_node) = first.into_parts();
         let (second, second_node) = second.into_parts();
-        record::<B, C, 2>(
-            [first_node, second_node],
-            Saved::Sum,
-            B::scaled_sum(vec![first, second], 1.0),
-        )
+
+        let output = B::scaled_sum(vec![first, second], 1.0);
+        record::<B, C, 2>([first_node, second_node], Saved::Sum, output)
     }
 
     fn shell_power(x: FloatTensor<Self>) -> FloatTensor<Self> {
         let (x, node) = x.into_parts();
-        record::<B, C, 1>(
-            [node],
-            Saved::ShellPower { x: x.clone() },
-            B::shell_energy(x),
-        )
+        let output = B::shell_energy(x.clone());
+        record::<B, C, 1>([node], Saved::ShellPower { x }, output)
     }
 
     fn sum_of_squares(x: FloatTensor<Self>) -> FloatTensor<Self> {
         let (x, node) = x.into_parts();
-        record::<B, C, 1>([node], Saved::SquareSum { x: x.clone() }, B::square_sum(x))
+        let output = B::square_sum(x.clone());
+        record::<B, C, 1>([node], Saved::SquareSum { x }, output)
     }
 }
 
@@ -175,7 +163,9 @@ enum Saved<T> {
     },
 }
 
-/// The gradient of each input, in the operation's order. The first is skipped where that saves work.
+/// Computes the gradient of each input, in the operation's order.
+///
+/// That of the first is skipped if it is not tracked, where that saves work.
 fn input_gradients<B: Kernels>(
     saved: Saved<FloatTensor<B>>,
     gradient: FloatTensor<B>,
@@ -193,63 +183,70 @@ fn input_gradients<B: Kernels>(
             } else {
                 B::scaled_sum(vec![gradient], spec.scale)
             };
+
             let size = weight.shape()[0];
             let of_weight = B::conv_weight_gradient(x, gradient.clone(), size, spec.padding);
             let of_x = first_is_tracked
                 .then(|| B::conv_input_gradient(gradient.clone(), weight, spec.padding));
-            let [of_shift, of_bias] = B::voxel_sums(gradient.clone());
-            let of_addend = if addend_is_volume { gradient } else { of_shift };
+            let [by_sample, of_bias] = B::voxel_sums(gradient.clone());
+            let of_addend = if addend_is_volume {
+                gradient
+            } else {
+                by_sample
+            };
             vec![of_x, Some(of_weight), Some(of_bias), Some(of_addend)]
         }
         Saved::Down { fine, weight } => {
             let of_fine = first_is_tracked.then(|| B::strided_up(gradient.clone(), weight));
-            vec![of_fine, Some(B::strided_weight_gradient(fine, gradient))]
+            let of_weight = B::strided_weight_gradient(fine, gradient);
+            vec![of_fine, Some(of_weight)]
         }
         Saved::Up { coarse, weight } => {
-            vec![
-                Some(B::strided_down(gradient.clone(), weight)),
-                Some(B::strided_weight_gradient(gradient, coarse)),
-            ]
+            let of_coarse = B::strided_down(gradient.clone(), weight);
+            let of_weight = B::strided_weight_gradient(gradient, coarse);
+            vec![Some(of_coarse), Some(of_weight)]
         }
         Saved::Norm {
             x,
             affine,
             statistics,
             spec,
-        } => B::norm_silu_gradients(x, affine, statistics, gradient, spec)
-            .map(Some)
-            .into(),
+        } => {
+            let [of_x, of_affine] = B::norm_silu_gradients(x, affine, statistics, gradient, spec);
+            vec![Some(of_x), Some(of_affine)]
+        }
         Saved::Resample(how) => vec![Some(B::resample_forward(gradient, how.adjoint()))],
         Saved::Concat { first_channels } => {
-            B::split_channels(gradient, first_channels).map(Some).into()
+            let [of_first, of_second] = B::split_channels(gradient, first_channels);
+            vec![Some(of_first), Some(of_second)]
         }
         Saved::Sum => vec![Some(gradient); 2],
-        // A shell's energy is xᵀΠx, with Π the projection on its modes, so its gradient is 2Πx.
-        Saved::ShellPower { x } => vec![Some(B::shell_filter(
-            x,
-            B::float_mul_scalar(gradient, 2f32.into()),
-        ))],
-        Saved::SquareSum { x } => vec![Some(B::float_mul(
-            x,
-            B::float_mul_scalar(gradient, 2f32.into()),
-        ))],
+        Saved::ShellPower { x } => {
+            // A shell's energy is xᵀΠx, with Π the projection on its modes, so its gradient is 2Πx.
+            let gains = B::float_mul_scalar(gradient, 2f32.into());
+            vec![Some(B::shell_filter(x, gains))]
+        }
+        Saved::SquareSum { x } => {
+            let factor = B::float_mul_scalar(gradient, 2f32.into());
+            vec![Some(B::float_mul(x, factor))]
+        }
     }
 }
 
+/// Adds an operation to the graph. What it `saved` is kept only if an input needs a gradient.
 fn record<B: Kernels, C: CheckpointStrategy, const N: usize>(
     inputs: [NodeGuard; N],
     saved: Saved<FloatTensor<B>>,
     output: FloatTensor<B>,
 ) -> FloatTensor<Autodiff<B, C>> {
-    match Backward::<B, N>::prepare::<C>(KernelBackward, inputs)
-        .compute_bound()
-        .stateful()
-    {
+    let prepared = Backward::<B, N>::prepare::<C>(KernelBackward, inputs);
+    match prepared.compute_bound().stateful() {
         OpsKind::Tracked(node) => node.finish(saved, output),
         OpsKind::UnTracked(node) => node.finish(output),
     }
 }
 
+/// The backward step of every operation here, which [`Saved`] tells apart.
 #[derive(Debug)]
 struct KernelBackward;
 

@@ -9,6 +9,7 @@ mod activity;
 mod autodiff;
 mod cpu;
 mod crop;
+mod extension;
 pub mod fields;
 #[cfg(feature = "gpu")]
 pub mod gpu;
@@ -38,6 +39,8 @@ pub use spec::{AdamWStep, ConvSpec, Dropout, HaarScales, NormSpec, Padding, Spec
 use burn::backend::{Backend, tensor::FloatTensor};
 use spec::Resample;
 
+/// The kernels that a device supplies.
+///
 /// Volumes may be f32 or bf16. Parameters and their gradients are always f32.
 trait Kernels: Backend {
     /// See [`conv`].
@@ -49,14 +52,14 @@ trait Kernels: Backend {
         spec: ConvSpec,
     ) -> FloatTensor<Self>;
 
-    /// The same convolution with the taps mirrored and the channels transposed.
+    /// Convolves with the taps mirrored and the channels transposed.
     fn conv_input_gradient(
         gradient: FloatTensor<Self>,
         weight: FloatTensor<Self>,
         padding: Padding,
     ) -> FloatTensor<Self>;
 
-    /// ∂W[tap, i, o] = Σᵥ x[v + tap, i] · gradient[v, o], for a kernel of `size`³ taps.
+    /// Computes ∂W[tap, i, o] = Σᵥ x[v + tap, i] · gradient[v, o], for a kernel of `size`³ taps.
     fn conv_weight_gradient(
         x: FloatTensor<Self>,
         gradient: FloatTensor<Self>,
@@ -70,23 +73,25 @@ trait Kernels: Backend {
     /// See [`conv_up`].
     fn strided_up(coarse: FloatTensor<Self>, weight: FloatTensor<Self>) -> FloatTensor<Self>;
 
-    /// ∂W[tap, f, c] = Σᵢ fine[2i + tap − 1, f] · coarse[i, c], for either of those.
+    /// Computes ∂W[tap, f, c] = Σᵢ fine[2i + tap − 1, f] · coarse[i, c], for either direction of
+    /// the strided convolution.
     fn strided_weight_gradient(
         fine: FloatTensor<Self>,
         coarse: FloatTensor<Self>,
     ) -> FloatTensor<Self>;
 
-    /// Sums over voxels: `[batch, 1, 1, 1, channel]` in the type of `x`, and `[channel]` in f32.
+    /// Sums over voxels. Returns `[batch, 1, 1, 1, channel]` in the type of `x`, and `[channel]` in
+    /// f32.
     fn voxel_sums(x: FloatTensor<Self>) -> [FloatTensor<Self>; 2];
 
-    /// The output of [`norm_silu`], and the statistics that its gradient needs.
+    /// Returns the output of [`norm_silu`], and the statistics that its gradient needs.
     fn norm_silu_forward(
         x: FloatTensor<Self>,
         affine: FloatTensor<Self>,
         spec: NormSpec,
     ) -> [FloatTensor<Self>; 2];
 
-    /// The gradients with respect to `x` and `affine`.
+    /// Returns the gradients of [`norm_silu`] with respect to `x` and `affine`.
     fn norm_silu_gradients(
         x: FloatTensor<Self>,
         affine: FloatTensor<Self>,
@@ -95,14 +100,16 @@ trait Kernels: Backend {
         spec: NormSpec,
     ) -> [FloatTensor<Self>; 2];
 
+    /// Doubles or halves a volume's resolution.
     fn resample_forward(x: FloatTensor<Self>, how: Resample) -> FloatTensor<Self>;
 
+    /// See [`concat`].
     fn join_channels(first: FloatTensor<Self>, second: FloatTensor<Self>) -> FloatTensor<Self>;
 
     /// Undoes [`Self::join_channels`].
     fn split_channels(x: FloatTensor<Self>, first_channels: usize) -> [FloatTensor<Self>; 2];
 
-    /// scale · Σ terms, which have one shape.
+    /// Computes scale · Σ terms, which have one shape.
     fn scaled_sum(terms: Vec<FloatTensor<Self>>, scale: f32) -> FloatTensor<Self> {
         let sum = terms
             .into_iter()
@@ -115,13 +122,15 @@ trait Kernels: Backend {
         }
     }
 
-    /// Σ |F|²/N³ over the modes of each shell: `[batch, N, N, N]` to `[batch, shell]`.
+    /// Computes Σ |F|²/N³ over the modes of each shell, from `[batch, N, N, N]` to `[batch,
+    /// shell]`.
     fn shell_energy(x: FloatTensor<Self>) -> FloatTensor<Self>;
 
-    /// Multiplies each Fourier mode by its shell's gain `[batch, shell]`, and modes in no shell by 0.
+    /// Multiplies each Fourier mode by its shell's gain `[batch, shell]`, and modes in no shell by
+    /// zero.
     fn shell_filter(x: FloatTensor<Self>, gains: FloatTensor<Self>) -> FloatTensor<Self>;
 
-    /// Σx² of a flat f32 tensor whose length is a multiple of 8.
+    /// Computes Σx² of a flat f32 tensor whose length is a multiple of 8.
     fn square_sum(x: FloatTensor<Self>) -> FloatTensor<Self>;
 
     /// See [`adamw`].

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::kernels::fft::{WaveVector, shell_sums};
 
+/// What a convolution sees beyond the faces of a volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Padding {
@@ -11,6 +12,7 @@ pub enum Padding {
     Periodic,
 }
 
+/// The settings of [`conv`](super::conv).
 #[derive(Clone, Copy, Debug)]
 pub struct ConvSpec {
     pub padding: Padding,
@@ -18,22 +20,35 @@ pub struct ConvSpec {
     pub scale: f32,
 }
 
+impl ConvSpec {
+    pub fn unscaled(padding: Padding) -> Self {
+        Self {
+            padding,
+            scale: 1.0,
+        }
+    }
+}
+
+/// The settings of [`norm_silu`](super::norm_silu).
 #[derive(Clone, Copy, Debug)]
 pub struct NormSpec {
-    /// A divisor of the channel count, and before SiLU at most [`Self::MAX_GROUPS`]. With none, x̂ = x.
+    /// The number of groups, which must divide the channel count. With none, x̂ = x.
     pub groups: usize,
-    /// In place of SiLU, a ReLU with this slope below zero.
+    /// With this, a ReLU takes SiLU's place, and has this slope below zero.
     pub leak: Option<f32>,
     pub dropout: Dropout,
 }
 
 impl NormSpec {
+    /// This is added to each variance.
     pub const EPSILON: f32 = 1e-6;
+    /// The most groups that the kernels take before SiLU.
     pub const MAX_GROUPS: usize = 32;
+    /// The most groups that the kernels take before a ReLU.
     pub const MAX_RECTIFIED_GROUPS: usize = 1024;
 }
 
-/// Between the hashes' inputs for neighbouring elements.
+/// The step between the dropout hash's inputs for neighbouring elements.
 const STRIDE: u32 = 0x9e37_79b1;
 
 /// A dropout mask that is a hash of the element's index, so the backward pass need not store it.
@@ -42,6 +57,7 @@ pub struct Dropout {
     pub(super) key: u32,
     /// Elements whose hash is below this are dropped.
     pub(super) threshold: u32,
+    /// The elements that are kept are multiplied by this.
     pub(super) gain: f32,
 }
 
@@ -61,12 +77,11 @@ impl Dropout {
         }
     }
 
-    /// The same mask, for a tensor that begins this many elements into the whole batch.
+    /// Returns the same mask for a tensor that begins this many elements into the whole batch.
     pub fn skipping(self, elements: usize) -> Self {
+        let offset = (elements as u32).wrapping_mul(STRIDE);
         Self {
-            key: self
-                .key
-                .wrapping_add((elements as u32).wrapping_mul(STRIDE)),
+            key: self.key.wrapping_add(offset),
             ..self
         }
     }
@@ -75,7 +90,9 @@ impl Dropout {
         self.threshold > 0
     }
 
-    /// 0 for a dropped element and 1/(1 − p) for a kept one. The hash is MurmurHash3's finaliser.
+    /// Returns 0 for a dropped element and 1/(1 − p) for a kept one.
+    ///
+    /// The hash is MurmurHash3's finaliser.
     #[inline(always)]
     pub(super) fn factor(self, index: u32) -> f32 {
         let mut hash = index.wrapping_mul(STRIDE).wrapping_add(self.key);
@@ -94,12 +111,12 @@ impl Dropout {
 pub(super) enum Resample {
     SumBlocks(f32),
     Repeat(f32),
-    /// From one channel to the eight sums and differences of each 2³ block.
+    /// Turns one channel into the eight sums and differences of each 2³ block.
     ToBands(HaarScales),
     FromBands(HaarScales),
 }
 
-/// What the block's sum is multiplied by, and its seven differences.
+/// The factors that multiply a block's sum, and its seven differences.
 #[derive(Clone, Copy, Debug)]
 pub struct HaarScales {
     pub lowest: f32,
@@ -107,6 +124,7 @@ pub struct HaarScales {
 }
 
 impl Resample {
+    /// Returns the transpose, which carries gradients back.
     pub fn adjoint(self) -> Self {
         match self {
             Self::SumBlocks(scale) => Self::Repeat(scale),
@@ -133,23 +151,28 @@ pub struct SpectrumShells {
 }
 
 impl SpectrumShells {
+    const MAX_COUNT: usize = 15;
+
     pub fn new(grid: usize) -> Self {
         assert!(grid >= 4 && grid.is_multiple_of(2));
         Self { grid }
     }
 
-    /// 15, or fewer where a shell would be thinner than the fundamental and could be empty.
+    /// The number of shells. A small grid has fewer, since a shell that was thinner than the
+    /// fundamental could be empty.
     pub fn count(self) -> usize {
-        15.min(self.grid / 2 - 1)
+        Self::MAX_COUNT.min(self.grid / 2 - 1)
     }
 
+    /// Finds the shell of a mode with this |n|², if it lies in one.
     pub(super) fn shell_of(self, norm_squared: usize) -> Option<usize> {
         let nyquist = self.grid / 2;
-        let position =
-            ((norm_squared as f32).sqrt() - 1.0) * self.count() as f32 / (nyquist - 1) as f32;
-        (1..=nyquist * nyquist)
-            .contains(&norm_squared)
-            .then(|| (position as usize).min(self.count() - 1))
+        if !(1..=nyquist * nyquist).contains(&norm_squared) {
+            return None;
+        }
+        let above_fundamental = (norm_squared as f32).sqrt() - 1.0;
+        let position = above_fundamental * self.count() as f32 / (nyquist - 1) as f32;
+        Some((position as usize).min(self.count() - 1))
     }
 
     /// Sums a quantity that is even in n over the whole of each shell, from the stored half.
@@ -161,6 +184,7 @@ impl SpectrumShells {
         sums.into_iter().map(|[sum]| sum as f32).collect()
     }
 
+    /// Counts the modes in each shell.
     pub fn mode_counts(self) -> Vec<f32> {
         self.sum(|_| 1.0)
     }
@@ -169,7 +193,7 @@ impl SpectrumShells {
 /// One update of AdamW (Loshchilov and Hutter) and of the moving average of the weights.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamWStep {
-    /// Counts from 1.
+    /// The step's number, which counts from 1.
     pub number: u64,
     pub learning_rate: f32,
     pub weight_decay: f32,
@@ -179,11 +203,11 @@ pub struct AdamWStep {
 }
 
 impl AdamWStep {
-    // PyTorch's defaults.
+    // These are PyTorch's defaults.
     pub(super) const BETAS: [f32; 2] = [0.9, 0.999];
     pub(super) const EPSILON: f32 = 1e-8;
 
-    /// 1/(1 − βⁿ), which removes the moments' bias towards their zero start.
+    /// Returns 1/(1 − βⁿ) for each moment, which removes its bias towards its zero start.
     pub(super) fn bias_corrections(self) -> [f32; 2] {
         Self::BETAS.map(|beta| (1.0 / (1.0 - f64::from(beta).powf(self.number as f64))) as f32)
     }

@@ -21,6 +21,7 @@ use rayon::prelude::*;
 use super::Kernels;
 use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample, SpectrumShells};
 use crate::kernels::fft::{Fft3, norm_squared};
+use activation::ScaleShift;
 use conv::{Conv, Source, strided};
 pub(super) use crop::crop;
 use output::Buffer;
@@ -31,50 +32,56 @@ pub(super) type FlexTensor = FloatTensor<Flex>;
 
 /// A convolution's input, with the steps that lead to it left for its loads to do.
 pub(super) struct FusedInput {
-    /// Joined along their channels.
+    /// These volumes are joined along their channels.
     pub parts: Vec<FlexTensor>,
-    /// GroupNorm's gain and offset, and its groups, before SiLU.
-    pub norm: Option<(FlexTensor, usize)>,
+    pub norm: Option<FusedNorm>,
     pub upsampled: bool,
 }
 
+/// GroupNorm and SiLU, to be applied to a convolution's input as it is loaded.
+pub(super) struct FusedNorm {
+    /// Holds a row of gains and a row of offsets.
+    pub affine: FlexTensor,
+    pub groups: usize,
+}
+
+/// Convolves an input that has yet to be joined, normalised or upsampled.
 pub(super) fn fused_conv(
-    FusedInput {
-        parts,
-        norm,
-        upsampled,
-    }: FusedInput,
+    input: FusedInput,
     weight: FlexTensor,
     bias: FlexTensor,
     addend: Option<FlexTensor>,
     spec: ConvSpec,
 ) -> FlexTensor {
-    let (isa, parts) = (
-        Isa::best(),
-        Vec::from_iter(parts.into_iter().map(Dense::new)),
-    );
-    let parts = &Vec::from_iter(parts.iter().map(Dense::volume));
-    let coefficients = norm.map(|(affine, groups)| {
-        norm::coefficients(
-            &norm::statistics(isa, parts, groups),
-            Dense::new(affine).values(),
-        )
+    let isa = Isa::best();
+    let parts: Vec<Dense> = input.parts.into_iter().map(Dense::new).collect();
+    let parts: Vec<Volume> = parts.iter().map(Dense::volume).collect();
+    let coefficients = input.norm.map(|FusedNorm { affine, groups }| {
+        let statistics = norm::statistics(isa, &parts, groups);
+        norm::coefficients(&statistics, Dense::new(affine).values())
     });
+    let activation = coefficients
+        .as_ref()
+        .map(|ScaleShift { scale, shift }| ScaleShift {
+            scale: &scale[..],
+            shift,
+        });
     let x = Source {
-        parts,
-        activation: coefficients
-            .as_ref()
-            .map(|[scale, shift]| [&scale[..], shift]),
-        upsampled,
+        parts: &parts,
+        activation,
+        upsampled: input.upsampled,
     };
-    let (weight, bias, addend) = (Dense::new(weight), Dense::new(bias), addend.map(Dense::new));
-    let ([size, .., outputs], addend) = (weight.dims::<5>(), addend.as_ref().map(Dense::volume));
+
+    let weight = Dense::new(weight);
+    let bias = Dense::new(bias);
+    let addend = addend.map(Dense::new);
+    let [size, .., outputs] = weight.dims::<5>();
     let conv = Conv {
         x,
         weight: weight.values(),
         size,
         bias: bias.values(),
-        addend,
+        addend: addend.as_ref().map(Dense::volume),
         spec,
     };
     tensor(conv.run(isa), with_channels(x.dims(), outputs))
@@ -88,17 +95,12 @@ impl Kernels for Flex {
         addend: Option<FlexTensor>,
         spec: ConvSpec,
     ) -> FlexTensor {
-        fused_conv(
-            FusedInput {
-                parts: vec![x],
-                norm: None,
-                upsampled: false,
-            },
-            weight,
-            bias,
-            addend,
-            spec,
-        )
+        let input = FusedInput {
+            parts: vec![x],
+            norm: None,
+            upsampled: false,
+        };
+        fused_conv(input, weight, bias, addend, spec)
     }
 
     fn conv_input_gradient(
@@ -108,19 +110,16 @@ impl Kernels for Flex {
     ) -> FlexTensor {
         let weight = Dense::new(weight);
         let [size, .., inputs, outputs] = weight.dims::<5>();
-        let adjoint = tensor(
-            conv::adjoint_weights(weight.values(), inputs, outputs),
-            [size, size, size, outputs, inputs],
-        );
+
+        let adjoint = conv::adjoint_weights(weight.values(), inputs, outputs);
+        let adjoint = tensor(adjoint, [size, size, size, outputs, inputs]);
+        let no_bias = tensor(vec![0.0; inputs], [inputs]);
         Self::conv_forward(
             gradient,
             adjoint,
-            tensor(vec![0.0; inputs], [inputs]),
+            no_bias,
             None,
-            ConvSpec {
-                padding,
-                scale: 1.0,
-            },
+            ConvSpec::unscaled(padding),
         )
     }
 
@@ -130,9 +129,10 @@ impl Kernels for Flex {
         size: usize,
         padding: Padding,
     ) -> FlexTensor {
-        let (x, gradient) = (Dense::new(x), Dense::new(gradient));
-        let (x, gradient) = (x.volume(), gradient.volume());
-        let values = conv::weight_gradient(Isa::best(), x, gradient, size, padding);
+        let x = Dense::new(x);
+        let gradient = Dense::new(gradient);
+        let values =
+            conv::weight_gradient(Isa::best(), x.volume(), gradient.volume(), size, padding);
         tensor(
             values,
             [size, size, size, x.channels(), gradient.channels()],
@@ -140,36 +140,30 @@ impl Kernels for Flex {
     }
 
     fn strided_down(fine: FlexTensor, weight: FlexTensor) -> FlexTensor {
-        let (fine, weight) = (Dense::new(fine), Dense::new(weight));
-        let dims = with_channels(
-            Resample::SumBlocks(1.0).output_dims(fine.dims()),
-            weight.dims::<5>()[4],
-        );
-        tensor(
-            strided::down(Isa::best(), fine.volume(), weight.values()),
-            dims,
-        )
+        let fine = Dense::new(fine);
+        let weight = Dense::new(weight);
+        let [batch, nx, ny, nz, _] = fine.dims();
+        let [.., coarse_channels] = weight.dims::<5>();
+
+        let coarse = strided::down(Isa::best(), fine.volume(), weight.values());
+        tensor(coarse, [batch, nx / 2, ny / 2, nz / 2, coarse_channels])
     }
 
     fn strided_up(coarse: FlexTensor, weight: FlexTensor) -> FlexTensor {
-        let (coarse, weight) = (Dense::new(coarse), Dense::new(weight));
-        let dims = with_channels(
-            Resample::Repeat(1.0).output_dims(coarse.dims()),
-            weight.dims::<5>()[3],
-        );
-        tensor(
-            strided::up(Isa::best(), coarse.volume(), weight.values()),
-            dims,
-        )
+        let coarse = Dense::new(coarse);
+        let weight = Dense::new(weight);
+        let [batch, nx, ny, nz, _] = coarse.dims();
+        let [.., fine_channels, _] = weight.dims::<5>();
+
+        let fine = strided::up(Isa::best(), coarse.volume(), weight.values());
+        tensor(fine, [batch, 2 * nx, 2 * ny, 2 * nz, fine_channels])
     }
 
     fn strided_weight_gradient(fine: FlexTensor, coarse: FlexTensor) -> FlexTensor {
-        let (fine, coarse) = (Dense::new(fine), Dense::new(coarse));
-        let (fine, coarse) = (fine.volume(), coarse.volume());
-        tensor(
-            strided::weight_gradient(Isa::best(), fine, coarse),
-            [4, 4, 4, fine.channels(), coarse.channels()],
-        )
+        let fine = Dense::new(fine);
+        let coarse = Dense::new(coarse);
+        let values = strided::weight_gradient(Isa::best(), fine.volume(), coarse.volume());
+        tensor(values, [4, 4, 4, fine.channels(), coarse.channels()])
     }
 
     fn voxel_sums(x: FlexTensor) -> [FlexTensor; 2] {
@@ -187,15 +181,17 @@ impl Kernels for Flex {
     }
 
     fn norm_silu_forward(x: FlexTensor, affine: FlexTensor, spec: NormSpec) -> [FlexTensor; 2] {
-        let (isa, x, affine) = (Isa::best(), Dense::new(x), Dense::new(affine));
-        let (dims, statistics) = (
-            x.dims::<5>(),
-            norm::statistics(isa, &[x.volume()], spec.groups),
-        );
+        let isa = Isa::best();
+        let x = Dense::new(x);
+        let affine = Dense::new(affine);
+        let dims = x.dims::<5>();
+        let [batch, .., channels] = dims;
+
+        let statistics = norm::statistics(isa, &[x.volume()], spec.groups);
         let output = norm::forward(isa, x.volume(), affine.values(), &statistics, spec);
         [
             tensor(output, dims),
-            tensor(statistics, [dims[0], dims[4], 2]),
+            tensor(statistics, [batch, channels, 2]),
         ]
     }
 
@@ -206,13 +202,14 @@ impl Kernels for Flex {
         gradient: FlexTensor,
         spec: NormSpec,
     ) -> [FlexTensor; 2] {
-        let [x, affine, statistics, gradient] = [x, affine, statistics, gradient].map(Dense::new);
+        let x = Dense::new(x);
+        let affine = Dense::new(affine);
         let (of_x, of_affine) = norm::backward(
             Isa::best(),
             x.volume(),
             affine.values(),
-            statistics.values(),
-            gradient.volume(),
+            Dense::new(statistics).values(),
+            Dense::new(gradient).volume(),
             spec,
         );
         [
@@ -227,35 +224,28 @@ impl Kernels for Flex {
     }
 
     fn join_channels(first: FlexTensor, second: FlexTensor) -> FlexTensor {
-        let (first, second) = (Dense::new(first), Dense::new(second));
-        let parts = [first.volume(), second.volume()].map(|x| (x, 0..x.channels()));
-        tensor(
-            layout::pick_channels(&parts),
-            with_channels(first.dims(), parts[0].1.end + parts[1].1.end),
-        )
+        let first = Dense::new(first);
+        let second = Dense::new(second);
+        let parts = [&first, &second].map(|part| (part.volume(), 0..part.channels()));
+        let dims = with_channels(first.dims(), first.channels() + second.channels());
+        tensor(layout::pick_channels(&parts), dims)
     }
 
     fn split_channels(x: FlexTensor, first_channels: usize) -> [FlexTensor; 2] {
         let x = Dense::new(x);
-        [0..first_channels, first_channels..x.volume().channels()].map(|range| {
-            tensor(
-                layout::pick_channels(&[(x.volume(), range.clone())]),
-                with_channels(x.dims(), range.len()),
-            )
-        })
+        let pick = |channels: std::ops::Range<usize>| {
+            let dims = with_channels(x.dims(), channels.len());
+            tensor(layout::pick_channels(&[(x.volume(), channels)]), dims)
+        };
+        [pick(0..first_channels), pick(first_channels..x.channels())]
     }
 
     fn scaled_sum(terms: Vec<FlexTensor>, scale: f32) -> FlexTensor {
-        let (shape, terms) = (
-            terms[0].shape(),
-            Vec::from_iter(terms.into_iter().map(Dense::new)),
-        );
+        let shape = terms[0].shape();
+        let terms: Vec<Dense> = terms.into_iter().map(Dense::new).collect();
+        let terms: Vec<Values> = terms.iter().map(Dense::stored).collect();
         tensor(
-            layout::scaled_sum(
-                &Vec::from_iter(terms.iter().map(Dense::stored)),
-                shape.num_elements(),
-                scale,
-            ),
+            layout::scaled_sum(&terms, shape.num_elements(), scale),
             shape,
         )
     }
@@ -263,25 +253,26 @@ impl Kernels for Flex {
     fn shell_energy(x: FlexTensor) -> FlexTensor {
         let x = Dense::new(x);
         let [batch, grid, ..] = x.dims::<4>();
-        let (fft, shells, cells) = (Fft3::new(grid), SpectrumShells::new(grid), grid.pow(3));
-        let energy = |cube| {
+        let cells = grid.pow(3);
+        let fft = Fft3::new(grid);
+        let shells = SpectrumShells::new(grid);
+
+        let energies = |cube| {
             let modes = fft.forward(cube);
             shells.sum(|index| modes.values()[index].norm_sqr() / cells as f32)
         };
-        tensor(
-            x.values()
-                .par_chunks(cells)
-                .map(energy)
-                .collect::<Vec<_>>()
-                .concat(),
-            [batch, shells.count()],
-        )
+        let by_cube: Vec<_> = x.values().par_chunks(cells).map(energies).collect();
+        tensor(by_cube.concat(), [batch, shells.count()])
     }
 
     fn shell_filter(x: FlexTensor, gains: FlexTensor) -> FlexTensor {
-        let (x, gains) = (Dense::new(x), Dense::new(gains));
-        let dims @ [_, grid, ..] = x.dims::<4>();
-        let (fft, shells) = (Fft3::new(grid), SpectrumShells::new(grid));
+        let x = Dense::new(x);
+        let gains = Dense::new(gains);
+        let dims = x.dims::<4>();
+        let [_, grid, ..] = dims;
+        let fft = Fft3::new(grid);
+        let shells = SpectrumShells::new(grid);
+
         let filter = |(cube, gains): (&[f32], &[f32])| {
             let gain = |n| {
                 shells
@@ -290,11 +281,10 @@ impl Kernels for Flex {
             };
             fft.filtered(&fft.forward(cube), |n, mode| mode * gain(n))
         };
-        let cubes = x
-            .values()
-            .par_chunks(grid.pow(3))
-            .zip(gains.values().par_chunks(shells.count()));
-        tensor(cubes.map(filter).collect::<Vec<_>>().concat(), dims)
+        let cubes = x.values().par_chunks(grid.pow(3));
+        let gains_by_cube = gains.values().par_chunks(shells.count());
+        let filtered: Vec<_> = cubes.zip(gains_by_cube).map(filter).collect();
+        tensor(filtered.concat(), dims)
     }
 
     fn square_sum(x: FlexTensor) -> FlexTensor {
@@ -303,11 +293,8 @@ impl Kernels for Flex {
 
     fn adamw_update(state: FlexTensor, gradient: FlexTensor, step: AdamWStep) -> FlexTensor {
         let mut state = state.into_data();
-        adamw::update(
-            state.as_mut_slice().expect("the state is f32"),
-            Dense::new(gradient).values(),
-            step,
-        );
+        let values = state.as_mut_slice().expect("the state is f32");
+        adamw::update(values, Dense::new(gradient).values(), step);
         FlexTensor::from_data(state)
     }
 }
@@ -317,11 +304,12 @@ struct Dense(FlexTensor);
 
 impl Dense {
     fn new(tensor: FlexTensor) -> Self {
-        Self(if tensor.layout().contiguous_offsets().is_some() {
-            tensor
+        let is_dense = tensor.layout().contiguous_offsets().is_some();
+        if is_dense {
+            Self(tensor)
         } else {
-            tensor.to_contiguous()
-        })
+            Self(tensor.to_contiguous())
+        }
     }
 
     fn values(&self) -> &[f32] {
@@ -332,15 +320,20 @@ impl Dense {
 
     fn stored(&self) -> Values<'_> {
         match self.0.dtype() {
-            DType::BF16 => Values::Bf16(bytemuck::cast_slice(
-                self.0.as_slice::<bf16>().expect("it is dense"),
-            )),
+            DType::BF16 => {
+                let values = self.0.as_slice::<bf16>().expect("it is dense");
+                Values::Bf16(bytemuck::cast_slice(values))
+            }
             _ => Values::F32(self.values()),
         }
     }
 
     fn dims<const D: usize>(&self) -> [usize; D] {
         self.0.shape().dims()
+    }
+
+    fn channels(&self) -> usize {
+        self.volume().channels()
     }
 
     fn volume(&self) -> Volume<'_> {
@@ -355,9 +348,11 @@ fn with_channels([batch, x, y, z, _]: [usize; 5], channels: usize) -> [usize; 5]
     [batch, x, y, z, channels]
 }
 
+/// Wraps a kernel's result as a tensor, without a copy.
 fn tensor(values: impl Into<Buffer>, shape: impl Into<Shape>) -> FlexTensor {
-    FlexTensor::from_data(match values.into() {
+    let data = match values.into() {
         Buffer::F32(values) => TensorData::new(values, shape),
         Buffer::Bf16(values) => TensorData::new(bytemuck::cast_vec::<u16, bf16>(values), shape),
-    })
+    };
+    FlexTensor::from_data(data)
 }

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 
 use super::volume::{Storage, narrow};
 
-pub(super) enum Buffer {
-    F32(Vec<f32>),
-    Bf16(Vec<u16>),
-}
+/// A task of [`collect_pieces`] fills about this many values at least, to repay its start.
+const MIN_VALUES_PER_TASK: usize = 1 << 13;
 
+/// A buffer that is being written, from f32 values, by several threads at once.
 pub(super) struct Output {
+    /// Owns the memory. Its length stays zero until [`Self::finish`].
     buffer: Buffer,
     start: *mut u8,
     length: usize,
@@ -37,6 +37,8 @@ impl Output {
         }
     }
 
+    /// Stores `values` from `offset` on.
+    ///
     /// # Safety
     /// No other thread may write this range.
     #[inline(always)]
@@ -44,28 +46,28 @@ impl Output {
         assert!(offset + values.len() <= self.length);
         match self.buffer {
             Buffer::F32(_) => unsafe {
-                self.start
-                    .cast::<f32>()
-                    .add(offset)
-                    .copy_from_nonoverlapping(values.as_ptr(), values.len());
+                let to = self.start.cast::<f32>().add(offset);
+                to.copy_from_nonoverlapping(values.as_ptr(), values.len());
             },
             Buffer::Bf16(_) => unsafe {
-                write_narrowed(self.start.cast::<u16>().add(offset), values)
+                let to = self.start.cast::<u16>().add(offset);
+                write_narrowed(to, values);
             },
         }
     }
 
-    /// For prefetching, so `index` may lie anywhere.
+    /// Returns a value's address, for prefetching. `index` may lie anywhere.
     #[inline(always)]
     pub fn address(&self, index: usize) -> *const u8 {
-        self.start
-            .wrapping_add(index.wrapping_mul(if let Buffer::F32(_) = self.buffer {
-                4
-            } else {
-                2
-            }))
+        let value_bytes = match self.buffer {
+            Buffer::F32(_) => size_of::<f32>(),
+            Buffer::Bf16(_) => size_of::<u16>(),
+        };
+        self.start.wrapping_add(index.wrapping_mul(value_bytes))
     }
 
+    /// Hands over the finished values.
+    ///
     /// # Safety
     /// Every element must have been written.
     pub unsafe fn finish(mut self) -> Buffer {
@@ -94,7 +96,7 @@ pub(super) fn collect_pieces(
     let output = Output::new(length, storage);
     (0..length.div_ceil(piece))
         .into_par_iter()
-        .with_min_len((1 << 13) / piece)
+        .with_min_len(MIN_VALUES_PER_TASK / piece)
         .for_each_init(
             || vec![0.0; piece],
             |values, index| {
@@ -107,6 +109,12 @@ pub(super) fn collect_pieces(
         );
     // SAFETY: the pieces cover the buffer.
     unsafe { output.finish() }
+}
+
+/// A kernel's result, as it is stored.
+pub(super) enum Buffer {
+    F32(Vec<f32>),
+    Bf16(Vec<u16>),
 }
 
 impl From<Vec<f32>> for Buffer {

@@ -21,11 +21,12 @@ pub(super) enum Level {
 #[cfg(test)]
 thread_local! {
     /// Lets a test run the slower kernels on a processor that has faster ones.
-    pub(in crate::kernels) static FORCED: std::cell::Cell<Option<Isa>> = const { std::cell::Cell::new(None) };
+    pub(in crate::kernels) static FORCED: std::cell::Cell<Option<Isa>> =
+        const { std::cell::Cell::new(None) };
 }
 
 impl Isa {
-    /// Fastest first.
+    /// Lists the instruction sets that this processor has, fastest first.
     pub fn available() -> Vec<Self> {
         let mut levels = Vec::new();
         #[cfg(target_arch = "x86_64")]
@@ -39,6 +40,7 @@ impl Isa {
         levels.into_iter().map(Self).collect()
     }
 
+    /// Returns the fastest instruction set that this processor has.
     pub fn best() -> Self {
         #[cfg(test)]
         if let Some(isa) = FORCED.get() {
@@ -73,19 +75,22 @@ impl Isa {
     }
 }
 
+/// Runs `work`, which is compiled for AVX-512 once it has been inlined here.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx2,fma")]
 pub(super) fn avx512<R>(work: impl FnOnce(Math) -> R) -> R {
     work(Math { fused: true })
 }
 
+/// Runs `work`, which is compiled for AVX2 once it has been inlined here.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
 pub(super) fn avx2<R>(work: impl FnOnce(Math) -> R) -> R {
     work(Math { fused: true })
 }
 
-/// Calls an `#[inline(always)]` function of a [`Vector`] type with the one that an instruction set has.
+/// Calls an `#[inline(always)]` function that is generic over [`Vector`], with the widest vector
+/// that an instruction set has.
 macro_rules! with_vector {
     ($isa:expr, $function:ident $arguments:tt) => {{
         use $crate::kernels::cpu::simd;
@@ -117,7 +122,8 @@ impl Math {
         fused: cfg!(target_arch = "aarch64"),
     };
 
-    /// a · b + c. Without the instruction, a fused multiply-add would be a slow library call.
+    /// Computes a · b + c. It is fused only where the processor has the instruction, since
+    /// elsewhere that would be a slow library call.
     #[inline(always)]
     pub fn mul_add(self, a: f32, b: f32, c: f32) -> f32 {
         if self.fused {
@@ -128,12 +134,28 @@ impl Math {
     }
 }
 
-/// Values in a cache line.
+/// How many f32 values a cache line holds.
 pub(super) const LINE: usize = 16;
 
+/// One cache line of values, aligned for any vector.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 pub(super) struct Line(pub [f32; LINE]);
+
+impl Line {
+    pub const ZERO: Self = Self([0.0; LINE]);
+
+    /// Copies up to a line of `values`, and fills the rest with zeros.
+    #[inline(always)]
+    pub fn padded(values: &[f32]) -> Self {
+        match values.try_into() {
+            Ok(whole) => Self(whole),
+            Err(_) => Self(std::array::from_fn(|lane| {
+                values.get(lane).copied().unwrap_or(0.0)
+            })),
+        }
+    }
+}
 
 /// Starts to fetch the cache line at any address.
 #[inline(always)]
@@ -152,10 +174,11 @@ pub(super) trait Vector: Copy {
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn sub(self, other: Self) -> Self;
     unsafe fn mul(self, other: Self) -> Self;
-    /// self · factor + sum
+    /// Computes self · factor + sum.
     unsafe fn mul_add(self, factor: Self, sum: Self) -> Self;
 }
 
+/// Implements [`Vector`] for a register type, from the names of its intrinsics.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsic_vector {
     ($type:ty: $splat:ident, $add:ident, $sub:ident, $mul:ident, $mul_add:expr) => {
@@ -189,14 +212,21 @@ macro_rules! intrinsic_vector {
 }
 
 #[cfg(target_arch = "x86_64")]
-intrinsic_vector!(__m512: _mm512_set1_ps, _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_fmadd_ps);
+intrinsic_vector!(
+    __m512: _mm512_set1_ps, _mm512_add_ps, _mm512_sub_ps, _mm512_mul_ps, _mm512_fmadd_ps
+);
 #[cfg(target_arch = "x86_64")]
-intrinsic_vector!(__m256: _mm256_set1_ps, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_fmadd_ps);
+intrinsic_vector!(
+    __m256: _mm256_set1_ps, _mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_fmadd_ps
+);
 
 #[cfg(target_arch = "aarch64")]
-intrinsic_vector!(float32x4_t: vdupq_n_f32, vaddq_f32, vsubq_f32, vmulq_f32, |a, b, sum| vfmaq_f32(sum, a, b));
+intrinsic_vector!(
+    float32x4_t: vdupq_n_f32, vaddq_f32, vsubq_f32, vmulq_f32, |a, b, sum| vfmaq_f32(sum, a, b)
+);
 
-/// What every processor of this kind has. Given arrays, the compiler leaves much of NEON's work scalar.
+/// The vector that every processor of this kind has. NEON needs its own type, since the compiler
+/// leaves much of the work on arrays scalar.
 #[cfg(target_arch = "aarch64")]
 pub(super) type Baseline = float32x4_t;
 #[cfg(not(target_arch = "aarch64"))]

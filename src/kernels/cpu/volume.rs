@@ -3,19 +3,21 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-/// `[batch, x, y, z, channel]`.
+/// Borrowed values of the shape `[batch, x, y, z, channel]`.
 #[derive(Clone, Copy)]
 pub(super) struct Volume<'a> {
     pub values: Values<'a>,
     pub dims: [usize; 5],
 }
 
+/// Values as they are stored. A bf16 is the upper half of an f32's bits.
 #[derive(Clone, Copy)]
 pub(super) enum Values<'a> {
     F32(&'a [f32]),
     Bf16(&'a [u16]),
 }
 
+/// The type in which values are stored.
 #[derive(Clone, Copy)]
 pub(super) enum Storage {
     F32,
@@ -23,6 +25,10 @@ pub(super) enum Storage {
 }
 
 impl Volume<'_> {
+    pub fn samples(&self) -> usize {
+        self.dims[0]
+    }
+
     pub fn channels(&self) -> usize {
         self.dims[4]
     }
@@ -32,7 +38,12 @@ impl Volume<'_> {
     }
 
     pub fn voxels(&self) -> usize {
-        self.dims[0] * self.voxels_per_sample()
+        self.samples() * self.voxels_per_sample()
+    }
+
+    /// How many values there are in all.
+    pub fn length(&self) -> usize {
+        self.voxels() * self.channels()
     }
 }
 
@@ -44,6 +55,7 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// Returns a range as f32, which needs a copy only for bf16.
     #[inline(always)]
     pub fn slice(self, range: Range<usize>) -> Cow<'a, [f32]> {
         match self {
@@ -52,6 +64,7 @@ impl<'a> Values<'a> {
         }
     }
 
+    /// Fills `to` with the values from `start` on.
     #[inline(always)]
     pub fn copy(self, start: usize, to: &mut [f32]) {
         match self {
@@ -65,7 +78,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    /// For prefetching, so `index` may lie anywhere.
+    /// Returns a value's address, for prefetching. `index` may lie anywhere.
     #[inline(always)]
     pub fn address(self, index: usize) -> *const u8 {
         match self {
@@ -80,13 +93,19 @@ fn widen(bits: u16) -> f32 {
     f32::from_bits(u32::from(bits) << 16)
 }
 
-/// To the nearest bf16, and the even one in a tie.
+/// Rounds to the nearest bf16, and to the even one in a tie.
 #[inline(always)]
 pub(super) fn narrow(value: f32) -> u16 {
+    // Without this bit, a NaN whose payload is all in the lower half would become infinite.
+    const QUIET_BIT: u32 = 1 << 22;
+    const JUST_UNDER_HALF: u32 = 0x7fff;
+
     let bits = value.to_bits();
-    (if value.is_nan() {
-        bits | 1 << 22
+    let rounded = if value.is_nan() {
+        bits | QUIET_BIT
     } else {
-        bits.wrapping_add(0x7fff + (bits >> 16 & 1))
-    } >> 16) as u16
+        let is_odd = bits >> 16 & 1;
+        bits.wrapping_add(JUST_UNDER_HALF + is_odd)
+    };
+    (rounded >> 16) as u16
 }

@@ -5,45 +5,63 @@ use burn::tensor::{Device, DeviceKind};
 use cubecl::device::WgpuDeviceKind;
 
 use super::Unusable;
+use crate::runtime::choice::Choice;
 
+/// Which of wgpu's adapters may be used.
 pub enum Adapter {
     /// Any but a software driver, which is far slower than our CPU kernels.
     Hardware,
     Any,
+    /// The discrete GPU of this number.
     Discrete(usize),
 }
 
-/// The device and its name.
+/// Opens the best adapter that is allowed, and returns its device and its name.
 pub fn open_wgpu(adapter: Adapter) -> Result<(Device, String), Unusable> {
-    let discrete = |index| {
-        (
-            WgpuDeviceKind::DiscreteGpu(index),
-            DeviceKind::DiscreteGpu(index),
-        )
+    let candidates = match adapter {
+        Adapter::Hardware => vec![Kind::discrete(0), Kind::INTEGRATED],
+        Adapter::Any => vec![Kind::discrete(0), Kind::INTEGRATED, Kind::DEFAULT],
+        Adapter::Discrete(index) => vec![Kind::discrete(index)],
     };
-    let mut kinds = vec![
-        discrete(0),
-        (
-            WgpuDeviceKind::IntegratedGpu(0),
-            DeviceKind::IntegratedGpu(0),
-        ),
-    ];
-    match adapter {
-        Adapter::Hardware => {}
-        Adapter::Any => kinds.push((WgpuDeviceKind::DefaultDevice, DeviceKind::DefaultDevice)),
-        Adapter::Discrete(index) => kinds = vec![discrete(index)],
-    }
-    let (_, kind) = kinds
-        .into_iter()
-        .find(|(kind, _)| cubecl::Device::wgpu(kind.clone()).is_ok())
-        .ok_or_else(|| {
-            Unusable::Absent(anyhow!(
-                "wgpu found no such GPU; check its Vulkan or Metal driver, or pass --device cpu"
-            ))
-        })?;
-    let device = Device::wgpu(kind);
-    let name = device
-        .identity()
-        .map_or_else(|| "unnamed".into(), |identity| identity.name);
+    let Some(kind) = candidates.into_iter().find(Kind::exists) else {
+        return Err(Unusable::Absent(anyhow!(
+            "wgpu found no such GPU; check its Vulkan or Metal driver, or pass {} cpu",
+            Choice::Device
+        )));
+    };
+
+    let device = Device::wgpu(kind.burn);
+    let name = match device.identity() {
+        Some(identity) => identity.name,
+        None => "unnamed".into(),
+    };
     Ok((device, name))
+}
+
+/// One kind of adapter, as each library names it. Only CubeCL can say whether it exists.
+struct Kind {
+    cubecl: WgpuDeviceKind,
+    burn: DeviceKind,
+}
+
+impl Kind {
+    const INTEGRATED: Self = Self {
+        cubecl: WgpuDeviceKind::IntegratedGpu(0),
+        burn: DeviceKind::IntegratedGpu(0),
+    };
+    const DEFAULT: Self = Self {
+        cubecl: WgpuDeviceKind::DefaultDevice,
+        burn: DeviceKind::DefaultDevice,
+    };
+
+    fn discrete(index: usize) -> Self {
+        Self {
+            cubecl: WgpuDeviceKind::DiscreteGpu(index),
+            burn: DeviceKind::DiscreteGpu(index),
+        }
+    }
+
+    fn exists(&self) -> bool {
+        cubecl::Device::wgpu(self.cubecl.clone()).is_ok()
+    }
 }

@@ -2,23 +2,39 @@
 
 use std::ops::Range;
 
-use super::ends::{Sink, Source};
 use super::panels::View;
+use super::sink::Sink;
+use super::source::Source;
 use crate::kernels::cpu::simd::{Isa, Line};
 
-/// A volume cut into blocks, each with a matrix for each point. Its rows are places, and its columns channels.
+/// The most taps that any basis has.
+pub(super) const MAX_TAPS: usize = 27;
+
+/// A volume cut into blocks, each with a matrix for each point of the basis.
+///
+/// A matrix has a row for each place in the block, and a column for each channel.
 ///
 /// # Safety
-/// A view or pointer that a method fills must have room, for this thread alone. One that it reads must
-/// have been written.
+/// A view or pointer that a method fills must have room, for this thread alone. One that it reads
+/// must have been written.
 pub(super) trait Basis: Sync {
+    /// How many weights the kernel has between one input and one output channel.
     const TAPS: usize;
+    /// How many matrix products make up the convolution.
     const POINTS: usize;
+    /// The most rows that a block has.
     const MAX_ROWS: usize;
 
     fn blocks(&self) -> usize;
+
     fn rows(&self, block: usize) -> usize;
 
+    /// Counts the rows of all blocks before this one.
+    fn rows_before(&self, block: usize) -> usize {
+        (0..block).map(|earlier| self.rows(earlier)).sum()
+    }
+
+    /// Transforms some `channels` of a block of the input to the basis.
     unsafe fn read_inputs(
         &self,
         isa: Isa,
@@ -27,6 +43,8 @@ pub(super) trait Basis: Sync {
         channels: Range<usize>,
         to: View,
     );
+
+    /// Transforms some `channels` of a block's sums back to voxels, and stores them.
     unsafe fn write_outputs(
         &self,
         isa: Isa,
@@ -35,7 +53,8 @@ pub(super) trait Basis: Sync {
         channels: Range<usize>,
         sums: View,
     );
-    /// The adjoint of [`Self::write_outputs`].
+
+    /// Transforms a block of the output's gradient, by the adjoint of [`Self::write_outputs`].
     unsafe fn read_gradients(
         &self,
         isa: Isa,
@@ -45,13 +64,14 @@ pub(super) trait Basis: Sync {
         to: View,
     );
 
-    /// From a line for each tap to a line for each point.
+    /// Transforms a line of weights for each tap to a line for each point.
     unsafe fn spread_taps(isa: Isa, taps: *mut Line, to: View);
-    /// Its adjoint.
+
+    /// Transforms the weights' gradient back to taps, by the adjoint of [`Self::spread_taps`].
     unsafe fn gather_taps(isa: Isa, from: View, taps: *mut Line);
 }
 
-/// For a 1³ kernel: one point, and a row for each voxel. No block spans two samples.
+/// The basis of a 1³ kernel: one point, and a row for each voxel. No block spans two samples.
 pub(super) struct Pointwise {
     samples: usize,
     voxels_per_sample: usize,
@@ -69,16 +89,16 @@ impl Pointwise {
         self.voxels_per_sample.div_ceil(Self::MAX_ROWS)
     }
 
-    fn place(&self, block: usize) -> (usize, Range<usize>) {
-        let (sample, first) = (
-            block / self.blocks_per_sample(),
-            block % self.blocks_per_sample() * Self::MAX_ROWS,
-        );
-        let start = sample * self.voxels_per_sample;
-        (
-            sample,
-            start + first..start + self.voxels_per_sample.min(first + Self::MAX_ROWS),
-        )
+    fn sample(&self, block: usize) -> usize {
+        block / self.blocks_per_sample()
+    }
+
+    /// A block's voxels, numbered through the whole batch.
+    fn voxels(&self, block: usize) -> Range<usize> {
+        let sample_start = self.sample(block) * self.voxels_per_sample;
+        let first = block % self.blocks_per_sample() * Self::MAX_ROWS;
+        let end = self.voxels_per_sample.min(first + Self::MAX_ROWS);
+        sample_start + first..sample_start + end
     }
 }
 
@@ -92,7 +112,7 @@ impl Basis for Pointwise {
     }
 
     fn rows(&self, block: usize) -> usize {
-        self.place(block).1.len()
+        self.voxels(block).len()
     }
 
     unsafe fn read_inputs(
@@ -107,8 +127,8 @@ impl Basis for Pointwise {
             !x.upsampled,
             "a 1³ convolution is cheaper before upsampling"
         );
-        let (sample, voxels) = self.place(block);
-        unsafe { x.read(isa, sample, &Vec::from_iter(voxels), channels, to) }
+        let voxels: Vec<usize> = self.voxels(block).collect();
+        unsafe { x.read(isa, self.sample(block), &voxels, channels, to) }
     }
 
     unsafe fn write_outputs(
@@ -119,8 +139,8 @@ impl Basis for Pointwise {
         channels: Range<usize>,
         sums: View,
     ) {
-        let (sample, voxels) = self.place(block);
-        unsafe { sink.write(isa, sample, &Vec::from_iter(voxels), channels, sums) }
+        let voxels: Vec<usize> = self.voxels(block).collect();
+        unsafe { sink.write(isa, self.sample(block), &voxels, channels, sums) }
     }
 
     unsafe fn read_gradients(

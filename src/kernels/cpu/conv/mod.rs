@@ -4,20 +4,23 @@
 //! transformed a piece at a time and used while it is in cache. Both ways give the same bits.
 
 mod basis;
-mod ends;
 mod panels;
+mod sink;
+mod source;
 pub(super) mod strided;
+mod tasks;
 mod transforms;
 mod weight_gradient;
 mod winograd;
 
 use std::ops::Range;
 
-use basis::{Basis, Pointwise};
-pub(super) use ends::Source;
-use ends::{Sink, padded};
-use panels::{Panels, Product, View};
+use basis::{Basis, MAX_TAPS, Pointwise};
+use panels::{Panels, Product, Scratch, View};
 use rayon::prelude::*;
+use sink::Sink;
+pub(super) use source::Source;
+use tasks::{for_each_task, pieces};
 pub(super) use weight_gradient::weight_gradient;
 use winograd::Winograd;
 
@@ -26,15 +29,17 @@ use super::simd::{Isa, LINE, Line, prefetch};
 use super::volume::{Storage, Volume};
 use crate::kernels::ConvSpec;
 
-/// Output channels that are summed at once.
+/// How many output channels are summed at once.
 const PANEL: usize = 32;
-/// Input channels whose weights are transformed at once.
+/// How many input channels have their weights transformed at once.
 const DEPTH: usize = 32;
 
+/// The operands of one convolution.
 pub(super) struct Conv<'a> {
     pub x: Source<'a>,
-    /// `[tap][input][output]`.
+    /// The weights, as `[tap][input][output]`.
     pub weight: &'a [f32],
+    /// The kernel's side, which is 1 or 3.
     pub size: usize,
     pub bias: &'a [f32],
     pub addend: Option<Volume<'a>>,
@@ -49,131 +54,158 @@ impl Conv<'_> {
         }
     }
 
+    fn outputs(&self) -> usize {
+        self.bias.len()
+    }
+
     fn run_in<B: Basis>(&self, isa: Isa, basis: &B) -> Buffer {
-        let length = self.x.dims()[..4].iter().product::<usize>() * self.bias.len();
-        let output = Output::new(length, self.x.parts[0].values.storage());
+        let [batch, nx, ny, nz, _] = self.x.dims();
+        let length = batch * nx * ny * nz * self.outputs();
         let sink = Sink {
-            output,
+            output: Output::new(length, self.x.parts[0].values.storage()),
             bias: self.bias,
             addend: self.addend,
             scale: self.spec.scale,
         };
-        let rows: usize = (0..basis.blocks()).map(|block| basis.rows(block)).sum();
-        if rows < self.bias.len() && B::POINTS > 1 {
-            self.sharing_inputs(isa, basis, rows, &sink);
+
+        let rows = basis.rows_before(basis.blocks());
+        let inputs_are_smaller = rows < self.outputs();
+        if inputs_are_smaller && B::POINTS > 1 {
+            self.run_sharing_inputs(isa, basis, rows, &sink);
         } else {
-            self.sharing_weights(isa, basis, &sink);
+            self.run_sharing_weights(isa, basis, &sink);
         }
         // SAFETY: either way, every block and channel was written.
         unsafe { sink.output.finish() }
     }
 
-    /// A task is a block.
-    fn sharing_weights<B: Basis>(&self, isa: Isa, basis: &B, sink: &Sink) {
-        let inputs = self.x.dims()[4];
-        let panels: Vec<_> = pieces(self.bias.len(), PANEL).collect();
-        let weights: Vec<_> = panels
-            .iter()
-            .map(|panel| Panels::new(B::POINTS, inputs, panel.len()))
-            .collect();
-        let parts =
-            (0..panels.len()).flat_map(|panel| pieces(inputs, LINE).map(move |some| (panel, some)));
-        Vec::from_iter(parts)
-            .into_par_iter()
-            .with_min_len(64 / B::TAPS)
-            .for_each(|(panel, some)| {
-                let to = weights[panel].view.at(0, some.start);
-                // SAFETY: tasks differ in panel or rows.
-                unsafe { self.spread_weights::<B>(isa, some, panels[panel].clone(), to) }
-            });
+    /// Transforms all the weights first. Each task then takes one block of the volume.
+    fn run_sharing_weights<B: Basis>(&self, isa: Isa, basis: &B, sink: &Sink) {
+        let inputs = self.x.channels();
+        let panels: Vec<_> = pieces(self.outputs(), PANEL).collect();
+        let weights = self.transformed_weights::<B>(isa, &panels);
 
-        let scratch =
-            || [inputs, PANEL].map(|channels| Panels::new(B::POINTS, B::MAX_ROWS, channels));
-        for_each_task(basis.blocks(), scratch, |[x, sums], block| {
-            let (left, sums, rows) = (x.view, sums.view, basis.rows(block));
-            // SAFETY: the scratch and the block are this task's, and each step reads what the last one wrote.
+        let new_scratch = || Scratch {
+            factor: Panels::new(B::POINTS, B::MAX_ROWS, inputs),
+            sums: Panels::new(B::POINTS, B::MAX_ROWS, PANEL),
+        };
+        for_each_task(basis.blocks(), new_scratch, |scratch, block| {
+            let x = scratch.factor.view;
+            let sums = scratch.sums.view;
+            let rows = basis.rows(block);
+            // SAFETY: the scratch and the block are this task's, and each step reads what the last
+            // one wrote.
             unsafe {
-                basis.read_inputs(isa, block, &self.x, 0..inputs, left);
+                basis.read_inputs(isa, block, &self.x, 0..inputs, x);
                 for (panel, weights) in panels.iter().zip(&weights) {
-                    let (right, points, channels) = (weights.view, B::POINTS, panel.len());
-                    let (depth, transposed, continues) = (inputs, false, false);
-                    Product {
-                        left,
-                        right,
+                    let product = Product {
+                        left: x,
+                        right: weights.view,
                         sums,
-                        points,
+                        points: B::POINTS,
                         rows,
-                        depth,
-                        channels,
-                        transposed,
-                        continues,
-                    }
-                    .run(isa);
+                        depth: inputs,
+                        channels: panel.len(),
+                        transposed: false,
+                        continues: false,
+                    };
+                    product.run(isa);
                     basis.write_outputs(isa, block, sink, panel.clone(), sums);
                 }
             }
         });
     }
 
-    /// A task is a panel.
-    fn sharing_inputs<B: Basis>(&self, isa: Isa, basis: &B, rows: usize, sink: &Sink) {
-        let inputs = self.x.dims()[4];
-        let first_row = |block| (0..block).map(|earlier| basis.rows(earlier)).sum();
-        let x: Vec<_> = pieces(inputs, DEPTH)
-            .map(|some| (Panels::new(B::POINTS, rows, some.len()), some))
-            .collect();
-        (0..x.len() * basis.blocks())
-            .into_par_iter()
-            .for_each(|task| {
-                let (block, (x, some)) = (task / x.len(), &x[task % x.len()]);
-                // SAFETY: tasks differ in rows or channels.
-                unsafe {
-                    basis.read_inputs(
-                        isa,
-                        block,
-                        &self.x,
-                        some.clone(),
-                        x.view.at(0, first_row(block)),
-                    )
-                }
-            });
+    /// Transforms the weights of each panel of output channels.
+    fn transformed_weights<B: Basis>(&self, isa: Isa, panels: &[Range<usize>]) -> Vec<Panels> {
+        const MIN_TAPS_PER_TASK: usize = 64;
 
-        let panels: Vec<_> = pieces(self.bias.len(), PANEL).collect();
-        let scratch = || [DEPTH, rows].map(|rows| Panels::new(B::POINTS, rows, PANEL));
-        for_each_task(panels.len(), scratch, |[weights, sums], panel| {
-            let (panel, right, sums) = (&panels[panel], weights.view, sums.view);
-            // SAFETY: the scratch and the panel are this task's, and each step reads what the last one wrote.
+        let inputs = self.x.channels();
+        let weights: Vec<_> = panels
+            .iter()
+            .map(|panel| Panels::new(B::POINTS, inputs, panel.len()))
+            .collect();
+
+        let mut tasks = Vec::new();
+        for panel in 0..panels.len() {
+            tasks.extend(pieces(inputs, LINE).map(|inputs| (panel, inputs)));
+        }
+        let tasks = tasks
+            .into_par_iter()
+            .with_min_len(MIN_TAPS_PER_TASK / B::TAPS);
+        tasks.for_each(|(panel, inputs)| {
+            let to = weights[panel].view.at(0, inputs.start);
+            // SAFETY: tasks differ in panel or rows.
+            unsafe { self.spread_weights::<B>(isa, inputs, panels[panel].clone(), to) }
+        });
+        weights
+    }
+
+    /// Transforms all `rows` of the inputs first. Each task then takes one panel of the outputs.
+    fn run_sharing_inputs<B: Basis>(&self, isa: Isa, basis: &B, rows: usize, sink: &Sink) {
+        let input_groups: Vec<_> = pieces(self.x.channels(), DEPTH).collect();
+        let x = self.transformed_inputs(isa, basis, rows, &input_groups);
+        let panels: Vec<_> = pieces(self.outputs(), PANEL).collect();
+
+        let new_scratch = || Scratch {
+            factor: Panels::new(B::POINTS, DEPTH, PANEL),
+            sums: Panels::new(B::POINTS, rows, PANEL),
+        };
+        for_each_task(panels.len(), new_scratch, |scratch, task| {
+            let panel = &panels[task];
+            let weights = scratch.factor.view;
+            let sums = scratch.sums.view;
+            // SAFETY: the scratch and the panel are this task's, and each step reads what the last
+            // one wrote.
             unsafe {
-                for (x, some) in &x {
-                    self.spread_weights::<B>(isa, some.clone(), panel.clone(), right);
-                    let (left, points, channels) = (x.view, B::POINTS, panel.len());
-                    let (depth, transposed, continues) = (some.len(), false, some.start > 0);
-                    Product {
-                        left,
-                        right,
+                for (inputs, x) in input_groups.iter().zip(&x) {
+                    self.spread_weights::<B>(isa, inputs.clone(), panel.clone(), weights);
+                    let product = Product {
+                        left: x.view,
+                        right: weights,
                         sums,
-                        points,
+                        points: B::POINTS,
                         rows,
-                        depth,
-                        channels,
-                        transposed,
-                        continues,
-                    }
-                    .run(isa);
+                        depth: inputs.len(),
+                        channels: panel.len(),
+                        transposed: false,
+                        continues: inputs.start > 0,
+                    };
+                    product.run(isa);
                 }
                 for block in 0..basis.blocks() {
-                    basis.write_outputs(
-                        isa,
-                        block,
-                        sink,
-                        panel.clone(),
-                        sums.at(0, first_row(block)),
-                    );
+                    let block_sums = sums.at(0, basis.rows_before(block));
+                    basis.write_outputs(isa, block, sink, panel.clone(), block_sums);
                 }
             }
         });
     }
 
+    /// Transforms the whole volume, for each group of input channels.
+    fn transformed_inputs<B: Basis>(
+        &self,
+        isa: Isa,
+        basis: &B,
+        rows: usize,
+        groups: &[Range<usize>],
+    ) -> Vec<Panels> {
+        let x: Vec<_> = groups
+            .iter()
+            .map(|group| Panels::new(B::POINTS, rows, group.len()))
+            .collect();
+        let tasks = groups.len() * basis.blocks();
+        (0..tasks).into_par_iter().for_each(|task| {
+            let block = task / groups.len();
+            let group = task % groups.len();
+            let to = x[group].view.at(0, basis.rows_before(block));
+            // SAFETY: tasks differ in rows or channels.
+            unsafe { basis.read_inputs(isa, block, &self.x, groups[group].clone(), to) }
+        });
+        x
+    }
+
+    /// Transforms the weights between some `inputs` and some `outputs` from taps to points.
+    ///
     /// # Safety
     /// `to` must have a row for each input, for this thread alone.
     unsafe fn spread_weights<B: Basis>(
@@ -183,15 +215,16 @@ impl Conv<'_> {
         outputs: Range<usize>,
         to: View,
     ) {
-        let (mut taps, tap_stride) = ([Line([0.0; LINE]); 27], self.weight.len() / B::TAPS);
+        let input_stride = self.outputs();
+        let tap_stride = self.weight.len() / B::TAPS;
+        let mut taps = [Line::ZERO; MAX_TAPS];
         for (row, input) in inputs.enumerate() {
-            for (chunk, some) in pieces(outputs.len(), LINE).enumerate() {
+            for (chunk, columns) in pieces(outputs.len(), LINE).enumerate() {
                 for (tap, line) in taps[..B::TAPS].iter_mut().enumerate() {
-                    let values = &self.weight
-                        [tap * tap_stride + input * self.bias.len() + outputs.start..]
-                        [some.clone()];
-                    prefetch(values.as_ptr().wrapping_add(self.bias.len()));
-                    *line = padded(values);
+                    let start = tap * tap_stride + input * input_stride + outputs.start;
+                    let values = &self.weight[start..][columns.clone()];
+                    prefetch(values.as_ptr().wrapping_add(input_stride));
+                    *line = Line::padded(values);
                 }
                 unsafe { B::spread_taps(isa, taps.as_mut_ptr(), to.at(chunk, row)) };
             }
@@ -199,38 +232,22 @@ impl Conv<'_> {
     }
 }
 
-/// The weights of the convolution that gives the input's gradient: taps mirrored and channels transposed.
+/// Makes the weights of the convolution that gives the input's gradient. Their taps are mirrored,
+/// and their channels transposed.
 pub(super) fn adjoint_weights(weight: &[f32], inputs: usize, outputs: usize) -> Vec<f32> {
-    let matrix = inputs * outputs;
+    // Transposing a few rows at a time keeps them in cache.
+    const ROWS_AT_ONCE: usize = 8;
+
+    let per_tap = inputs * outputs;
     let transpose = |range: Range<usize>, to: &mut [f32]| {
-        let from = &weight[weight.len() - range.end..][..matrix];
-        for some in pieces(inputs, 8) {
+        let mirrored_tap = &weight[weight.len() - range.end..][..per_tap];
+        for rows in pieces(inputs, ROWS_AT_ONCE) {
             for output in 0..outputs {
-                some.clone()
-                    .for_each(|input| to[output * inputs + input] = from[input * outputs + output]);
+                for input in rows.clone() {
+                    to[output * inputs + input] = mirrored_tap[input * outputs + output];
+                }
             }
         }
     };
-    collect_pieces(weight.len(), matrix, Storage::F32, transpose).into_f32()
-}
-
-fn pieces(length: usize, piece: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    (0..length)
-        .step_by(piece)
-        .map(move |start| start..length.min(start + piece))
-}
-
-/// Each thread keeps one scratch, and takes the next task as it is free, so that none is left with a long share.
-fn for_each_task<S>(tasks: usize, scratch: impl Fn() -> S + Sync, work: impl Fn(&S, usize) + Sync) {
-    use std::sync::atomic::{AtomicUsize, Ordering};
-    let (next, threads) = (AtomicUsize::new(0), rayon::current_num_threads().min(tasks));
-    (0..threads).into_par_iter().for_each(|_| {
-        let scratch = scratch();
-        // Runs of neighbouring tasks share cache lines, and shorten as the work runs out.
-        let run = |first: usize| first..first + ((tasks - first) / (4 * threads)).clamp(1, 64);
-        let advance = |first| (first < tasks).then(|| run(first).end);
-        while let Ok(first) = next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance) {
-            run(first).for_each(|task| work(&scratch, task));
-        }
-    });
+    collect_pieces(weight.len(), per_tap, Storage::F32, transpose).into_f32()
 }

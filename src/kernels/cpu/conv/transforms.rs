@@ -1,10 +1,11 @@
 //! Winograd's F(4, 3) along each axis: 4³ outputs for 6³ multiplies, an eighth of the direct count.
 //!
-//! Along one axis, with inputs d and taps g, the outputs are y = Aᵀ[(G g) ⊙ (Bᵀ d)]. Gradients run the
-//! same way backwards: ∂g = Gᵀ[(A ∂y) ⊙ (Bᵀ d)].
+//! Along one axis, with inputs d and taps g, the outputs are y = Aᵀ[(G g) ⊙ (Bᵀ d)]. Gradients run
+//! the same way backwards: ∂g = Gᵀ[(A ∂y) ⊙ (Bᵀ d)].
 //!
-//! The polynomials are evaluated at 0, ±a, ±b and ∞. Our a and b are exact in binary, and in three
-//! dimensions magnify rounding errors 10 times, where the usual 1 and 2 would magnify them 35 times.
+//! The polynomials are evaluated at six points: 0, a, −a, b, −b and ∞. Our a and b are exact in
+//! binary, and in three dimensions magnify rounding errors 10 times, where the usual 1 and 2 would
+//! magnify them 35 times.
 
 #![allow(
     clippy::needless_range_loop,
@@ -15,46 +16,59 @@ use std::mem::MaybeUninit;
 
 use crate::kernels::cpu::simd::{Isa, Line, Vector, with_vector};
 
+/// The number of points along each axis.
+pub(super) const SIDE: usize = 6;
+
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 const A2: f32 = A * A;
 const B2: f32 = B * B;
-/// 1/Π(p − q) over the other finite points q, for p = 0, ±a and ±b.
-const NORMS: [f32; 3] = [
-    1.0 / (A2 * B2),
-    0.5 / (A2 * (A2 - B2)),
-    0.5 / (B2 * (B2 - A2)),
-];
 
+// These are 1/Π(p − q) over the other finite points q, for p = 0, ±a and ±b.
+const NORM_ZERO: f32 = 1.0 / (A2 * B2);
+const NORM_A: f32 = 0.5 / (A2 * (A2 - B2));
+const NORM_B: f32 = 0.5 / (B2 * (B2 - A2));
+
+/// A matrix that is applied along each of a cube's three axes.
 #[derive(Clone, Copy)]
 pub(super) enum Transform {
-    /// Bᵀ, from 6 to 6.
+    /// Bᵀ, from 6 inputs to 6 points.
     Inputs,
-    /// G, from 3 to 6.
+    /// G, from 3 taps to 6 points.
     Taps,
-    /// Aᵀ, from 6 to 4.
+    /// Aᵀ, from 6 points to 4 outputs.
     Outputs,
-    /// A, from 4 to 6.
+    /// A, from 4 outputs to 6 points.
     OutputGradients,
-    /// Gᵀ, from 6 to 3.
+    /// Gᵀ, from 6 points to 3 taps.
     TapGradients,
 }
 
-/// A cube of lines, with its strides along x, y and z.
-#[derive(Clone, Copy)]
-pub(super) struct Cube(pub *mut Line, pub [usize; 3]);
-
-impl Cube {
-    pub fn strided(start: *mut Line, side: usize, stride: usize) -> Self {
-        Self(start, [side * side * stride, side * stride, stride])
-    }
-}
-
 impl Transform {
+    /// Transforms every lane of a cube of lines.
+    ///
     /// # Safety
     /// The cubes must have this transform's sides, and `from` must have been written.
     pub unsafe fn apply(self, isa: Isa, from: Cube, to: Cube) {
         unsafe { with_vector!(isa, choose(self, from, to)) }
+    }
+}
+
+/// A cube of lines in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Cube {
+    pub start: *mut Line,
+    /// The strides along x, y and z, in lines.
+    pub strides: [usize; 3],
+}
+
+impl Cube {
+    /// Describes a cube in C order whose neighbours along z lie `stride` lines apart.
+    pub fn strided(start: *mut Line, side: usize, stride: usize) -> Self {
+        Self {
+            start,
+            strides: [side * side * stride, side * stride, stride],
+        }
     }
 }
 
@@ -71,42 +85,38 @@ unsafe fn choose<V: Vector>(transform: Transform, from: Cube, to: Cube) {
     }
 }
 
+/// Transforms along z into a scratch cube, along y within that, and along x out of it.
 #[inline(always)]
-unsafe fn along_each_axis<V: Vector, const FROM: usize, const TO: usize>(
-    Cube(from, [from_x, from_y, from_z]): Cube,
-    Cube(to, [to_x, to_y, to_z]): Cube,
-) {
-    let mut scratch = MaybeUninit::<[Line; 216]>::uninit();
+unsafe fn along_each_axis<V: Vector, const FROM: usize, const TO: usize>(from: Cube, to: Cube) {
+    const PLANE: usize = SIDE * SIDE;
+
+    let [from_x, from_y, from_z] = from.strides;
+    let [to_x, to_y, to_z] = to.strides;
+    let mut scratch = MaybeUninit::<[Line; SIDE * PLANE]>::uninit();
     let scratch = scratch.as_mut_ptr().cast::<Line>();
     unsafe {
         for x in 0..FROM {
             for y in 0..FROM {
-                along::<V, FROM, TO>(
-                    from.add(x * from_x + y * from_y),
-                    from_z,
-                    scratch.add(x * 36 + y * 6),
-                    1,
-                );
+                let source = from.start.add(x * from_x + y * from_y);
+                along::<V, FROM, TO>(source, from_z, scratch.add(x * PLANE + y * SIDE), 1);
             }
         }
         for x in 0..FROM {
             for z in 0..TO {
-                along::<V, FROM, TO>(scratch.add(x * 36 + z), 6, scratch.add(x * 36 + z), 6);
+                let in_place = scratch.add(x * PLANE + z);
+                along::<V, FROM, TO>(in_place, SIDE, in_place, SIDE);
             }
         }
         for y in 0..TO {
             for z in 0..TO {
-                along::<V, FROM, TO>(
-                    scratch.add(y * 6 + z),
-                    36,
-                    to.add(y * to_y + z * to_z),
-                    to_x,
-                );
+                let destination = to.start.add(y * to_y + z * to_z);
+                along::<V, FROM, TO>(scratch.add(y * SIDE + z), PLANE, destination, to_x);
             }
         }
     }
 }
 
+/// Transforms one row of `FROM` lines to `TO` lines. The two lengths name the matrix.
 #[inline(always)]
 unsafe fn along<V: Vector, const FROM: usize, const TO: usize>(
     from: *const Line,
@@ -116,11 +126,17 @@ unsafe fn along<V: Vector, const FROM: usize, const TO: usize>(
 ) {
     for part in 0..V::PER_LINE {
         unsafe {
-            let mut values = [V::splat(0.0); 6];
+            let mut values = [V::splat(0.0); SIDE];
             for index in 0..FROM {
                 values[index] = *from.add(index * from_stride).cast::<V>().add(part);
             }
-            let values = formula::<V, FROM, TO>(values);
+            let values = match (FROM, TO) {
+                (6, 6) => inputs_to_points(values),
+                (3, 6) => taps_to_points(values),
+                (4, 6) => outputs_to_points(values),
+                (6, 4) => points_to_outputs(values),
+                _ => points_to_taps(values),
+            };
             for index in 0..TO {
                 *to.add(index * to_stride).cast::<V>().add(part) = values[index];
             }
@@ -128,87 +144,118 @@ unsafe fn along<V: Vector, const FROM: usize, const TO: usize>(
     }
 }
 
-/// The lengths name the matrix. Entries past them are ignored.
+// Each matrix below takes and returns six values. Those past its own lengths are ignored.
+
+/// Applies Bᵀ.
 #[inline(always)]
-unsafe fn formula<V: Vector, const FROM: usize, const TO: usize>(
-    [v0, v1, v2, v3, v4, v5]: [V; 6],
-) -> [V; 6] {
+unsafe fn inputs_to_points<V: Vector>([d0, d1, d2, d3, d4, d5]: [V; SIDE]) -> [V; SIDE] {
     unsafe {
-        match (FROM, TO) {
-            (6, 6) => {
-                let first = plus(plus(v4, -(A2 + B2), v2), A2 * B2, v0);
-                let last = plus(plus(v5, -(A2 + B2), v3), A2 * B2, v1);
-                at_points(
-                    first,
-                    [plus(v4, -B2, v2), plus(v3, -B2, v1)],
-                    [plus(v4, -A2, v2), plus(v3, -A2, v1)],
-                    last,
-                )
-            }
-            (3, 6) => {
-                let at_a = [times(NORMS[1], plus(v0, A2, v2)), times(NORMS[1], v1)];
-                let at_b = [times(NORMS[2], plus(v0, B2, v2)), times(NORMS[2], v1)];
-                at_points(times(NORMS[0], v0), at_a, at_b, v2)
-            }
-            (4, 6) => at_points(
-                v0,
-                [plus(v0, A2, v2), plus(v1, A2, v3)],
-                [plus(v0, B2, v2), plus(v1, B2, v3)],
-                v3,
-            ),
-            (6, 4) => {
-                let (even_a, odd_a, even_b, odd_b) =
-                    (v1.add(v2), v1.sub(v2), v3.add(v4), v3.sub(v4));
-                let (y1, y2) = (
-                    plus(times(A, odd_a), B, odd_b),
-                    plus(times(A2, even_a), B2, even_b),
-                );
-                [
-                    v0.add(even_a).add(even_b),
-                    y1,
-                    y2,
-                    plus(plus(v5, A * A2, odd_a), B * B2, odd_b),
-                    v0,
-                    v0,
-                ]
-            }
-            _ => {
-                let (even_a, even_b) = (times(NORMS[1], v1.add(v2)), times(NORMS[2], v3.add(v4)));
-                let g1 = plus(times(A * NORMS[1], v1.sub(v2)), B * NORMS[2], v3.sub(v4));
-                [
-                    plus(even_a.add(even_b), NORMS[0], v0),
-                    g1,
-                    plus(plus(v5, A2, even_a), B2, even_b),
-                    v0,
-                    v0,
-                    v0,
-                ]
-            }
-        }
+        let zero = plus(plus(d4, -(A2 + B2), d2), A2 * B2, d0);
+        let infinity = plus(plus(d5, -(A2 + B2), d3), A2 * B2, d1);
+        let a = Parts {
+            even: plus(d4, -B2, d2),
+            odd: plus(d3, -B2, d1),
+        };
+        let b = Parts {
+            even: plus(d4, -A2, d2),
+            odd: plus(d3, -A2, d1),
+        };
+        at_points(zero, a, b, infinity)
     }
 }
 
-/// The six values, where that at ±p is even ± p · odd.
+/// Applies G.
 #[inline(always)]
-unsafe fn at_points<V: Vector>(
-    zero: V,
-    [even_a, odd_a]: [V; 2],
-    [even_b, odd_b]: [V; 2],
-    infinity: V,
-) -> [V; 6] {
+unsafe fn taps_to_points<V: Vector>([g0, g1, g2, ..]: [V; SIDE]) -> [V; SIDE] {
     unsafe {
-        let (at_a, at_b) = (plus(even_a, A, odd_a), plus(even_b, B, odd_b));
-        [
-            zero,
-            at_a,
-            plus(even_a, -A, odd_a),
-            at_b,
-            plus(even_b, -B, odd_b),
-            infinity,
-        ]
+        let a = Parts {
+            even: times(NORM_A, plus(g0, A2, g2)),
+            odd: times(NORM_A, g1),
+        };
+        let b = Parts {
+            even: times(NORM_B, plus(g0, B2, g2)),
+            odd: times(NORM_B, g1),
+        };
+        at_points(times(NORM_ZERO, g0), a, b, g2)
     }
 }
 
+/// Applies A.
+#[inline(always)]
+unsafe fn outputs_to_points<V: Vector>([y0, y1, y2, y3, ..]: [V; SIDE]) -> [V; SIDE] {
+    unsafe {
+        let a = Parts {
+            even: plus(y0, A2, y2),
+            odd: plus(y1, A2, y3),
+        };
+        let b = Parts {
+            even: plus(y0, B2, y2),
+            odd: plus(y1, B2, y3),
+        };
+        at_points(y0, a, b, y3)
+    }
+}
+
+/// Applies Aᵀ.
+#[inline(always)]
+unsafe fn points_to_outputs<V: Vector>(points: [V; SIDE]) -> [V; SIDE] {
+    let [zero, plus_a, minus_a, plus_b, minus_b, infinity] = points;
+    unsafe {
+        let a = Parts {
+            even: plus_a.add(minus_a),
+            odd: plus_a.sub(minus_a),
+        };
+        let b = Parts {
+            even: plus_b.add(minus_b),
+            odd: plus_b.sub(minus_b),
+        };
+
+        let y0 = zero.add(a.even).add(b.even);
+        let y1 = plus(times(A, a.odd), B, b.odd);
+        let y2 = plus(times(A2, a.even), B2, b.even);
+        let y3 = plus(plus(infinity, A * A2, a.odd), B * B2, b.odd);
+        [y0, y1, y2, y3, zero, zero]
+    }
+}
+
+/// Applies Gᵀ.
+#[inline(always)]
+unsafe fn points_to_taps<V: Vector>(points: [V; SIDE]) -> [V; SIDE] {
+    let [zero, plus_a, minus_a, plus_b, minus_b, infinity] = points;
+    unsafe {
+        let even_a = times(NORM_A, plus_a.add(minus_a));
+        let even_b = times(NORM_B, plus_b.add(minus_b));
+
+        let g0 = plus(even_a.add(even_b), NORM_ZERO, zero);
+        let g1 = plus(
+            times(A * NORM_A, plus_a.sub(minus_a)),
+            B * NORM_B,
+            plus_b.sub(minus_b),
+        );
+        let g2 = plus(plus(infinity, A2, even_a), B2, even_b);
+        [g0, g1, g2, zero, zero, zero]
+    }
+}
+
+/// The parts of a pair of values at ±p that are even and odd in p.
+struct Parts<V> {
+    even: V,
+    odd: V,
+}
+
+/// Lists the values at the six points, where that at ±p is even ± p · odd.
+#[inline(always)]
+unsafe fn at_points<V: Vector>(zero: V, a: Parts<V>, b: Parts<V>, infinity: V) -> [V; SIDE] {
+    unsafe {
+        let plus_a = plus(a.even, A, a.odd);
+        let plus_b = plus(b.even, B, b.odd);
+        let minus_a = plus(a.even, -A, a.odd);
+        let minus_b = plus(b.even, -B, b.odd);
+        [zero, plus_a, minus_a, plus_b, minus_b, infinity]
+    }
+}
+
+/// Computes sum + factor · term.
 #[inline(always)]
 unsafe fn plus<V: Vector>(sum: V, factor: f32, term: V) -> V {
     unsafe { term.mul_add(V::splat(factor), sum) }
