@@ -61,8 +61,8 @@ fn haar_bands_and_sums() {
     );
 }
 
-/// Makes the matrix `[corner, band]`. The sign flips for each axis on which the band is a difference
-/// and the corner is the far one.
+/// Makes the matrix `[corner, band]`. The sign flips for each axis on which the band is a
+/// difference and the corner is the far one.
 fn haar_matrix(scales: HaarScales) -> Tensor<2> {
     let mut entries = Vec::new();
     for corner in 0..8_u32 {

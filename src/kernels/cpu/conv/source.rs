@@ -151,8 +151,8 @@ struct Piece<'a> {
 }
 
 impl Piece<'_> {
-    /// Fills this piece's lanes of a line for each voxel. A line that it only partly fills must have
-    /// been written already.
+    /// Fills this piece's lanes of a line for each voxel. A line that it only partly fills must
+    /// have been written already.
     #[inline(always)]
     unsafe fn read(&self, voxels: &[usize], ahead: &[usize], to: *mut Line) {
         let Self {
