@@ -59,6 +59,23 @@ impl Compute {
         ));
         Ok(compute)
     }
+
+    /// Chooses where physics runs that needs these many bytes in all, and in its largest array. That
+    /// is this device if it has the room, and otherwise the CPU.
+    pub fn physics_device(&self, total_bytes: f64, largest_bytes: f64) -> Device {
+        // wgpu does not tell a card's memory, and most of its drivers limit one buffer to this.
+        const ASSUMED_BYTES: f64 = 2e9;
+        let has_room = match self.memory {
+            // CubeCL caps one buffer at a quarter of the card.
+            Some(limit) => total_bytes <= limit.bytes && largest_bytes <= limit.bytes / 4.0,
+            None => total_bytes <= ASSUMED_BYTES,
+        };
+        if has_room {
+            self.device.clone()
+        } else {
+            Device::flex()
+        }
+    }
 }
 
 /// The device that the user asks for.

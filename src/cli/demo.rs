@@ -76,7 +76,7 @@ impl Args {
             seed: SEED,
             white_noise: None,
         };
-        universes.write(&config.data.path, false, Part::WHOLE, progress)?;
+        universes.write(&config.data.path, false, Part::WHOLE, &compute, progress)?;
         let run = train::train(config, &self.out, &compute, progress)?.run;
 
         let posterior = SamplingArgs::default().posterior(&run, None, &compute);

@@ -1,8 +1,11 @@
+//! The `simulate` command.
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
 use super::options::{EffectArgs, PartArgs, box_size, count_up_to, field_address, one_of};
+use crate::compute::{Compute, DeviceChoice, Precision};
 use crate::cosmology::{Cosmology, Suite};
 use crate::gravity::Resolution;
 use crate::grid::{BoxSize, Field, mean_and_variance};
@@ -58,65 +61,55 @@ pub struct Args {
     overwrite: bool,
     #[command(flatten)]
     part: PartArgs,
+    /// auto, cpu, cuda, cuda:N, wgpu or wgpu:N; all give the same universes, to rounding
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
+}
+
+/// A cube of white noise, with the cosmology that its file records.
+struct WhiteNoise {
+    field: Field,
+    cosmology: Option<Cosmology>,
 }
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let noise = self
-            .white_noise
-            .as_ref()
-            .map(|address| read_white_noise(address, self.box_size));
-        let ((white_noise, recorded), part) = (noise.transpose()?.unzip(), self.part.part()?);
-        let box_size = white_noise
-            .as_ref()
-            .map(Field::box_size)
-            .or(self.box_size)
-            .unwrap_or(BoxSize::QUIJOTE);
+        let noise = match &self.white_noise {
+            Some(address) => Some(read_white_noise(address, self.box_size)?),
+            None => None,
+        };
+        let part = self.part.part()?;
+        let box_size = match &noise {
+            Some(noise) => noise.field.box_size(),
+            None => self.box_size.unwrap_or(BoxSize::QUIJOTE),
+        };
         let resolution = Resolution::new(self.grid, self.particles, self.steps, box_size)?;
-        let cosmologies = match &self.params {
-            Some(path) => {
-                let rows = read_cosmologies(path)?;
-                let count = self.count.unwrap_or(rows.len());
-                ensure!(
-                    count <= rows.len(),
-                    "{}: --count is {count}, but the table has {} rows",
-                    path.display(),
-                    rows.len()
-                );
-                rows[..count].to_vec()
-            }
-            None if let Some(recorded) = recorded.flatten() => {
-                vec![recorded; self.count.unwrap_or_default()]
-            }
-            None => self.suite.cosmologies(
-                self.count.unwrap_or_default(),
-                Stream::new(self.seed).named("suite"),
-            ),
+        let cosmologies = self.cosmologies(noise.as_ref().and_then(|noise| noise.cosmology))?;
+        let spectrum = match &self.spectrum {
+            Some(path) => Some(read_spectrum(path)?),
+            None => None,
         };
-        let spectrum = self.spectrum.as_deref().map(read_spectrum).transpose()?;
-        let shape = |cosmology: &Cosmology| cosmology.values()[..4].to_vec();
         ensure!(
-            spectrum.is_none()
-                || cosmologies
-                    .iter()
-                    .all(|cosmology| shape(cosmology) == shape(&cosmologies[0])),
-            "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave it out, or simulate them one at a time"
+            spectrum.is_none() || share_a_shape(&cosmologies),
+            "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave \
+             it out, or simulate them one at a time"
         );
-        let suite = if self.params.is_some() {
-            "table"
-        } else {
-            self.suite.name()
-        };
+
         let set = SimulationSet {
             cosmologies,
             spectrum,
             resolution,
             effects: self.effects.effects()?,
-            suite,
+            suite: if self.params.is_some() {
+                "table"
+            } else {
+                self.suite.name()
+            },
             seed: self.seed,
-            white_noise,
+            white_noise: noise.map(|noise| noise.field),
         };
-        set.write(&self.out, self.overwrite, part, progress)?;
+        let compute = Compute::open(self.device, Some(Precision::F32), progress)?;
+        set.write(&self.out, self.overwrite, part, &compute, progress)?;
         Ok(format!(
             "{}: {} pairs at {}³, from {}³ particles{}",
             self.out.display(),
@@ -126,26 +119,55 @@ impl Args {
             part.remark()
         ))
     }
+
+    /// Takes the table's cosmologies, or else the one that the white noise records, or else the suite's.
+    fn cosmologies(&self, recorded: Option<Cosmology>) -> Result<Vec<Cosmology>> {
+        if let Some(path) = &self.params {
+            let mut rows = read_cosmologies(path)?;
+            let count = self.count.unwrap_or(rows.len());
+            ensure!(
+                count <= rows.len(),
+                "{}: --count is {count}, but the table has {} rows",
+                path.display(),
+                rows.len()
+            );
+            rows.truncate(count);
+            return Ok(rows);
+        }
+
+        let count = self.count.unwrap_or_default();
+        Ok(match recorded {
+            Some(cosmology) => vec![cosmology; count],
+            None => self
+                .suite
+                .cosmologies(count, Stream::new(self.seed).named("suite")),
+        })
+    }
 }
 
-/// With the cosmology that its file records.
-fn read_white_noise(
-    address: &FieldAddress,
-    stated: Option<BoxSize>,
-) -> Result<(Field, Option<Cosmology>)> {
-    let stack = FieldStack::open(
-        address,
-        WHITE_NOISE,
-        BoxRule {
-            stated,
-            fallback: Some(BoxSize::QUIJOTE),
-        },
-    )?;
-    let noise = stack.read(0)?;
-    let sigma = mean_and_variance(noise.values()).1.sqrt();
+/// Tells whether the cosmologies' linear spectra differ only in amplitude.
+fn share_a_shape(cosmologies: &[Cosmology]) -> bool {
+    let shape = |one: &Cosmology| [one.omega_m, one.omega_b, one.h, one.n_s];
+    cosmologies
+        .iter()
+        .all(|one| shape(one) == shape(&cosmologies[0]))
+}
+
+fn read_white_noise(address: &FieldAddress, stated: Option<BoxSize>) -> Result<WhiteNoise> {
+    let rule = BoxRule {
+        stated,
+        fallback: Some(BoxSize::QUIJOTE),
+    };
+    let stack = FieldStack::open(address, WHITE_NOISE, rule)?;
+    let field = stack.read(0)?;
+    let (_, variance) = mean_and_variance(field.values());
     ensure!(
-        stack.count == 1 && (0.9..1.1).contains(&sigma),
-        "{address}: this is not one cube of white noise, whose σ is 1; `cosmoflow export --to monofonic` makes one"
+        stack.count == 1 && (0.9..1.1).contains(&variance.sqrt()),
+        "{address}: this is not one cube of white noise, whose σ is 1; `cosmoflow export --to \
+         monofonic` makes one"
     );
-    Ok((noise, stack.provenance.cosmology))
+    Ok(WhiteNoise {
+        field,
+        cosmology: stack.provenance.cosmology,
+    })
 }

@@ -92,6 +92,6 @@ impl<'a> Loader<'a> {
 
     fn make(&self, index: usize) -> Result<Vec<f32>> {
         let (observation, target) = self.summary.read_pair(&self.pairs[index])?;
-        self.encoding.example(&observation, &target)
+        self.encoding.host_example(&observation, &target)
     }
 }

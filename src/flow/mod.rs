@@ -6,16 +6,16 @@
 mod encoding;
 mod loss;
 mod masked;
-mod normalisation;
 mod path;
 mod sampler;
 mod tiled;
 mod tiles;
 
+pub use crate::infer::{Normalisation, Standardiser};
 pub use encoding::Encoding;
+pub use encoding::log_density;
 pub use loss::{Batch, Layout, Objective, Slots};
 pub use masked::MaskedFlow;
-pub use normalisation::{Normalisation, Standardiser, log_density};
 pub use path::{Path, Space};
 pub use sampler::{Sampler, SamplingConfig};
 use serde::{Deserialize, Serialize};

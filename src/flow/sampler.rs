@@ -70,7 +70,7 @@ impl Sampler {
         );
         // Arrays of many sizes would leave gaps. Tiles, later, come and go too fast to be given fresh pages.
         self.tiling.inspect(|_| keep_freed_memory(false));
-        let (decoder, context) = self.encoding.condition(observation, economy)?;
+        let (decoder, context) = self.encoding.host_condition(observation, economy)?;
         self.tiling.inspect(|_| keep_freed_memory(true));
         let (streams, mut numbers) = (
             Vec::from_iter(numbers.iter().map(|&i| stream.at(i as u64))),

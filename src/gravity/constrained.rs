@@ -3,57 +3,53 @@
 //! The grid's mode n is the sum of W(m) δ(m) over the aliases m of n. What a random field lacks of
 //! that sum is shared among them in proportion to W(m) P(m).
 
-use std::f32::consts::PI;
-
+use super::linear::lattice_phase;
 use crate::grid::Scheme;
-use crate::kernels::fft::{Complex32, Modes, WaveVector, norm_squared, separable};
+use crate::grid::host_modes::{
+    Complex32, HostModes, WaveVector, aliases, norm_squared, product_over_axes,
+};
 
-/// `random` lives on the particle lattice, half a spacing off the grid. `power` takes |n|.
+/// Changes `random`, which lies on the particles' lattice, so that `scheme` would grid it as `wanted`.
+/// `power` gives P for a value of |n|.
 pub(super) fn constrain(
-    random: Modes,
-    wanted: &Modes,
+    random: &HostModes,
+    wanted: &HostModes,
     scheme: Scheme,
     power: impl Fn(f64) -> f64,
-) -> Modes {
-    let (fine, grid) = (random.grid() as i32, wanted.grid() as i32);
-    let powers: Vec<f32> = (0..=3 * (fine / 2).pow(2))
-        .map(|n2| power(f64::from(n2.max(1)).sqrt()) as f32)
-        .collect();
+) -> HostModes {
+    let fine = random.side();
+    let coarse = wanted.side();
+    let power_at = |n2: usize| power((n2.max(1) as f64).sqrt()) as f32;
+    let powers: Vec<f32> = (0..=3 * (fine / 2).pow(2)).map(power_at).collect();
+
     // The lattice's Nyquist planes stay empty, since a displacement is undefined there.
-    let along_axis = |n| {
-        if 2 * n == fine as usize {
+    let window_at = |n: usize| {
+        if 2 * n == fine {
             0.0
         } else {
-            scheme.window_along_axis(n, grid as usize)
+            scheme.window_along_axis(n, coarse)
         }
     };
-    let (window, cells_ratio) = (
-        separable(fine as usize, along_axis),
-        (grid as f32 / fine as f32).powi(3),
-    );
+    let windows: Vec<f32> = (0..=fine / 2).map(window_at).collect();
+    let cells_ratio = (coarse as f32 / fine as f32).powi(3);
     let response = |m: WaveVector| {
-        Complex32::from_polar(
-            cells_ratio * window(m),
-            -PI * m.iter().sum::<i32>() as f32 / fine as f32,
-        )
+        lattice_phase(m, fine).conj() * (cells_ratio * product_over_axes(&windows, m))
     };
 
-    let aliases = |n: i32| {
-        (1 - fine / 2 + (n + fine / 2 - 1).rem_euclid(grid)..fine / 2).step_by(grid as usize)
-    };
-    let shortfall = Modes::from_fn(grid as usize, |n @ [x, y, z], _| {
-        let (mut found, mut variance) = (Complex32::ZERO, 0.0);
-        for m in aliases(x)
-            .flat_map(|x| aliases(y).flat_map(move |y| aliases(z).map(move |z| [x, y, z])))
-        {
-            found += response(m) * random.at(m);
-            variance += response(m).norm_sqr() * powers[norm_squared(m)];
-        }
+    let shortfall = HostModes::from_fn(coarse, |n| {
         if n == [0; 3] {
-            Complex32::ZERO
-        } else {
-            (wanted.at(n) - found) / variance
+            return Complex32::ZERO;
         }
+        let mut found = Complex32::ZERO;
+        let mut variance = 0.0;
+        for m in aliases(n, coarse, fine as i32 / 2 - 1) {
+            let response = response(m);
+            found += response * random.at(m);
+            variance += response.norm_sqr() * powers[norm_squared(m)];
+        }
+        (wanted.at(n) - found) / variance
     });
-    random.map(|m, mode| mode + response(m).conj() * powers[norm_squared(m)] * shortfall.at(m))
+    HostModes::from_fn(fine, |m| {
+        random.at(m) + response(m).conj() * powers[norm_squared(m)] * shortfall.at(m)
+    })
 }

@@ -1,112 +1,126 @@
 //! The linear density field, scaled to today.
 
-use std::f32::consts::{FRAC_1_SQRT_2, PI};
+use std::f32::consts::{FRAC_1_SQRT_2, TAU};
 
 use rand::RngExt;
 use rand_distr::StandardNormal;
-use rayon::prelude::*;
 
+use super::lagrangian::LATTICE_OFFSET;
 use crate::cosmology::LinearSpectrum;
-use crate::grid::BoxSize;
-use crate::kernels::fft::{Complex32, Fft3, Modes, WaveVector, norm_squared};
+use crate::grid::host_modes::{Complex32, HostModes, WaveVector, norm_squared};
+use crate::grid::{Lattice, Modes};
 use crate::runtime::random::Stream;
 
-/// With local non-Gaussianity the potential is Φ = φ + f_NL (φ² − ⟨φ²⟩), and δ = √(P/P_φ) Φ.
-pub(super) fn density(
-    fft: &Fft3,
-    grid: usize,
-    box_size: BoxSize,
-    spectrum: &LinearSpectrum,
-    f_nl: f64,
-    phases: Stream,
-    given: Option<&Modes>,
-) -> Modes {
-    // A mode of power P has ⟨|F|²⟩ = P N⁶/L³. Tables run over |n|².
-    let amplitudes = |power: &dyn Fn(f64) -> f64| -> Vec<f32> {
-        let volume_factor = ((grid * grid) as f64 / box_size.mpc_per_h()).powi(3);
-        let amplitude = |n2: usize| {
-            (volume_factor * power(box_size.k_fundamental() * (n2 as f64).sqrt())).sqrt() as f32
-        };
-        (0..=3 * (grid / 2).pow(2)).map(amplitude).collect()
-    };
-    // The mean is zero, and a displacement is undefined on the Nyquist planes.
-    let excited = |n: WaveVector| n != [0; 3] && n.iter().all(|n| 2 * n != grid as i32);
-    let white = |n: WaveVector| match given
-        .filter(|given| n.iter().all(|n| 2 * n.abs() < given.grid() as i32))
-    {
-        // Particles start half a spacing off the grid points.
-        Some(given) => {
-            given.at(n)
-                * Complex32::from_polar(
-                    (given.grid() as f32).powf(-1.5),
-                    PI * n.iter().sum::<i32>() as f32 / grid as f32,
-                )
-        }
-        None => white_mode(phases, n),
-    };
-    let gaussian = |amplitudes: &[f32]| {
-        Modes::from_fn(grid, |n, _| {
-            if excited(n) {
-                white(n) * amplitudes[norm_squared(n)]
-            } else {
-                Complex32::ZERO
-            }
-        })
-    };
-    let of_delta = amplitudes(&|k| spectrum.power(k));
-    if f_nl == 0.0 {
-        return gaussian(&of_delta);
-    }
-    let of_phi = amplitudes(&spectrum.potential_power());
-    let mut potential = fft.inverse(&gaussian(&of_phi));
-    potential
-        .par_iter_mut()
-        .for_each(|phi| *phi += f_nl as f32 * *phi * *phi);
-    let response = |n| of_delta[norm_squared(n)] / of_phi[norm_squared(n)];
-    fft.forward(&potential).map(|n, mode| {
-        if excited(n) {
-            mode * response(n)
-        } else {
-            Complex32::ZERO
-        }
-    })
+/// The white noise that a universe grows from. The host draws it, so no device changes a universe.
+#[derive(Clone, Copy)]
+pub struct Phases<'a> {
+    /// It also draws any tracers and noise.
+    pub stream: Stream,
+    /// The transform of white noise on a grid's points. It gives the modes that it holds, as it
+    /// would in monofonIC.
+    pub given: Option<&'a HostModes>,
 }
 
-/// A unit complex Gaussian keyed by its wave vector, so a seed gives the same universe at any resolution.
-fn white_mode(phases: Stream, n @ [x, y, z]: WaveVector) -> Complex32 {
-    if z == 0 && (x, y) < (0, 0) {
-        return white_mode(phases, n.map(|n| -n)).conj();
+impl From<Stream> for Phases<'_> {
+    fn from(stream: Stream) -> Self {
+        Self {
+            stream,
+            given: None,
+        }
     }
-    let key = n.iter().fold(0, |key, n| key << 16 | u64::from(*n as u16));
-    let mut rng = phases.at(key).rng();
+}
+
+impl Phases<'_> {
+    /// Gives a unit complex Gaussian, for particles on a lattice of this `side`.
+    fn mode(self, n: WaveVector, side: usize) -> Complex32 {
+        if let Some(given) = self.given
+            && n.iter().all(|n| 2 * n.abs() < given.side() as i32)
+        {
+            let to_unit_variance = (given.side() as f32).powf(-1.5);
+            return given.at(n) * lattice_phase(n, side) * to_unit_variance;
+        }
+        drawn_mode(self.stream, n)
+    }
+}
+
+/// Gives the factor that moves a mode from the grid points to where the particles start.
+pub(super) fn lattice_phase(n: WaveVector, side: usize) -> Complex32 {
+    Complex32::cis(TAU * LATTICE_OFFSET * n.iter().sum::<i32>() as f32 / side as f32)
+}
+
+/// Draws a mode by its wave vector alone, so a seed gives the same universe at any resolution.
+fn drawn_mode(stream: Stream, n: WaveVector) -> Complex32 {
+    let [x, y, z] = n;
+    if z == 0 && (x, y) < (0, 0) {
+        return drawn_mode(stream, [-x, -y, 0]).conj();
+    }
+    let key = u64::from(x as u16) << 32 | u64::from(y as u16) << 16 | u64::from(z as u16);
+    let mut rng = stream.at(key).rng();
     Complex32::new(rng.sample(StandardNormal), rng.sample(StandardNormal)) * FRAC_1_SQRT_2
+}
+
+/// Makes δ. With local non-Gaussianity the potential is Φ = φ + f_NL (φ² − ⟨φ²⟩), and δ = √(P/P_φ) Φ.
+pub(super) fn density(
+    lattice: &Lattice,
+    spectrum: &LinearSpectrum,
+    f_nl: f64,
+    phases: Phases,
+) -> Modes {
+    let delta_amplitudes = amplitudes(lattice, |k| spectrum.power(k));
+    if f_nl == 0.0 {
+        return gaussian_field(lattice, &delta_amplitudes, phases);
+    }
+
+    let phi_amplitudes = amplitudes(lattice, spectrum.potential_power());
+    let phi = gaussian_field(lattice, &phi_amplitudes, phases).grid();
+    let potential = (&phi + phi.squared() * f_nl as f32).modes();
+    let response = lattice.radial(|n2| {
+        if n2 == 0 {
+            0.0
+        } else {
+            delta_amplitudes[n2] / phi_amplitudes[n2]
+        }
+    });
+    let off_nyquist_planes = lattice.separable(|n| (2 * n != lattice.side()).into());
+    (potential * (response * off_nyquist_planes)).stored()
+}
+
+/// Tabulates a mode's rms against |n|². A mode of power P has ⟨|F|²⟩ = P N⁶/L³.
+fn amplitudes(lattice: &Lattice, power: impl Fn(f64) -> f64) -> Vec<f32> {
+    let side = lattice.side();
+    let volume_factor = ((side * side) as f64 / lattice.box_size().mpc_per_h()).powi(3);
+    let amplitude = |n2: usize| {
+        let k = lattice.box_size().k_fundamental() * (n2 as f64).sqrt();
+        (volume_factor * power(k)).sqrt() as f32
+    };
+    (0..=3 * (side / 2).pow(2)).map(amplitude).collect()
+}
+
+fn gaussian_field(lattice: &Lattice, amplitudes: &[f32], phases: Phases) -> Modes {
+    let side = lattice.side();
+    let modes = HostModes::from_fn(side, |n| {
+        // The mean is zero, and a displacement is undefined on the Nyquist planes.
+        if n == [0; 3] || n.iter().any(|n| 2 * n == side as i32) {
+            return Complex32::ZERO;
+        }
+        phases.mode(n, side) * amplitudes[norm_squared(n)]
+    });
+    modes.upload(lattice)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::cosmology::Cosmology;
+    use crate::grid::BoxSize;
 
     #[test]
     fn positive_f_nl_skews_towards_overdensities() {
-        let (fft, spectrum) = (
-            Fft3::new(32),
-            LinearSpectrum::new(Cosmology::FIDUCIAL, None).unwrap(),
-        );
+        let lattice = Lattice::on_host(32, BoxSize::QUIJOTE);
+        let spectrum = LinearSpectrum::new(Cosmology::FIDUCIAL, None).unwrap();
         let skewness = |f_nl| {
-            let delta = fft.inverse(&density(
-                &fft,
-                32,
-                BoxSize::QUIJOTE,
-                &spectrum,
-                f_nl,
-                Stream::new(2),
-                None,
-            ));
-            let moment = |power| {
-                delta.iter().map(|&d| f64::from(d).powi(power)).sum::<f64>() / delta.len() as f64
-            };
-            moment(3) / moment(2).powf(1.5)
+            let delta = density(&lattice, &spectrum, f_nl, Stream::new(2).into()).grid();
+            delta.cubed().mean().unwrap() / delta.squared().mean().unwrap().powf(1.5)
         };
         // The skewness is about 6 f_NL σ_Φ, and the modes in this box give σ_Φ ≈ 4e-5.
         let per_f_nl = (skewness(300.0) - skewness(-300.0)) / 600.0;

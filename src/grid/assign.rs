@@ -57,11 +57,12 @@ pub fn overdensity(
     assignment.into_overdensity()
 }
 
-/// The sums of the particles' `weights` by CIC. Positions are in cells.
+/// Sums the particles' `weights` by CIC. Positions are in cells.
 pub fn weighted_counts(positions: &[[f32; 3]], weights: &[f32], grid: usize) -> Vec<f32> {
-    let mut counts = Counts::new(grid, 2, grid as f64, 0);
-    counts.add(positions, Some(weights));
-    counts.finish(1.0, 0.0)
+    // With no particles expected, the sums are in f32, which halves a large grid's memory.
+    let mut assignment = Assignment::new(grid, Scheme::Cic, grid as f64, 0);
+    assignment.add(positions, Some(weights));
+    assignment.into_sums()
 }
 
 #[cfg(test)]

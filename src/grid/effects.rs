@@ -30,7 +30,7 @@ impl View {
 pub struct Effects {
     /// σ of the Gaussian noise added to δ in each cell.
     pub noise: f64,
-    /// Of a random subset of the particles, in (h/Mpc)³. Zero keeps them all.
+    /// The number density of a random subset of the particles, in (h/Mpc)³. Zero keeps them all.
     pub tracer_density: f64,
     /// Whether velocities shift positions along z.
     pub redshift_space: bool,
@@ -51,7 +51,7 @@ impl Effects {
         Ok(self)
     }
 
-    /// The chance that each of `particles` is a tracer.
+    /// Gives the chance that each of `particles` is a tracer.
     pub fn tracer_share(self, particles: usize, box_size: BoxSize) -> Result<f64> {
         if self.tracer_density == 0.0 {
             return Ok(1.0);
@@ -60,19 +60,30 @@ impl Effects {
         let tracers = self.tracer_density * volume;
         ensure!(
             (100.0..=particles as f64).contains(&tracers),
-            "a tracer density of {:e} (h/Mpc)³ means {tracers:.0} tracers in this box, and there must be from 100 to its {particles} particles",
+            "a tracer density of {:e} (h/Mpc)³ means {tracers:.0} tracers in this box, and \
+             there must be from 100 to its {particles} particles",
             self.tracer_density
         );
         Ok(tracers / particles as f64)
     }
 
+    /// Draws the noise of each cell, if there is any.
+    pub fn noise_values(self, cells: usize, stream: Stream) -> Option<Vec<f32>> {
+        if self.noise == 0.0 {
+            return None;
+        }
+        let mut values = normal_values(stream.named("noise"), cells);
+        for value in &mut values {
+            *value *= self.noise as f32;
+        }
+        Some(values)
+    }
+
     pub fn add_noise(self, delta: &mut [f32], stream: Stream) {
-        if self.noise > 0.0 {
-            let noise = normal_values(stream.named("noise"), delta.len());
-            delta
-                .iter_mut()
-                .zip(noise)
-                .for_each(|(delta, noise)| *delta += self.noise as f32 * noise);
+        if let Some(noise) = self.noise_values(delta.len(), stream) {
+            for (delta, noise) in delta.iter_mut().zip(noise) {
+                *delta += noise;
+            }
         }
     }
 }
@@ -97,12 +108,15 @@ impl std::fmt::Display for Effects {
 
 /// Keeps each particle with probability `share`, by its number, so that chunks of any size agree.
 pub fn keep_tracers<T>(particles: &mut Vec<T>, first_number: usize, share: f64, stream: Stream) {
-    if share < 1.0 {
-        let (stream, mut numbers) = (stream.named("tracers"), first_number as u64..);
-        particles.retain(|_| {
-            numbers
-                .next()
-                .is_some_and(|n| f64::from(stream.at(n).key()) < share * 2f64.powi(32))
-        });
+    if share >= 1.0 {
+        return;
     }
+    let stream = stream.named("tracers");
+    let threshold = share * 2f64.powi(32);
+    let mut number = first_number as u64;
+    particles.retain(|_| {
+        let is_kept = f64::from(stream.at(number).key()) < threshold;
+        number += 1;
+        is_kept
+    });
 }

@@ -9,6 +9,7 @@ mod ensemble;
 mod field;
 mod gravity;
 mod host_ensemble;
+pub mod host_modes;
 mod interpolate;
 mod lattice;
 mod modes;

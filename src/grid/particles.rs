@@ -62,7 +62,7 @@ impl Positions {
     /// Wraps coordinates into the box.
     pub fn new(coordinates: [Grid; 3]) -> Self {
         let side = coordinates[0].lattice().side() as f32;
-        let wrapped = coordinates.map(|x| (&x - (&x / side).floor() * side).max(0.0));
+        let wrapped = coordinates.map(|x| x.wrapped(side));
         Self(Vectors::new(wrapped))
     }
 

@@ -155,6 +155,12 @@ impl<D: Domain> Values<D> {
         self.select(&magnitude, -&magnitude)
     }
 
+    /// Wraps coordinates into a periodic box, so that they lie from 0 to its length.
+    pub fn wrapped(&self, length: f32) -> Self {
+        // A GPU's division may round up to a whole number, and leave a little less than zero.
+        (self - (self / length).floor() * length).max(0.0)
+    }
+
     pub fn min(&self, other: impl Operand<D>) -> Self {
         self.binary(Binary::Min, other)
     }

@@ -1,9 +1,13 @@
 //! From an observation to a Gaussian posterior, whose residual the flow then samples.
 
 mod conditioned;
+mod encoding;
 pub mod least_squares;
+mod normalisation;
 pub mod periodic;
 pub mod survey;
 pub mod wiener;
 
 pub use conditioned::Conditioned;
+pub use encoding::Encoding;
+pub use normalisation::{Normalisation, Standardiser, log_density};

@@ -1,3 +1,4 @@
 //! Observation models, which say how matter becomes data.
 
+pub mod periodic;
 pub mod survey;

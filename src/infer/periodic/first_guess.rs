@@ -2,9 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::features::{Scene, root_density};
-use crate::grid::{CubicMesh, weighted_counts};
-use crate::kernels::fft::Modes;
+use super::features::{Emit, Feature, Hints, Probe, root_density, shear, tidal_product};
+use super::observed::ObservedBox;
+use crate::grid::{Grid, Mesh, Modes, Positions, Scheme};
+
+/// The pull-back's rounds smooth by Gaussians of these σ, in Mpc/h.
+const PULL_BACK_RADII: [f64; 3] = [15.0, 8.0, 5.0];
+/// Smoothed by this σ in Mpc/h, the observation is nearly linear.
+const LINEAR_RADIUS: f64 = 10.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -13,69 +18,104 @@ pub enum FirstGuess {
     Linear,
     /// Standard reconstruction (Eisenstein, Seo, Sirko and Spergel 2007).
     Zeldovich,
+    /// The observation read back along its own displacement, and terms of second order.
     Pullback,
 }
 
 impl FirstGuess {
-    pub(super) fn feature_count(self) -> usize {
-        if self == Self::Pullback { 8 } else { 1 }
+    /// Lists the features in the order of a stored filter's rows.
+    pub(super) fn features(self) -> &'static [Feature] {
+        match self {
+            Self::Linear => &[Feature::Observation],
+            Self::Zeldovich => &[Feature::Reconstructed],
+            Self::Pullback => &[
+                Feature::PulledBack(Probe::LOG),
+                Feature::LogSquared,
+                Feature::PulledBack(Probe::Root),
+                Feature::Shear,
+                Feature::ObservedAdvection,
+                Feature::ObservedShear,
+                Feature::Observation,
+                Feature::LogObservation,
+            ],
+        }
     }
 
-    /// Returns the two fields for the network: the best view of the density, and δ as it is.
-    pub(super) fn features(self, scene: &Scene, emit: &mut dyn FnMut(Modes)) -> [Vec<f32>; 2] {
-        let view = match self {
+    pub(super) fn make_features(self, observed: &ObservedBox, emit: Emit) -> Hints {
+        let density = match self {
             Self::Linear => {
-                emit(scene.delta().into_owned());
-                scene.field.values().to_vec()
+                emit(Feature::Observation, observed.delta_modes());
+                observed.delta.clone()
             }
             Self::Zeldovich => {
-                let reconstructed = zeldovich(scene);
-                emit(scene.fft.forward(&reconstructed));
+                let reconstructed = standard_reconstruction(observed);
+                emit(Feature::Reconstructed, reconstructed.modes());
                 reconstructed
             }
-            Self::Pullback => pull_back(scene, emit),
+            Self::Pullback => {
+                let pulled_log = pull_back(observed, emit);
+                observed_terms(observed, emit);
+                pulled_log
+            }
         };
-        [view, scene.field.values().to_vec()]
+        Hints {
+            density,
+            mismatch: observed.delta.clone(),
+        }
     }
 }
 
-/// Moves the matter and a uniform lattice back by the displacement of δ smoothed at 10 Mpc/h, and
-/// takes the difference of their densities.
-fn zeldovich(scene: &Scene) -> Vec<f32> {
-    let sharp = scene.sharpened(&scene.delta(), 1);
-    let positions = scene.displaced(&scene.smoothed(&sharp, 10.0), -1.0);
+/// Moves the matter and a uniform lattice back by the displacement of δ smoothed, and takes the
+/// difference of their densities.
+fn standard_reconstruction(observed: &ObservedBox) -> Grid {
+    let sharp = observed.model.sharpened(&observed.delta_modes(), 1);
+    let smooth = &sharp * observed.lattice().gaussian(LINEAR_RADIUS);
     // The matter is the lattice with weights 1 + δ, so the difference has weights δ.
-    weighted_counts(&positions, &scene.fft.inverse(&sharp), scene.grid)
+    displaced_by(&-smooth).scatter(&sharp.grid(), Scheme::Cic)
 }
 
-/// Undoes the bulk motion: from c = ℓ, three times over, c(q) ← ℓ(q + ψ(q)) with ψ from c smoothed.
-fn pull_back(scene: &Scene, emit: &mut dyn FnMut(Modes)) -> Vec<f32> {
-    let root = scene.transform(|i| root_density(scene.field.values()[i]));
-    let mesh = CubicMesh::<2>::through(&scene.fft, [scene.log().into_owned(), root]);
-    let (mut pulled_log, mut source, mut pulled) = (
-        scene.log().into_owned(),
-        scene.log().into_owned(),
-        Vec::new(),
-    );
-    for radius in [15.0, 8.0, 5.0] {
-        source = scene.smoothed(&pulled_log, radius);
-        pulled = mesh.read(&scene.displaced(&source, 1.0));
-        pulled_log = scene.transform(|i| pulled[i][0]);
-    }
-    emit(pulled_log);
-    emit(scene.transform(|i| pulled[i][0].powi(2)));
-    emit(scene.transform(|i| pulled[i][1]));
-    emit(scene.fft.forward(&scene.tidal_product(&source, None)));
+/// Undoes the bulk motion: from c = ℓ, each round sets c(q) ← ℓ(q + ψ(q)), with ψ from c smoothed.
+/// Returns the last c.
+fn pull_back(observed: &ObservedBox, emit: Emit) -> Grid {
+    let [early_radii @ .., last_radius] = PULL_BACK_RADII;
+    let gaussian = |radius: f64| observed.lattice().gaussian(radius);
+    let log_mesh = Mesh::through([observed.log_modes()]);
 
-    // Second-order perturbation theory's terms, in the observation's own coordinates.
-    let smooth = scene.smoothed(&scene.log(), 10.0);
-    emit(scene.fft.forward(&scene.advection(&smooth, &scene.delta())));
+    let mut pulled_log = observed.log_modes();
+    for radius in early_radii {
+        let positions = displaced_by(&(pulled_log * gaussian(radius)));
+        pulled_log = log_mesh.read(&positions)[0].modes();
+    }
+
+    let source = pulled_log * gaussian(last_radius);
+    let positions = displaced_by(&source);
+    let pulled_log = log_mesh.read(&positions).remove(0);
+    let root_mesh = Mesh::through([root_density(&observed.delta).modes()]);
+    let pulled_root = root_mesh.read(&positions).remove(0);
+    drop((positions, log_mesh, root_mesh));
+
+    emit(Feature::PulledBack(Probe::LOG), pulled_log.modes());
+    emit(Feature::LogSquared, pulled_log.squared().modes());
+    emit(Feature::PulledBack(Probe::Root), pulled_root.modes());
+    emit(Feature::Shear, shear(&source).modes());
+    pulled_log
+}
+
+/// Emits the observation, and second-order perturbation theory's terms in its own coordinates.
+fn observed_terms(observed: &ObservedBox, emit: Emit) {
+    let delta = observed.delta_modes();
+    let log = observed.log_modes();
+    let smooth = &log * observed.lattice().gaussian(LINEAR_RADIUS);
+    emit(Feature::ObservedAdvection, smooth.advection(&delta).modes());
     emit(
-        scene
-            .fft
-            .forward(&scene.tidal_product(&smooth, Some(&scene.delta()))),
+        Feature::ObservedShear,
+        tidal_product(&smooth, &delta).modes(),
     );
-    emit(scene.delta().into_owned());
-    emit(scene.log().into_owned());
-    scene.values(|i| pulled[i][0])
+    emit(Feature::Observation, delta);
+    emit(Feature::LogObservation, log);
+}
+
+/// Moves the grid points by a field's Zel'dovich displacement.
+fn displaced_by(delta: &Modes) -> Positions {
+    Positions::displaced(0.0, [0, 1, 2].map(|axis| delta.displacement(axis).grid()))
 }

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
-use super::features::Scene;
+use super::observed::ObservedBox;
 use super::summary::ENOUGH_BOXES;
 use crate::cosmology::Cosmology;
-use crate::kernels::fft::{Modes, WaveVector, shell_sums};
+use crate::grid::{Filter, Modes, Shells};
 
 /// ln a as a quadratic in a box's spectrum or its cosmological parameters.
 #[derive(Default, Serialize, Deserialize)]
@@ -19,18 +19,41 @@ pub(super) struct GrowthModel {
     pub scatter: f64,
 }
 
+/// A ridge regression of one strength.
+struct Trial {
+    weights: DVector<f64>,
+    /// The mean square error when each box is left out in turn.
+    left_out_variance: f64,
+}
+
 impl GrowthModel {
-    /// Ridge regression, with the strength that predicts best when each box is left out in turn.
-    pub fn fit(inputs: &[Vec<f64>], log_growths: &[f64], inputs_share_a_unit: bool) -> Self {
-        let (boxes, size) = (
-            inputs.len(),
-            if inputs.len() < ENOUGH_BOXES {
-                0
-            } else {
-                inputs[0].len()
-            },
-        );
-        let columns = DMatrix::from_fn(boxes, size, |row, column| inputs[row][column]);
+    /// Fits by ridge regression, with the strength that best predicts each box from the others.
+    pub fn fit(inputs: &[&[f64]], log_growths: &[f64], inputs_share_a_unit: bool) -> Self {
+        let model = Self::standardising(inputs, inputs_share_a_unit);
+        let terms: Vec<DVector<f64>> = inputs.iter().map(|inputs| model.terms(inputs)).collect();
+        let design = DMatrix::from_columns(&terms);
+        let wanted = DVector::from_column_slice(log_growths);
+
+        let best = (-8..=8)
+            .map(|half_decades| 10_f64.powf(f64::from(half_decades) / 2.0))
+            .filter_map(|ridge| Trial::new(&design, &wanted, ridge))
+            .min_by(|a, b| a.left_out_variance.total_cmp(&b.left_out_variance))
+            .expect("a ridge makes the equations positive definite");
+        Self {
+            weights: best.weights.iter().copied().collect(),
+            scatter: best.left_out_variance.sqrt(),
+            ..model
+        }
+    }
+
+    /// Makes a model with no weights, which centres and scales the inputs. With few boxes it uses none.
+    fn standardising(inputs: &[&[f64]], inputs_share_a_unit: bool) -> Self {
+        let used = if inputs.len() < ENOUGH_BOXES {
+            0
+        } else {
+            inputs[0].len()
+        };
+        let columns = DMatrix::from_fn(inputs.len(), used, |row, column| inputs[row][column]);
         let variances: Vec<f64> = columns
             .column_iter()
             .map(|column| column.variance())
@@ -39,7 +62,7 @@ impl GrowthModel {
             let variance = if inputs_share_a_unit {
                 variances.iter().sum()
             } else {
-                own * size as f64
+                own * used as f64
             };
             // A parameter that is fixed in training says nothing.
             if variance > 1e-12 {
@@ -48,43 +71,10 @@ impl GrowthModel {
                 0.0
             }
         };
-        let centre = columns.column_iter().map(|column| column.mean()).collect();
-        let model = Self {
-            centre,
+        Self {
+            centre: columns.column_iter().map(|column| column.mean()).collect(),
             scales: variances.iter().map(scale).collect(),
             ..Self::default()
-        };
-
-        let design = DMatrix::from_columns(
-            &inputs
-                .iter()
-                .map(|inputs| model.terms(inputs))
-                .collect::<Vec<_>>(),
-        );
-        let wanted = DVector::from_column_slice(log_growths);
-        let trial = |half_decades: i32| {
-            let mut normal = &design * design.transpose();
-            (1..normal.nrows())
-                .for_each(|term| normal[(term, term)] += 10f64.powf(f64::from(half_decades) / 2.0));
-            let influence = normal.cholesky()?.solve(&design);
-            let weights = &influence * &wanted;
-            let left_out = |i: usize| {
-                let leverage = design.column(i).dot(&influence.column(i));
-                (wanted[i] - design.column(i).dot(&weights)) / (1.0 - leverage).max(1e-6)
-            };
-            Some((
-                (0..boxes).map(|i| left_out(i).powi(2)).sum::<f64>() / boxes as f64,
-                weights,
-            ))
-        };
-        let (variance, weights) = (-8..=8)
-            .filter_map(trial)
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .expect("a ridge makes it positive definite");
-        Self {
-            weights: weights.iter().copied().collect(),
-            scatter: variance.sqrt(),
-            ..model
         }
     }
 
@@ -96,20 +86,40 @@ impl GrowthModel {
             .sum()
     }
 
-    /// 1, the scaled inputs, and their products.
+    /// Lists 1, the scaled inputs, and their products.
     fn terms(&self, inputs: &[f64]) -> DVector<f64> {
-        let scaled = self
-            .centre
-            .iter()
-            .zip(&self.scales)
-            .zip(inputs)
-            .map(|((centre, scale), x)| (x - centre) * scale);
-        let z: Vec<f64> = std::iter::once(1.0).chain(scaled).collect();
-        DVector::from_vec(
-            (0..z.len())
-                .flat_map(|i| z[i..].iter().map(|other| z[i] * other).collect::<Vec<_>>())
-                .collect(),
-        )
+        let mut scaled = vec![1.0];
+        for ((input, centre), scale) in inputs.iter().zip(&self.centre).zip(&self.scales) {
+            scaled.push((input - centre) * scale);
+        }
+        let mut terms = Vec::new();
+        for (index, first) in scaled.iter().enumerate() {
+            terms.extend(scaled[index..].iter().map(|second| first * second));
+        }
+        DVector::from_vec(terms)
+    }
+}
+
+impl Trial {
+    /// `design` has a column for each box. The constant term is not shrunk.
+    fn new(design: &DMatrix<f64>, wanted: &DVector<f64>, ridge: f64) -> Option<Self> {
+        let mut normal = design * design.transpose();
+        for term in 1..normal.nrows() {
+            normal[(term, term)] += ridge;
+        }
+        let influence = normal.cholesky()?.solve(design);
+        let weights = &influence * wanted;
+
+        let mut squares = 0.0;
+        for (index, terms) in design.column_iter().enumerate() {
+            let leverage = terms.dot(&influence.column(index));
+            let left_out_error = (wanted[index] - terms.dot(&weights)) / (1.0 - leverage).max(1e-6);
+            squares += left_out_error.powi(2);
+        }
+        Some(Self {
+            weights,
+            left_out_variance: squares / wanted.len() as f64,
+        })
     }
 }
 
@@ -119,21 +129,21 @@ pub(super) struct CosmologyRange([[f64; 2]; 6]);
 
 impl CosmologyRange {
     pub fn of(cosmologies: &[Cosmology]) -> Result<Self> {
-        let span = |index: usize| {
-            let values = cosmologies
-                .iter()
-                .map(|cosmology| cosmology.values()[index]);
-            values.fold([f64::MAX, f64::MIN], |[low, high], value| {
-                [low.min(value), high.max(value)]
-            })
-        };
-        let range = Self(std::array::from_fn(span));
+        let mut spans = [[f64::MAX, f64::MIN]; 6];
+        for cosmology in cosmologies {
+            for ([low, high], value) in spans.iter_mut().zip(cosmology.values()) {
+                *low = low.min(value);
+                *high = high.max(value);
+            }
+        }
+        let is_fixed = spans.iter().all(|[low, high]| low == high);
         ensure!(
-            cosmologies.len() >= ENOUGH_BOXES || range.0.iter().all(|[low, high]| low == high),
-            "physics.cosmology is given, but learning its effect takes {ENOUGH_BOXES} training pairs, and there are {}",
+            is_fixed || cosmologies.len() >= ENOUGH_BOXES,
+            "physics.cosmology is given, but learning its effect takes {ENOUGH_BOXES} training \
+             pairs, and there are {}",
             cosmologies.len()
         );
-        Ok(range)
+        Ok(Self(spans))
     }
 
     /// A quadratic can be trusted a little way past its data, and a fixed parameter only to its rounding.
@@ -151,45 +161,26 @@ impl CosmologyRange {
     }
 }
 
-/// The a that brings a·`mean` closest to `target`.
-pub(super) fn best_fit(target: &Modes, mean: &Modes) -> f64 {
-    let [_, cross, mean_power] = products(target, mean, usize::MAX, |_| 1.0);
-    cross / mean_power
+/// Finds the a that brings a·`mean` closest to `target`. A mean has nothing at k = 0.
+pub(super) fn best_fit(target: &Modes, mean: &Modes) -> Result<f64> {
+    let [cross, mean_power] = Filter::sums([&target.cross(mean), &mean.power()])?;
+    Ok(cross / mean_power)
 }
 
-/// A first a, from scales so large that they grow linearly. It puts μ in physical units.
-pub(super) fn on_large_scales(target: &Modes, scene: &Scene) -> Result<f64> {
-    let windows =
-        [scene.setting.target_scheme, scene.setting.scheme].map(|scheme| scheme.window(scene.grid));
-    let kaiser = |[x, y, z]: WaveVector| {
-        1.0 + scene.shift_rate() * (z * z) as f32 / (x * x + y * y + z * z) as f32
-    };
-    let reach = (scene.grid / 4).clamp(3, 5);
-    let [power, cross, _] = products(target, &scene.delta(), reach * reach, |n| {
-        windows[0](n) / windows[1](n) / kaiser(n)
-    });
+/// Finds a first a, from scales so large that they grow linearly. It puts μ in physical units.
+pub(super) fn on_large_scales(target: &Modes, observed: &ObservedBox) -> Result<f64> {
+    let lattice = observed.lattice();
+    let mu_squared = lattice.along_frequency(2, |n| (n * n) as f32) / lattice.norm_squared();
+    let kaiser_boost = 1.0 + mu_squared * observed.model.line_of_sight_rate() as f32;
+    let sharp = observed.model.sharpened(&observed.delta_modes(), 1);
+    let linear = sharp * (lattice.window(observed.target_scheme) / kaiser_boost);
+
+    let reach = (lattice.side() as u32 / 4).clamp(3, 5);
+    let [power, cross] =
+        Shells::single(1..reach * reach).sums([&target.power(), &target.cross(&linear)])?;
     ensure!(
-        cross > 0.0,
+        cross[0] > 0.0,
         "its two fields are unrelated on the largest scales"
     );
-    Ok(power / cross)
-}
-
-/// Σ|a|², Σ Re(a b*) and Σ|b|² over 0 < |n|² < `limit`, with b times `gain`.
-fn products(
-    a: &Modes,
-    b: &Modes,
-    limit: usize,
-    gain: impl Fn(WaveVector) -> f32 + Sync,
-) -> [f64; 3] {
-    let term = |n, i: usize| {
-        let (a, b) = (a.values()[i], b.values()[i] * gain(n));
-        [a.norm_sqr(), (a * b.conj()).re, b.norm_sqr()].map(f64::from)
-    };
-    shell_sums(
-        a.grid(),
-        1,
-        |n2| (1..limit).contains(&n2).then_some(0),
-        term,
-    )[0]
+    Ok(power[0] / cross[0])
 }

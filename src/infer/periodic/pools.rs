@@ -1,12 +1,13 @@
 //! Modes that share their filters. Windows and aliasing have the cube's symmetry, not the sphere's.
 
-use rayon::prelude::*;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::grid::Field;
-use crate::kernels::fft::{Complex32, Modes, frequency};
+use crate::grid::{Filter, Lattice};
+use crate::kernels::fields::Members;
 
-/// Each of a mode's |kₓ|, |k_y| and |k_z| goes to the nearest node, and the sorted three name its pool.
+/// Wavenumbers that define the pools. Each of a mode's |kₓ|, |k_y| and |k_z| goes to the nearest
+/// node, and the sorted three name its pool.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Nodes {
     /// In h/Mpc.
@@ -15,103 +16,158 @@ pub(super) struct Nodes {
     z_is_apart: bool,
 }
 
-pub(super) struct Pools {
-    /// In the order of [`Modes::values`].
-    pub of_mode: Vec<u16>,
-    pub count: usize,
-}
-
 impl Nodes {
-    /// About 16 even steps, with more near zero, where S is steep, and one for the Nyquist plane alone.
-    pub fn new(field: &Field, z_is_apart: bool) -> Self {
-        let nyquist = field.grid() / 2;
-        let is_node =
-            |n: &usize| n.is_multiple_of(nyquist.div_ceil(16)) || *n <= 2 || n + 1 >= nyquist;
+    /// Takes about 16 even steps, with more near zero, where S is steep, and one for the Nyquist
+    /// plane alone.
+    pub fn new(lattice: &Lattice, z_is_apart: bool) -> Self {
+        let nyquist = lattice.side() / 2;
+        let step = nyquist.div_ceil(16);
         let k = (0..=nyquist)
-            .filter(is_node)
-            .map(|n| n as f64 * field.box_size().k_fundamental())
+            .filter(|&n| n.is_multiple_of(step) || n <= 2 || n + 1 >= nyquist)
+            .map(|n| n as f64 * lattice.box_size().k_fundamental())
             .collect();
         Self { k, z_is_apart }
     }
 
-    /// The nodes of each pool, in lexical order.
-    fn triples(&self) -> Vec<[usize; 3]> {
+    /// Gives each pool's wave vector over the Nyquist frequency.
+    pub fn centres(&self) -> Vec<[f64; 3]> {
+        let nyquist = self.k[self.k.len() - 1];
+        self.sorted_triples()
+            .into_iter()
+            .map(|triple| triple.map(|node| self.k[node] / nyquist))
+            .collect()
+    }
+
+    /// Assigns the modes of a box of any size to the pools.
+    pub fn pools(&self, lattice: &Lattice) -> Pools {
+        let sorted = self.sorted_triples();
+        let pool_of_triple: Vec<f32> = self
+            .triples()
+            .map(|triple| sorted.partition_point(|other| *other < self.sorted(triple)) as f32)
+            .collect();
+
+        let [x, y, z] = [0, 1, 2].map(|axis| {
+            let stride = self.k.len().pow(2 - axis as u32);
+            lattice.along_frequency(axis, |n| (self.nearest(n, lattice) * stride) as f32)
+        });
+        let pool = (x + y + z).look_up(pool_of_triple);
+        Pools {
+            of_mode: lattice.norm_squared().select(pool, sorted.len() as f32),
+            count: sorted.len(),
+        }
+    }
+
+    fn nearest(&self, frequency: i32, lattice: &Lattice) -> usize {
+        // The factor settles a tie the same way whatever the rounding.
+        let k = f64::from(frequency.abs()) * lattice.box_size().k_fundamental() * 1.0003;
+        let nearest = self
+            .k
+            .windows(2)
+            .take_while(|pair| pair[0] + pair[1] < 2.0 * k)
+            .count();
+        // Some features all but vanish on the Nyquist plane, where their gains are huge. A larger
+        // box has modes close to it that must not get those.
+        if 2 * frequency == lattice.side() as i32 {
+            nearest
+        } else {
+            nearest.min(self.k.len() - 2)
+        }
+    }
+
+    /// Lists every three nodes, in lexical order.
+    fn triples(&self) -> impl Iterator<Item = [usize; 3]> {
         let n = self.k.len();
-        (0..n.pow(3))
-            .map(|i| [i / n / n, i / n % n, i % n])
-            .filter(|triple| self.sorted(*triple) == *triple)
+        (0..n.pow(3)).map(move |index| [index / n / n, index / n % n, index % n])
+    }
+
+    /// Lists the three nodes of each pool.
+    fn sorted_triples(&self) -> Vec<[usize; 3]> {
+        self.triples()
+            .filter(|&triple| self.sorted(triple) == triple)
             .collect()
     }
 
     fn sorted(&self, mut triple: [usize; 3]) -> [usize; 3] {
-        triple[..if self.z_is_apart { 2 } else { 3 }].sort_unstable();
+        let alike_axes = if self.z_is_apart { 2 } else { 3 };
+        triple[..alike_axes].sort_unstable();
         triple
-    }
-
-    /// Each pool's wave vector over the Nyquist frequency.
-    pub fn centres(&self) -> Vec<[f64; 3]> {
-        self.triples()
-            .into_iter()
-            .map(|triple| triple.map(|node| self.k[node] / self.k[self.k.len() - 1]))
-            .collect()
-    }
-
-    /// For a box of any size.
-    pub fn pools(&self, field: &Field) -> Pools {
-        let (grid, n, triples) = (field.grid(), self.k.len(), self.triples());
-        let node = |index: usize| {
-            // The factor settles a tie the same way whatever the rounding.
-            let k =
-                f64::from(frequency(index, grid).abs()) * field.box_size().k_fundamental() * 1.0003;
-            let nearest = self
-                .k
-                .windows(2)
-                .take_while(|pair| pair[0] + pair[1] < 2.0 * k)
-                .count();
-            // Some features all but vanish on the Nyquist plane, where their gains are huge. A larger box has modes
-            // close to it that must not get those.
-            if 2 * index == grid {
-                nearest
-            } else {
-                nearest.min(n - 2)
-            }
-        };
-        let nodes: Vec<usize> = (0..grid).map(node).collect();
-        let pool = |i: usize| {
-            triples.partition_point(|triple| *triple < self.sorted([i / n / n, i / n % n, i % n]))
-        };
-        let pool_of_nodes: Vec<u16> = (0..n.pow(3)).map(|i| pool(i) as u16).collect();
-        let mut of_mode = Vec::with_capacity(grid * grid * (grid / 2 + 1));
-        for row in 0..grid * grid {
-            let pools = &pool_of_nodes[(nodes[row / grid] * n + nodes[row % grid]) * n..];
-            of_mode.extend(nodes[..=grid / 2].iter().map(|z| pools[*z]));
-        }
-        Pools {
-            of_mode,
-            count: triples.len(),
-        }
     }
 }
 
+/// The pool of each mode of one lattice.
+#[derive(Clone)]
+pub(super) struct Pools {
+    /// The mean, at k = 0, is known to be zero. It is in no pool, and has the index `count`.
+    of_mode: Filter,
+    count: usize,
+}
+
 impl Pools {
-    /// The indices of each pool's modes, without k = 0.
-    pub fn members(&self) -> Vec<Vec<usize>> {
-        let mut members = vec![Vec::new(); self.count];
-        self.of_mode
-            .iter()
-            .enumerate()
-            .skip(1)
-            .for_each(|(mode, &pool)| members[usize::from(pool)].push(mode));
-        members
+    /// Keeps each mode's pool in memory, which makes every filter a little faster.
+    pub fn stored(&self) -> Self {
+        Self {
+            of_mode: self.of_mode.stored(),
+            count: self.count,
+        }
     }
 
-    /// sum += gain × feature, except at k = 0.
-    pub fn add_filtered(&self, sum: &mut Modes, feature: &Modes, gains: &[f32]) {
-        let terms = (sum.values_mut(), feature.values(), &self.of_mode)
-            .into_par_iter()
-            .with_min_len(1 << 12);
-        terms.for_each(|(sum, feature, &pool)| *sum += feature * gains[usize::from(pool)]);
-        sum.values_mut()[0] = Complex32::ZERO;
+    /// Makes the filter that has one gain for each pool, and zero at k = 0.
+    pub fn filter(&self, mut gains: Vec<f32>) -> Filter {
+        assert_eq!(gains.len(), self.count);
+        gains.push(0.0);
+        self.of_mode.look_up(gains)
+    }
+
+    pub fn members(&self) -> Result<Members> {
+        let mut groups = vec![Vec::new(); self.count];
+        for (mode, pool) in self.of_mode.to_vec()?.into_iter().enumerate() {
+            if let Some(group) = groups.get_mut(pool as usize) {
+                group.push(mode as u32);
+            }
+        }
+        Ok(Members::new(&groups))
+    }
+}
+
+/// A fit's pools, with their sizes and places.
+pub(super) struct PoolMap {
+    pub members: Members,
+    /// See [`Nodes::centres`].
+    pub centres: Vec<[f64; 3]>,
+}
+
+impl PoolMap {
+    pub fn count(&self) -> usize {
+        self.centres.len()
+    }
+
+    pub fn modes_in(&self, pool: usize) -> usize {
+        self.members.of_group(pool).len()
+    }
+
+    /// Lists `pool` and, if it has fewer than `wanted` modes, the closest others that make them up.
+    pub fn neighbourhood(&self, pool: usize, wanted: usize) -> Vec<usize> {
+        if self.modes_in(pool) >= wanted {
+            return vec![pool];
+        }
+        let square_distance = |other: usize| -> f64 {
+            (0..3)
+                .map(|axis| (self.centres[other][axis] - self.centres[pool][axis]).powi(2))
+                .sum()
+        };
+        let mut by_distance: Vec<usize> = (0..self.count()).collect();
+        by_distance.sort_by_cached_key(|&other| square_distance(other).to_bits());
+
+        let mut neighbourhood = Vec::new();
+        let mut modes = 0;
+        for other in by_distance {
+            if modes >= wanted {
+                break;
+            }
+            neighbourhood.push(other);
+            modes += self.modes_in(other);
+        }
+        neighbourhood
     }
 }
 
@@ -122,17 +178,11 @@ mod tests {
 
     #[test]
     fn in_a_larger_box_the_nyquist_planes_pool_keeps_to_that_plane() {
-        let cube = |grid: usize| {
-            Field::new(
-                vec![0.0; grid.pow(3)],
-                grid,
-                BoxSize::new(10.0 * grid as f64).unwrap(),
-            )
-            .unwrap()
-        };
+        let cube = |side: usize| Lattice::on_host(side, BoxSize::new(10.0 * side as f64).unwrap());
         let nodes = Nodes::new(&cube(8), false);
-        let along_z = |grid: usize| nodes.pools(&cube(grid)).of_mode[..=grid / 2].to_vec();
-        assert_eq!(along_z(8), [0, 1, 2, 3, 4]);
-        assert_eq!(along_z(16), [0, 1, 1, 2, 2, 3, 3, 3, 4]);
+        let along_z =
+            |side: usize| nodes.pools(&cube(side)).of_mode.to_vec().unwrap()[1..=side / 2].to_vec();
+        assert_eq!(along_z(8), [1.0, 2.0, 3.0, 4.0]);
+        assert_eq!(along_z(16), [1.0, 1.0, 2.0, 2.0, 3.0, 3.0, 3.0, 4.0]);
     }
 }

@@ -1,185 +1,232 @@
 //! A later stage's features: evolve the last estimate, compare it with the observation, and carry the
 //! mismatch back along the particles' paths. With its fitted filter, that is a Gauss–Newton step.
 
-use rayon::prelude::*;
+use super::features::{Emit, Feature, Hints, Probe, root_density, shear};
+use super::observed::ObservedBox;
+use crate::gravity::{Force, Steps};
+use crate::grid::{Grid, Mesh, Modes, Particles, Positions, Vectors};
+use crate::runtime::memory::Economy;
 
-use super::features::{Scene, Vectors, root_density};
-use crate::grid::{CubicMesh, Scheme, displacement, drift, overdensity};
-use crate::kernels::fft::Modes;
+/// The features, in the order of a stored filter's rows.
+pub(super) const FEATURES: [Feature; 26] = [
+    Feature::LastMean,
+    Feature::PulledBack(ON_BOTH_LATTICES[0]),
+    Feature::PulledBack(ON_POINTS_ONLY[0]),
+    Feature::PulledBackBetween(ON_BOTH_LATTICES[0]),
+    Feature::PulledBack(ON_BOTH_LATTICES[1]),
+    Feature::PulledBack(ON_POINTS_ONLY[1]),
+    Feature::PulledBackBetween(ON_BOTH_LATTICES[1]),
+    Feature::PulledBack(ON_BOTH_LATTICES[2]),
+    Feature::PulledBack(ON_POINTS_ONLY[2]),
+    Feature::PulledBackBetween(ON_BOTH_LATTICES[2]),
+    Feature::PulledBack(ON_BOTH_LATTICES[3]),
+    Feature::PulledBack(ON_POINTS_ONLY[3]),
+    Feature::PulledBackBetween(ON_BOTH_LATTICES[3]),
+    Feature::Shear,
+    Feature::LinearSquared,
+    Feature::LinearTimesShear,
+    Feature::LogSquared,
+    Feature::ErrorTimesLinear,
+    Feature::ErrorTimesShear,
+    Feature::ErrorTimesLog,
+    Feature::LinearCubed,
+    Feature::BlurredErrorTimesLog,
+    Feature::ErrorOverDensity,
+    Feature::ErrorAdvection,
+    Feature::Observation,
+    Feature::LogObservation,
+];
 
-pub(super) const FEATURES: usize = 26;
+/// These are read at the particles from the grid points, and at those from the cells' centres.
+const ON_BOTH_LATTICES: [Probe; 4] = [
+    Probe::LOG,
+    Probe::ERROR,
+    Probe::LogMismatch { sharpening: 2 },
+    Probe::Mismatch,
+];
+/// These are read only at the particles from the grid points.
+const ON_POINTS_ONLY: [Probe; 4] = [
+    Probe::BLURRED_ERROR,
+    Probe::LogMismatch { sharpening: -1 },
+    Probe::RootMismatch,
+    Probe::Log { sharpening: 1 },
+];
 
-/// Returns the two fields for the network: the pulled-back ℓ and its sharpened mismatch.
-///
-/// `LANES` fields are interpolated together. Four are faster, and one takes least memory.
-pub(super) fn features<const LANES: usize>(
-    scene: &Scene,
+/// The cells' centres lie this far from the grid points along every axis.
+const HALF_CELL: f32 = 0.5;
+
+pub(super) fn make_features(
+    observed: &ObservedBox,
     mean: Modes,
-    steps: usize,
-    emit: &mut dyn FnMut(Modes),
-) -> [Vec<f32>; 2] {
+    force_steps: usize,
+    emit: Emit,
+) -> Hints {
     // Undoing all of the target's window would also amplify its aliases.
-    let linear = scene.over_sinc(&mean, scene.setting.target_scheme as i32 / 2);
-    emit(mean);
-    let [log, error, blurred_error] =
-        pull_back::<LANES>(scene, &evolve::<LANES>(scene, &linear, steps), emit);
+    let sharpening = observed
+        .lattice()
+        .sinc_power(-(observed.target_scheme as i32 / 2));
+    let linear = &mean * sharpening;
+    emit(Feature::LastMean, mean);
 
-    // The right gain, and the forward model's own error, depend on the local density and shear.
-    let (density, shear) = (
-        scene.fft.inverse(&linear),
-        scene.tidal_product(&linear, None),
+    let evolved = evolve(observed, &linear, force_steps);
+    let pulled = pull_back(observed, evolved, emit);
+    local_products(&linear, &pulled, emit);
+    emit(Feature::Observation, observed.delta_modes());
+    emit(Feature::LogObservation, observed.log_modes());
+    Hints {
+        density: pulled.log,
+        mismatch: pulled.error,
+    }
+}
+
+/// Where two lattices of particles are seen. One alone would leave its own pattern in the voids.
+struct Evolved {
+    from_points: Positions,
+    from_centres: Positions,
+}
+
+fn evolve(observed: &ObservedBox, linear: &Modes, force_steps: usize) -> Evolved {
+    let steps = Steps::einstein_de_sitter(force_steps)
+        .into_redshift_space(observed.model.line_of_sight_rate());
+    let start = |offset: f32| {
+        let linear = linear.shifted(offset).stored();
+        let velocities = Vectors::new([0, 1, 2].map(|axis| linear.displacement(axis).grid()));
+        drop(linear);
+        let drifted = velocities
+            .components()
+            .map(|velocity| velocity * steps.first_drift() as f32);
+        Particles {
+            positions: Positions::displaced(offset, drifted),
+            velocities,
+        }
+    };
+
+    let mut sets = steps.evolve(
+        vec![start(0.0), start(HALF_CELL)],
+        Force::Spectral,
+        observed.economy,
     );
-    emit(scene.fft.forward(&shear));
-    for [a, b] in [
-        [&density, &density],
-        [&density, &shear],
-        [&log, &log],
-        [&error, &density],
-        [&error, &shear],
-        [&error, &log],
+    Evolved {
+        from_centres: sets.remove(1).positions,
+        from_points: sets.remove(0).positions,
+    }
+}
+
+/// The pulled-back probes that later features are made of.
+struct PulledBack {
+    log: Grid,
+    error: Grid,
+    blurred_error: Grid,
+}
+
+fn pull_back(observed: &ObservedBox, evolved: Evolved, emit: Emit) -> PulledBack {
+    let comparison = Comparison::new(observed, &evolved);
+    // Reading four fields together is fastest, and reading one takes least memory.
+    let together = if observed.economy == Economy::Memory {
+        1
+    } else {
+        4
+    };
+    let mut kept: Vec<(Probe, Grid)> = Vec::new();
+
+    for probes in ON_BOTH_LATTICES
+        .chunks(together)
+        .chain(ON_POINTS_ONLY.chunks(together))
+    {
+        let mesh = Mesh::through(probes.iter().map(|&probe| comparison.modes(probe)));
+        for (&probe, pulled) in probes.iter().zip(mesh.read(&evolved.from_points)) {
+            emit(Feature::PulledBack(probe), pulled.modes());
+            if [Probe::LOG, Probe::ERROR, Probe::BLURRED_ERROR].contains(&probe) {
+                kept.push((probe, pulled));
+            }
+        }
+        if ON_BOTH_LATTICES.contains(&probes[0]) {
+            for (&probe, pulled) in probes.iter().zip(mesh.read(&evolved.from_centres)) {
+                emit(
+                    Feature::PulledBackBetween(probe),
+                    pulled.modes().shifted(-HALF_CELL),
+                );
+            }
+        }
+    }
+
+    let pulled = |wanted: Probe| {
+        let (_, grid) = kept
+            .iter()
+            .find(|(probe, _)| *probe == wanted)
+            .expect("it was kept");
+        grid.clone()
+    };
+    PulledBack {
+        log: pulled(Probe::LOG),
+        error: pulled(Probe::ERROR),
+        blurred_error: pulled(Probe::BLURRED_ERROR),
+    }
+}
+
+/// The observation beside what the forward model predicts of it.
+struct Comparison<'a> {
+    observed: &'a ObservedBox,
+    predicted: Grid,
+    log_mismatch: Modes,
+}
+
+impl<'a> Comparison<'a> {
+    fn new(observed: &'a ObservedBox, evolved: &Evolved) -> Self {
+        let predicted = observed
+            .model
+            .observe(&[&evolved.from_points, &evolved.from_centres]);
+        let log_mismatch =
+            (observed.log_density() - observed.model.log_density(&predicted)).modes();
+        Self {
+            observed,
+            predicted,
+            log_mismatch,
+        }
+    }
+
+    fn modes(&self, probe: Probe) -> Modes {
+        let ObservedBox { delta, model, .. } = self.observed;
+        match probe {
+            Probe::Log { sharpening } => model.sharpened(&self.observed.log_modes(), sharpening),
+            Probe::LogMismatch { sharpening } => model.sharpened(&self.log_mismatch, sharpening),
+            Probe::Root => root_density(delta).modes(),
+            Probe::RootMismatch => {
+                let mismatch = root_density(delta) - root_density(&self.predicted);
+                model.sharpened(&mismatch.modes(), 1)
+            }
+            Probe::Mismatch => model.sharpened(&(delta - &self.predicted).modes(), 1),
+        }
+    }
+}
+
+/// The right gain, and the forward model's own error, depend on the local density and shear.
+fn local_products(linear: &Modes, pulled: &PulledBack, emit: Emit) {
+    let PulledBack {
+        log,
+        error,
+        blurred_error,
+    } = pulled;
+    let linear = linear.stored();
+    let density = linear.grid();
+    let shear = shear(&linear);
+
+    for (feature, product) in [
+        (Feature::Shear, shear.clone()),
+        (Feature::LinearSquared, density.squared()),
+        (Feature::LinearCubed, density.cubed()),
+        (Feature::LinearTimesShear, &density * &shear),
+        (Feature::LogSquared, log.squared()),
+        (Feature::ErrorTimesLinear, error * &density),
+        (Feature::ErrorTimesShear, error * &shear),
+        (Feature::ErrorTimesLog, error * log),
+        (Feature::BlurredErrorTimesLog, blurred_error * log),
+        (Feature::ErrorOverDensity, error * (-log).exp()),
     ] {
-        emit(scene.transform(|i| a[i] * b[i]));
+        emit(feature, product.modes());
     }
-    emit(scene.transform(|i| density[i].powi(3)));
-    emit(scene.transform(|i| blurred_error[i] * log[i]));
-    emit(scene.transform(|i| error[i] * (-log[i]).exp()));
     emit(
-        scene
-            .fft
-            .forward(&scene.advection(&scene.fft.forward(&error), &linear)),
+        Feature::ErrorAdvection,
+        error.modes().advection(&linear).modes(),
     );
-    emit(scene.delta().into_owned());
-    emit(scene.log().into_owned());
-    [log, error]
-}
-
-/// Emits views of the observation and of its mismatch, read where the particles are. Returns three of them: ℓ, and
-/// its mismatch with and without the window undone.
-fn pull_back<const LANES: usize>(
-    scene: &Scene,
-    positions: &[[f32; 3]],
-    emit: &mut dyn FnMut(Modes),
-) -> [Vec<f32>; 3] {
-    let (cells, predicted) = (
-        scene.grid.pow(3),
-        overdensity(
-            positions,
-            scene.grid as f64,
-            scene.grid,
-            scene.setting.scheme,
-        ),
-    );
-    let of_log = mismatch(scene, &predicted, |delta| scene.log_density(delta));
-    // The window acts after the motion, so it is undone before the pull-back, by several amounts.
-    let on_both_lattices = (0..4).map(|view| match view {
-        0 => scene.sharpened(&scene.log(), 0),
-        1 | 2 => scene.sharpened(&of_log, view),
-        _ => scene.sharpened(&mismatch(scene, &predicted, |delta| delta), 1),
-    });
-    let on_points = (0..4).map(|view| match view {
-        0 | 1 => scene.sharpened(&of_log, -view),
-        2 => scene.sharpened(&mismatch(scene, &predicted, root_density), 1),
-        _ => scene.sharpened(&scene.log(), 1),
-    });
-    let (mut others, mut kept) = (
-        read::<LANES>(scene, on_points, &positions[..cells]),
-        [const { Vec::new() }; 3],
-    );
-    for (view, pulled) in read::<LANES>(scene, on_both_lattices, positions).enumerate() {
-        emit(scene.fft.forward(&pulled[..cells]));
-        // The second lattice's aliases have the opposite sign, so the filter can tell them apart.
-        let between = scene.shifted(&scene.fft.forward(&pulled[cells..]), -0.5);
-        if view < 2 {
-            kept[view] = pulled[..cells].to_vec();
-        }
-        drop(pulled);
-        let other = others.next().expect("there are four of each");
-        emit(scene.fft.forward(&other));
-        emit(between);
-        if view == 0 {
-            kept[2] = other;
-        }
-    }
-    kept
-}
-
-/// Each field's values at `positions`. Only `LANES` of the fields are made at a time.
-fn read<const LANES: usize>(
-    scene: &Scene,
-    mut fields: impl ExactSizeIterator<Item = Modes>,
-    positions: &[[f32; 3]],
-) -> impl Iterator<Item = Vec<f32>> {
-    (0..fields.len() / LANES).flat_map(move |_| {
-        let values =
-            CubicMesh::<LANES>::through(&scene.fft, fields.by_ref().take(LANES)).read(positions);
-        match LANES {
-            1 => vec![values.into_flattened()],
-            _ => (0..LANES)
-                .map(|lane| values.par_iter().map(|lanes| lanes[lane]).collect())
-                .collect(),
-        }
-    })
-}
-
-fn mismatch(scene: &Scene, predicted: &[f32], of: impl Fn(f32) -> f32 + Sync) -> Modes {
-    scene.transform(|i| of(scene.field.values()[i]) - of(predicted[i]))
-}
-
-/// Where particles are seen that start on the grid points, and then those from the cells' centres.
-/// One lattice alone would leave its own pattern in the voids.
-///
-/// The steps are BullFrog's, equal in D from 0 to 1, with Einstein–de Sitter's α.
-fn evolve<const LANES: usize>(scene: &Scene, linear: &Modes, steps: usize) -> Vectors {
-    const OFFSETS: [f32; 2] = [0.0, 0.5];
-    let (grid, cells, step) = (scene.grid, scene.grid.pow(3), 1.0 / steps as f32);
-    let mut velocities: Vectors = rayon::iter::repeat_n([0.0; 3], 2 * cells).collect();
-    for (offset, psi) in OFFSETS.into_iter().zip(velocities.chunks_mut(cells)) {
-        scene.find_displacement(&scene.shifted(linear, offset), psi);
-    }
-    let mut positions: Vectors = velocities.par_iter().copied().collect();
-    for (offset, psi) in OFFSETS.into_iter().zip(positions.chunks_mut(cells)) {
-        scene.displace(offset, psi, step / 2.0);
-    }
-    for index in 0..steps {
-        let n = index as f32;
-        let alpha = (4.0 * n * (4.0 * n + 1.0) - 5.0) / (4.0 * n * (4.0 * n + 7.0) + 7.0);
-        let kick = (1.0 - alpha) / ((n + 0.5) * step);
-        // Assignment and interpolation each smooth by sinc⁴; undoing all of that would amplify aliases.
-        let delta = scene.over_sinc(
-            &scene
-                .fft
-                .forward(&overdensity(&positions, grid as f64, grid, Scheme::Pcs)),
-            6,
-        );
-        let (interval, shift) = if index + 1 < steps {
-            (step, 0.0)
-        } else {
-            (step / 2.0, scene.shift_rate())
-        };
-        let axes = LANES.min(3);
-        for first in (0..3).step_by(axes) {
-            let components =
-                (first..first + axes).map(|axis| displacement(&scene.fft, &delta, axis));
-            CubicMesh::<LANES>::smoothing(grid, components).push(
-                &mut positions,
-                &mut velocities,
-                |x, v, force| {
-                    // With all three at once, the indices are constants.
-                    let first = if LANES > 1 { 0 } else { first };
-                    (0..LANES.min(3)).for_each(|lane| {
-                        v[first + lane] = alpha * v[first + lane] + kick * force[lane]
-                    });
-                    if first + LANES >= 3 {
-                        *x = drift(
-                            *x,
-                            [v[0] * interval, v[1] * interval, v[2] * (interval + shift)],
-                            1.0,
-                            grid as f32,
-                        );
-                    }
-                },
-            );
-        }
-    }
-    positions
 }

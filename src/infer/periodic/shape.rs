@@ -3,14 +3,15 @@
 //! A regression would need thousands of boxes to learn what linear theory says of those. The answer
 //! is only one of the growth's inputs, so training still sets its bias and how far it is trusted.
 
-use rayon::prelude::*;
+use std::sync::{Arc, Mutex};
 
-use crate::cosmology::{Cosmology, Suite, spectrum_shape};
-use crate::grid::Scheme;
-use crate::kernels::fft::{Modes, norm_squared, shell_sums};
+use anyhow::Result;
+
+use crate::cosmology::{MeasuredPower, ShapeTable, Suite};
+use crate::grid::{Modes, Scheme, Shells};
 use crate::runtime::random::Stream;
 
-/// Cosmologies over Quijote's ranges, which are the prior.
+/// The prior is this many cosmologies over Quijote's ranges.
 const CANDIDATES: usize = 8192;
 /// Past either of these, μ has lost too much power: in h/Mpc, and over the Nyquist frequency.
 const MAX_K: f64 = 0.2;
@@ -18,81 +19,104 @@ const MAX_FREQUENCY: f64 = 0.75;
 /// Aliases and lost power, as a share of P in the last shell. They fall as k⁴ below it.
 const MODEL_ERROR: f64 = 0.03;
 
-/// The posterior mean of ln Ω_m for a linear field gridded by `scheme`, whatever its amplitude.
-pub(super) fn log_omega_m(linear: &Modes, scheme: Scheme, k_fundamental: f64) -> f64 {
-    let (grid, window) = (linear.grid(), scheme.window(linear.grid()));
-    let count = (MAX_FREQUENCY * (grid / 2) as f64).min(MAX_K / k_fundamental) as usize;
-    let shell_of = |n2: usize| n2.isqrt().checked_sub(1).filter(|shell| *shell < count);
-    let sums = shell_sums(grid, count, shell_of, |n, i| {
-        // The plane k_z = 0 holds each mode twice.
-        let share = if n[2] == 0 { 0.5 } else { 1.0 };
-        let power = (linear.values()[i] / window(n)).norm_sqr();
-        [1.0, (norm_squared(n) as f64).sqrt(), power.into()].map(|term| share * term)
-    });
-    // k, ln P, and 1 over the variance of ln P.
-    let shell = |&[modes, n, power]: &[f64; 3]| {
-        let model_error = MODEL_ERROR * (n / modes / count as f64).powi(4);
-        [
-            n / modes * k_fundamental,
-            (power / modes + 1e-30).ln(),
-            (modes.recip() + model_error.powi(2)).recip(),
-        ]
-    };
-    let shells: Vec<[f64; 3]> = sums.iter().map(shell).collect();
-    let total_weight = shells.iter().map(|[.., weight]| weight).sum::<f64>() + f64::MIN_POSITIVE;
+/// Keeps the candidates' spectra, which are slow to make and are the same for all boxes of one size.
+#[derive(Default)]
+pub(super) struct ShapeReader {
+    table: Mutex<Option<Arc<ShapeTable>>>,
+}
 
-    let chi_squared = |cosmology: &Cosmology| {
-        let shape = spectrum_shape(*cosmology).expect("Quijote's ranges are within the fit's");
-        let [sum, squares] =
-            shells
-                .iter()
-                .fold([0.0; 2], |[sum, squares], [k, log_power, weight]| {
-                    let residual = log_power - shape(*k).ln();
-                    [
-                        sum + weight * residual,
-                        squares + weight * residual * residual,
-                    ]
-                });
-        squares - sum * sum / total_weight
-    };
-    let candidates = Suite::Bsq.cosmologies(CANDIDATES, Stream::new(0));
-    let misfits: Vec<f64> = candidates.par_iter().map(chi_squared).collect();
-    let least = misfits.iter().copied().fold(f64::MAX, f64::min);
-    let likelihoods = misfits.iter().map(|misfit| ((least - misfit) / 2.0).exp());
-    let weighted = likelihoods
-        .clone()
-        .zip(&candidates)
-        .map(|(weight, cosmology)| weight * cosmology.omega_m.ln());
-    weighted.sum::<f64>() / likelihoods.sum::<f64>()
+impl ShapeReader {
+    /// Gives the posterior mean of ln Ω_m for a linear field gridded by `scheme`, whatever its amplitude.
+    pub fn log_omega_m(&self, linear: &Modes, scheme: Scheme) -> Result<f64> {
+        let (k, powers) = measure(linear, scheme)?;
+        let table = self.table_at(&k)?;
+        let misfits = table.chi_squared(&powers);
+        let least = misfits.iter().copied().fold(f64::MAX, f64::min);
+
+        let mut weighted_sum = 0.0;
+        let mut total_weight = 0.0;
+        for (misfit, cosmology) in misfits.iter().zip(table.cosmologies()) {
+            let likelihood = ((least - misfit) / 2.0).exp();
+            weighted_sum += likelihood * cosmology.omega_m.ln();
+            total_weight += likelihood;
+        }
+        Ok(weighted_sum / total_weight)
+    }
+
+    fn table_at(&self, k: &[f64]) -> Result<Arc<ShapeTable>> {
+        let kept = || self.table.lock().expect("no holder of the lock panics");
+        if let Some(table) = kept().clone()
+            && table.k() == k
+        {
+            return Ok(table);
+        }
+        let candidates = Suite::Bsq.cosmologies(CANDIDATES, Stream::new(0));
+        let table = Arc::new(ShapeTable::new(candidates, k)?);
+        *kept() = Some(table.clone());
+        Ok(table)
+    }
+}
+
+/// Gives each usable shell's k in h/Mpc, and its power.
+fn measure(linear: &Modes, scheme: Scheme) -> Result<(Vec<f64>, Vec<MeasuredPower>)> {
+    let lattice = linear.lattice();
+    let k_fundamental = lattice.box_size().k_fundamental();
+    let count = (MAX_FREQUENCY * (lattice.side() / 2) as f64).min(MAX_K / k_fundamental) as usize;
+    if count == 0 {
+        return Ok((Vec::new(), Vec::new()));
+    }
+
+    // A mode and its conjugate count as one.
+    let share = lattice.multiplicity() * 0.5;
+    let radius = lattice.norm_squared().sqrt();
+    let power = (linear / lattice.window(scheme)).power();
+    let [modes, radii, powers] =
+        Shells::of_unit_width(count).sums([&share, &(radius * &share), &(power * &share)])?;
+
+    let mut k = Vec::new();
+    let mut measured = Vec::new();
+    for shell in 0..count {
+        let mean_radius = radii[shell] / modes[shell];
+        let model_error = MODEL_ERROR * (mean_radius / count as f64).powi(4);
+        k.push(mean_radius * k_fundamental);
+        measured.push(MeasuredPower {
+            log_power: (powers[shell] / modes[shell] + 1e-30).ln(),
+            weight: (modes[shell].recip() + model_error.powi(2)).recip(),
+        });
+    }
+    Ok((k, measured))
 }
 
 #[cfg(test)]
 mod tests {
+    use burn::tensor::Device;
+
     use super::*;
-    use crate::gravity::Resolution;
-    use crate::gravity::simulate;
-    use crate::grid::BoxSize;
-    use crate::grid::Effects;
-    use crate::kernels::fft::Fft3;
+    use crate::cosmology::Cosmology;
+    use crate::gravity::{Resolution, Simulation};
+    use crate::grid::{BoxSize, Effects, Lattice};
 
     #[test]
     fn initial_conditions_give_away_their_matter_density() {
         let resolution = Resolution::new(64, Some(64), 1, BoxSize::QUIJOTE).unwrap();
-        for (seed, omega_m) in [0.15, 0.3, 0.45].into_iter().enumerate() {
+        let reader = ShapeReader::default();
+        for (seed, omega_m) in [(0, 0.15), (1, 0.3), (2, 0.45)] {
             let cosmology = Cosmology {
                 omega_m,
                 ..Cosmology::FIDUCIAL
             };
-            let [start, _] = simulate(
+            let simulation = Simulation::new(
                 cosmology,
                 None,
                 resolution,
-                Effects::default(),
-                Stream::new(seed as u64),
+                Stream::new(seed),
+                &Device::flex(),
             )
             .unwrap();
-            let modes = Fft3::new(64).forward(start.values());
-            let found = log_omega_m(&modes, Scheme::Cic, BoxSize::QUIJOTE.k_fundamental()).exp();
+            let start = simulation.pair(Effects::default()).unwrap().start;
+
+            let modes = Lattice::of(&start, &Device::flex()).grid(&start).modes();
+            let found = reader.log_omega_m(&modes, Scheme::Cic).unwrap().exp();
             assert!(
                 (found / omega_m - 1.0).abs() < 0.25,
                 "{found} against {omega_m}"

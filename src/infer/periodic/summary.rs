@@ -1,82 +1,114 @@
 //! A box's observed spectrum in a few bands, which stands in for its cosmology.
 
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::features::Scene;
-use crate::grid::{Field, mean_and_variance};
-use crate::kernels::fft::shell_sums;
+use super::observed::ObservedBox;
+use crate::grid::{Lattice, Shells, mean_and_variance};
 
 const BANDS: usize = 10;
 pub(super) const MODULATORS: usize = 3;
 /// Fewer boxes than this cannot show how anything depends on the cosmology.
 pub(super) const ENOUGH_BOXES: usize = 20;
+/// With one cosmology the spectrum's height scatters by about 2%, and over Quijote's Latin
+/// hypercube by 30%. More than this means that the cosmology varies.
+const VARIED_HEIGHT: f64 = 0.05;
+/// A modulator is held within this many σ of the training set's mean.
+const MOST_SIGMAS: f64 = 4.0;
 
-/// 1, and the spectrum's height and tilt in units of their scatter in training.
+/// 1, and then the spectrum's height and tilt in units of their scatter in training.
 pub(super) type Modulation = [f64; MODULATORS];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SummaryModel {
-    /// Of the bands, in h/Mpc.
+    /// The bands' edges, in h/Mpc.
     edges: Vec<f64>,
-    /// The mean and σ of the height and of the tilt, if the cosmology varies.
-    spreads: Option<[(f64, f64); 2]>,
+    /// The spread of the height and of the tilt, if the cosmology varies.
+    spreads: Option<[Spread; 2]>,
+}
+
+/// It is stored as a pair of numbers.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "(f64, f64)", into = "(f64, f64)")]
+struct Spread {
+    mean: f64,
+    sigma: f64,
+}
+
+/// The level and the slope of a spectrum's logarithm.
+struct Outline {
+    height: f64,
+    tilt: f64,
 }
 
 impl SummaryModel {
-    pub fn new(field: &Field) -> Self {
-        let last = 1.25 * (field.grid() / 2) as f64;
-        let edge = |i: usize| 2.9 + (last - 2.9) * (i as f64 / (BANDS - 1) as f64).powf(1.5);
-        let in_fundamentals = std::iter::once(0.9).chain((0..BANDS).map(edge));
+    pub fn new(lattice: &Lattice) -> Self {
+        // The edges are in units of the fundamental, and the bands widen with k.
+        let second = 2.9;
+        let last = 1.25 * (lattice.side() / 2) as f64;
+        let edge =
+            |index: usize| second + (last - second) * (index as f64 / (BANDS - 1) as f64).powf(1.5);
+        let edges = std::iter::once(0.9).chain((0..BANDS).map(edge));
         Self {
-            edges: in_fundamentals
-                .map(|n| n * field.box_size().k_fundamental())
+            edges: edges
+                .map(|n| n * lattice.box_size().k_fundamental())
                 .collect(),
             spreads: None,
         }
     }
 
-    /// ln P in each band, or 0 where a tiny grid has no modes.
-    pub fn spectrum(&self, scene: &Scene) -> Vec<f64> {
-        let band = |n2: usize| {
-            let k = (n2 as f64).sqrt() * scene.field.box_size().k_fundamental();
-            self.edges
-                .partition_point(|edge| *edge < k)
-                .checked_sub(1)
-                .filter(|band| *band < BANDS)
+    /// Gives ln P in each band, or 0 where a tiny grid has no modes.
+    pub fn spectrum(&self, observed: &ObservedBox) -> Result<Vec<f64>> {
+        let lattice = observed.lattice();
+        let power = observed.model.sharpened(&observed.delta_modes(), 1).power();
+        let [modes, powers] = self
+            .bands(lattice)
+            .sums([&lattice.constant_filter(1.0), &power])?;
+
+        let log_power = |(modes, power): (f64, f64)| {
+            if power > 0.0 {
+                (power / modes / lattice.cells() as f64).ln()
+            } else {
+                0.0
+            }
         };
-        let sharp = scene.sharpened(&scene.delta(), 1);
-        let sums = shell_sums(scene.grid, BANDS, band, |_, i| {
-            [1.0, sharp.values()[i].norm_sqr().into()]
-        });
-        let cells = scene.grid.pow(3) as f64;
-        sums.iter()
-            .map(|[modes, power]| {
-                if *power > 0.0 {
-                    (power / modes / cells).ln()
-                } else {
-                    0.0
-                }
-            })
-            .collect()
+        Ok(modes.into_iter().zip(powers).map(log_power).collect())
     }
 
-    /// With one cosmology the height scatters by about 2%, and over Quijote's Latin hypercube by 30%.
-    pub fn learn(&mut self, spectra: &[Vec<f64>]) {
-        let spread = |part: usize| {
-            let values: Vec<f32> = spectra
-                .iter()
-                .map(|spectrum| height_and_tilt(spectrum)[part] as f32)
-                .collect();
-            let (mean, variance) = mean_and_variance(&values);
-            (mean, variance.sqrt().max(1e-3))
-        };
-        self.spreads = Some([0, 1].map(spread))
-            .filter(|[(_, sigma), _]| spectra.len() >= ENOUGH_BOXES && *sigma > 0.05);
+    /// A band has the modes above its lower edge, up to and including its upper one.
+    fn bands(&self, lattice: &Lattice) -> Shells {
+        let k = |n2: u32| f64::from(n2).sqrt() * lattice.box_size().k_fundamental();
+        let past_corner = 3 * (lattice.side() as u32 / 2).pow(2) + 1;
+        let mut edges = Vec::new();
+        let mut n2 = 0;
+        for &edge in &self.edges {
+            while n2 < past_corner && k(n2) <= edge {
+                n2 += 1;
+            }
+            edges.push(n2);
+        }
+        Shells::from_edges(edges)
     }
 
-    /// How many of a [`Modulation`]'s terms can be other than zero.
+    /// Finds whether the cosmology varies among the training boxes, and by how much.
+    pub fn learn(&mut self, spectra: &[&[f64]]) {
+        let outlines: Vec<Outline> = spectra
+            .iter()
+            .map(|spectrum| Outline::of(spectrum))
+            .collect();
+        let height = Spread::of(outlines.iter().map(|outline| outline.height));
+        let tilt = Spread::of(outlines.iter().map(|outline| outline.tilt));
+        let varies = spectra.len() >= ENOUGH_BOXES && height.sigma > VARIED_HEIGHT;
+        self.spreads = varies.then_some([height, tilt]);
+    }
+
+    pub fn cosmology_varies(&self) -> bool {
+        self.spreads.is_some()
+    }
+
+    /// Gives how many of a [`Modulation`]'s terms can be other than zero.
     pub fn modulators(&self) -> usize {
-        if self.spreads.is_some() {
+        if self.cosmology_varies() {
             MODULATORS
         } else {
             1
@@ -84,20 +116,54 @@ impl SummaryModel {
     }
 
     pub fn modulation(&self, spectrum: &[f64]) -> Modulation {
-        let standard = |part: usize| {
-            let (mean, sigma) = self.spreads?[part];
-            Some(((height_and_tilt(spectrum)[part] - mean) / sigma).clamp(-4.0, 4.0))
+        let Some([height, tilt]) = self.spreads else {
+            return [1.0, 0.0, 0.0];
         };
+        let outline = Outline::of(spectrum);
         [
             1.0,
-            standard(0).unwrap_or_default(),
-            standard(1).unwrap_or_default(),
+            height.standardise(outline.height),
+            tilt.standardise(outline.tilt),
         ]
     }
 }
 
-/// The lowest bands are left out, as they are mostly cosmic variance.
-fn height_and_tilt(spectrum: &[f64]) -> [f64; 2] {
-    let [middle, upper] = [2..6, 6..BANDS].map(|bands| spectrum[bands].iter().sum::<f64>() / 4.0);
-    [(upper + middle) / 2.0, upper - middle]
+impl Spread {
+    fn of(values: impl Iterator<Item = f64>) -> Self {
+        let values: Vec<f32> = values.map(|value| value as f32).collect();
+        let (mean, variance) = mean_and_variance(&values);
+        Self {
+            mean,
+            sigma: variance.sqrt().max(1e-3),
+        }
+    }
+
+    fn standardise(self, value: f64) -> f64 {
+        ((value - self.mean) / self.sigma).clamp(-MOST_SIGMAS, MOST_SIGMAS)
+    }
+}
+
+impl From<(f64, f64)> for Spread {
+    fn from((mean, sigma): (f64, f64)) -> Self {
+        Self { mean, sigma }
+    }
+}
+
+impl From<Spread> for (f64, f64) {
+    fn from(spread: Spread) -> Self {
+        (spread.mean, spread.sigma)
+    }
+}
+
+impl Outline {
+    /// The lowest two bands are left out, as they are mostly cosmic variance.
+    fn of(spectrum: &[f64]) -> Self {
+        let mean = |bands: &[f64]| bands.iter().sum::<f64>() / bands.len() as f64;
+        let middle = mean(&spectrum[2..6]);
+        let upper = mean(&spectrum[6..BANDS]);
+        Self {
+            height: (upper + middle) / 2.0,
+            tilt: upper - middle,
+        }
+    }
 }

@@ -1,7 +1,12 @@
+//! The fit and the posterior, on problems whose answers are known.
+
+use burn::tensor::Device;
+
 use super::*;
-use crate::gravity::{Resolution, simulate};
-use crate::grid::{BoxSize, Effects, Scheme};
-use crate::kernels::fft::norm_squared;
+use crate::cosmology::Cosmology;
+use crate::gravity::{Resolution, Simulation};
+use crate::grid::{BoxSize, Effects, Field, Grid, Lattice, Scheme, Shells};
+use crate::runtime::memory::Economy;
 use crate::runtime::progress::Silent;
 use crate::runtime::random::{Stream, normal_values};
 
@@ -16,22 +21,10 @@ const SETTING: Setting = Setting {
     },
     target_scheme: Scheme::Pcs,
 };
+/// The linear problem's noise has this σ in each cell.
+const NOISE: f32 = 0.01;
 
-fn fit(
-    config: PhysicsConfig,
-    count: usize,
-    pair: impl Fn(usize) -> (Observation, Field),
-) -> Physics {
-    Physics::fit(
-        config,
-        SETTING,
-        &vec![String::new(); count],
-        |index| Ok(pair(index)),
-        Stages::default(),
-        &Silent,
-    )
-    .unwrap()
-}
+type Pair = (Observation, Field);
 
 fn config(first_guess: FirstGuess, refinements: usize, cosmology: Knowledge) -> PhysicsConfig {
     PhysicsConfig {
@@ -42,85 +35,122 @@ fn config(first_guess: FirstGuess, refinements: usize, cosmology: Knowledge) -> 
     }
 }
 
-/// Per mode, in units of white noise of σ = 0.01, which is also the noise.
-fn signal_power(n: [i32; 3]) -> f32 {
-    if n == [0; 3] {
+fn fit_keeping(
+    keep_bytes: f64,
+    config: PhysicsConfig,
+    count: usize,
+    pair: impl Fn(usize) -> Pair,
+) -> (Physics, Estimates) {
+    let fitting = Fitting {
+        config,
+        setting: SETTING,
+        names: &vec![String::new(); count],
+        read: &|index| Ok(pair(index)),
+        device: &Device::flex(),
+        keep_bytes,
+        progress: &Silent,
+    };
+    fitting.run(Stages::default()).unwrap()
+}
+
+fn fit(config: PhysicsConfig, count: usize, pair: impl Fn(usize) -> Pair) -> Physics {
+    fit_keeping(1e9, config, count, pair).0
+}
+
+fn posterior(physics: &Physics, observation: &Observation, economy: Economy) -> Gaussian {
+    physics
+        .condition(observation, None, &Device::flex(), economy)
+        .unwrap()
+        .0
+}
+
+fn lattice() -> Lattice {
+    Lattice::on_host(GRID, BoxSize::QUIJOTE)
+}
+
+fn white(stream: Stream) -> Grid {
+    lattice().upload(normal_values(stream, GRID.pow(3)))
+}
+
+/// Gives the signal's power at a value of |n|², in units of the noise's.
+fn signal_power(norm_squared: usize) -> f32 {
+    if norm_squared == 0 {
         0.0
     } else {
-        100.0 / (4.0 + norm_squared(n) as f32)
+        100.0 / (4.0 + norm_squared as f32)
     }
 }
 
-/// y = s + noise and x = `growth` s.
-fn linear_pair(index: usize, growth: f32) -> (Observation, Field) {
-    let (fft, white) = (Fft3::new(GRID), |name| {
-        normal_values(Stream::new(index as u64).named(name), GRID.pow(3))
-    });
-    let signal = fft.filtered(&fft.forward(&white("signal")), |n, mode| {
-        mode * 0.01 * signal_power(n).sqrt()
-    });
-    let field = |values: Vec<f32>| Field::new(values, GRID, BoxSize::QUIJOTE).unwrap();
-    let observed = signal
-        .iter()
-        .zip(white("noise"))
-        .map(|(signal, noise)| signal + 0.01 * noise)
-        .collect();
-    let cosmology = Some(Cosmology {
-        omega_m: (30.0 * growth).into(),
-        ..Cosmology::FIDUCIAL
-    });
+/// Makes y = s + noise and x = `growth` s.
+fn linear_pair(index: usize, growth: f32) -> Pair {
+    let stream = Stream::new(index as u64);
+    let amplitude = lattice().radial(|n2| NOISE * signal_power(n2).sqrt());
+    let signal = (white(stream.named("signal")).modes() * amplitude).grid();
+    let observation = Observation {
+        field: (&signal + white(stream.named("noise")) * NOISE)
+            .to_field()
+            .unwrap(),
+        cosmology: Some(Cosmology {
+            omega_m: (30.0 * growth).into(),
+            ..Cosmology::FIDUCIAL
+        }),
+    };
+    (observation, (signal * growth).to_field().unwrap())
+}
+
+fn simulated_pair(index: usize) -> Pair {
+    let resolution = Resolution::new(GRID, Some(32), 2, BoxSize::new(400.0).unwrap()).unwrap();
+    let phases = Stream::new(index as u64);
+    let simulation = Simulation::new(
+        Cosmology::FIDUCIAL,
+        None,
+        resolution,
+        phases,
+        &Device::flex(),
+    )
+    .unwrap();
+    let pair = simulation.pair(SETTING.effects).unwrap();
     (
         Observation {
-            field: field(observed),
-            cosmology,
+            field: pair.today,
+            cosmology: None,
         },
-        field(signal.iter().map(|signal| growth * signal).collect()),
+        pair.start,
     )
 }
 
 /// The posterior has the mean y P/(P + 1) and the variance P/(P + 1).
 #[test]
 fn a_linear_gaussian_problem_gets_its_exact_mean_and_variance() {
+    let growth = 0.01;
+    let (observation, _) = linear_pair(1000, growth);
+    let gain = lattice().radial(|n2| signal_power(n2) / (signal_power(n2) + 1.0));
+    let exact_mean = lattice().grid(&observation.field).modes() * &gain * growth;
+    let exact_variance = gain * ((growth * NOISE).powi(2) * GRID.pow(3) as f32);
+    let square_error_in_variances = |sample: Grid, shells: &Shells| {
+        let ratio = (sample.modes() - &exact_mean).power() / &exact_variance;
+        let [modes, sum] = shells
+            .sums([&lattice().constant_filter(1.0), &ratio])
+            .unwrap();
+        sum[0] / modes[0]
+    };
+
     for (first_guess, refinements) in [(FirstGuess::Linear, 0), (FirstGuess::Pullback, 1)] {
-        let physics = fit(
-            config(first_guess, refinements, Knowledge::Unknown),
-            200,
-            |index| linear_pair(index, 0.01),
-        );
-        let (observation, fft) = (linear_pair(1000, 0.01).0, Fft3::new(GRID));
-        let (gaussian, _) = physics.condition(&observation, Economy::Time).unwrap();
-        let gain = |n| signal_power(n) / (signal_power(n) + 1.0);
-        let exact_mean = fft
-            .forward(observation.field.values())
-            .map(|n, mode| mode * 0.01 * gain(n));
-        let exact_sigma = |n| 1e-4 * gain(n).sqrt() * (GRID.pow(3) as f32).sqrt();
-        let in_sigmas = |values: Vec<f32>, shells: std::ops::Range<usize>| {
-            let modes = fft.forward(&values);
-            let term = |n, i: usize| {
-                [
-                    1.0,
-                    ((modes.values()[i] - exact_mean.values()[i]) / exact_sigma(n))
-                        .norm_sqr()
-                        .into(),
-                ]
-            };
-            let [count, sum] = crate::kernels::fft::shell_sums(
-                GRID,
-                1,
-                |n2| shells.contains(&n2).then_some(0),
-                term,
-            )[0];
-            sum / count
-        };
-        let bias = in_sigmas(gaussian.colour(&vec![0.0; GRID.pow(3)], 0.0), 1..999);
+        let config = config(first_guess, refinements, Knowledge::Unknown);
+        let physics = fit(config, 200, |index| linear_pair(index, growth));
+        let gaussian = posterior(&physics, &observation, Economy::Time);
+
+        let mean = gaussian.colour_with(&lattice().constant(0.0), 0.0);
+        let bias = square_error_in_variances(mean, &Shells::single(1..999));
         assert!(
             bias < 0.02,
             "{first_guess:?}: the mean's square error is {bias} of the variance"
         );
-        for shells in [1..16, 16..64, 64..999] {
-            let draw = |seed| gaussian.colour(&normal_values(Stream::new(seed), GRID.pow(3)), 0.0);
+
+        for shells in [1..16, 16..64, 64..999].map(Shells::single) {
+            let draw = |seed| gaussian.colour_with(&white(Stream::new(seed)), 0.0);
             let variance = (0..50)
-                .map(|seed| in_sigmas(draw(seed), shells.clone()))
+                .map(|seed| square_error_in_variances(draw(seed), &shells))
                 .sum::<f64>()
                 / 50.0;
             assert!(
@@ -135,6 +165,7 @@ fn a_linear_gaussian_problem_gets_its_exact_mean_and_variance() {
 fn a_hidden_growth_becomes_scatter_and_a_given_one_is_used() {
     let growth = |index: usize| 0.01 * (0.1 * normal_values(Stream::new(index as u64), 1)[0]).exp();
     let pair = |index| linear_pair(index, growth(index));
+
     let unknown = fit(config(FirstGuess::Linear, 0, Knowledge::Unknown), 200, pair);
     assert!(
         (unknown.growth.scatter - 0.1).abs() < 0.015,
@@ -143,80 +174,84 @@ fn a_hidden_growth_becomes_scatter_and_a_given_one_is_used() {
     );
 
     let given = fit(config(FirstGuess::Linear, 0, Knowledge::Given), 200, pair);
-    let log_growth = |growth| {
-        given
-            .condition(&linear_pair(1000, growth).0, Economy::Time)
-            .unwrap()
-            .0
-            .log_growth
-    };
-    assert!(
-        given.growth.scatter < 0.025 && (log_growth(0.011) - log_growth(0.009) - 0.2).abs() < 0.015
-    );
+    let log_growth =
+        |growth| posterior(&given, &linear_pair(1000, growth).0, Economy::Time).log_growth;
+    assert!(given.growth.scatter < 0.025);
+    assert!((log_growth(0.011) - log_growth(0.009) - 0.2).abs() < 0.015);
 }
 
 /// A box repeated along each axis is a larger universe whose answer is the small one's, repeated.
 #[test]
 fn a_fit_serves_a_larger_box_of_the_same_cells() {
+    let physics = fit(
+        config(FirstGuess::Pullback, 1, Knowledge::Unknown),
+        4,
+        simulated_pair,
+    );
+    let large = Lattice::on_host(2 * GRID, BoxSize::new(800.0).unwrap());
+    let repeated = |small: &[f32]| {
+        let source = |cell: usize| {
+            let [x, y, z] = [cell / 1024, cell / 32, cell].map(|index| index % GRID);
+            small[(x * GRID + y) * GRID + z]
+        };
+        large.upload((0..large.cells()).map(source).collect())
+    };
+
+    let (observation, _) = simulated_pair(9);
+    let residual = white(Stream::new(0));
+    let expected = posterior(&physics, &observation, Economy::Time).colour_with(&residual, 0.0);
+
+    let field = repeated(observation.field.values()).to_field().unwrap();
+    let gaussian = posterior(
+        &physics,
+        &Observation {
+            field,
+            cosmology: None,
+        },
+        Economy::Memory,
+    );
+    let found = gaussian.colour_with(&repeated(&residual.to_vec().unwrap()), 0.0);
+
+    let errors = found - repeated(&expected.to_vec().unwrap());
+    assert!(
+        errors
+            .to_vec()
+            .unwrap()
+            .iter()
+            .all(|error| error.abs() < 1e-5)
+    );
+}
+
+/// The budgets keep nothing, the means alone, some features, and all of them.
+#[test]
+fn what_a_fit_keeps_does_not_change_a_bit_of_it() {
+    let config = config(FirstGuess::Pullback, 2, Knowledge::Unknown);
+    let pairs: Vec<Pair> = (0..3).map(simulated_pair).collect();
     let pair = |index: usize| {
-        let resolution = Resolution::new(GRID, Some(32), 2, BoxSize::new(400.0).unwrap()).unwrap();
-        let [start, field] = simulate(
-            Cosmology::FIDUCIAL,
-            None,
-            resolution,
-            SETTING.effects,
-            Stream::new(index as u64),
-        )
-        .unwrap();
+        let (observation, target) = &pairs[index];
         (
             Observation {
-                field,
+                field: observation.field.clone(),
                 cosmology: None,
             },
-            start,
+            target.clone(),
         )
     };
-    let physics = fit(config(FirstGuess::Pullback, 1, Knowledge::Unknown), 4, pair);
-    let tiled = |values: &[f32]| -> Vec<f32> {
-        let source = |i: usize| {
-            [1024, 32, 1]
-                .iter()
-                .fold(0, |index, stride| index * GRID + i / stride % GRID)
-        };
-        (0..8 * values.len()).map(|i| values[source(i)]).collect()
-    };
-    let sample = |field: Field, residual: &[f32]| {
-        let economy = if field.grid() > GRID {
-            Economy::Memory
-        } else {
-            Economy::Time
-        };
-        physics
-            .condition(
-                &Observation {
-                    field,
-                    cosmology: None,
-                },
-                economy,
-            )
+    let sample = |keep_bytes: f64| {
+        let (physics, estimates) = fit_keeping(keep_bytes, config, pairs.len(), pair);
+        let kept = estimates.take(0);
+        assert_eq!(kept.is_some(), keep_bytes > 0.0);
+        let (gaussian, _) = physics
+            .condition(&pair(0).0, kept, &Device::flex(), Economy::Time)
+            .unwrap();
+        gaussian
+            .colour_with(&white(Stream::new(0)), 1.0)
+            .to_vec()
             .unwrap()
-            .0
-            .colour(residual, 0.0)
     };
-    let (small, residual) = (pair(9).0.field, normal_values(Stream::new(0), GRID.pow(3)));
-    let large = Field::new(
-        tiled(small.values()),
-        2 * GRID,
-        BoxSize::new(800.0).unwrap(),
-    )
-    .unwrap();
-    for (found, expected) in sample(large, &tiled(&residual))
-        .iter()
-        .zip(tiled(&sample(small, &residual)))
-    {
-        assert!(
-            (found - expected).abs() < 1e-5,
-            "{found} against {expected}"
-        );
+
+    let expected = sample(0.0);
+    for keep_bytes in [1e5, 7e5, 1e9] {
+        assert!(sample(keep_bytes) == expected, "with {keep_bytes} bytes");
     }
 }

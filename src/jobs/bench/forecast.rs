@@ -100,7 +100,7 @@ impl Rehearsal {
             })
         };
         let (fit_s, clock) = (clock.elapsed().as_secs_f64(), Instant::now());
-        let example_bytes = size_of_val(&encoding.example(&observation(), &start)?[..]);
+        let example_bytes = size_of_val(&encoding.host_example(&observation(), &start)?[..]);
         let example_s = clock.elapsed().as_secs_f64();
         let [observation_s, one_step_sample_s] =
             time_sampling(config, encoding, &observation(), compute)?;

@@ -1,0 +1,121 @@
+//! Least squares of the target on the features, with real coefficients for each pool of modes.
+
+use anyhow::Result;
+use nalgebra::{DMatrix, DVector};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::Table;
+use super::pools::PoolMap;
+use super::summary::Modulation;
+use crate::grid::Modes;
+use crate::infer::least_squares::ridge_solve;
+use crate::kernels::fields::pooled_products;
+
+/// With fewer real numbers than this for each coefficient, a pool borrows its neighbours'.
+const DATA_PER_COEFFICIENT: usize = 40;
+/// Features are nearly collinear at low k, and some vanish on the Nyquist planes, hence a slight ridge.
+pub(super) const RIDGE: f64 = 1e-7;
+
+/// Σ Re(a b*) over each pool's modes, for every two of one box's columns.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Products {
+    columns: usize,
+    by_pool: Vec<Vec<f64>>,
+}
+
+impl Products {
+    /// The columns are the box's features, and then its target.
+    pub fn of(features: &[Modes], target: &Modes, pools: &PoolMap) -> Result<Self> {
+        let columns: Vec<_> = features.iter().chain([target]).map(Modes::tensor).collect();
+        Ok(Self {
+            columns: columns.len(),
+            by_pool: pooled_products(&columns, &pools.members)?,
+        })
+    }
+}
+
+/// Sums of products over boxes, from which one stage's filter is solved.
+pub(super) struct FilterFit<'a> {
+    pools: &'a PoolMap,
+    modulators: usize,
+    /// For each pool. The rows and columns are the features and then the target, for each modulator.
+    sums: Vec<DMatrix<f64>>,
+    boxes: usize,
+}
+
+impl<'a> FilterFit<'a> {
+    pub fn new(pools: &'a PoolMap, modulators: usize) -> Self {
+        Self {
+            pools,
+            modulators,
+            sums: Vec::new(),
+            boxes: 0,
+        }
+    }
+
+    pub fn add(&mut self, products: Products, modulation: Modulation) {
+        let Products { columns, by_pool } = products;
+        let size = self.modulators * columns;
+        self.sums
+            .resize_with(self.pools.count(), || DMatrix::zeros(size, size));
+
+        let weights = &modulation[..self.modulators];
+        (&mut self.sums, by_pool)
+            .into_par_iter()
+            .for_each(|(sums, own)| {
+                add_kronecker(sums.as_mut_slice(), weights, &own, columns);
+            });
+        self.boxes += 1;
+    }
+
+    pub fn solve(self) -> Table {
+        let columns = self.sums[0].nrows() / self.modulators;
+        let features = columns - 1;
+        let target = features;
+        let unknowns: Vec<usize> = (0..self.modulators * columns)
+            .filter(|index| index % columns != target)
+            .collect();
+        // A mode has two real numbers.
+        let modes_wanted = (DATA_PER_COEFFICIENT * unknowns.len()).div_ceil(2 * self.boxes);
+
+        let solve_pool = |pool: usize| {
+            let mut sums = self.sums[pool].scale(0.0);
+            for other in self.pools.neighbourhood(pool, modes_wanted) {
+                sums += &self.sums[other];
+            }
+            let rows = sums.select_rows(&unknowns);
+            ridge_solve(
+                rows.select_columns(&unknowns),
+                &rows.column(target).into_owned(),
+                RIDGE,
+            )
+        };
+        let solutions: Vec<DVector<f64>> = (0..self.pools.count())
+            .into_par_iter()
+            .map(solve_pool)
+            .collect();
+
+        Table::from_fn(features, self.pools.count(), |feature, pool, modulator| {
+            // A modulator that the training set does not vary gets no weight.
+            solutions[pool]
+                .get(modulator * features + feature)
+                .copied()
+                .unwrap_or_default()
+        })
+    }
+}
+
+/// Adds the Kronecker product (w wᵀ) ⊗ `block` to a square matrix, without forming it.
+fn add_kronecker(sums: &mut [f64], weights: &[f64], block: &[f64], size: usize) {
+    let mut pieces = sums.chunks_exact_mut(size);
+    for outer in weights {
+        for line in block.chunks_exact(size) {
+            for (inner, piece) in weights.iter().zip(&mut pieces) {
+                for (sum, value) in piece.iter_mut().zip(line) {
+                    *sum += outer * inner * value;
+                }
+            }
+        }
+    }
+}

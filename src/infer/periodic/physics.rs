@@ -1,0 +1,232 @@
+//! The fitted stages, and how they turn an observation into its Gaussian posterior.
+
+use anyhow::{Result, bail, ensure};
+use burn::tensor::Device;
+use serde::{Deserialize, Serialize};
+
+use super::growth::{CosmologyRange, GrowthModel};
+use super::observed::ObservedBox;
+use super::pools::{Nodes, Pools};
+use super::shape::ShapeReader;
+use super::stage::{Estimate, FilteredSum, Stage};
+use super::summary::{MODULATORS, Modulation, SummaryModel};
+use super::{FirstGuess, Gaussian, Table};
+use crate::compute::on_workers;
+use crate::cosmology::Cosmology;
+use crate::grid::{Field, Grid, Modes};
+use crate::observe::periodic::Setting;
+use crate::runtime::choice::Choice;
+use crate::runtime::memory::Economy;
+
+/// The network is told μ, the pulled-back log density, its mismatch with the forward model, and the
+/// log density where it lies today.
+pub const CONTEXT_FIELDS: usize = 4;
+/// Among the growth's inputs, ln Ω_m is scaled to outweigh the bands, so the ridge shrinks them first.
+const OMEGA_M_WEIGHT: f64 = 8.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PhysicsConfig {
+    pub first_guess: FirstGuess,
+    pub refinements: usize,
+    pub force_steps: usize,
+    pub cosmology: Knowledge,
+}
+
+/// Whether a model is told each universe's cosmology.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Knowledge {
+    Unknown,
+    Given,
+}
+
+pub struct Observation {
+    pub field: Field,
+    pub cosmology: Option<Cosmology>,
+}
+
+/// All that is fitted. Nothing in it depends on the box's size, only on the cell's.
+#[derive(Serialize, Deserialize)]
+pub struct Physics {
+    pub(super) config: PhysicsConfig,
+    pub(super) setting: Setting,
+    pub(super) nodes: Nodes,
+    pub(super) summary: SummaryModel,
+    pub(super) growth: GrowthModel,
+    /// The cosmologies of the training set, if the model is given them.
+    pub(super) cosmologies: Option<CosmologyRange>,
+    /// These bring each of the network's context fields to unit variance.
+    pub(super) context_scales: [f32; CONTEXT_FIELDS],
+    /// Each stage's coefficients of its features.
+    pub(super) filters: Vec<Table>,
+    /// ln S, where white noise of unit variance has S = 1.
+    pub(super) log_sigma: Table,
+    #[serde(skip)]
+    pub(super) shape_reader: ShapeReader,
+}
+
+impl PhysicsConfig {
+    pub(super) fn stage_count(self) -> usize {
+        1 + self.refinements
+    }
+
+    pub(super) fn stage(self, index: usize) -> Stage {
+        if index == 0 {
+            Stage::First(self.first_guess)
+        } else {
+            Stage::Refinement {
+                force_steps: self.force_steps,
+            }
+        }
+    }
+}
+
+impl Physics {
+    /// Gives the posterior, and the network's [`CONTEXT_FIELDS`]. If the fit kept this observation's
+    /// estimate, the stages are not run again.
+    pub fn condition(
+        &self,
+        observation: &Observation,
+        kept: Option<Estimate>,
+        device: &Device,
+        economy: Economy,
+    ) -> Result<(Gaussian, Vec<Grid>)> {
+        on_workers(device, || {
+            let observed = ObservedBox::new(&observation.field, self.setting, device, economy);
+            let spectrum = self.summary.spectrum(&observed)?;
+            let modulation = self.summary.modulation(&spectrum);
+            let mut pools = self.nodes.pools(observed.lattice());
+            if economy == Economy::Time {
+                pools = pools.stored();
+            }
+            let estimate =
+                kept.unwrap_or_else(|| self.estimate(&observed, &pools, modulation, 0, None));
+
+            let growth_inputs =
+                self.growth_inputs(&spectrum, &estimate.mean, observation.cosmology)?;
+            let context = unscaled_context(&estimate, &observed)
+                .into_iter()
+                .zip(self.context_scales)
+                .map(|(field, scale)| (field * scale).stored())
+                .collect();
+            let sigmas = self
+                .log_sigma
+                .row(0, modulation)
+                .into_iter()
+                .map(f32::exp)
+                .collect();
+            let gaussian = Gaussian {
+                mean: estimate.mean,
+                sigma: pools.filter(sigmas).stored(),
+                log_growth: self.growth.predict(&growth_inputs),
+                growth_scatter: self.growth.scatter,
+                is_growth_inferred: self.infers_cosmology(),
+            };
+            Ok((gaussian, context))
+        })
+    }
+
+    /// Runs the fitted stages from number `first` on, given the mean of the one before that.
+    pub(super) fn estimate(
+        &self,
+        observed: &ObservedBox,
+        pools: &Pools,
+        modulation: Modulation,
+        first: usize,
+        mut last_mean: Option<Modes>,
+    ) -> Estimate {
+        for (index, filter) in self.filters.iter().enumerate().skip(first) {
+            let stage = self.config.stage(index);
+            let mut sum = FilteredSum::new(stage, filter, pools, modulation);
+            let hints = stage.make_features(observed, last_mean, &mut |feature, modes| {
+                sum.add(feature, &modes)
+            });
+            let mean = sum.finish();
+            if index + 1 == self.filters.len() {
+                return Estimate { mean, hints };
+            }
+            last_mean = Some(mean);
+        }
+        unreachable!("stage {first} has not been fitted")
+    }
+
+    /// Tells whether training spanned many cosmologies, and the model must work out which it is shown.
+    fn infers_cosmology(&self) -> bool {
+        self.config.cosmology == Knowledge::Unknown && self.summary.cosmology_varies()
+    }
+
+    /// Lists the numbers from which the growth is predicted.
+    pub(super) fn growth_inputs(
+        &self,
+        spectrum: &[f64],
+        mean: &Modes,
+        cosmology: Option<Cosmology>,
+    ) -> Result<Vec<f64>> {
+        if self.config.cosmology == Knowledge::Given {
+            let Some(cosmology) = cosmology else {
+                bail!(
+                    "this model must be given the cosmology; pass {}",
+                    Choice::Cosmology
+                );
+            };
+            if let Some(range) = &self.cosmologies {
+                range.check(cosmology)?;
+            }
+            return Ok(cosmology.values().to_vec());
+        }
+
+        let mut inputs = spectrum.to_vec();
+        if self.infers_cosmology() {
+            let log_omega_m = self
+                .shape_reader
+                .log_omega_m(mean, self.setting.target_scheme)?;
+            inputs.push(OMEGA_M_WEIGHT * log_omega_m);
+        }
+        Ok(inputs)
+    }
+
+    /// Checks that a stored fit was made with `config`, and that its tables have the shapes that go with it.
+    pub fn check(&self, config: PhysicsConfig) -> Result<()> {
+        let pools = self.nodes.centres().len();
+        let has_rows = |table: &Table, rows: usize| table.shape == [rows, pools, MODULATORS];
+        let filters_fit = self.filters.len() == config.stage_count()
+            && self
+                .filters
+                .iter()
+                .enumerate()
+                .all(|(index, filter)| has_rows(filter, config.stage(index).features().len()));
+        ensure!(
+            self.config == config && filters_fit && has_rows(&self.log_sigma, 1),
+            "this fit was not made with the [physics] settings in the run's config"
+        );
+        Ok(())
+    }
+
+    /// Lists the arrays that a file holds beside this struct's other fields, with their names.
+    pub fn tables(&self) -> impl Iterator<Item = (String, &Table)> {
+        table_names(self.filters.len()).zip(self.filters.iter().chain([&self.log_sigma]))
+    }
+
+    pub fn tables_mut(&mut self) -> impl Iterator<Item = (String, &mut Table)> {
+        table_names(self.filters.len()).zip(self.filters.iter_mut().chain([&mut self.log_sigma]))
+    }
+}
+
+fn table_names(stages: usize) -> impl Iterator<Item = String> {
+    (0..stages)
+        .map(|stage| format!("filter.{stage}"))
+        .chain(["log_sigma".to_owned()])
+}
+
+pub(super) fn unscaled_context(
+    estimate: &Estimate,
+    observed: &ObservedBox,
+) -> [Grid; CONTEXT_FIELDS] {
+    [
+        estimate.mean.grid(),
+        estimate.hints.density.clone(),
+        estimate.hints.mismatch.clone(),
+        observed.log_density(),
+    ]
+}

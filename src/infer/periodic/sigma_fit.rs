@@ -1,0 +1,88 @@
+//! Fits S, the size of what the stages leave unexplained.
+//!
+//! ln S is a level for each pool, plus slopes in the modulators that the pools of a shell share.
+
+use nalgebra::{DMatrix, DVector};
+use serde::{Deserialize, Serialize};
+
+use super::Table;
+use super::filter_fit::RIDGE;
+use super::pools::PoolMap;
+use super::summary::{MODULATORS, Modulation};
+use crate::infer::least_squares::ridge_solve;
+
+/// S depends on the cosmology in this many shells of |k|.
+const SHELLS: usize = 12;
+/// The shells reach to this multiple of the Nyquist frequency, and the last takes all beyond.
+const SHELLS_REACH: f64 = 1.5;
+/// This many modes give S to a tenth.
+const ENOUGH_MODES: usize = 30;
+
+/// One box's error.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ErrorEnergy {
+    pub modulation: Modulation,
+    /// Σ |x/a − μ|²/N³ in each pool.
+    pub by_pool: Vec<f64>,
+}
+
+pub(super) fn fit_log_sigma(boxes: &[&ErrorEnergy], pools: &PoolMap) -> Table {
+    let design = DMatrix::from_fn(boxes.len(), MODULATORS, |row, column| {
+        boxes[row].modulation[column]
+    });
+    let slopes: Vec<DVector<f64>> = (0..SHELLS)
+        .map(|shell| fit_slopes(boxes, pools, &design, shell))
+        .collect();
+
+    let log_variance = |pool: usize| {
+        let trend = (&design * &slopes[shell_of(pools, pool)]).map(f64::exp);
+        let mut energy = 0.0;
+        let mut modes = 0;
+        for other in pools.neighbourhood(pool, ENOUGH_MODES.div_ceil(boxes.len())) {
+            energy += boxes
+                .iter()
+                .zip(&trend)
+                .map(|(one, trend)| one.by_pool[other] / trend)
+                .sum::<f64>();
+            modes += pools.modes_in(other) * boxes.len();
+        }
+        (energy / modes as f64).max(1e-20).ln()
+    };
+    Table::from_fn(1, pools.count(), |_, pool, modulator| match modulator {
+        0 => log_variance(pool) / 2.0,
+        _ => slopes[shell_of(pools, pool)][modulator] / 2.0,
+    })
+}
+
+/// Regresses the logarithm of each box's energy in a shell on its modulators. The level is left out.
+fn fit_slopes(
+    boxes: &[&ErrorEnergy],
+    pools: &PoolMap,
+    design: &DMatrix<f64>,
+    shell: usize,
+) -> DVector<f64> {
+    let mut excesses = DVector::<f64>::zeros(boxes.len());
+    for pool in (0..pools.count()).filter(|&pool| shell_of(pools, pool) == shell) {
+        let mean_energy =
+            boxes.iter().map(|one| one.by_pool[pool]).sum::<f64>() / boxes.len() as f64;
+        if mean_energy > 0.0 {
+            for (excess, one) in excesses.iter_mut().zip(boxes) {
+                *excess += pools.modes_in(pool) as f64 * one.by_pool[pool] / mean_energy;
+            }
+        }
+    }
+
+    let log_excesses = excesses.map(|excess| (excess + 1e-30).ln());
+    let mut slopes = ridge_solve(design.tr_mul(design), &design.tr_mul(&log_excesses), RIDGE);
+    slopes[0] = 0.0;
+    slopes
+}
+
+fn shell_of(pools: &PoolMap, pool: usize) -> usize {
+    let radius = pools.centres[pool]
+        .iter()
+        .map(|k| k * k)
+        .sum::<f64>()
+        .sqrt();
+    ((radius / SHELLS_REACH * SHELLS as f64) as usize).min(SHELLS - 1)
+}

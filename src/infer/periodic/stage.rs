@@ -1,0 +1,91 @@
+//! One stage: its features, and their filtered sum.
+
+use super::features::{Emit, Feature, Hints};
+use super::observed::ObservedBox;
+use super::pools::Pools;
+use super::summary::Modulation;
+use super::{FirstGuess, Table, refinement};
+use crate::grid::Modes;
+
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    First(FirstGuess),
+    Refinement { force_steps: usize },
+}
+
+/// What a stage concludes.
+#[derive(Clone)]
+pub struct Estimate {
+    /// μ, the linear density at the time of the observation.
+    pub(super) mean: Modes,
+    pub(super) hints: Hints,
+}
+
+impl Stage {
+    /// Lists the features in the order of the filter's rows.
+    pub fn features(self) -> &'static [Feature] {
+        match self {
+            Self::First(guess) => guess.features(),
+            Self::Refinement { .. } => &refinement::FEATURES,
+        }
+    }
+
+    pub fn row_of(self, feature: Feature) -> usize {
+        self.features()
+            .iter()
+            .position(|other| *other == feature)
+            .expect("a stage emits only its own features")
+    }
+
+    /// Emits each feature once. Every stage but the first needs the mean of the one before.
+    pub fn make_features(
+        self,
+        observed: &ObservedBox,
+        last_mean: Option<Modes>,
+        emit: Emit,
+    ) -> Hints {
+        match self {
+            Self::First(guess) => guess.make_features(observed, emit),
+            Self::Refinement { force_steps } => {
+                let mean = last_mean.expect("a refinement follows another stage");
+                refinement::make_features(observed, mean, force_steps, emit)
+            }
+        }
+    }
+}
+
+/// The running sum of one stage's features, each times its gain.
+pub(super) struct FilteredSum<'a> {
+    stage: Stage,
+    filter: &'a Table,
+    pools: &'a Pools,
+    modulation: Modulation,
+    sum: Option<Modes>,
+}
+
+impl<'a> FilteredSum<'a> {
+    pub fn new(stage: Stage, filter: &'a Table, pools: &'a Pools, modulation: Modulation) -> Self {
+        Self {
+            stage,
+            filter,
+            pools,
+            modulation,
+            sum: None,
+        }
+    }
+
+    pub fn add(&mut self, feature: Feature, modes: &Modes) {
+        let gains = self.filter.row(self.stage.row_of(feature), self.modulation);
+        // A feature that a fit has kept is stored, and must round just as a fresh one does.
+        let term = modes.stored() * self.pools.filter(gains);
+        let sum = match self.sum.take() {
+            Some(sum) => sum + term,
+            None => term,
+        };
+        self.sum = Some(sum.stored());
+    }
+
+    pub fn finish(self) -> Modes {
+        self.sum.expect("every stage has a feature")
+    }
+}
