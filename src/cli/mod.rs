@@ -1,5 +1,6 @@
 //! The command line: a file for each command. Results go to stdout, and everything else to stderr.
 
+mod activity;
 mod bench;
 mod check;
 mod demo;
@@ -22,6 +23,7 @@ mod web;
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
+use activity::MeteredProgress;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use options::{count_up_to, number_within};
@@ -56,7 +58,14 @@ pub fn run() -> Result<()> {
         ));
     }
 
-    let result = command.run(progress)?;
+    let result = if process.activity {
+        let metered = MeteredProgress::start(progress);
+        let result = command.run(&metered)?;
+        metered.report();
+        result
+    } else {
+        command.run(progress)?
+    };
     ranks::dismiss();
     // This clears the last progress bar, which the result would otherwise be printed into.
     drop(terminal);
@@ -90,6 +99,9 @@ struct ProcessArgs {
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 600)]
     #[arg(value_parser = count_up_to(1_000_000))]
     rank_timeout: usize,
+    /// End the log with each task's time, its GPU launches, and the bytes copied to and from the GPU
+    #[arg(long, global = true)]
+    activity: bool,
 }
 
 impl ProcessArgs {
