@@ -7,7 +7,7 @@ use crate::gravity::START_REDSHIFT;
 use crate::grid::{BoxSize, Effects, Field, mean_and_variance};
 use crate::infer::periodic::Setting;
 use crate::io::fields::{
-    BoxRule, FieldAddress, FieldStack, Provenance, Role, field_of_values, read_field,
+    BoxRule, FieldAddress, FieldStack, Provenance, Role, as_overdensity, read_field,
 };
 use crate::runtime::choice::Choice;
 
@@ -47,31 +47,27 @@ impl FieldRules {
         stated_box: Option<BoxSize>,
     ) -> Result<(Field, Provenance)> {
         let (grid, box_size) = self.box_of(address, stated_box)?;
-        let rules = Self {
-            grid,
-            box_size,
-            ..self.clone()
-        };
+        let rules = self.with_box(grid, box_size);
         rules.read(address, Role::Observation, stated_box)
     }
 
-    /// Takes an observation to sample from out of memory, with the checks of [`Self::read_any_box`].
+    /// Converts and checks an observation that is in memory, as [`Self::read_any_box`] does one in
+    /// a file. There must be a value for each cell of `grid`.
     pub(super) fn accept_any_box(
         &self,
         values: Vec<f32>,
         grid: usize,
         stated_box: Option<BoxSize>,
-    ) -> Result<Field> {
-        let own_box = stated_box.unwrap_or(self.box_size);
-        let (field, provenance) = field_of_values(values, grid, own_box)?;
-        let (grid, box_size) = self.box_for(grid, own_box, stated_box.is_some())?;
-        let rules = Self {
-            grid,
-            box_size,
-            ..self.clone()
-        };
+    ) -> Result<(Field, Provenance)> {
+        let (needed_grid, needed_box) = self.box_for(grid, stated_box)?;
+        let field = Field::new(values, grid, stated_box.unwrap_or(self.box_size))?;
+        let rules = self.with_box(needed_grid, needed_box);
+        rules.check_box(&field)?;
+
+        let mut provenance = Provenance::default();
+        let field = as_overdensity(field, &mut provenance)?;
         rules.check(&field, &provenance, Role::Observation)?;
-        Ok(field)
+        Ok((field, provenance))
     }
 
     /// Returns the grid and the box that an observation is to have: its own if it is a larger box
@@ -83,39 +79,42 @@ impl FieldRules {
     ) -> Result<(usize, BoxSize)> {
         let open = |rule| FieldStack::open(address, Role::Observation.dataset(), rule);
         let FieldStack { grid, box_size, .. } = open(self.box_rule(stated_box))?;
+        // Only a file that records its box opens without a fallback.
         let is_box_known = stated_box.is_some() || open(BoxRule::default()).is_ok();
-        self.box_for(grid, box_size, is_box_known)
+        self.box_for(grid, is_box_known.then_some(box_size))
             .with_context(|| address.to_string())
     }
 
-    fn box_for(
-        &self,
-        grid: usize,
-        box_size: BoxSize,
-        is_box_known: bool,
-    ) -> Result<(usize, BoxSize)> {
+    /// Does the work of [`Self::box_of`], for an observation whose box may not be known.
+    fn box_for(&self, grid: usize, known_box: Option<BoxSize>) -> Result<(usize, BoxSize)> {
         if grid <= self.grid {
             return Ok((self.grid, self.box_size));
         }
-        if self.box_size.has_cells_of(self.grid, box_size, grid) {
-            return Ok((grid, box_size));
-        }
-
-        let ending = if is_box_known {
-            format!("this one's are {:.3}", box_size.mpc_per_h() / grid as f64)
-        } else {
-            format!(
+        let ending = match known_box {
+            Some(size) if self.box_size.has_cells_of(self.grid, size, grid) => {
+                return Ok((grid, size));
+            }
+            Some(size) => format!("this one's are {:.3}", size.mpc_per_h() / grid as f64),
+            None => format!(
                 "if this really is one, give its side as {}",
                 Choice::BoxSize
-            )
+            ),
         };
         bail!(
-            "the field's grid is {grid}³, but {}³ is needed for a box of {}; grid it again. \
-             A larger box must have cells of {:.3} Mpc/h too, and {ending}",
+            "the field's grid is {grid}³, but {}³ is needed for a box of {}; grid it again. A \
+             larger box must have cells of {:.3} Mpc/h too, and {ending}",
             self.grid,
             self.box_size,
             self.cell_size()
         )
+    }
+
+    fn with_box(&self, grid: usize, box_size: BoxSize) -> Self {
+        Self {
+            grid,
+            box_size,
+            ..self.clone()
+        }
     }
 
     /// Tells whether two sets of rules say the same of how fields were made, wherever both say.

@@ -18,7 +18,7 @@ use crate::grid::{BoxSize, Field, Scheme, Spectrum, pair_checksum};
 use crate::infer::periodic::Observation;
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, has_older_name, read_field};
 use crate::io::tables::read_cosmologies;
-use crate::runtime::progress::Progress;
+use crate::runtime::progress::{Progress, Silent};
 
 /// With no envelope, an observation's spread must be within these multiples of the training data's.
 const PLAUSIBLE_SPREADS: Range<f64> = 0.2..5.0;
@@ -130,14 +130,21 @@ impl DataSummary {
         })
     }
 
-    /// Takes a cube of values as an observation, with the checks that a file's would get.
+    /// Converts and checks an observation that is in memory, as [`Self::read_observation`] does one
+    /// in a file. The `values` are a cube of this `grid`, in C order.
     pub fn accept_observation(
         &self,
         values: Vec<f32>,
         grid: usize,
         stated_box: Option<BoxSize>,
     ) -> Result<Observation> {
-        let field = self.rules.accept_any_box(values, grid, stated_box)?;
+        ensure!(
+            grid > 1 && grid.checked_pow(3) == Some(values.len()),
+            "{} values do not make a field of {grid}³ cells",
+            values.len()
+        );
+        let (field, provenance) = self.rules.accept_any_box(values, grid, stated_box)?;
+        provenance.tell(&"the observation", &Silent)?;
         self.check_texture(&field, None)?;
         Ok(Observation {
             field,

@@ -244,3 +244,28 @@ fn is_old(file: &File) -> bool {
     let modified = file.metadata().and_then(|metadata| metadata.modified());
     modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_whole_file_stays_if_its_name_is_taken_and_moves_if_it_may_be_renumbered() {
+        let folder = tempfile::tempdir().unwrap();
+        let whole = folder.path().join("whole");
+        let taken = folder.path().join("out.h5");
+        fs::write(&whole, "new").unwrap();
+        fs::write(&taken, "old").unwrap();
+
+        let mut output = Output::new(&taken, false);
+        assert!(output.move_from(&whole).is_err());
+        assert!(whole.exists());
+
+        output.existing = Existing::Renumber;
+        let moved = output.move_from(&whole).unwrap();
+        assert_eq!(moved, folder.path().join("out-2.h5"));
+        assert_eq!(fs::read(moved).unwrap(), b"new");
+        assert_eq!(fs::read(taken).unwrap(), b"old");
+        assert!(!whole.exists());
+    }
+}

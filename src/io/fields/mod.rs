@@ -35,16 +35,14 @@ pub fn read_field(
     FieldStack::open(address, role.dataset(), box_rule)?.into_overdensity()
 }
 
-/// Takes a cube's values from memory as δ, with the conversions and checks that a file's get.
-pub fn field_of_values(
-    values: Vec<f32>,
-    grid: usize,
-    box_size: BoxSize,
-) -> Result<(Field, Provenance)> {
-    let mut values = Field::new(values, grid, box_size)?.into_values();
-    let mut provenance = Provenance::default();
-    overdensity::convert(&mut values, &mut provenance)?;
-    Ok((Field::new(values, grid, box_size)?, provenance))
+/// Turns a field that holds δ, a density or a logarithm into δ, and adds to its provenance what that
+/// showed.
+pub fn as_overdensity(field: Field, provenance: &mut Provenance) -> Result<Field> {
+    let grid = field.grid();
+    let box_size = field.box_size();
+    let mut values = field.into_values();
+    overdensity::convert(&mut values, provenance)?;
+    Field::new(values, grid, box_size)
 }
 
 /// Lists the arrays of an HDF5 or `.npz` file.
@@ -123,9 +121,7 @@ impl FieldStack {
             "{address}: expected one field, but it holds a stack of {}; pick one as {address}[0]",
             self.count
         );
-        let mut values = self.read(0)?.into_values();
-        let field = overdensity::convert(&mut values, &mut self.provenance)
-            .and_then(|()| Field::new(values, self.grid, self.box_size))
+        let field = as_overdensity(self.read(0)?, &mut self.provenance)
             .with_context(|| address.to_string())?;
         Ok((field, self.provenance))
     }
