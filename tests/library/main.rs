@@ -2,6 +2,8 @@
 
 #[path = "../common/binary_files.rs"]
 mod binary_files;
+mod cases;
+mod fields;
 mod fuzz;
 mod parsers;
 mod properties;
