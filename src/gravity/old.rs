@@ -3,9 +3,9 @@
 use anyhow::Result;
 use burn::tensor::Device;
 
-use super::{PhaseSpace, Resolution, Simulation, evolve_start};
+use super::{PhaseSpace, Resolution, Simulation};
 use crate::cosmology::{Cosmology, SpectrumTable};
-use crate::grid::{Effects, Field, Lattice, Vectors, View};
+use crate::grid::{Effects, Field, Lattice, Vectors};
 use crate::runtime::random::Stream;
 
 pub fn simulate(
@@ -18,16 +18,6 @@ pub fn simulate(
     let pair =
         Simulation::new(cosmology, table, resolution, phases, &Device::flex())?.pair(effects)?;
     Ok([pair.start, pair.today])
-}
-
-pub fn evolve(
-    start: &Field,
-    [at_start, later]: [View; 2],
-    cosmology: Cosmology,
-    phases: Stream,
-) -> Result<Field> {
-    let grid = Lattice::of(start, &Device::flex()).grid(start);
-    evolve_start(&grid, at_start, later, cosmology, phases, &Device::flex())?.to_field()
 }
 
 pub fn evolve_particles(

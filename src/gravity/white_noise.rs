@@ -54,7 +54,7 @@ impl Start {
 
         // White noise of unit variance has the power of a cell's volume.
         let cell_volume = lattice.cell_size().powi(3);
-        let bins = SpectrumBins::to_corner(lattice)?;
+        let bins = SpectrumBins::to_corner(lattice);
         let [power] = bins.power([&modes.power()])?;
         let shells = (0..power.len())
             .map(|bin| Shell {
@@ -268,7 +268,11 @@ impl Whitened {
         let noise = shifted(&self.modes * self.outer_gains(), offset).grid();
         drop(self);
         let scale = noise.variance()?.sqrt().recip() as f32;
-        (noise * scale).into_vec()
+
+        // Scaling them where they are spares a second cube.
+        let mut values = noise.into_vec()?;
+        values.par_iter_mut().for_each(|value| *value *= scale);
+        Ok(values)
     }
 
     /// Up to three quarters of the Nyquist frequency, a start's power does not depend on its

@@ -5,7 +5,7 @@ use burn::tensor::Tensor;
 
 use super::{Field, Grid, Modes};
 use crate::kernels::fields;
-use crate::kernels::transfer::HostArray;
+use crate::kernels::transfer::{HostArray, to_host};
 
 impl Grid {
     /// Takes the Fourier transform F(n) = Σⱼ f(j) exp(−2πi n·j/N), with no prefactor.
@@ -37,6 +37,11 @@ impl Grid {
     pub fn tensor(&self) -> Tensor<4> {
         let side = self.lattice().side();
         self.computed().reshape([1, side, side, side])
+    }
+
+    /// Brings one plane of constant z to the host, in C order `[x, y]`.
+    pub fn plane(&self, z: usize) -> Result<Vec<f32>> {
+        to_host(self.computed().narrow(2, z, 1))
     }
 
     /// Joins grids of one lattice as the cubes `[grid, N, N, N]`.

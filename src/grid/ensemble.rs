@@ -38,9 +38,10 @@ impl Ensemble {
 
         sums.count += 1;
         let deviation = &sample - &sums.mean;
-        let mean = (&sums.mean + &deviation / sums.count as f32).stored();
+        // The new mean is stored last, so that only one old grid is held beside its successor.
+        let mean = &sums.mean + &deviation / sums.count as f32;
         sums.square_deviations = (&sums.square_deviations + deviation * (sample - &mean)).stored();
-        sums.mean = mean;
+        sums.mean = mean.stored();
     }
 
     /// Adds all of another ensemble's samples, by Chan's formula.

@@ -41,6 +41,12 @@ impl Shells {
         self.edges.len() - 1
     }
 
+    /// Gives each shell's range of |n|².
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        let pairs = self.edges.windows(2);
+        pairs.map(|edges| edges[0] as usize..edges[1] as usize)
+    }
+
     /// Sums each term over each shell's stored modes, in one pass and in f64. It waits for the device.
     ///
     /// Only the modes with n_z ≥ 0 are stored. A term can be weighted by the lattice's `multiplicity`

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Field, Filter, Lattice, Modes, Scheme, Shells};
+use crate::kernels::fields::frequency;
 
 /// Modes whose |n| is below this are a box's large scales.
 const LARGE_SCALE_FREQUENCY: usize = 6;
@@ -33,7 +34,7 @@ impl Spectrum {
     }
 
     fn from_products(products: &Filter) -> Result<Self> {
-        let bins = SpectrumBins::to_corner(products.lattice())?;
+        let bins = SpectrumBins::to_corner(products.lattice());
         let [power] = bins.power([products])?;
         Ok(Self {
             k: bins.k,
@@ -64,28 +65,32 @@ pub struct SpectrumBins {
 }
 
 impl SpectrumBins {
-    pub fn new(shells: Shells, lattice: &Lattice) -> Result<Self> {
-        let distinct = lattice.distinct_modes();
-        let frequency = lattice.norm_squared().sqrt() * &distinct;
-        let [counts, frequencies] = shells.sums([&distinct, &frequency])?;
-
+    pub fn new(shells: Shells, lattice: &Lattice) -> Self {
+        let counts = distinct_modes_by_norm_squared(lattice.side());
         let k_fundamental = lattice.box_size().k_fundamental();
-        let k = frequencies
-            .iter()
-            .zip(&counts)
-            .map(|(sum, count)| k_fundamental * sum / count)
-            .collect();
-        let modes = counts.iter().map(|count| count.round() as u64).collect();
-        Ok(Self { shells, k, modes })
+
+        let mut k = Vec::new();
+        let mut modes = Vec::new();
+        for shell in shells.ranges() {
+            let mut count = 0;
+            let mut frequencies = 0.0;
+            for norm_squared in shell.start..shell.end.min(counts.len()) {
+                count += u64::from(counts[norm_squared]);
+                frequencies += f64::from(counts[norm_squared]) * (norm_squared as f64).sqrt();
+            }
+            k.push(k_fundamental * frequencies / count as f64);
+            modes.push(count);
+        }
+        Self { shells, k, modes }
     }
 
     /// Makes Pylians' bins 1 to N/2.
-    pub fn to_nyquist(lattice: &Lattice) -> Result<Self> {
+    pub fn to_nyquist(lattice: &Lattice) -> Self {
         Self::new(Shells::of_unit_width(lattice.side() / 2), lattice)
     }
 
     /// Makes all of Pylians' bins.
-    pub fn to_corner(lattice: &Lattice) -> Result<Self> {
+    pub fn to_corner(lattice: &Lattice) -> Self {
         let corner = (3 * (lattice.side() / 2).pow(2)).isqrt();
         Self::new(Shells::of_unit_width(corner), lattice)
     }
@@ -109,6 +114,40 @@ impl SpectrumBins {
         }
         Ok(spectra)
     }
+}
+
+/// Counts the modes that have each |n|², with a mode and its conjugate counted once.
+///
+/// This needs no pass over the modes, and gives every device exactly the same bins.
+fn distinct_modes_by_norm_squared(side: usize) -> Vec<u32> {
+    let frequencies: Vec<usize> = (0..side)
+        .map(|index| frequency(index, side).unsigned_abs() as usize)
+        .collect();
+    let mut own_negatives = frequencies.clone();
+    own_negatives.retain(|&n| n == 0 || 2 * n == side);
+
+    // All modes come in pairs, but for those that are their own conjugates.
+    let mut counts = vectors_by_norm_squared(&frequencies, side);
+    let unpaired = vectors_by_norm_squared(&own_negatives, side);
+    for (count, unpaired) in counts.iter_mut().zip(unpaired) {
+        *count = (*count + unpaired) / 2;
+    }
+    counts
+}
+
+/// Counts the vectors of each |n|² whose three components' sizes are taken from this list.
+fn vectors_by_norm_squared(components: &[usize], side: usize) -> Vec<u32> {
+    let mut counts = vec![1];
+    for _axis in 0..3 {
+        let mut extended = vec![0; counts.len() + (side / 2).pow(2)];
+        for n in components {
+            for (sum, count) in extended[n * n..].iter_mut().zip(&counts) {
+                *sum += count;
+            }
+        }
+        counts = extended;
+    }
+    counts
 }
 
 impl Modes {
@@ -142,7 +181,7 @@ mod tests {
 
     #[test]
     fn bins_are_those_of_published_quijote_spectra() {
-        let bins = SpectrumBins::to_corner(&Lattice::on_host(SIDE, BoxSize::QUIJOTE)).unwrap();
+        let bins = SpectrumBins::to_corner(&Lattice::on_host(SIDE, BoxSize::QUIJOTE));
         assert_eq!(bins.k.len(), 27);
         assert_eq!(bins.modes[..5], [13, 33, 79, 117, 205]);
         assert!((bins.k[0] - 0.00889964).abs() < 1e-8);
@@ -151,6 +190,21 @@ mod tests {
         // Eight modes are their own conjugates, and one of those is the mean.
         let distinct_modes = (SIDE.pow(3) as u64 + 8) / 2 - 1;
         assert_eq!(bins.modes.iter().sum::<u64>(), distinct_modes);
+    }
+
+    /// Products of 1 have a mean of 1 only if the bins count the modes that the sums take.
+    #[test]
+    fn counts_match_the_sums_on_even_and_odd_sides() {
+        for side in [2, 3, 8, 9] {
+            let lattice = Lattice::on_host(side, BoxSize::QUIJOTE);
+            let bins = SpectrumBins::to_corner(&lattice);
+            let [power] = bins.power([&lattice.constant_filter(1.0)]).unwrap();
+
+            let exact = 1e9 / (side as f64).powi(6);
+            for power in power {
+                assert!((power / exact - 1.0).abs() < 1e-12, "{side}");
+            }
+        }
     }
 
     #[test]

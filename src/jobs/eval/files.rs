@@ -1,23 +1,24 @@
 //! Scores a file of a periodic box's samples against a truth, or against its own observation.
 
 use anyhow::{Context, Result, ensure};
-use burn::tensor::Device;
 
-use super::check_memory;
 use super::predictive::PredictiveCheck;
 use crate::compute::Compute;
 use crate::cosmology::Cosmology;
 use crate::datasets::FieldRules;
-use crate::grid::{BoxSize, Field, Grid, Lattice, mean_and_variance, mean_of};
+use crate::grid::{BoxSize, Field, Grid, Lattice};
 use crate::infer::periodic::Observation;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES};
 use crate::report::{Evaluation, MiddlePlanes};
 use crate::runtime::choice::Choice;
+use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
 use crate::score::{PairScorer, Scores};
 
 const BYTES_PER_CELL: f64 = 55.0;
+/// A cube's modes take a little over four bytes for each cell.
+const BYTES_OF_LARGEST_ARRAY: f64 = 5.0;
 const SMALLEST_GRID: usize = 4;
 /// A field whose mean is further than this from zero is not an overdensity.
 const GREATEST_MEAN: f64 = 0.5;
@@ -51,8 +52,8 @@ impl SampleFiles<'_> {
         let mut truth = None;
         let mut scores = None;
         if let Some(address) = self.truth {
-            let field = self.read_truth(address, &samples, progress)?;
-            scores = Some(samples.score(&field)?);
+            let field = self.read_truth(address, &rules, progress)?;
+            scores = Some(samples.score(&field, address)?);
             truth = Some(field);
         }
 
@@ -64,7 +65,7 @@ impl SampleFiles<'_> {
                 observation: &observed,
                 observation_provenance: &provenance,
                 sample_provenance: &rules.target,
-                device: samples.device(),
+                compute,
             };
             let count = evolved.min(samples.stack.count);
             prediction = check.run(count, |index| samples.read(index), progress)?;
@@ -105,24 +106,13 @@ impl SampleFiles<'_> {
     fn read_truth(
         &self,
         address: &FieldAddress,
-        samples: &Samples,
+        rules: &FieldRules,
         progress: &dyn Progress,
     ) -> Result<Field> {
-        let (truth, provenance) = samples
-            .rules()
+        let (truth, provenance) = rules
             .read(address, Role::Target, self.stated_box)
             .with_context(|| format!("the truth does not suit {}", self.samples))?;
         provenance.tell(address, progress)?;
-
-        // A constant sample gives no finite ratio, and is scored like any other.
-        let (_, true_variance) = mean_and_variance(truth.values());
-        let (_, sample_variance) = mean_and_variance(samples.read_on_host(0)?.values());
-        let ratio = (true_variance / sample_variance).sqrt();
-        ensure!(
-            ratio < GREATEST_SIGMA_RATIO || !ratio.is_finite(),
-            "{address}: it varies {ratio:.0} times as much as the samples; \
-             is it the start, at their redshift?"
-        );
         Ok(truth)
     }
 
@@ -180,18 +170,20 @@ impl<'a> Samples<'a> {
             grid >= SMALLEST_GRID,
             "{address}: a grid of {grid}³ is too small to score"
         );
-        let work = "scoring these samples";
-        check_memory(grid, BYTES_PER_CELL, work, "use a coarser grid", compute)?;
+        check_cube(
+            grid,
+            BYTES_PER_CELL,
+            "scoring these samples",
+            "use a coarser grid",
+        )?;
+        let cells = (grid as f64).powi(3);
+        let device = compute.physics_device(cells * BYTES_PER_CELL, cells * BYTES_OF_LARGEST_ARRAY);
 
         Ok(Self {
             address,
-            lattice: Lattice::new(grid, stack.box_size, &compute.device),
+            lattice: Lattice::new(grid, stack.box_size, &device),
             stack,
         })
-    }
-
-    fn device(&self) -> &Device {
-        self.lattice.device()
     }
 
     /// Gives the rules that a truth must meet to go with these samples.
@@ -205,23 +197,24 @@ impl<'a> Samples<'a> {
         }
     }
 
-    fn score(&self, truth: &Field) -> Result<Scores> {
-        let mut scorer = PairScorer::new(&self.lattice.grid(truth))?;
+    fn score(&self, truth: &Field, truth_address: &FieldAddress) -> Result<Scores> {
+        let truth = self.lattice.grid(truth);
+        let mut scorer = PairScorer::new(&truth)?;
         for index in 0..self.stack.count {
-            scorer.add(&self.read(index)?)?;
+            let sample = self.read(index)?;
+            if index == 0 {
+                check_same_redshift(&truth, &sample).with_context(|| truth_address.to_string())?;
+            }
+            scorer.add(&sample)?;
         }
         Ok(Scores::of(&[scorer.finish()?]))
     }
 
-    fn read(&self, index: usize) -> Result<Grid> {
-        Ok(self.lattice.grid(&self.read_on_host(index)?))
-    }
-
     /// Another program's samples need not average to exactly zero. So unlike other fields, one that
     /// is not an overdensity cannot be converted by its mean.
-    fn read_on_host(&self, index: usize) -> Result<Field> {
-        let sample = self.stack.read(index)?;
-        let mean = mean_of(sample.values(), |value| value);
+    fn read(&self, index: usize) -> Result<Grid> {
+        let sample = self.lattice.grid(&self.stack.read(index)?);
+        let mean = sample.mean()?;
         ensure!(
             mean.abs() < GREATEST_MEAN,
             "{}: a sample's mean is {mean:.3}, so it is not an overdensity δ = ρ/ρ̄ − 1",
@@ -229,4 +222,14 @@ impl<'a> Samples<'a> {
         );
         Ok(sample)
     }
+}
+
+fn check_same_redshift(truth: &Grid, sample: &Grid) -> Result<()> {
+    let ratio = (truth.variance()? / sample.variance()?).sqrt();
+    // A sample of zeros gives no finite ratio, and is scored like any other.
+    ensure!(
+        ratio < GREATEST_SIGMA_RATIO || !ratio.is_finite(),
+        "it varies {ratio:.0} times as much as the samples; is it the start, at their redshift?"
+    );
+    Ok(())
 }

@@ -6,13 +6,9 @@ mod pairs;
 mod predictive;
 mod survey_tally;
 
-use anyhow::Result;
 pub use files::SampleFiles;
 pub use mocks::evaluate_reconstruction;
 pub use pairs::evaluate_model;
-
-use crate::compute::Compute;
-use crate::runtime::memory::check_cube;
 
 /// Which of a run's held-out data to score.
 #[derive(Clone, Copy)]
@@ -51,18 +47,4 @@ impl Split {
             Self::Test => "test",
         }
     }
-}
-
-/// Checks that work on `grid`³ cells fits on the host, and on the GPU if there is one.
-fn check_memory(
-    grid: usize,
-    bytes_per_cell: f64,
-    work: &str,
-    remedy: &str,
-    compute: &Compute,
-) -> Result<()> {
-    if let Some(gpu) = compute.memory {
-        gpu.check((grid as f64).powi(3) * bytes_per_cell, work, remedy)?;
-    }
-    check_cube(grid, bytes_per_cell, work, remedy)
 }

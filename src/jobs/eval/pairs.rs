@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 
+use super::Scope;
 use super::predictive::PredictiveCheck;
-use super::{Scope, check_memory};
 use crate::gravity::Resolution;
 use crate::grid::{Field, Grid, Lattice};
 use crate::infer::periodic::Observation;
@@ -38,13 +38,7 @@ pub fn evaluate_model(
         Resolution::new(grid, None, 1, rules.box_size).context(Choice::Predictive)?;
         let remedy = format!("lower {}", Choice::Predictive);
         let bytes = 4.0 * scope.evolved as f64;
-        check_memory(
-            grid,
-            bytes,
-            "keeping samples to evolve",
-            &remedy,
-            posterior.compute,
-        )?;
+        crate::runtime::memory::check_cube(grid, bytes, "keeping samples to evolve", &remedy)?;
     }
 
     let numbers: Vec<usize> = (0..sampler.config.samples).collect();
@@ -93,7 +87,7 @@ pub fn evaluate_model(
             inferred_omega_m: first.inferred_omega_m,
             ..rules.target.clone()
         },
-        device: lattice.device(),
+        compute: posterior.compute,
     };
     let evolved = scope.evolved.min(first.samples.len());
     Ok(Evaluation {

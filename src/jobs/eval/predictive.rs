@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, ensure};
-use burn::tensor::Device;
 
+use crate::compute::Compute;
 use crate::cosmology::Cosmology;
-use crate::gravity::{START_REDSHIFT, evolve};
+use crate::gravity::{Resolution, START_REDSHIFT, evolve_start};
 use crate::grid::{Grid, Lattice, View, is_start};
 use crate::infer::periodic::Observation;
 use crate::io::fields::Provenance;
@@ -20,13 +20,14 @@ use crate::score::{PairScorer, Scores};
 const OMEGA_M_RANGE: RangeInclusive<f64> = 0.1..=0.52;
 /// A sample, grown linearly, may vary this many times as much as the observation.
 const GREATEST_AMPLITUDE_RATIO: f64 = 10.0;
+const CANNOT_EVOLVE: &str = "cannot evolve the sample";
 
 pub(super) struct PredictiveCheck<'a> {
     pub observation: &'a Observation,
     pub observation_provenance: &'a Provenance,
     pub sample_provenance: &'a Provenance,
-    /// The samples are on this device, and are evolved and scored there.
-    pub device: &'a Device,
+    /// The samples are evolved and scored here, or on the CPU if the simulation has no room.
+    pub compute: &'a Compute,
 }
 
 impl PredictiveCheck<'_> {
@@ -52,16 +53,24 @@ impl PredictiveCheck<'_> {
 
         progress.begin("evolving samples forward", 0, count);
         let field = &self.observation.field;
-        let observed = Lattice::of(field, self.device).grid(field);
+        let resolution = Resolution::new(
+            field.grid(),
+            None,
+            Resolution::DEFAULT_STEPS,
+            field.box_size(),
+        )
+        .context(CANNOT_EVOLVE)?;
+        let device = resolution.device(self.compute);
+        let observed = Lattice::of(field, &device).grid(field);
+
         let mut scorer = PairScorer::new(&observed)?;
         for index in 0..count {
             let sample = sample(index)?;
             check_amplitude(&sample, start, &observed, later)?;
 
             let phases = Stream::new(0).named("predictive").at(index as u64);
-            let evolved = evolve(&sample.to_field()?, [start, later], cosmology, phases)
-                .context("cannot evolve the sample")?;
-            let evolved = observed.lattice().grid(&evolved);
+            let evolved = evolve_start(&sample, start, later, cosmology, phases, &device)
+                .context(CANNOT_EVOLVE)?;
             scorer.add(&evolved)?;
             progress.advance(1);
         }

@@ -53,6 +53,7 @@ impl NoiseExport<'_> {
             None => self.fit_cosmology(&start, &provenance, progress)?,
         };
         let whitened = start.whiten(cosmology, self.spectrum.as_ref())?;
+        drop(start);
         self.check_power(&whitened, cosmology, view.redshift, progress)?;
 
         let noise = Field::new(whitened.values(self.code.offset())?, grid, box_size)?;

@@ -53,7 +53,7 @@ pub(super) struct CellScores {
 
 impl CellTally {
     pub fn new(truth: &Grid) -> Result<Self> {
-        let true_moments = CentralMoments::of(truth)?;
+        let true_moments = CentralMoments::about(truth.mean()?, truth)?;
         ensure!(
             true_moments.variance > 0.0,
             "the truth is constant, so no score is defined"
@@ -76,18 +76,20 @@ impl CellTally {
     pub fn add(&mut self, sample: &Grid) -> Result<()> {
         let error = sample - &self.truth;
         let change = sample - self.previous_sample.as_ref().unwrap_or(sample);
-        let [squared_error, to_truth, to_previous] =
-            means([error.squared(), error.abs(), change.abs()])?;
+        let [mean, squared_error, to_truth, to_previous] =
+            means([sample.clone(), error.squared(), error.abs(), change.abs()])?;
+
+        // The previous sample's memory is free once no formula reads it.
         drop(change);
+        self.previous_sample = Some(sample.clone());
 
         self.distance_to_truth += to_truth;
         self.distance_to_previous += to_previous;
         self.samples.push(SampleScores {
             vrmse: (squared_error / self.true_variance() / (1.0 + VRMSE_EPSILON)).sqrt(),
-            moments: CentralMoments::of(sample)?,
+            moments: CentralMoments::about(mean, sample)?,
         });
 
-        self.previous_sample = Some(sample.clone());
         self.samples_below = (&self.samples_below + sample.less_than(&self.truth)).stored();
         Ok(())
     }
@@ -159,8 +161,8 @@ pub(super) struct CentralMoments {
 }
 
 impl CentralMoments {
-    fn of(field: &Grid) -> Result<Self> {
-        let deviation = field - field.mean()? as f32;
+    fn about(mean: f64, field: &Grid) -> Result<Self> {
+        let deviation = field - mean as f32;
         let square = deviation.squared();
         let [variance, third, fourth] =
             means([square.clone(), &square * &deviation, square.squared()])?;
@@ -221,7 +223,7 @@ mod tests {
         let [a, b] = [1, 2].map(|seed| lattice.white_noise(Stream::new(seed)));
         let exponential = (a.squared() + b.squared()).stored();
 
-        let moments = CentralMoments::of(&exponential).unwrap();
+        let moments = CentralMoments::about(exponential.mean().unwrap(), &exponential).unwrap();
         assert!(
             (moments.skewness - 2.0).abs() < 0.03,
             "{}",

@@ -40,7 +40,7 @@ pub(super) struct SpectralScores {
 
 impl SpectralTally {
     pub fn new(truth: &Grid) -> Result<Self> {
-        let bins = SpectrumBins::to_nyquist(truth.lattice())?;
+        let bins = SpectrumBins::to_nyquist(truth.lattice());
         let true_modes = truth.modes();
         let [true_power] = bins.power([&true_modes.power()])?;
         Ok(Self {

@@ -29,7 +29,7 @@ impl Spectrometer {
             "a grid of {side}³ is too small to score"
         );
         Ok(Self {
-            bins: SpectrumBins::new(wide_shells(side), lattice)?,
+            bins: SpectrumBins::new(wide_shells(side), lattice),
             line_of_sight: line_of_sight(frame, lattice),
             fill,
         })

@@ -28,24 +28,43 @@ pub(super) fn by_shell(program: &Program, edges: &[u32]) -> Vec<Vec<f64>> {
     };
     let shell_of: Vec<u32> = (0..=3 * (side as u32 / 2).pow(2)).map(shell_at).collect();
 
-    let sums = over_planes(program, terms * (shells + 1), |block, sums| {
+    let sums = over_planes(program, (shells + 1) * terms, |block, sums| {
         for (index, row) in block.rows.numbers().enumerate() {
             let across = frequency(row / side, side).pow(2) + frequency(row % side, side).pow(2);
             let shell_of = &shell_of[across as usize..];
-            for (term, sums) in sums.chunks_mut(shells + 1).enumerate() {
-                add_row(&block.output(term)[index * half..][..half], shell_of, sums);
+            let row_of = |term: usize| &block.output(term)[index * half..][..half];
+            if terms == 3 {
+                add_rows([0, 1, 2].map(row_of), shell_of, sums, terms);
+            } else {
+                for term in 0..terms {
+                    add_rows([row_of(term)], shell_of, &mut sums[term..], terms);
+                }
             }
         }
     });
-    sums.chunks(shells + 1)
-        .map(|sums| sums[..shells].to_vec())
-        .collect()
+    let of_term = |term: usize| {
+        (0..shells)
+            .map(|shell| sums[shell * terms + term])
+            .collect()
+    };
+    (0..terms).map(of_term).collect()
 }
 
-/// Adds a row's values to their shells, where `shell_of` goes by n_z².
-fn add_row(values: &[f32], shell_of: &[u32], sums: &mut [f64]) {
-    for (z, &value) in values.iter().enumerate() {
-        sums[shell_of[z * z] as usize] += f64::from(value);
+/// Adds one row of neighbouring terms to sums `[shell][term]`, where `shell_of` goes by n_z².
+///
+/// Each addition waits for the one before it to the same shell, so the three terms of a comparison
+/// of two fields take little longer together than one does alone.
+fn add_rows<const ROWS: usize>(
+    rows: [&[f32]; ROWS],
+    shell_of: &[u32],
+    sums: &mut [f64],
+    terms: usize,
+) {
+    for z in 0..rows[0].len() {
+        let sums = &mut sums[shell_of[z * z] as usize * terms..][..ROWS];
+        for (sum, row) in sums.iter_mut().zip(rows) {
+            *sum += f64::from(row[z]);
+        }
     }
 }
 
