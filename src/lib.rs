@@ -18,6 +18,7 @@ pub mod score;
 pub mod train;
 
 // Methods, which know nothing of files.
+pub mod baselines;
 pub mod flow;
 pub mod infer;
 pub mod mocks;

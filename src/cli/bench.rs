@@ -1,12 +1,17 @@
+//! `cosmoflow bench`.
+
 use anyhow::{Context, Result};
 
 use super::options::{ConfigArgs, DeviceArgs, count_up_to};
-use crate::jobs::bench::{ConvTimings, Forecast, Rehearsal, Timings, bench, time_convolutions};
-use crate::jobs::train::Plan;
+use crate::jobs::bench::{
+    ConvTimings, Forecast, Rehearsal, StepActivity, Timings, bench, time_convolutions,
+};
+use crate::jobs::train::plan;
 use crate::kernels::Ceilings;
 use crate::runtime::progress::Progress;
 
-/// Time a config's network, and estimate the time and memory of training and sampling; no data is needed
+/// Time a config's network, and estimate the time and memory of training and sampling; no data is
+/// needed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow bench --config lh128.toml --pairs 2000")]
 pub struct Args {
@@ -33,35 +38,27 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let ((config, _), compute) = (self.config.load()?, self.device.open(progress)?);
-        let forecasts = !self.forward_only && !self.no_forecast && config.survey.is_none();
-        let splits = forecasts
-            .then(|| config.data.split_sizes(self.pairs).context("--pairs"))
-            .transpose()?;
-        let rehearsal = forecasts
-            .then(|| Rehearsal::run(&config, &compute))
-            .transpose()?;
+        let (config, _) = self.config.load()?;
+        let compute = self.device.open(progress)?;
+
+        let mut rehearsal = None;
+        if !self.forward_only && !self.no_forecast && config.survey.is_none() {
+            let [training, validation] = config.data.split_sizes(self.pairs).context("--pairs")?;
+            let plan = plan(&config, training, validation);
+            rehearsal = Some(Rehearsal::run(&config, self.pairs, plan, &compute)?);
+        }
         let mut timings = bench(&config, !self.forward_only, &compute)?;
-        timings.forecast = rehearsal
-            .zip(splits)
-            .map(|(rehearsal, [training, validation])| {
-                rehearsal.forecast(
-                    &config,
-                    &timings,
-                    self.pairs,
-                    Plan::new(&config, training, validation),
-                    compute.is_gpu,
-                )
-            });
+        timings.forecast = rehearsal.map(|rehearsal| rehearsal.forecast(&timings));
         if self.kernels {
             timings.convolutions = time_convolutions(&config, &compute)?;
             timings.ceilings = (!compute.is_gpu).then(Ceilings::measure);
         }
-        Ok(if self.json {
-            serde_json::to_string(&timings)?
+
+        if self.json {
+            Ok(serde_json::to_string(&timings)?)
         } else {
-            describe(&timings)
-        })
+            Ok(describe(&timings))
+        }
     }
 }
 
@@ -70,64 +67,76 @@ fn describe(timings: &Timings) -> String {
         "network pass, batch 1: {}",
         time(timings.forward_s)
     )];
-    lines.extend(
-        timings
-            .replay_s
-            .map(|seconds| format!("the same as a graph: {}", time(seconds))),
-    );
-    lines.extend(
-        timings
-            .stem_s
-            .map(|seconds| format!("stem, once for an observation: {}", time(seconds))),
-    );
-    lines.extend(
-        timings
-            .train_step_s
-            .map(|seconds| format!("training step, batch {}: {}", timings.batch, time(seconds))),
-    );
-    lines.push(format!("peak memory: {}", memory(timings.peak_bytes)));
-    for &ConvTimings {
-        batch,
-        side,
-        channels,
-        forward_s,
-        input_gradient_s,
-        weight_gradient_s,
-    } in &timings.convolutions
-    {
-        let [forward, input, weight] = [forward_s, input_gradient_s, weight_gradient_s].map(time);
+    if let Some(seconds) = timings.replay_s {
+        lines.push(format!("the same as a graph: {}", time(seconds)));
+    }
+    if let Some(seconds) = timings.stem_s {
+        lines.push(format!("stem, once for an observation: {}", time(seconds)));
+    }
+    if let Some(seconds) = timings.train_step_s {
         lines.push(format!(
-            "convolution, {batch} × {side}³ × {channels}: {forward} forward, {input} input gradient, {weight} weight gradient"
+            "training step, batch {}: {}",
+            timings.batch,
+            time(seconds)
         ));
     }
-    if let Some(Ceilings {
-        flops_per_s,
-        bytes_per_s,
-    }) = timings.ceilings
-    {
+    if let Some(activity) = timings.train_step_activity {
+        lines.push(describe_activity(activity));
+    }
+    lines.push(format!("peak memory: {}", memory(timings.peak_bytes)));
+
+    lines.extend(timings.convolutions.iter().map(describe_convolution));
+    if let Some(ceilings) = &timings.ceilings {
         lines.push(format!(
             "ceilings: {:.0} GFLOP/s in f32, {:.1} GB/s",
-            flops_per_s / 1e9,
-            bytes_per_s / 1e9
+            ceilings.flops_per_s / 1e9,
+            ceilings.bytes_per_s / 1e9
         ));
     }
-    if let Some(forecast @ Forecast { pairs, steps, .. }) = &timings.forecast {
-        let [train, first, further] = [
-            forecast.train_s,
-            forecast.first_sample_s,
-            forecast.further_sample_s,
-        ]
-        .map(time);
-        let [train_memory, sample_memory] =
-            [forecast.train_bytes, forecast.sample_bytes].map(memory);
-        lines.push(format!(
-            "estimate for train, {steps} steps from {pairs} pairs: {train}, {train_memory}"
-        ));
-        lines.push(format!(
-            "estimate for sample: {first} for the first, {further} for each further one, {sample_memory}"
-        ));
+    if let Some(forecast) = &timings.forecast {
+        lines.push(describe_forecast(forecast));
     }
     lines.join("\n")
+}
+
+fn describe_activity(activity: StepActivity) -> String {
+    let mut work = format!("{} launches", activity.steady.launches);
+    if activity.is_graph {
+        work += &format!(" and a graph, in place of {}", activity.direct_launches);
+    }
+    format!(
+        "that step takes {work}; it uploads {} bytes and downloads {}",
+        activity.steady.uploaded, activity.steady.downloaded
+    )
+}
+
+fn describe_convolution(timings: &ConvTimings) -> String {
+    format!(
+        "convolution, {} × {}³ × {}: {} forward, {} input gradient, {} weight gradient",
+        timings.batch,
+        timings.side,
+        timings.channels,
+        time(timings.forward_s),
+        time(timings.input_gradient_s),
+        time(timings.weight_gradient_s)
+    )
+}
+
+fn describe_forecast(forecast: &Forecast) -> String {
+    let training = format!(
+        "estimate for train, {} steps from {} pairs: {}, {}",
+        forecast.steps,
+        forecast.pairs,
+        time(forecast.train_s),
+        memory(forecast.train_bytes)
+    );
+    let sampling = format!(
+        "estimate for sample: {} for the first, {} for each further one, {}",
+        time(forecast.first_sample_s),
+        time(forecast.further_sample_s),
+        memory(forecast.sample_bytes)
+    );
+    format!("{training}\n{sampling}")
 }
 
 fn time(seconds: f64) -> String {
@@ -140,8 +149,8 @@ fn time(seconds: f64) -> String {
 }
 
 fn memory(bytes: Option<u64>) -> String {
-    bytes.map_or_else(
-        || "memory unknown".into(),
-        |bytes| format!("{:.2} GB", bytes as f64 / 1e9),
-    )
+    match bytes {
+        Some(bytes) => format!("{:.2} GB", bytes as f64 / 1e9),
+        None => "memory unknown".into(),
+    }
 }

@@ -77,7 +77,7 @@ impl Args {
             white_noise: None,
         };
         universes.write(&config.data.path, false, Part::WHOLE, &compute, progress)?;
-        let run = train::train(config, &self.out, &compute, progress)?.run;
+        let run = Run::of(&train::train(config, &self.out, &compute, progress)?.run)?;
 
         let posterior = SamplingArgs::default().posterior(&run, None, &compute);
         posterior.write_samples(

@@ -1,9 +1,11 @@
+//! `cosmoflow train`.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::options::{ConfigArgs, DeviceArgs};
-use crate::jobs::train::{Trained, train, train_survey};
+use crate::jobs::train::train;
 use crate::run::RUNS;
 use crate::runtime::progress::Progress;
 
@@ -27,24 +29,20 @@ impl Args {
         let (config, name) = self.config.load()?;
         let folder = self.out.unwrap_or_else(|| Path::new(RUNS).join(name));
         let compute = self.device.open(progress)?;
-        let (best, subject, summary) = if config.survey.is_some() {
-            let (best, validation) = train_survey(config, &folder, &compute, progress)?;
-            (best, validation.subject.clone(), validation.summary())
-        } else {
-            let Trained {
-                best, validation, ..
-            } = train(config, &folder, &compute, progress)?;
-            (best, validation.subject.clone(), validation.summary())
-        };
-        let outcome = best.map_or("fitted, with no network".into(), |best| {
-            format!(
+        let trained = train(config, &folder, &compute, progress)?;
+
+        let outcome = match trained.best {
+            Some(best) => format!(
                 "kept epoch {}, with a validation loss of {:.5}",
                 best.epoch, best.validation_loss
-            )
-        });
+            ),
+            None => "fitted, with no network".into(),
+        };
         Ok(format!(
-            "{}: {outcome}\non {subject}: {summary}",
-            folder.display()
+            "{}: {outcome}\non {}: {}",
+            folder.display(),
+            trained.validation.subject(),
+            trained.validation.summary()
         ))
     }
 }

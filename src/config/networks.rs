@@ -1,10 +1,10 @@
 //! Builds the networks, tilings and objectives that a config describes.
 
 use super::Config;
+use crate::baselines::pix2pix::Baseline;
 use crate::compute::Compute;
 use crate::flow::{Layout, Objective, Tiles, Tiling};
-use crate::infer::survey;
-use crate::infer::survey::pix2pix::Regression;
+use crate::infer::wiener;
 use crate::nn::{Channels, Network, Pix2Pix, Pix2PixShape, UNet};
 use crate::runtime::random::Stream;
 
@@ -33,19 +33,23 @@ impl Config {
     /// Says which fields a training example holds.
     pub fn layout(&self) -> Layout {
         match &self.survey {
-            Some(survey) => survey::flow::layout(survey),
+            Some(survey) => Layout {
+                targets: survey.components(),
+                context: wiener::context_widths().iter().sum(),
+                is_masked: true,
+            },
             None => Layout::of_one_field(self.method.context_fields()),
         }
     }
 
     /// Describes the pix2pix baseline, if this run trains that and not a flow.
-    pub fn pix2pix(&self) -> Option<(Regression<'_>, Pix2PixShape)> {
+    pub fn pix2pix(&self) -> Option<(Baseline<'_>, Pix2PixShape)> {
         if !self.is_pix2pix() {
             return None;
         }
-        let regression = Regression(self.survey.as_ref()?);
-        let shape = regression.shape(self.data.grid, self.model.width);
-        Some((regression, shape))
+        let baseline = Baseline(self.survey.as_ref()?);
+        let shape = baseline.shape(self.data.grid, self.model.width);
+        Some((baseline, shape))
     }
 
     /// Builds the pix2pix baseline's network with its starting weights.

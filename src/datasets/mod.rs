@@ -1,15 +1,12 @@
 //! Data sets: finding training pairs and mocks, checking them, and splitting them.
 
-mod augment;
 mod gridding;
-mod loader;
 mod measured;
 mod names;
 mod patterns;
 mod rules;
 mod snapshot_tree;
 mod splits;
-mod stash;
 mod summary;
 pub mod survey;
 mod texture;
@@ -18,14 +15,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 pub use gridding::{Gridding, intermediate_grid};
-pub use loader::{Cut, Loader};
 pub use names::patterns_in;
 pub use patterns::numbered;
 pub use rules::FieldRules;
 use serde::{Deserialize, Serialize};
 pub use snapshot_tree::grid_tree;
 pub use splits::{Pair, Splits};
-pub use stash::Stash;
 pub use summary::DataSummary;
 
 use crate::cosmology::Suite;

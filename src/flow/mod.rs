@@ -3,6 +3,7 @@
 //! Time runs from noise x₀ at t = 0 to the target x₁ at t = 1. An [`Encoding`] makes x₁ and the
 //! network's context from a pair of fields, and a [`Path`] joins x₀ to x₁.
 
+mod batch;
 mod encoding;
 mod loss;
 mod masked;
@@ -12,9 +13,10 @@ mod tiled;
 mod tiles;
 
 pub use crate::infer::{Normalisation, Standardiser};
+pub use batch::{Batch, Layout, SyntheticBatch};
 pub use encoding::Encoding;
 pub use encoding::log_density;
-pub use loss::{Batch, Layout, Objective, Slots};
+pub use loss::Objective;
 pub use masked::MaskedFlow;
 pub use path::{Path, Space};
 pub use sampler::{Sampler, SamplingConfig};

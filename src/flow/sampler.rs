@@ -285,10 +285,10 @@ mod tests {
                 Tensor::<1>::from_data(TensorData::new(values, [40_000]), &Device::flex())
             };
             let best = |state: Tensor<1>, t: f64| {
-                let Mixture {
-                    state: [a, b],
+                let crate::flow::path::Point {
+                    state: Mixture { x1: a, x0: b },
                     gain,
-                    target: [c, d],
+                    target: Mixture { x1: c, x0: d },
                 } = path.at(t as f32);
                 let slope = (c * a * s * s + d * b) / (a * a * s * s + b * b);
                 ((state - a * m) * slope + c * m) / gain

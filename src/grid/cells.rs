@@ -48,7 +48,12 @@ impl Grid {
     pub fn stack(grids: &[Self]) -> Tensor<4> {
         match grids {
             [grid] => grid.tensor(),
-            _ => Tensor::cat(grids.iter().map(Self::tensor).collect(), 0),
+            _ => {
+                // They are joined flat, as CUDA would pad the rows of a grid such as 96³.
+                let flat = grids.iter().map(|grid| grid.computed().reshape([-1]));
+                let side = grids[0].lattice().side();
+                Tensor::<1>::cat(flat.collect(), 0).reshape([grids.len(), side, side, side])
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use burn::tensor::{Tensor, TensorData};
 
 use crate::compute::{Compute, to_host};
 use crate::config::Config;
-use crate::flow::Batch;
+use crate::flow::SyntheticBatch;
 use crate::io::tensors::{self, NamedArray};
 use crate::kernels::{AdamWStep, adamw};
 use crate::nn::{DropoutMasks, Network};
@@ -19,7 +19,7 @@ pub struct Trial<'a> {
     config: &'a Config,
     network: Network,
     weights: Vec<f32>,
-    batch: Batch,
+    batch: SyntheticBatch,
 }
 
 pub struct Outcome {
@@ -46,7 +46,7 @@ impl<'a> Trial<'a> {
                 |folder| Checkpoints(folder).weights(&network),
             )?,
             network,
-            batch: Batch::synthetic(config.example_shape().0, config.layout(), 2, stream),
+            batch: SyntheticBatch::new(config.example_shape().0, config.layout(), 2, stream),
         })
     }
 
@@ -63,8 +63,11 @@ impl<'a> Trial<'a> {
         let (loss, gradient) =
             self.network
                 .loss_and_gradient(upload(self.weights.clone()), |network| {
-                    let (loss, predicted) =
-                        objective.loss_and_velocity(network, self.batch.clone(), &mut masks);
+                    let (loss, predicted) = objective.loss_and_velocity(
+                        network,
+                        self.batch.upload(objective.path(), &compute.device),
+                        &mut masks,
+                    );
                     velocity = Some(predicted.inner());
                     loss
                 });
@@ -149,7 +152,7 @@ impl<'a> Trial<'a> {
             &outcome.gradient,
         ));
         let others: [(_, &[usize], &[f32]); 4] = [
-            ("fields", &fields, self.batch.fields.as_slice()?),
+            ("fields", &fields, &self.batch.fields),
             ("times", &times, &self.batch.times),
             ("velocity", &bands, &outcome.velocity),
             ("loss", &[1], &loss),

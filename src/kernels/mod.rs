@@ -33,7 +33,7 @@ pub use ops::{
     conv_weight_gradient, downsample, from_bands, mean_square, norm_silu, shell_power, to_bands,
     upsample,
 };
-pub use replay::Replay;
+pub use replay::{Graph, MAX_REPLAYED_CELLS, MIN_REPLAYS, Replay, Tensors};
 pub use spec::{AdamWStep, ConvSpec, Dropout, HaarScales, NormSpec, Padding, SpectrumShells};
 
 use burn::backend::{Backend, tensor::FloatTensor};

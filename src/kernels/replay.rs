@@ -1,27 +1,119 @@
-//! Records a network pass's launches once and replays them as a graph, which spares the host.
+//! Records a pass's launches once and replays them as a graph, which spares the host.
 
 use burn::tensor::Tensor;
 
-type Pass<'a> = dyn Fn(Tensor<5>, Tensor<1>) -> Tensor<5> + 'a;
-type Call<'a> = Box<dyn FnMut(Tensor<5>, Tensor<1>) -> Tensor<5> + 'a>;
-
 /// Recording runs the pass six times, so it needs many calls to repay it.
-const MIN_CALLS: usize = 32;
-/// A larger state keeps a GPU busy for longer than its launches take.
-const MAX_CELLS: usize = 1 << 21;
+pub const MIN_REPLAYS: usize = 32;
+/// A pass over more cells keeps a GPU busy for longer than its launches take.
+pub const MAX_REPLAYED_CELLS: usize = 1 << 21;
 
-/// A pure function of an f32 state and its times, whose shapes never change.
+/// A fixed set of f32 tensors, which a graph can take or give.
+pub trait Tensors: Clone {
+    /// Replaces each tensor in turn by another of the same length. Both are seen flat.
+    fn map_flat(self, replace: &mut dyn FnMut(Tensor<1>) -> Tensor<1>) -> Self;
+}
+
+impl<const D: usize> Tensors for Tensor<D> {
+    fn map_flat(self, replace: &mut dyn FnMut(Tensor<1>) -> Tensor<1>) -> Self {
+        let shape = self.dims();
+        replace(self.reshape([-1])).reshape(shape)
+    }
+}
+
+impl<A: Tensors, B: Tensors> Tensors for (A, B) {
+    fn map_flat(self, replace: &mut dyn FnMut(Tensor<1>) -> Tensor<1>) -> Self {
+        (self.0.map_flat(replace), self.1.map_flat(replace))
+    }
+}
+
+/// A recorded pass: a pure function of inputs whose shapes never change. Whatever else the pass
+/// uses, such as a number that a kernel takes by value, stays as it was when it was recorded.
+pub struct Graph<'a, I, O>(Box<dyn FnMut(I) -> O + 'a>);
+
+impl<'a, I: Tensors + 'a, O: Tensors + 'a> Graph<'a, I, O> {
+    pub fn run(&mut self, inputs: I) -> O {
+        (self.0)(inputs)
+    }
+
+    /// Returns None where the device has no graphs, or where a replay does not give the pass's own
+    /// bits for these `inputs`.
+    #[cfg(feature = "gpu")]
+    pub fn record(pass: impl Fn(I) -> O + 'a, inputs: &I) -> Option<Self> {
+        let device = flattened(inputs.clone())[0].device();
+        if super::transfer::is_host(&device) {
+            return None;
+        }
+        // This comes first, as the graph keeps the memory that it finds.
+        let direct = pass(inputs.clone());
+
+        // The graph reads these buffers and no others. Fresh ones are dense, and ours alone. They
+        // start unlike any real input, so the comparison below sees whether they are read.
+        let stand_ins = inputs
+            .clone()
+            .map_flat(&mut |input| Tensor::full(input.dims(), -1.0, &device));
+        let slots = flattened(stand_ins.clone());
+        let mut recording = burn::tensor::capture(&device, move || pass(stand_ins.clone()));
+        if !recording.is_hardware() {
+            return None;
+        }
+
+        let mut graph = Self(Box::new(move |inputs: I| {
+            // SAFETY: nothing else reads the slots, and all that `pass` borrows outlives this
+            // closure, which cannot leave its thread.
+            let outputs = unsafe {
+                for (slot, input) in slots.iter().zip(flattened(inputs)) {
+                    super::gpu::overwrite(slot, input);
+                }
+                recording.replay()
+            };
+            // The product is a copy, since the next replay overwrites the outputs.
+            outputs.clone().map_flat(&mut |output| output * 1.0)
+        }));
+        // A graph would silently miss any step that is not a launch on these buffers.
+        are_equal(graph.run(inputs.clone()), direct).then_some(graph)
+    }
+
+    #[cfg(not(feature = "gpu"))]
+    pub fn record(_pass: impl Fn(I) -> O + 'a, _inputs: &I) -> Option<Self> {
+        None
+    }
+}
+
+#[cfg(feature = "gpu")]
+fn flattened(tensors: impl Tensors) -> Vec<Tensor<1>> {
+    let mut list = Vec::new();
+    tensors.map_flat(&mut |tensor| {
+        list.push(tensor.clone());
+        tensor
+    });
+    list
+}
+
+/// Compares on the device, so that only a count comes back. A fault there counts as a difference.
+#[cfg(feature = "gpu")]
+fn are_equal<T: Tensors>(first: T, second: T) -> bool {
+    let mut pairs = flattened(first).into_iter().zip(flattened(second));
+    pairs.all(|(first, second)| {
+        let differences = first.not_equal(second).float().sum();
+        super::transfer::to_host(differences).is_ok_and(|count| count == [0.0])
+    })
+}
+
+type NetworkPass<'a> = dyn Fn(Tensor<5>, Tensor<1>) -> Tensor<5> + 'a;
+
+/// A network's pass over a state and its times, which becomes a graph if that will repay itself.
 pub struct Replay<'a> {
-    pass: &'a Pass<'a>,
+    pass: &'a NetworkPass<'a>,
     should_record: bool,
-    graph: Option<Call<'a>>,
+    graph: Option<Graph<'a, (Tensor<5>, Tensor<1>), Tensor<5>>>,
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(pass: &'a Pass<'a>, calls: usize) -> Self {
+    /// Prepares for a pass that will be run this many times.
+    pub fn new(pass: &'a NetworkPass<'a>, calls: usize) -> Self {
         Self {
             pass,
-            should_record: calls >= MIN_CALLS,
+            should_record: calls >= MIN_REPLAYS,
             graph: None,
         }
     }
@@ -31,51 +123,16 @@ impl<'a> Replay<'a> {
     }
 
     pub fn run(&mut self, state: Tensor<5>, times: Tensor<1>) -> Tensor<5> {
-        if std::mem::take(&mut self.should_record) && state.shape().num_elements() <= MAX_CELLS {
-            self.graph = record(self.pass, &state, &times);
+        let pass = self.pass;
+        if self.should_record && state.shape().num_elements() <= MAX_REPLAYED_CELLS {
+            let inputs = (state.clone(), times.clone());
+            self.graph = Graph::record(move |(state, times)| pass(state, times), &inputs);
         }
+        self.should_record = false;
+
         match &mut self.graph {
-            Some(graph) => graph(state, times),
-            None => (self.pass)(state, times),
+            Some(graph) => graph.run((state, times)),
+            None => pass(state, times),
         }
     }
-}
-
-/// None where the device has no graphs, or where a replay does not give the pass's own bits.
-#[cfg(feature = "gpu")]
-fn record<'a>(pass: &'a Pass<'a>, state: &Tensor<5>, times: &Tensor<1>) -> Option<Call<'a>> {
-    use super::gpu::overwrite;
-    let device = Some(state.device()).filter(|device| *device != burn::tensor::Device::flex())?;
-    // First, as the graph keeps the memory that it finds.
-    let direct = pass(state.clone(), times.clone()).try_into_data().ok()?;
-    // The graph reads these buffers and no others. Fresh ones are dense, and ours alone.
-    // They start unlike any real input, so the comparison below sees whether they are read.
-    let slots = [state.shape().num_elements(), times.dims()[0]]
-        .map(|length| Tensor::<1>::full([length], -1.0, &device));
-    let (shape, [state_slot, time_slot]) = (state.dims(), slots.clone());
-    let mut graph = burn::tensor::capture(&device, move || {
-        pass(state_slot.clone().reshape(shape), time_slot.clone())
-    });
-    if !graph.is_hardware() {
-        return None;
-    }
-    let mut call = move |state: Tensor<5>, times| {
-        // SAFETY: nothing else reads the slots, and all that `pass` borrows outlives this closure, which
-        // cannot leave its thread.
-        let output = unsafe {
-            overwrite(&slots[0], state.reshape([-1]));
-            overwrite(&slots[1], times);
-            graph.replay()
-        };
-        // A copy, as the next replay overwrites the output.
-        output.clone() * 1.0
-    };
-    // A graph would silently miss any step that is not a launch on these buffers.
-    (call(state.clone(), times.clone()).try_into_data().ok()? == direct)
-        .then(|| Box::new(call) as Call)
-}
-
-#[cfg(not(feature = "gpu"))]
-fn record<'a>(_: &'a Pass<'a>, _: &Tensor<5>, _: &Tensor<1>) -> Option<Call<'a>> {
-    None
 }

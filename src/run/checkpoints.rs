@@ -5,130 +5,139 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use burn::module::Module;
-use burn::tensor::{Tensor, TensorData};
-use serde::{Serialize, de::DeserializeOwned};
 
-use super::{DIVERGED, EpochMetrics, METRICS, STATE, WEIGHTS};
+use super::{DIVERGED, METRICS, STATE, WEIGHTS};
 use crate::compute::Compute;
 use crate::io::tensors::{self, Copier, NamedArray};
 use crate::io::{atomic, in_file};
+use crate::kernels::transfer::to_device;
 use crate::nn::Network;
+use crate::runtime::choice::Choice;
+use crate::train::{Checkpoint, EpochMetrics, Position, Storage};
 
-/// The runs of the optimiser's state, in order.
+/// The names of the runs in the optimiser's state, in order.
 const STATE_PREFIXES: [&str; 4] = ["weights/", "average/", "moment1/", "moment2/"];
+/// The file of weights holds one run, under the parameters' own names.
+const NO_PREFIX: [&str; 1] = [""];
 
-/// Those in a run's folder.
+/// The network's files in this run folder.
 #[derive(Clone, Copy)]
 pub struct Checkpoints<'a>(pub &'a Path);
 
 impl Checkpoints<'_> {
-    /// Whether the network's training has begun.
+    /// Returns whether the network's training has begun.
     pub fn has_network(&self) -> bool {
-        [STATE, WEIGHTS]
-            .iter()
-            .any(|name| self.0.join(name).exists())
-    }
-
-    pub fn weights(&self, network: &Network<impl Module>) -> Result<Vec<f32>> {
-        let (path, mut weights) = (self.0.join(WEIGHTS), Vec::new());
-        ensure!(
-            path.exists(),
-            "{}: there are no weights yet; they appear after the first epoch",
-            self.0.display()
-        );
-        tensors::read(&path, |_: &mut EpochMetrics, copy| {
-            read_flat(&mut weights, network, &[""], copy)
-        })?;
-        Ok(weights)
-    }
-
-    pub fn trained<M: Module>(&self, network: &Network<M>, compute: &Compute) -> Result<M> {
-        let weights = TensorData::new(self.weights(network)?, [network.flat_length()]);
-        Ok(network.with_weights(Tensor::from_data(weights, &compute.device)))
-    }
-
-    pub fn save_history(&self, history: &[EpochMetrics]) -> Result<()> {
-        let lines: Result<String> = history
-            .iter()
-            .map(|epoch| Ok(serde_json::to_string(epoch)? + "\n"))
-            .collect();
-        atomic::write(&self.0.join(METRICS), lines?)
-    }
-
-    /// Empty for a run that was shared without its metrics.
-    pub fn history(&self) -> Result<Vec<EpochMetrics>> {
-        let path = self.0.join(METRICS);
-        if !path.exists() {
-            return Ok(Vec::new());
-        }
-        in_file(&path, || {
-            fs::read_to_string(&path)?
-                .lines()
-                .map(|line| Ok(serde_json::from_str(line)?))
-                .collect()
-        })
-    }
-
-    pub fn record_divergence(&self, cause: &str) -> Result<()> {
-        atomic::write(&self.0.join(DIVERGED), cause)
+        self.0.join(STATE).exists() || self.0.join(WEIGHTS).exists()
     }
 
     pub fn has_diverged(&self) -> bool {
         self.0.join(DIVERGED).exists()
     }
 
-    pub fn save_weights(
-        &self,
-        network: &Network<impl Module>,
-        weights: &[f32],
-        metrics: &EpochMetrics,
-    ) -> Result<()> {
-        // Weights with no state are a model that someone shared. A kill now must not leave what looks like one.
-        if !self.0.join(STATE).exists() {
-            tensors::write(&self.0.join(STATE), &[], &None::<()>)?;
+    /// Reads the best weights as a flat vector.
+    pub fn weights(&self, network: &Network<impl Module>) -> Result<Vec<f32>> {
+        let path = self.0.join(WEIGHTS);
+        ensure!(
+            path.exists(),
+            "{}: there are no weights yet; they appear after the first epoch",
+            self.0.display()
+        );
+        let mut weights = Vec::new();
+        tensors::read(&path, |_: &mut EpochMetrics, copy| {
+            weights = read_flat(network, &NO_PREFIX, copy)?;
+            Ok(())
+        })?;
+        Ok(weights)
+    }
+
+    /// Builds the network on the device, with its best weights.
+    pub fn trained<M: Module>(&self, network: &Network<M>, compute: &Compute) -> Result<M> {
+        let weights = self.weights(network)?;
+        Ok(network.with_weights(to_device(weights, [network.flat_length()], &compute.device)))
+    }
+
+    /// Reads each epoch's metrics. There are none in a run that was shared without them.
+    pub fn history(&self) -> Result<Vec<EpochMetrics>> {
+        let path = self.0.join(METRICS);
+        if !path.exists() {
+            return Ok(Vec::new());
         }
-        write_flat(&self.0.join(WEIGHTS), network, &[""], weights, metrics)
+        in_file(&path, || {
+            let text = fs::read_to_string(&path)?;
+            text.lines()
+                .map(|line| Ok(serde_json::from_str(line)?))
+                .collect()
+        })
     }
 
-    pub fn save_state(
-        &self,
-        network: &Network<impl Module>,
-        state: &[f32],
-        position: &impl Serialize,
-    ) -> Result<()> {
-        write_flat(
-            &self.0.join(STATE),
-            network,
-            &STATE_PREFIXES,
-            state,
-            position,
-        )
-    }
-
-    /// None if training is to start from the beginning.
-    pub fn load_state<Position: DeserializeOwned>(
-        &self,
-        network: &Network<impl Module>,
-    ) -> Result<Option<(Vec<f32>, Position)>> {
+    /// Reads the last checkpoint, or else makes the one that training starts from.
+    pub fn latest(&self, network: &Network<impl Module>) -> Result<Checkpoint> {
         if !self.has_network() {
-            return Ok(None);
+            return Checkpoint::at_start(network);
         }
         let mut state = Vec::new();
-        let position = tensors::read(
-            &self.0.join(STATE),
-            |position: &mut Option<Position>, copy| {
-                position
-                    .iter()
-                    .try_for_each(|_| read_flat(&mut state, network, &STATE_PREFIXES, copy))
-            },
-        );
-        let position =
-            position.context("cannot resume this run; train into another folder with --out")?;
-        Ok(position.map(|position| (state, position)))
+        let read = |position: &mut Option<Position>, copy: Copier| {
+            if position.is_some() {
+                state = read_flat(network, &STATE_PREFIXES, copy)?;
+            }
+            Ok(())
+        };
+        let position = tensors::read(&self.0.join(STATE), read).with_context(|| {
+            format!(
+                "cannot resume this run; train into another folder with {}",
+                Choice::Out
+            )
+        })?;
+        match position {
+            Some(position) => Ok(Checkpoint { state, position }),
+            None => Checkpoint::at_start(network),
+        }
     }
 }
 
-/// Stores flat vectors, one for each prefix, by parameter name, so files outlive a change of layout.
+impl<M: Module> Storage<M> for Checkpoints<'_> {
+    fn save_weights(
+        &self,
+        network: &Network<M>,
+        weights: &[f32],
+        epoch: &EpochMetrics,
+    ) -> Result<()> {
+        // Weights with no state are a model that someone shared. A kill now must not leave what
+        // looks like one, so an empty state goes first.
+        let state_path = self.0.join(STATE);
+        if !state_path.exists() {
+            tensors::write(&state_path, &[], &None::<Position>)?;
+        }
+        let arrays = named_arrays(network, &NO_PREFIX, weights);
+        tensors::write(&self.0.join(WEIGHTS), &arrays, epoch)
+    }
+
+    fn save_checkpoint(
+        &self,
+        network: &Network<M>,
+        state: &[f32],
+        position: &Position,
+    ) -> Result<()> {
+        let arrays = named_arrays(network, &STATE_PREFIXES, state);
+        tensors::write(&self.0.join(STATE), &arrays, position)
+    }
+
+    fn save_history(&self, history: &[EpochMetrics]) -> Result<()> {
+        let mut lines = String::new();
+        for epoch in history {
+            lines += &serde_json::to_string(epoch)?;
+            lines.push('\n');
+        }
+        atomic::write(&self.0.join(METRICS), lines)
+    }
+
+    fn record_divergence(&self, cause: &str) -> Result<()> {
+        atomic::write(&self.0.join(DIVERGED), cause)
+    }
+}
+
+/// Splits flat vectors, one for each prefix, into an array for each parameter. Stored by name, they
+/// outlive a change of the flat layout.
 pub fn named_arrays<'a>(
     network: &'a Network<impl Module>,
     prefixes: &[&str],
@@ -147,34 +156,15 @@ pub fn named_arrays<'a>(
     arrays
 }
 
-fn write_flat(
-    path: &Path,
-    network: &Network<impl Module>,
-    prefixes: &[&str],
-    values: &[f32],
-    note: &impl Serialize,
-) -> Result<()> {
-    tensors::write(path, &named_arrays(network, prefixes, values), note)
-}
-
-fn read_flat(
-    values: &mut Vec<f32>,
-    network: &Network<impl Module>,
-    prefixes: &[&str],
-    copy: Copier,
-) -> Result<()> {
-    values.resize(prefixes.len() * network.flat_length(), 0.0);
-    for (prefix, flat) in prefixes
-        .iter()
-        .zip(values.chunks_mut(network.flat_length()))
-    {
+/// Undoes [`named_arrays`].
+fn read_flat(network: &Network<impl Module>, prefixes: &[&str], copy: Copier) -> Result<Vec<f32>> {
+    let length = network.flat_length();
+    let mut values = vec![0.0; prefixes.len() * length];
+    for (prefix, flat) in prefixes.iter().zip(values.chunks_mut(length)) {
         for slot in network.slots() {
-            copy(
-                &format!("{prefix}{}", slot.name),
-                &slot.shape,
-                &mut flat[slot.range.clone()],
-            )?;
+            let name = format!("{prefix}{}", slot.name);
+            copy(&name, &slot.shape, &mut flat[slot.range.clone()])?;
         }
     }
-    Ok(())
+    Ok(values)
 }

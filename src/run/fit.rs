@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::{PHYSICS, RunFolder, TrainingData};
 use crate::flow::{Encoding, Recipe};
 use crate::infer::periodic::{Physics, Table};
-use crate::infer::survey::Prior;
+use crate::infer::wiener::Prior;
 use crate::io::PROGRAM;
 use crate::io::tensors::{self, Copier, NamedArray};
 
@@ -16,6 +16,7 @@ const STAGES: &str = "stages.safetensors";
 
 /// What was fitted to the data before any network was trained.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a process holds only one or two")]
 pub enum Fit {
     Boxes(Encoding),
     Surveys(Prior),

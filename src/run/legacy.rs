@@ -1,20 +1,17 @@
 //! The two older views of a run folder, which stay until their users have moved to [`RunFolder`].
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::{Checkpoints, Fit, Pairs, RunFolder, TrainingData};
+use super::{Checkpoints, Pairs, RunFolder, TrainingData};
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::datasets::survey::{MockEntry, Mocks};
-use crate::datasets::{DataSummary, Pair, Splits};
+use crate::datasets::survey::Mocks;
+use crate::datasets::{DataSummary, Splits};
 use crate::flow::{Encoding, Recipe, Sampler, SamplingConfig, Tiling};
 use crate::grid::BoxSize;
-use crate::infer::periodic::{Physics, Table};
 use crate::infer::survey::{Prior, SurveyConfig};
-use crate::runtime::progress::Progress;
 
 pub struct Run {
     pub folder: PathBuf,
@@ -50,9 +47,6 @@ impl Run {
     pub fn check_usable(folder: &Path) -> Result<()> {
         RunFolder::check_usable(folder)
     }
-    pub fn lock(folder: &Path, progress: &dyn Progress) -> Result<File> {
-        RunFolder::lock(folder, progress)
-    }
     pub fn open(folder: &Path) -> Result<Self> {
         Self::of(&RunFolder::open(folder)?)
     }
@@ -62,12 +56,6 @@ impl Run {
     pub fn checkpoints(&self) -> Checkpoints<'_> {
         Checkpoints(&self.folder)
     }
-    pub fn training_pairs(&self) -> &[Pair] {
-        &self.splits.train[..self.config.train.pairs_used(self.splits.train.len())]
-    }
-    pub fn save_settings(&self) -> Result<()> {
-        self.unified().save_settings()
-    }
     pub fn model_checksum(&self) -> Result<u32> {
         self.unified().model_checksum()
     }
@@ -76,16 +64,6 @@ impl Run {
     }
     pub fn encoding(&self) -> Result<Encoding> {
         self.unified().encoding()
-    }
-    pub fn save_physics(&self, physics: &std::sync::Arc<Physics>) -> Result<()> {
-        self.unified()
-            .save_fit(&Fit::Boxes(Encoding::Whitened(physics.clone())))
-    }
-    pub fn save_stages(&self, filters: &[Table]) -> Result<()> {
-        self.unified().save_stages(filters)
-    }
-    pub fn finished_stages(&self) -> Vec<Table> {
-        self.unified().finished_stages()
     }
 
     pub fn sampler(
@@ -154,17 +132,10 @@ impl SurveyRun {
     pub fn checkpoints(&self) -> Checkpoints<'_> {
         Checkpoints(&self.folder)
     }
-    pub fn training_mocks(&self) -> &[MockEntry] {
-        &self.mocks.train[..self.config.train.pairs_used(self.mocks.train.len())]
-    }
-    pub fn save_settings(&self) -> Result<()> {
-        self.unified().save_settings()
-    }
     pub fn prior(&self) -> Result<Prior> {
-        self.unified().prior()
-    }
-    pub fn save_prior(&self, prior: &Prior) -> Result<()> {
-        self.unified().save_fit(&Fit::Surveys(prior.clone()))
+        crate::io::tensors::read(&self.folder.join(super::PHYSICS), |prior: &mut Prior, _| {
+            prior.check(self.config.data.grid)
+        })
     }
     pub fn model_checksum(&self) -> Result<u32> {
         self.unified().model_checksum()

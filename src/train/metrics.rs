@@ -20,3 +20,18 @@ pub struct EpochMetrics {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub f_sc: Option<f64>,
 }
+
+/// How well the network does on the validation examples.
+pub struct Validation {
+    pub loss: f64,
+    pub f_sc: Option<f64>,
+}
+
+/// How well samples from the saved weights match the validation data. A falling loss does not show
+/// that the error bars are right.
+pub struct Calibration {
+    pub vrmse: Option<f64>,
+    pub spread_skill: Option<f64>,
+    /// Those scores and more, in words.
+    pub summary: String,
+}

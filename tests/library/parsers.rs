@@ -13,7 +13,7 @@ use cosmoflow::grid::{BoxSize, View};
 use cosmoflow::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
 use cosmoflow::io::snapshot::{Request, Snapshot, Types};
 use cosmoflow::io::tables::{parse_cosmology, read_cosmologies, read_spectrum};
-use cosmoflow::jobs::train::Plan;
+use cosmoflow::jobs::train::plan;
 use cosmoflow::runtime::progress::Silent;
 use cosmoflow::runtime::random::Stream;
 
@@ -119,7 +119,7 @@ fn parse_config(path: &Path, text: &str, choice: u8) -> Result<()> {
         config::load(path, &[])?
     };
     let [training, validation] = config.data.split_sizes(100)?;
-    Plan::new(&config, training, validation).validation_draws();
+    plan(&config, training, validation);
     Ok(())
 }
 

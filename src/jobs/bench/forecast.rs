@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use burn::tensor::{Tensor, TensorData};
 use serde::Serialize;
 
 use super::Timings;
@@ -13,15 +12,21 @@ use crate::config::Config;
 use crate::cosmology::{Cosmology, Suite};
 use crate::flow::{Encoding, Normalisation, Recipe, Sampler, SamplingConfig, Standardiser};
 use crate::gravity::{Resolution, simulate};
-use crate::grid::{BoxSize, Effects, Scheme};
+use crate::grid::{BoxSize, Effects, Field, Scheme};
 use crate::infer::periodic::{Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages};
 use crate::jobs::footprint::check_training;
-use crate::jobs::train::Plan;
+use crate::jobs::train::Room;
+use crate::kernels::transfer::to_device;
 use crate::ode::Solver;
 use crate::runtime::progress::Silent;
 use crate::runtime::random::Stream;
+use crate::train::{BOX_VALIDATION_DRAWS, Plan};
 
-/// Estimates, which leave out files and training's calibration checks. Bytes are the GPU's if there is one.
+/// The first batch of samples bears the observation's own work, and the others show the rest.
+const TIMED_BATCHES: usize = 3;
+
+/// Estimates, which leave out files and training's calibration checks. The bytes are the GPU's, if
+/// there is one.
 #[derive(Serialize)]
 pub struct Forecast {
     pub pairs: usize,
@@ -33,142 +38,167 @@ pub struct Forecast {
     pub sample_bytes: Option<u64>,
 }
 
-/// Fitting and sampling in small. It must come before the training step, whose memory would hide its own.
-pub struct Rehearsal {
+/// Fitting and sampling in small. It must come before the training step, whose memory would hide
+/// its own.
+pub struct Rehearsal<'a> {
+    config: &'a Config,
+    pairs: usize,
+    plan: Plan,
     fit_s: f64,
     example_s: f64,
-    example_bytes: usize,
-    observation_s: f64,
-    one_step_sample_s: f64,
-    bytes: Option<u64>,
+    sampling: SamplingTimes,
+    peak_bytes: Option<u64>,
+    /// The room for examples on the device.
+    example_budget: f64,
 }
 
-impl Rehearsal {
-    pub fn run(config: &Config, compute: &Compute) -> Result<Self> {
+struct SamplingTimes {
+    observation_s: f64,
+    /// The time for each sample, by at most one step.
+    one_step_sample_s: f64,
+}
+
+impl<'a> Rehearsal<'a> {
+    /// Rehearses for a data set of so many `pairs`, whose training would follow `plan`.
+    pub fn run(config: &'a Config, pairs: usize, plan: Plan, compute: &Compute) -> Result<Self> {
         check_training(config, config.train.piece(1), compute)?;
-        let resolution = Resolution::new(
-            config.data.grid,
-            Some(config.data.grid),
-            1,
-            BoxSize::QUIJOTE,
-        )?;
-        let effects = Effects::default();
-        let [start, today] = simulate(
-            Cosmology::FIDUCIAL,
-            None,
-            resolution,
-            effects,
-            Stream::new(0),
-        )?;
-        let observation = || Observation {
-            field: today.clone(),
-            cosmology: None,
-        };
+        let budget = Room::for_training(config, plan, compute)?.budget(None);
+        let (observation, start) = trial_pair(config.data.grid)?;
 
         let clock = Instant::now();
-        let encoding = if config.method.recipe == Recipe::Physics {
-            let physics = PhysicsConfig {
-                cosmology: Knowledge::Unknown,
-                ..config.physics
-            };
-            let setting = Setting {
-                redshift: 0.0,
-                scheme: Scheme::Pcs,
-                effects,
-                target_scheme: Scheme::Cic,
-            };
-            let read = |_| Ok((observation(), start.clone()));
-            Encoding::Whitened(
-                Physics::fit(
-                    physics,
-                    setting,
-                    &["the trial pair".into()],
-                    read,
-                    Stages::default(),
-                    &Silent,
-                )?
-                .into(),
-            )
-        } else {
-            let unit = Standardiser {
-                mean: 0.0,
-                sigma: 1.0,
-            };
-            Encoding::Standardised(Normalisation {
-                observation: unit,
-                target: unit,
-            })
-        };
-        let (fit_s, clock) = (clock.elapsed().as_secs_f64(), Instant::now());
-        let example_bytes = size_of_val(&encoding.host_example(&observation(), &start)?[..]);
+        let encoding = fit_to(config, &observation, &start)?;
+        let fit_s = clock.elapsed().as_secs_f64();
+
+        let clock = Instant::now();
+        encoding.host_example(&observation, &start)?;
         let example_s = clock.elapsed().as_secs_f64();
-        let [observation_s, one_step_sample_s] =
-            time_sampling(config, encoding, &observation(), compute)?;
+
         Ok(Self {
+            config,
+            pairs,
+            plan,
             fit_s,
             example_s,
-            example_bytes,
-            observation_s,
-            one_step_sample_s,
-            bytes: peak_bytes(compute),
+            sampling: time_sampling(config, encoding, &observation, compute)?,
+            peak_bytes: peak_bytes(compute),
+            example_budget: if compute.is_gpu {
+                budget.device_bytes
+            } else {
+                budget.host_bytes
+            },
         })
     }
 
-    /// For a data set of `pairs`, whose training would follow `plan`.
-    pub fn forecast(
-        &self,
-        config: &Config,
-        timings: &Timings,
-        pairs: usize,
-        plan: Plan,
-        is_gpu: bool,
-    ) -> Forecast {
-        let Config { data, sample, .. } = config;
-        let more_passes =
-            (sampling_steps(config) * sample.solver.evaluations()).saturating_sub(1) as f64;
-        let further_sample_s =
-            self.one_step_sample_s + more_passes * timings.forward_s.min(self.one_step_sample_s);
+    pub fn forecast(&self, timings: &Timings) -> Forecast {
+        let SamplingTimes {
+            observation_s,
+            one_step_sample_s,
+        } = self.sampling;
+        let passes = sampling_steps(self.config) * self.config.sample.solver.evaluations();
+        let pass_s = timings.forward_s.min(one_step_sample_s);
+        let further_sample_s = one_step_sample_s + passes.saturating_sub(1) as f64 * pass_s;
 
-        // A fit ends with one example's work for every training pair, and the network makes them again.
-        let fitted = Physics::fitted_pairs(
-            data.grid,
-            data.suite != Suite::Fiducial,
-            plan.training_pairs,
-        );
-        let filters_s = fitted as f64 * (self.fit_s - self.example_s).max(0.0);
-        let examples = if plan.steps > 0 {
-            plan.training_pairs + plan.validation_pairs
-        } else {
-            0
-        };
-        let examples_s = (plan.training_pairs + examples) as f64 * self.example_s;
-        let crop_share = (config.example_shape().0 as f64 / data.grid as f64).powi(3);
-        let draws = plan.steps.div_ceil(plan.steps_per_epoch) * plan.validation_draws();
-        let validation_s =
-            draws as f64 * crop_share * (timings.forward_s + timings.stem_s.unwrap_or(0.0));
-        let kept_bytes = if is_gpu {
-            0.0
-        } else {
-            (examples as f64 * self.example_bytes as f64).min(1e9 * data.memory_gb)
-        };
         Forecast {
-            pairs,
-            steps: plan.steps,
-            train_s: filters_s
-                + examples_s
-                + validation_s
-                + plan.steps as f64 * timings.train_step_s.unwrap_or(0.0),
-            train_bytes: if plan.steps > 0 {
-                timings.peak_bytes
-            } else {
-                self.bytes
-            }
-            .map(|bytes| bytes + kept_bytes as u64),
-            first_sample_s: self.observation_s + further_sample_s,
+            pairs: self.pairs,
+            steps: self.plan.steps,
+            train_s: self.preparation_seconds() + self.network_seconds(timings),
+            train_bytes: self.training_bytes(timings),
+            first_sample_s: observation_s + further_sample_s,
             further_sample_s,
-            sample_bytes: self.bytes,
+            sample_bytes: self.peak_bytes,
         }
     }
+
+    /// Counts the examples that are made for the network.
+    fn examples(&self) -> usize {
+        if self.plan.steps > 0 {
+            self.plan.training_pairs + self.plan.validation_pairs
+        } else {
+            0
+        }
+    }
+
+    /// A fit ends with one example's work for every training pair, and the network makes them again.
+    fn preparation_seconds(&self) -> f64 {
+        let data = &self.config.data;
+        let cosmology_varies = data.suite != Suite::Fiducial;
+        let fitted = Physics::fitted_pairs(data.grid, cosmology_varies, self.plan.training_pairs);
+        let filters_s = fitted as f64 * (self.fit_s - self.example_s).max(0.0);
+        filters_s + (self.plan.training_pairs + self.examples()) as f64 * self.example_s
+    }
+
+    fn network_seconds(&self, timings: &Timings) -> f64 {
+        let plan = self.plan;
+        let epochs = plan.steps.div_ceil(plan.steps_per_epoch);
+        let draws = epochs * BOX_VALIDATION_DRAWS.next_multiple_of(plan.validation_pairs);
+        let (side, _) = self.config.example_shape();
+        let share_of_box = (side as f64 / self.config.data.grid as f64).powi(3);
+        let box_s = timings.forward_s + timings.stem_s.unwrap_or(0.0);
+
+        let validation_s = draws as f64 * share_of_box * box_s;
+        validation_s + plan.steps as f64 * timings.train_step_s.unwrap_or(0.0)
+    }
+
+    fn training_bytes(&self, timings: &Timings) -> Option<u64> {
+        if self.plan.steps == 0 {
+            return self.peak_bytes;
+        }
+        let layout = self.config.layout();
+        let values = (layout.targets + layout.context) * self.config.data.grid.pow(3);
+        let example_bytes = (self.examples() * values * size_of::<f32>()) as f64;
+        Some(timings.peak_bytes? + example_bytes.min(self.example_budget) as u64)
+    }
+}
+
+/// Simulates an observation and its initial conditions, as cheaply as can be.
+fn trial_pair(grid: usize) -> Result<(Observation, Field)> {
+    let resolution = Resolution::new(grid, Some(grid), 1, BoxSize::QUIJOTE)?;
+    let [start, today] = simulate(
+        Cosmology::FIDUCIAL,
+        None,
+        resolution,
+        Effects::default(),
+        Stream::new(0),
+    )?;
+    let observation = Observation {
+        field: today,
+        cosmology: None,
+    };
+    Ok((observation, start))
+}
+
+fn fit_to(config: &Config, observation: &Observation, start: &Field) -> Result<Encoding> {
+    if config.method.recipe != Recipe::Physics {
+        let unit = Standardiser {
+            mean: 0.0,
+            sigma: 1.0,
+        };
+        return Ok(Encoding::Standardised(Normalisation {
+            observation: unit,
+            target: unit,
+        }));
+    }
+
+    let physics = PhysicsConfig {
+        cosmology: Knowledge::Unknown,
+        ..config.physics
+    };
+    let setting = Setting {
+        redshift: 0.0,
+        scheme: Scheme::Pcs,
+        effects: Effects::default(),
+        target_scheme: Scheme::Cic,
+    };
+    let names = ["the trial pair".into()];
+    let read = |_| {
+        let observation = Observation {
+            field: observation.field.clone(),
+            cosmology: None,
+        };
+        Ok((observation, start.clone()))
+    };
+    let physics = Physics::fit(physics, setting, &names, read, Stages::default(), &Silent)?;
+    Ok(Encoding::Whitened(physics.into()))
 }
 
 /// A run that trains no network takes no steps.
@@ -180,46 +210,50 @@ fn sampling_steps(config: &Config) -> usize {
     }
 }
 
-/// The work for an observation, and then for each sample by at most one step.
 fn time_sampling(
     config: &Config,
     encoding: Encoding,
     observation: &Observation,
     compute: &Compute,
-) -> Result<[f64; 2]> {
-    const BATCHES: usize = 3;
-    let (network, steps) = (config.network(), sampling_steps(config).min(1));
-    let weights = TensorData::new(network.starting_weights()?, [network.flat_length()]);
-    let network =
-        (steps > 0).then(|| network.with_weights(Tensor::from_data(weights, &compute.device)));
+) -> Result<SamplingTimes> {
+    let steps = sampling_steps(config).min(1);
+    let mut model = None;
+    if steps > 0 {
+        let network = config.network();
+        let shape = [network.flat_length()];
+        model = Some(network.with_weights(to_device(
+            network.starting_weights()?,
+            shape,
+            &compute.device,
+        )));
+    }
     let batch = Sampler::batch(config.data.grid, compute);
     let sampling = SamplingConfig {
         solver: Solver::Euler,
         steps,
-        samples: BATCHES * batch,
+        samples: TIMED_BATCHES * batch,
     };
     let sampler = Sampler {
         method: config.method,
         encoding,
-        network,
+        network: model,
         config: sampling,
         tiling: None,
         compute: compute.clone(),
     };
-    let (clock, mut times) = (Instant::now(), Vec::new());
-    sampler.draw(
-        observation,
-        Stream::new(0),
-        &Vec::from_iter(0..sampling.samples),
-        &Silent,
-        |_, _| {
-            times.push(clock.elapsed().as_secs_f64());
-            Ok(())
-        },
-    )?;
-    let batch_s = times[2 * batch - 1] - times[batch - 1];
-    Ok([
-        (times[BATCHES * batch - 1] - BATCHES as f64 * batch_s).max(0.0),
-        batch_s / batch as f64,
-    ])
+
+    let clock = Instant::now();
+    let mut times = Vec::new();
+    let numbers = Vec::from_iter(0..sampling.samples);
+    sampler.draw(observation, Stream::new(0), &numbers, &Silent, |_, _| {
+        times.push(clock.elapsed().as_secs_f64());
+        Ok(())
+    })?;
+
+    let end_of_batch = |number: usize| times[number * batch - 1];
+    let batch_s = end_of_batch(2) - end_of_batch(1);
+    Ok(SamplingTimes {
+        observation_s: (end_of_batch(TIMED_BATCHES) - TIMED_BATCHES as f64 * batch_s).max(0.0),
+        one_step_sample_s: batch_s / batch as f64,
+    })
 }

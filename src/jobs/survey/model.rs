@@ -55,7 +55,8 @@ impl<'a> SurveyModel<'a> {
             compute,
         )?;
         let network = match config.pix2pix() {
-            Some((regression, shape)) => {
+            Some((_, shape)) => {
+                let regression = Regression(run.survey());
                 sampling.samples = 0;
                 Trained::Pix2Pix(
                     regression,

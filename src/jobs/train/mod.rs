@@ -1,16 +1,203 @@
-//! Training: the closed-form fit if the recipe has one, then the network, then its calibration.
+//! The `train` command: the closed-form fit, then the network, then its calibration.
+//!
+//! Boxes and surveys take the same steps here. `boxes` and `surveys` hold what differs: how their
+//! data are found and fitted, and how examples are made from them.
 
+mod boxes;
 mod claim;
-mod course;
-mod learner;
-mod pairs;
-mod plan;
-mod position;
+mod network;
 mod resume;
-mod session;
-mod survey;
+mod room;
+mod surveys;
 
-pub use learner::{Learner, Piece, starting_state};
-pub use pairs::{Trained, train};
-pub use plan::Plan;
-pub use survey::train_survey;
+use std::path::Path;
+
+use anyhow::Result;
+use claim::Claim;
+use network::NetworkJob;
+pub use room::Room;
+
+use super::footprint::check_training;
+use crate::compute::Compute;
+use crate::config::Config;
+use crate::report::{Evaluation, Report, SurveyEvaluation};
+use crate::run::{Fit, RunFolder, TrainingData, report_path};
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks;
+use crate::score::Metric;
+use crate::train::{Calibration, EpochMetrics, Plan};
+
+pub struct Trained {
+    pub run: RunFolder,
+    /// The epoch whose weights were kept, if there is a network.
+    pub best: Option<EpochMetrics>,
+    pub validation: ValidationScores,
+}
+
+/// The scores of a few samples for the validation data, drawn with the saved weights.
+pub enum ValidationScores {
+    Boxes(Box<Evaluation>),
+    Surveys(Box<SurveyEvaluation>),
+}
+
+/// Trains in `folder`, or carries on from its checkpoint.
+pub fn train(
+    config: Config,
+    folder: &Path,
+    compute: &Compute,
+    progress: &dyn Progress,
+) -> Result<Trained> {
+    let mut claim = Claim::new(&config, folder, compute, progress)?;
+    // Finding the data can take long, and work that can never fit is better refused before.
+    check_training(&config, 1, compute)?;
+    let mut run = if config.survey.is_some() {
+        surveys::find_data(config, folder, compute, progress)?
+    } else {
+        boxes::find_data(config, folder, compute, progress)?
+    };
+
+    // A box's fit saves its stages as it goes. A survey's fit is the first to read the mocks, and
+    // leaves no folder behind if they fail its checks.
+    if !run.is_survey() {
+        claim.make_folder(progress)?;
+    }
+    let is_resumed = claim.holds_run()?;
+    if is_resumed {
+        resume::check_resumable(&mut run)?;
+    }
+    let plan = plan_of(&run);
+    progress.note(&describe_data(&run, plan));
+
+    let fit = if is_resumed {
+        run.fit()?
+    } else if run.is_survey() {
+        Fit::Surveys(surveys::fit(&run, plan, compute, progress)?)
+    } else {
+        Fit::Boxes(boxes::fit(&run, plan, compute, progress)?)
+    };
+    if let Fit::Surveys(prior) = &fit {
+        progress.note(&format!(
+            "the galaxies' linear bias is {:.3}",
+            prior.mean_bias()
+        ));
+    }
+    claim.make_folder(progress)?;
+
+    let job = NetworkJob {
+        run: &run,
+        plan,
+        room: Room::for_training(&run.config, plan, compute)?,
+        is_resumed,
+        compute,
+        progress,
+    };
+    let (best, validation) = job.run(fit)?;
+    Ok(Trained {
+        run,
+        best,
+        validation,
+    })
+}
+
+/// Plans training on splits of these sizes.
+pub fn plan(config: &Config, training: usize, validation: usize) -> Plan {
+    let (side, margin) = config.example_shape();
+    let crops_per_box = config.data.grid.pow(3) / (side - 2 * margin).pow(3);
+    Plan::new(&config.train, crops_per_box, training, validation)
+}
+
+fn plan_of(run: &RunFolder) -> Plan {
+    let [training, validation, _] = split_sizes(&run.data);
+    plan(&run.config, training, validation)
+}
+
+/// Counts the data for training, validation and testing.
+fn split_sizes(data: &TrainingData) -> [usize; 3] {
+    match data {
+        TrainingData::Boxes(pairs) => {
+            let splits = &pairs.splits;
+            [&splits.train, &splits.validation, &splits.test].map(Vec::len)
+        }
+        TrainingData::Surveys(mocks) => {
+            [&mocks.train, &mocks.validation, &mocks.test].map(Vec::len)
+        }
+    }
+}
+
+fn describe_data(run: &RunFolder, plan: Plan) -> String {
+    let [training, validation, test] = split_sizes(&run.data);
+    let noun = if run.is_survey() { "mocks" } else { "pairs" };
+    let mut used = format!("{} {noun} to train", plan.training_pairs);
+    if plan.training_pairs < training {
+        used += &format!(" (of {training}; see train.max_pairs)");
+    }
+    format!(
+        "data: {}; {used}, {validation} to validate, {test} to test",
+        run.origin()
+    )
+}
+
+impl ValidationScores {
+    fn measure(run: &RunFolder, compute: &Compute, progress: &dyn Progress) -> Result<Self> {
+        if run.is_survey() {
+            Ok(Self::Surveys(
+                surveys::score_validation(run, compute, progress)?.into(),
+            ))
+        } else {
+            Ok(Self::Boxes(
+                boxes::score_validation(run, compute, progress)?.into(),
+            ))
+        }
+    }
+
+    /// Says which data were scored.
+    pub fn subject(&self) -> &str {
+        match self {
+            Self::Boxes(evaluation) => &evaluation.subject,
+            Self::Surveys(evaluation) => &evaluation.subject,
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Boxes(evaluation) => evaluation.summary(),
+            Self::Surveys(evaluation) => evaluation.summary(),
+        }
+    }
+
+    fn calibration(&self) -> Calibration {
+        let (vrmse, spread_skill) = match self {
+            Self::Boxes(evaluation) => {
+                let score = |metric| evaluation.scores.as_ref()?.get(metric);
+                (score(Metric::Vrmse), score(Metric::SpreadSkill))
+            }
+            Self::Surveys(evaluation) => evaluation.vrmse_and_spread_skill().unzip(),
+        };
+        Calibration {
+            vrmse,
+            spread_skill,
+            summary: self.summary(),
+        }
+    }
+
+    fn write_report(&self, run: &RunFolder) -> Result<()> {
+        let report = match self {
+            Self::Boxes(evaluation) => {
+                Report::of_evaluation(evaluation, Some(&crate::run::Run::of(run)?))?
+            }
+            Self::Surveys(evaluation) => {
+                Report::of_survey(evaluation, Some(&crate::run::SurveyRun::of(run)?))?
+            }
+        };
+        report.write(&report_path(&run.folder))?;
+        Ok(())
+    }
+}
+
+/// Counts the examples that one rank's network takes at once.
+fn piece_size(config: &Config, plan: Plan) -> usize {
+    config
+        .train
+        .piece(ranks::count())
+        .min(plan.examples_per_epoch)
+}

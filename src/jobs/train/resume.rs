@@ -1,101 +1,118 @@
 //! Whether a run may go on under the config and the data that it is now given.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
 
 use crate::config::{Config, TrainConfig};
 use crate::datasets::FieldRules;
 use crate::flow::Recipe;
 use crate::infer::periodic::Knowledge;
-use crate::run::{Checkpoints, Run};
+use crate::run::{Checkpoints, Pairs, RunFolder, TrainingData};
+use crate::runtime::choice::Choice;
 
-/// Returns the rules that the run was fitted under.
-pub(super) fn check_resumable(run: &Run) -> Result<FieldRules> {
-    let mut stored = Run::open(&run.folder)?;
-    let schemes = |rules: &FieldRules| (rules.setting().scheme, rules.setting().target_scheme);
-    if schemes(&stored.data.rules) == schemes(&run.data.rules) {
-        (stored.config.data.mas, stored.config.data.target_mas) =
-            (run.config.data.mas, run.config.data.target_mas);
-    }
-    check_settings(run.checkpoints(), stored.config.clone(), &run.config)?;
-    // JSON may round an f64's last bit.
-    let given = |run: &Run| -> Vec<_> {
-        run.data
+/// Checks a run against the one that its folder holds, and gives it the rules that it was fitted
+/// under.
+pub(super) fn check_resumable(run: &mut RunFolder) -> Result<()> {
+    let mut stored = RunFolder::open(&run.folder)?;
+    let has_same_data = match &mut run.data {
+        TrainingData::Boxes(pairs) => {
+            let stored_pairs = stored.pairs()?;
+            let is_same = has_same_pairs(stored_pairs, pairs, run.config.physics.cosmology);
+            let stored_rules = stored_pairs.summary.rules.clone();
+            // It makes no difference whether the config or the files' labels name the schemes.
+            if has_same_schemes(&stored_rules, &pairs.summary.rules) {
+                stored.config.data.mas = run.config.data.mas;
+                stored.config.data.target_mas = run.config.data.target_mas;
+            }
+            pairs.summary.rules = stored_rules;
+            is_same
+        }
+        TrainingData::Surveys(mocks) => stored.mocks()?.has_the_files_of(mocks),
+    };
+
+    check_settings(stored.config, run)?;
+    ensure!(
+        has_same_data,
+        "{}: the data has changed since this run began; train into another folder with {}",
+        run.folder.display(),
+        Choice::Out
+    );
+    Ok(())
+}
+
+fn has_same_schemes(stored: &FieldRules, now: &FieldRules) -> bool {
+    stored.setting().scheme == now.setting().scheme
+        && stored.setting().target_scheme == now.setting().target_scheme
+}
+
+fn has_same_pairs(stored: &Pairs, now: &Pairs, cosmology: Knowledge) -> bool {
+    // These are compared as text, since JSON may round an f64's last bit.
+    let cosmologies = |pairs: &Pairs| -> Vec<String> {
+        pairs
+            .summary
             .cosmologies
             .values()
             .map(ToString::to_string)
             .collect()
     };
-    let is_same = stored.data.checksums == run.data.checksums
-        && stored.data.rules.agree_with(&run.data.rules)
-        && (run.config.physics.cosmology == Knowledge::Unknown || given(&stored) == given(run));
-    check_data(is_same, &run.folder)?;
-    Ok(stored.data.rules)
+    stored.summary.checksums == now.summary.checksums
+        && stored.summary.rules.agree_with(&now.summary.rules)
+        && (cosmology == Knowledge::Unknown || cosmologies(stored) == cosmologies(now))
 }
 
-pub(super) fn check_data(is_same: bool, folder: &Path) -> Result<()> {
+fn check_settings(mut stored: Config, run: &RunFolder) -> Result<()> {
+    adopt_free_settings(&mut stored, &run.config, run.checkpoints());
+    let before = toml::to_string(&stored)?;
+    let now = toml::to_string(&run.config)?;
+    let folder = run.folder.to_string_lossy();
+    let quoted = shell_words::quote(&folder);
     ensure!(
-        is_same,
-        "{}: the data has changed since this run began; train into another folder with --out",
-        folder.display()
+        stored == run.config,
+        "{folder}: this run was trained with [{}], not [{}]; resume it with `train {config} \
+         {quoted}/config.toml {out} {quoted}`, or train into another folder with {out}",
+        lines_only_in(&before, &now),
+        lines_only_in(&now, &before),
+        config = Choice::Config,
+        out = Choice::Out
     );
     Ok(())
 }
 
-/// Only the length of training, where the data lies, the memory budgets, the checkpoint interval and the sampling
-/// defaults may change on a restart, and the network's settings until it has a checkpoint.
-pub(super) fn check_settings(
-    files: Checkpoints,
-    mut stored: Config,
-    config: &Config,
-) -> Result<()> {
-    let (
-        Config {
-            data,
-            method,
-            physics,
-            model,
-            train,
-            sample,
-            ..
-        },
-        folder,
-    ) = (config, files.0.display());
+/// Copies into the `stored` config all that a restart may change.
+fn adopt_free_settings(stored: &mut Config, now: &Config, files: Checkpoints) {
+    // The network's settings are free until it has a checkpoint.
     if !files.has_network() {
         stored.train = TrainConfig {
             max_pairs: stored.train.max_pairs,
-            ..train.clone()
+            ..now.train.clone()
         };
-        stored.model = model.clone();
+        stored.model = now.model.clone();
     }
-    if method.recipe != Recipe::Physics {
-        stored.physics = *physics;
-        (stored.model.stem_width, stored.model.stem_blocks) = (model.stem_width, model.stem_blocks);
+    // The other recipes use none of these.
+    if now.method.recipe != Recipe::Physics {
+        stored.physics = now.physics;
+        stored.model.stem_width = now.model.stem_width;
+        stored.model.stem_blocks = now.model.stem_blocks;
     }
-    (stored.train.epochs, stored.train.max_steps) = (train.epochs, train.max_steps);
     if files.has_diverged() {
-        stored.train.learning_rate = stored.train.learning_rate.min(train.learning_rate);
+        stored.train.learning_rate = stored.train.learning_rate.min(now.train.learning_rate);
     }
-    (stored.train.checkpoint_seconds, stored.train.micro_batch) =
-        (train.checkpoint_seconds, train.micro_batch);
-    (stored.data.memory_gb, stored.sample) = (data.memory_gb, *sample);
-    (stored.data.path, stored.data.cache) = (data.path.clone(), data.cache.clone());
-    stored.data.params.clone_from(&data.params);
-    let (before, now) = (toml::to_string(&stored)?, toml::to_string(config)?);
-    let only_in = |own: &str, other: &str| {
-        let lines = own
-            .lines()
-            .filter(|line| !other.lines().any(|shared| shared == *line));
-        lines.collect::<Vec<_>>().join(", ")
-    };
-    let quoted = shell_words::quote(&files.0.to_string_lossy()).into_owned();
-    ensure!(
-        stored == *config,
-        "{folder}: this run was trained with [{}], not [{}]; resume it with `train --config {quoted}/config.toml \
-         --out {quoted}`, or train into another folder with --out",
-        only_in(&before, &now),
-        only_in(&now, &before)
-    );
-    Ok(())
+
+    // The length of training, and the defaults for sampling.
+    stored.train.epochs = now.train.epochs;
+    stored.train.max_steps = now.train.max_steps;
+    stored.sample = now.sample;
+
+    // What the machine has to offer, and where the data lies on it.
+    stored.train.checkpoint_seconds = now.train.checkpoint_seconds;
+    stored.train.micro_batch = now.train.micro_batch;
+    stored.data.memory_gb = now.data.memory_gb;
+    stored.data.path.clone_from(&now.data.path);
+    stored.data.cache.clone_from(&now.data.cache);
+    stored.data.params.clone_from(&now.data.params);
+}
+
+fn lines_only_in(text: &str, other: &str) -> String {
+    let is_shared = |line: &str| other.lines().any(|shared| shared == line);
+    let lines: Vec<_> = text.lines().filter(|line| !is_shared(line)).collect();
+    lines.join(", ")
 }

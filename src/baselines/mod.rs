@@ -1,0 +1,3 @@
+//! Published methods that ours is compared with.
+
+pub mod pix2pix;

@@ -1,0 +1,164 @@
+//! What training does with pairs of periodic fields.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use burn::tensor::Device;
+
+use super::claim::agree_on_folder;
+use super::network::NetworkJob;
+use super::{piece_size, plan};
+use crate::compute::Compute;
+use crate::config::{Config, DEFAULT_CACHE};
+use crate::datasets::{DataSummary, Splits};
+use crate::flow::Encoding;
+use crate::flow::{Recipe, SamplingConfig};
+use crate::infer::periodic::{Knowledge, Physics, Stages};
+use crate::jobs::eval::{Scope, Split, evaluate_model};
+use crate::jobs::footprint::check_training;
+use crate::jobs::sample::Posterior;
+use crate::report::Evaluation;
+use crate::run::{Pairs, RunFolder, TrainingData};
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks;
+use crate::train::{Domain, Examples, FlowTask, Plan};
+
+/// So many cells give spread/skill to about 1% when the cosmology is fixed.
+const CALIBRATION_CELLS: usize = 1 << 19;
+const MAX_CALIBRATION_PAIRS: usize = 8;
+const MAX_CALIBRATION_STEPS: usize = 10;
+
+/// Finds, checks and measures the pairs.
+pub(super) fn find_data(
+    mut config: Config,
+    folder: &Path,
+    compute: &Compute,
+    progress: &dyn Progress,
+) -> Result<RunFolder> {
+    // From another working folder, a run still has its grids, whose snapshots may be gone.
+    if let Ok(stored) = RunFolder::open(folder)
+        && !config.data.cache.exists()
+        && config.data.cache.ends_with(DEFAULT_CACHE)
+        && stored.config.data.cache.exists()
+    {
+        config.data.cache = stored.config.data.cache;
+    }
+    let splits = Splits::find(&config.data, progress)?;
+    // A batch that cannot fit is refused before every pair is read.
+    let plan = plan(&config, splits.train.len(), splits.validation.len());
+    check_training(&config, piece_size(&config, plan), compute)?;
+
+    let summary = ranks::lead(|| DataSummary::measure(&config.data, &splits, progress))?;
+    config.data.box_size = summary.rules.box_size;
+    if config.physics.cosmology == Knowledge::Given
+        && let Some(pair) = splits
+            .all()
+            .find(|pair| !summary.cosmologies.contains_key(&pair.id))
+    {
+        bail!(
+            "{}: physics.cosmology is given, but this file records none; name a table with \
+             data.params",
+            pair.observation
+        );
+    }
+    Ok(RunFolder {
+        folder: folder.to_owned(),
+        config,
+        data: TrainingData::Boxes(Pairs { summary, splits }),
+    })
+}
+
+pub(super) fn fit(
+    run: &RunFolder,
+    plan: Plan,
+    compute: &Compute,
+    progress: &dyn Progress,
+) -> Result<Encoding> {
+    let Pairs { summary, splits } = run.pairs()?;
+    if run.config.method.recipe != Recipe::Physics {
+        return Ok(Encoding::Standardised(summary.normalisation));
+    }
+
+    let stages = Stages {
+        finished: run.finished_stages(),
+        save: &|filters| ranks::lead(|| run.save_stages(filters)),
+    };
+    let finished = stages.finished.len();
+    agree_on_folder(&finished)?;
+    if finished > 0 {
+        progress.note(&format!("resuming the fit after {finished} stages"));
+    }
+
+    let pairs = &splits.train[..plan.training_pairs];
+    let names: Vec<_> = pairs
+        .iter()
+        .map(|pair| pair.observation.to_string())
+        .collect();
+    let physics = Physics::fit(
+        run.config.physics,
+        summary.rules.setting(),
+        &names,
+        |index| summary.read_pair(&pairs[index]),
+        stages,
+        progress,
+    )?;
+    Ok(Encoding::Whitened(physics.into()))
+}
+
+pub(super) fn flow_task(job: NetworkJob<'_>, encoding: Encoding) -> Result<FlowTask<'_>> {
+    let NetworkJob {
+        run, plan, compute, ..
+    } = job;
+    let Pairs { summary, splits } = run.pairs()?;
+    let training = &splits.train[..plan.training_pairs];
+    let pairs: Vec<_> = training.iter().chain(&splits.validation).collect();
+
+    let cache = encoding
+        .is_costly()
+        .then_some(run.config.data.cache.as_path());
+    let budget = job.room.budget(cache);
+    let make = move |index: usize, device: &Device| {
+        let (observation, target) = summary.read_pair(pairs[index])?;
+        let values = encoding.host_example(&observation, &target)?;
+        let side = target.grid();
+        let shape = [values.len() / side.pow(3), side, side, side];
+        Ok(crate::kernels::transfer::to_device(values, shape, device))
+    };
+    let grid = run.config.data.grid;
+    Ok(FlowTask {
+        examples: Examples::prepare(plan, grid, &compute.device, budget, make, job.progress)?,
+        domain: Domain::PeriodicBox {
+            keeps_z: summary.rules.effects().redshift_space,
+        },
+        objective: run.config.objective(compute),
+        config: &run.config.train,
+    })
+}
+
+/// Draws two samples for each of a few validation pairs.
+pub(super) fn score_validation(
+    run: &RunFolder,
+    compute: &Compute,
+    progress: &dyn Progress,
+) -> Result<Evaluation> {
+    let config = &run.config;
+    let sampling = SamplingConfig {
+        steps: config.sample.steps.min(MAX_CALIBRATION_STEPS),
+        samples: 2,
+        ..config.sample
+    };
+    let posterior = Posterior {
+        run: &crate::run::Run::of(run)?,
+        sampling,
+        seed: config.train.seed,
+        batch: Some(1),
+        compute,
+    };
+    let pairs = CALIBRATION_CELLS / config.data.grid.pow(3);
+    let scope = Scope {
+        split: Split::Validation,
+        pairs: Some(pairs.clamp(1, MAX_CALIBRATION_PAIRS)),
+        evolved: 0,
+    };
+    evaluate_model(&posterior, scope, progress)
+}
