@@ -135,7 +135,7 @@ impl Math {
 }
 
 /// How many f32 values a cache line holds.
-pub(super) const LINE: usize = 16;
+pub(in crate::kernels) const LINE: usize = 16;
 
 /// One cache line of values, aligned for any vector.
 #[derive(Clone, Copy)]
@@ -159,7 +159,7 @@ impl Line {
 
 /// Starts to fetch the cache line at any address.
 #[inline(always)]
-pub(super) fn prefetch<T>(_address: *const T) {
+pub(in crate::kernels) fn prefetch<T>(_address: *const T) {
     // SAFETY: a prefetch never faults.
     #[cfg(target_arch = "x86_64")]
     unsafe {

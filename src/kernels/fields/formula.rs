@@ -89,8 +89,8 @@ impl Formula {
 
     /// Gives `table[index]`, with the index rounded down and held within the table.
     pub fn look_up(table: Table, index: Self) -> Self {
-        // Beyond this, an f32 cannot tell neighbouring indices apart.
-        assert!((1..=1 << 24).contains(&table.len()));
+        // An index must fit the fraction of an f32.
+        assert!((1..=1 << 23).contains(&table.len()));
         Self::of(Node::LookUp { table, index })
     }
 

@@ -14,6 +14,7 @@ use std::ops::{AddAssign, Mul};
 
 use rayon::prelude::*;
 
+use super::prefetch_range;
 use super::stencil::{BATCH, PADDING, Spline, Stencils};
 use crate::kernels::Isa;
 
@@ -52,6 +53,9 @@ pub(super) fn deposit<C: Count, const ORDER: usize>(
             .into_par_iter()
             .with_max_len(4)
             .for_each_init(Batch::new, |batch, mut region| {
+                for plane in &region.planes {
+                    prefetch_range(plane, 0, plane.len());
+                }
                 for piece in &pieces {
                     for members in piece.members(region.pencil).chunks(BATCH) {
                         if batch.positions.len() + members.len() > BATCH {

@@ -11,7 +11,7 @@ use rustfft::num_complex::Complex32;
 use rustfft::{Fft, FftPlanner};
 
 use super::interpreter::{Interpreter, Rows};
-use super::{LEAST_WORK, fill_in_chunks};
+use super::{LEAST_WORK, fill_in_chunks, prefetch_range};
 
 /// Columns that are transformed together. Transposed, they stay in the first-level cache.
 const STRIP: usize = 8;
@@ -207,6 +207,10 @@ fn transform_strip<const ROWS: usize, const COLUMNS: usize>(
     let length = groups.len();
 
     for (index, group) in groups.iter().enumerate() {
+        // The rows may lie a plane apart, where the processor does not foresee the next strips.
+        for row in group {
+            prefetch_range(row, start + 2 * STRIP, 1);
+        }
         let block = group.each_ref().map(|row| {
             *row[start..]
                 .first_chunk::<COLUMNS>()

@@ -9,9 +9,12 @@ use rayon::prelude::*;
 
 use super::interpreter::{Interpreter, Rows};
 use super::stencil::{BATCH, PADDING, Spline, Stencils, padding_indices, wrapped};
-use super::{fill_in_chunks, zeroed};
+use super::{fill_in_chunks, prefetch_range, zeroed};
 use crate::kernels::fields::{Program, Push};
 use crate::kernels::{Isa, Math};
+
+/// A mesh is fetched into the cache this many rows before it is needed.
+const ROWS_AHEAD: usize = 2;
 
 /// Computes a program's formulas on a padded grid, interleaved.
 pub(super) fn padded(program: &Program) -> Vec<f32> {
@@ -103,6 +106,7 @@ impl<'a, const LANES: usize, const ORDER: usize> PaddedSplines<'a, LANES, ORDER>
         batches
             .into_par_iter()
             .for_each_init(Reader::new, |reader, (positions, velocities)| {
+                prefetch_range(velocities, 0, BATCH);
                 let forces = reader.read(self, positions);
                 for lane in 0..fields.min(LANES) {
                     let axis = (push.first_axis + lane).min(2);
@@ -172,11 +176,17 @@ impl<const LANES: usize, const ORDER: usize> Reader<LANES, ORDER> {
                 let spline = splines.spline;
                 let points = splines.points;
                 stencils.find(spline, positions);
+                prefetch_range(positions, BATCH, BATCH);
 
                 // The sum along z has its own loop, so that this one works on whole rows.
                 let columns = &mut columns[..positions.len()];
                 for (particle, column) in columns.iter_mut().enumerate() {
                     let [x, y, z] = stencils.first(particle);
+                    // Particles come in the order of their lattice, so later ones will read the rows
+                    // a little further along y. Each particle asks for one plane's.
+                    let ahead = spline.row(x + particle % ORDER, y + ORDER + ROWS_AHEAD) + z;
+                    prefetch_range(points, ahead, 1);
+
                     let along_y = stencils.along(particle, 1);
                     let block =
                         &points[spline.row(x, y) + z..][..spline.row(ORDER - 1, ORDER - 1) + ORDER];

@@ -4,7 +4,7 @@
 //! values between instructions never reach memory, and choosing the instruction costs little.
 
 use super::functions::{exp, ln, normal};
-use super::shared;
+use super::{prefetch_range, shared};
 use crate::kernels::fields::program::{Instruction, Program};
 use crate::kernels::fields::{Binary, Unary};
 use crate::kernels::transfer::HostArray;
@@ -234,6 +234,7 @@ impl<'a> Interpreter<'a> {
         let [nx, ny, nz] = self.program.shape;
         if shift == [0; 3] && rows.step == 1 {
             source.copy(rows.first * nz, &mut output[..rows.count * nz]);
+            source.prefetch((rows.first + rows.count) * nz, rows.count * nz);
             return;
         }
 
@@ -246,6 +247,9 @@ impl<'a> Interpreter<'a> {
             let start = (x * ny + y) * nz;
             let (before_face, after_face) = output.split_at_mut(nz - shift_z);
             source.copy(start + shift_z, before_face);
+            if shift == [0; 3] {
+                source.prefetch(start + rows.count * rows.step * nz, nz);
+            }
             if shift_z > 0 {
                 source.copy(start, after_face);
             }
@@ -309,6 +313,14 @@ struct Lane<'a> {
 }
 
 impl Lane<'_> {
+    /// Starts to fetch the next block's points, so that they arrive while this one is worked on.
+    #[inline(always)]
+    fn prefetch(self, start: usize, points: usize) {
+        if self.lane == 0 {
+            prefetch_range(self.values, start * self.lanes, points * self.lanes);
+        }
+    }
+
     /// Fills `output` from the points that begin at `start`.
     #[inline(always)]
     fn copy(self, start: usize, output: &mut [f32]) {
@@ -353,14 +365,17 @@ fn interleave<const LANES: usize>(block: &Block, output: &mut [f32]) {
 
 #[inline(always)]
 fn look_up(table: &[f32], indices: &[f32], output: &mut [f32]) {
+    // Adding 2²³ to a whole number leaves it in the low bits, in a loop that vectorises.
+    const SHIFT: f32 = (1 << 23) as f32;
     let last = (table.len() - 1) as f32;
     for (value, &index) in output.iter_mut().zip(indices) {
-        // A NaN fails both comparisons, and so reads the first entry.
+        // A NaN fails the first comparison, and so reads the first entry.
         let index = if index > 0.0 { index } else { 0.0 };
         let index = if index < last { index } else { last };
-        // SAFETY: the index lies from 0 to the last entry's, which an f32 holds exactly. The checks
-        // that this skips would keep the loop from vectorising.
-        *value = unsafe { *table.get_unchecked(index.to_int_unchecked::<i32>() as usize) };
+        *value = index.floor() + SHIFT;
+    }
+    for value in output {
+        *value = table[(value.to_bits() - SHIFT.to_bits()) as usize];
     }
 }
 

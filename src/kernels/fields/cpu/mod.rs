@@ -16,6 +16,7 @@ use burn::tensor::{Device, Tensor};
 use rayon::prelude::*;
 
 use super::{Members, Program, Push, Scatter, Splines, Weighted, modes_shape};
+use crate::kernels::cpu::simd::{LINE, prefetch};
 use crate::kernels::transfer::{HostArray, to_device};
 pub use counts::Counts;
 use deposit::ParticleSet;
@@ -172,6 +173,15 @@ fn fill_in_chunks<S>(
     // SAFETY: the chunks cover the array, and each was zeroed.
     unsafe { values.set_len(length) };
     values
+}
+
+/// Starts to fetch `length` values from `start` on, which may lie beyond the slice.
+#[inline(always)]
+fn prefetch_range<T>(values: &[T], start: usize, length: usize) {
+    let first = values.as_ptr().wrapping_add(start).cast::<f32>();
+    for offset in (0..length * size_of::<T>() / size_of::<f32>()).step_by(LINE) {
+        prefetch(first.wrapping_add(offset));
+    }
 }
 
 /// Fewer values than this are not worth handing to another thread.

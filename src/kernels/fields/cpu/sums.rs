@@ -3,8 +3,8 @@
 use nalgebra::DMatrix;
 use rayon::prelude::*;
 
-use super::LEAST_WORK;
 use super::interpreter::{Block, Interpreter, Rows};
+use super::{LEAST_WORK, prefetch_range};
 use crate::kernels::Isa;
 use crate::kernels::fields::{Members, Program, frequency};
 
@@ -71,15 +71,18 @@ fn add_rows<const ROWS: usize>(
 pub(super) fn pooled_products(columns: &[&[[f32; 2]]], members: &Members) -> Vec<Vec<f64>> {
     let of_group = |group: usize| {
         let modes = members.of_group(group);
-        let mut parts = Vec::with_capacity(2 * modes.len() * columns.len());
-        for column in columns {
-            parts.extend(
-                modes
-                    .iter()
-                    .flat_map(|&mode| column[mode as usize].map(f64::from)),
-            );
+        let mut parts = vec![[0.0; 2]; modes.len() * columns.len()];
+        // An empty group has no chunks, whatever their length.
+        for (index, parts) in parts.chunks_mut(modes.len().max(1)).enumerate() {
+            // A group's modes are scattered, so the next column's are fetched while these are read.
+            let column = columns[index];
+            let next_column = columns[(index + 1) % columns.len()];
+            for (parts, &mode) in parts.iter_mut().zip(modes) {
+                prefetch_range(next_column, mode as usize, 1);
+                *parts = column[mode as usize].map(f64::from);
+            }
         }
-        let data = DMatrix::from_vec(2 * modes.len(), columns.len(), parts);
+        let data = DMatrix::from_vec(2 * modes.len(), columns.len(), parts.into_flattened());
         (data.transpose() * data).data.into()
     };
     (0..members.groups())
