@@ -2,22 +2,20 @@
 
 use anyhow::{Context, Result, ensure};
 use burn::tensor::Device;
-use serde::{Deserialize, Serialize};
 
-use super::filter_fit::{FilterFit, Products};
+use super::filter_fit::FilterFit;
 use super::growth::{self, CosmologyRange, GrowthModel};
-use super::kept::{Estimates, Kept};
+use super::kept::Estimates;
 use super::observed::ObservedBox;
-use super::physics::unscaled_context;
-use super::pools::{Nodes, PoolMap, Pools};
+use super::passes::{FirstLook, Pair, Passes};
+use super::pools::{Nodes, PoolMap};
 use super::sigma_fit::{ErrorEnergy, fit_log_sigma};
-use super::stage::{Estimate, FilteredSum};
-use super::summary::{Modulation, SummaryModel};
+use super::spill::{Overflow, Spill};
+use super::summary::SummaryModel;
 use super::{CONTEXT_FIELDS, Knowledge, Observation, Physics, PhysicsConfig, Table};
 use crate::compute::on_workers;
 use crate::cosmology::Cosmology;
-use crate::grid::{Field, Lattice, Modes};
-use crate::kernels::fields::pooled_products;
+use crate::grid::{Field, Lattice};
 use crate::observe::periodic::Setting;
 use crate::runtime::memory::Economy;
 use crate::runtime::progress::Progress;
@@ -39,6 +37,8 @@ pub struct Fitting<'a> {
     pub device: &'a Device,
     /// This much of the device's memory may hold pairs' results from one pass to the next.
     pub keep_bytes: f64,
+    /// On the CPU, features that do not fit in that much go here.
+    pub overflow: Option<Overflow<'a>>,
     pub progress: &'a dyn Progress,
 }
 
@@ -55,23 +55,6 @@ impl Default for Stages<'_> {
             save: &|_| Ok(()),
         }
     }
-}
-
-/// What is measured of a pair before any stage is fitted.
-#[derive(Serialize, Deserialize)]
-struct FirstLook {
-    spectrum: Vec<f64>,
-    large_scale_growth: f64,
-    cosmology: Option<Cosmology>,
-}
-
-/// What the stages leave unexplained in one pair.
-#[derive(Serialize, Deserialize)]
-struct Leftover {
-    error: ErrorEnergy,
-    growth_inputs: Vec<f64>,
-    log_growth: f64,
-    context_variances: [f64; CONTEXT_FIELDS],
 }
 
 impl Physics {
@@ -99,7 +82,8 @@ impl Physics {
             names,
             read: &read,
             device: &Device::flex(),
-            keep_bytes: 1e9,
+            keep_bytes: 0.0,
+            overflow: None,
             progress,
         };
         Ok(fitting.run(stages)?.0)
@@ -142,6 +126,7 @@ impl Fitting<'_> {
             },
             pools,
             kept: Estimates::new(self.keep_bytes, &lattice),
+            spill: self.spill(&lattice),
         };
         self.progress.begin(
             "fitting the Gaussian posterior",
@@ -156,6 +141,13 @@ impl Fitting<'_> {
         }
         self.fit_errors(&mut physics, &passes)?;
         Ok((physics, passes.kept))
+    }
+
+    /// A GPU makes features faster than it could send them to a disk.
+    fn spill(&self, lattice: &Lattice) -> Option<Spill> {
+        let overflow = self.overflow.filter(|_| lattice.is_on_host())?;
+        let last_stage = self.config.stage(self.config.refinements);
+        Spill::new(overflow, lattice, last_stage.features().len()).ok()
     }
 
     fn unfitted(&self, lattice: &Lattice, filters: Vec<Table>) -> Physics {
@@ -252,129 +244,5 @@ impl Fitting<'_> {
             *scale = (total / leftovers.len() as f64).max(1e-12).sqrt().recip() as f32;
         }
         Ok(())
-    }
-}
-
-/// A training pair on the device.
-struct Pair {
-    index: usize,
-    observed: ObservedBox,
-    target: Modes,
-    cosmology: Option<Cosmology>,
-}
-
-/// What all the passes over the pairs share.
-struct Passes {
-    /// The filters are fitted to this many of the first pairs.
-    fitted_pairs: usize,
-    first_looks: Vec<FirstLook>,
-    pools: Pools,
-    pool_map: PoolMap,
-    kept: Estimates,
-}
-
-impl Passes {
-    fn modulation(&self, physics: &Physics, pair: usize) -> Modulation {
-        physics.summary.modulation(&self.first_looks[pair].spectrum)
-    }
-
-    /// Takes a pair through the stages that are fitted so far, from wherever it had reached.
-    fn estimate(&self, physics: &Physics, pair: &Pair) -> Estimate {
-        let modulation = self.modulation(physics, pair.index);
-        match self.kept.take_progress(pair.index) {
-            None => physics.estimate(&pair.observed, &self.pools, modulation, 0, None),
-            Some(Kept::LastMean { stage, mean }) => {
-                physics.estimate(&pair.observed, &self.pools, modulation, stage, Some(mean))
-            }
-            Some(Kept::Features { features, hints }) => {
-                let last = physics.filters.len() - 1;
-                let mut sum = FilteredSum::new(
-                    physics.config.stage(last),
-                    &physics.filters[last],
-                    &self.pools,
-                    modulation,
-                );
-                for (feature, modes) in features {
-                    sum.add(feature, &modes);
-                }
-                Estimate {
-                    mean: sum.finish(),
-                    hints,
-                }
-            }
-            Some(Kept::Estimate(estimate)) => estimate,
-        }
-    }
-
-    /// Makes a pair's features for the next stage, and sums their products.
-    fn next_products(&self, physics: &Physics, pair: Pair) -> Result<Products> {
-        let index = physics.filters.len();
-        let stage = physics.config.stage(index);
-        let last_mean = if index == 0 {
-            None
-        } else {
-            Some(self.estimate(physics, &pair).mean)
-        };
-        let growth = match &last_mean {
-            Some(mean) => growth::best_fit(&pair.target, mean)?,
-            None => self.first_looks[pair.index].large_scale_growth,
-        };
-
-        let mut features = Vec::new();
-        let hints =
-            stage.make_features(&pair.observed, last_mean.clone(), &mut |feature, modes| {
-                features.push((feature, modes.stored()));
-            });
-        let mut rows = features.clone();
-        rows.sort_by_key(|(feature, _)| stage.row_of(*feature));
-        let columns: Vec<Modes> = rows.into_iter().map(|(_, modes)| modes).collect();
-        let products = Products::of(&columns, &(pair.target / growth as f32), &self.pool_map)?;
-
-        // A mean saves far more time for its size than the features do, so there is room for all means first.
-        let room_for_means = self.fitted_pairs.div_ceil(ranks::count());
-        let has_kept_features = self.kept.offer(
-            pair.index,
-            Kept::Features { features, hints },
-            room_for_means,
-        );
-        if !has_kept_features && let Some(mean) = last_mean {
-            self.kept
-                .offer(pair.index, Kept::LastMean { stage: index, mean }, 0);
-        }
-        Ok(products)
-    }
-
-    fn leftover(&self, physics: &Physics, pair: Pair) -> Result<Leftover> {
-        let estimate = self.estimate(physics, &pair);
-        let growth = growth::best_fit(&pair.target, &estimate.mean)?;
-        ensure!(
-            growth > 0.0,
-            "its initial conditions are unlike those that its observation suggests"
-        );
-
-        let error = &pair.target / growth as f32 - &estimate.mean;
-        let cells = pair.observed.lattice().cells() as f64;
-        let energies = pooled_products(&[error.tensor()], &self.pool_map.members)?;
-
-        let mut context_variances = [0.0; CONTEXT_FIELDS];
-        for (variance, field) in context_variances
-            .iter_mut()
-            .zip(unscaled_context(&estimate, &pair.observed))
-        {
-            *variance = field.variance()?;
-        }
-
-        let spectrum = &self.first_looks[pair.index].spectrum;
-        let leftover = Leftover {
-            error: ErrorEnergy {
-                modulation: self.modulation(physics, pair.index),
-                by_pool: energies.iter().map(|energy| energy[0] / cells).collect(),
-            },
-            growth_inputs: physics.growth_inputs(spectrum, &estimate.mean, pair.cosmology)?,
-            log_growth: growth.ln(),
-            context_variances,
-        };
-        self.kept.offer(pair.index, Kept::Estimate(estimate), 0);
-        Ok(leftover)
     }
 }

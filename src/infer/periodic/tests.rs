@@ -37,6 +37,7 @@ fn config(first_guess: FirstGuess, refinements: usize, cosmology: Knowledge) -> 
 
 fn fit_keeping(
     keep_bytes: f64,
+    overflow: Option<Overflow>,
     config: PhysicsConfig,
     count: usize,
     pair: impl Fn(usize) -> Pair,
@@ -48,13 +49,14 @@ fn fit_keeping(
         read: &|index| Ok(pair(index)),
         device: &Device::flex(),
         keep_bytes,
+        overflow,
         progress: &Silent,
     };
     fitting.run(Stages::default()).unwrap()
 }
 
 fn fit(config: PhysicsConfig, count: usize, pair: impl Fn(usize) -> Pair) -> Physics {
-    fit_keeping(1e9, config, count, pair).0
+    fit_keeping(1e9, None, config, count, pair).0
 }
 
 fn posterior(physics: &Physics, observation: &Observation, economy: Economy) -> Gaussian {
@@ -222,7 +224,8 @@ fn a_fit_serves_a_larger_box_of_the_same_cells() {
     );
 }
 
-/// The budgets keep nothing, the means alone, some features, and all of them.
+/// The budgets keep nothing, the means alone, some features, and all of them. The disk has room
+/// for two pairs of the three.
 #[test]
 fn what_a_fit_keeps_does_not_change_a_bit_of_it() {
     let config = config(FirstGuess::Pullback, 2, Knowledge::Unknown);
@@ -237,8 +240,8 @@ fn what_a_fit_keeps_does_not_change_a_bit_of_it() {
             target.clone(),
         )
     };
-    let sample = |keep_bytes: f64| {
-        let (physics, estimates) = fit_keeping(keep_bytes, config, pairs.len(), pair);
+    let sample = |keep_bytes: f64, overflow: Option<Overflow>| {
+        let (physics, estimates) = fit_keeping(keep_bytes, overflow, config, pairs.len(), pair);
         let kept = estimates.take(0);
         assert_eq!(kept.is_some(), keep_bytes > 0.0);
         let (gaussian, _) = physics
@@ -250,8 +253,19 @@ fn what_a_fit_keeps_does_not_change_a_bit_of_it() {
             .unwrap()
     };
 
-    let expected = sample(0.0);
+    let expected = sample(0.0, None);
     for keep_bytes in [1e5, 7e5, 1e9] {
-        assert!(sample(keep_bytes) == expected, "with {keep_bytes} bytes");
+        assert!(
+            sample(keep_bytes, None) == expected,
+            "with {keep_bytes} bytes"
+        );
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for folder in [folder.path(), &folder.path().join("missing")] {
+        let overflow = Overflow {
+            folder,
+            bytes: 1.2e6,
+        };
+        assert!(sample(1e5, Some(overflow)) == expected, "in {folder:?}");
     }
 }
