@@ -10,7 +10,8 @@ use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::num_complex::Complex32;
 use rustfft::{Fft, FftPlanner};
 
-use super::interpreter::{Interpreter, Rows};
+use super::interpreter::Interpreter;
+use super::lane::Rows;
 use super::{LEAST_WORK, fill_in_chunks, prefetch_range};
 
 /// Columns that are transformed together. Transposed, they stay in the first-level cache.

@@ -7,7 +7,8 @@
 
 use rayon::prelude::*;
 
-use super::interpreter::{Interpreter, Rows};
+use super::interpreter::Interpreter;
+use super::lane::Rows;
 use super::stencil::{BATCH, PADDING, Spline, Stencils, padding_indices, wrapped};
 use super::{fill_in_chunks, prefetch_range, zeroed};
 use crate::kernels::fields::{Program, Push};

@@ -4,14 +4,15 @@
 //! values between instructions never reach memory, and choosing the instruction costs little.
 
 use super::functions::{exp, ln, normal};
-use super::{prefetch_range, shared};
+use super::lane::{Lane, Rows};
+use super::shared;
 use crate::kernels::fields::program::{Instruction, Program};
 use crate::kernels::fields::{Binary, Unary};
 use crate::kernels::transfer::HostArray;
 use crate::kernels::{Isa, Math};
 
 /// The most points in a block, unless one row is longer.
-const BLOCK: usize = 768;
+const BLOCK: usize = 1024;
 /// Arithmetic runs on to a multiple of this length, which spares each loop a scalar tail.
 const STRIDE: usize = 64;
 
@@ -25,29 +26,31 @@ pub(super) struct Interpreter<'a> {
 }
 
 /// One thread's blocks of values.
-pub(super) struct Registers(Vec<Vec<f32>>);
+pub(super) struct Registers(Vec<Register>);
 
-/// Evenly spaced rows along z. Row (x, y) has the number x·Ny + y.
-#[derive(Clone, Copy)]
-pub(super) struct Rows {
-    pub first: usize,
-    pub step: usize,
-    pub count: usize,
+/// A block of values that starts on a cache line, so that no vector straddles two.
+#[derive(Default)]
+struct Register {
+    memory: Vec<f32>,
+    start: usize,
 }
 
-impl Rows {
-    /// All the rows at one x.
-    pub fn of_plane(x: usize, ny: usize) -> Self {
-        Self {
-            first: x * ny,
-            step: 1,
-            count: ny,
-        }
+impl Register {
+    fn new(length: usize) -> Self {
+        const CACHE_LINE: usize = 64;
+        let memory = vec![0.0; length + CACHE_LINE / size_of::<f32>()];
+        let start = memory.as_ptr().align_offset(CACHE_LINE);
+        Self { memory, start }
     }
 
     #[inline(always)]
-    pub fn numbers(self) -> impl Iterator<Item = usize> {
-        (0..self.count).map(move |index| self.first + index * self.step)
+    fn values(&self) -> &[f32] {
+        &self.memory[self.start..]
+    }
+
+    #[inline(always)]
+    fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.memory[self.start..]
     }
 }
 
@@ -66,7 +69,7 @@ impl Block<'_> {
     pub fn output(&self, formula: usize) -> &[f32] {
         let program = self.interpreter.program;
         let register = self.interpreter.register_of[program.code.outputs[formula]];
-        &self.registers.0[register][..self.rows.count * program.shape[2]]
+        &self.registers.0[register].values()[..self.rows.count * program.shape[2]]
     }
 }
 
@@ -85,11 +88,13 @@ impl<'a> Interpreter<'a> {
     /// Makes a thread's registers, with the numbers already in theirs.
     pub fn registers(&self) -> Registers {
         let length = (self.rows_in_block * self.program.shape[2]).next_multiple_of(STRIDE);
-        let mut registers = vec![vec![0.0; length]; self.register_count];
+        let mut registers = Vec::from_iter((0..self.register_count).map(|_| Register::new(length)));
         for (instruction, &register) in self.program.code.instructions.iter().zip(&self.register_of)
         {
             if let Instruction::Number { number } = *instruction {
-                registers[register].fill(self.program.numbers[number]);
+                registers[register]
+                    .values_mut()
+                    .fill(self.program.numbers[number]);
             }
         }
         Registers(registers)
@@ -147,7 +152,7 @@ impl<'a> Interpreter<'a> {
                     self.program.code.instructions.iter().zip(&self.register_of)
                 {
                     let mut output = std::mem::take(&mut registers.0[register]);
-                    self.execute(math, *instruction, rows, registers, &mut output);
+                    self.execute(math, *instruction, rows, registers, output.values_mut());
                     registers.0[register] = output;
                 }
             },
@@ -166,7 +171,7 @@ impl<'a> Interpreter<'a> {
         let [_, ny, nz] = self.program.shape;
         let length = (rows.count * nz).next_multiple_of(STRIDE);
         let output = &mut output[..length];
-        let operand = |index: usize| &registers.0[self.register_of[index]][..length];
+        let operand = |index: usize| &registers.0[self.register_of[index]].values()[..length];
 
         match instruction {
             Instruction::Number { .. } => {}
@@ -181,7 +186,7 @@ impl<'a> Interpreter<'a> {
                     lane,
                     lanes,
                 };
-                self.read(source, shift, rows, output);
+                source.read(self.program.shape, shift, rows, output);
             }
             Instruction::AlongAxis { table, axis } => {
                 let table = &self.program.tables[table];
@@ -228,43 +233,6 @@ impl<'a> Interpreter<'a> {
             }
         }
     }
-
-    #[inline(always)]
-    fn read(&self, source: Lane, shift: [i32; 3], rows: Rows, output: &mut [f32]) {
-        let [nx, ny, nz] = self.program.shape;
-        if shift == [0; 3] && rows.step == 1 {
-            source.copy(rows.first * nz, &mut output[..rows.count * nz]);
-            source.prefetch((rows.first + rows.count) * nz, rows.count * nz);
-            return;
-        }
-
-        let shift_x = shift[0].rem_euclid(nx as i32) as usize;
-        let shift_y = shift[1].rem_euclid(ny as i32) as usize;
-        let shift_z = shift[2].rem_euclid(nz as i32) as usize;
-        for (row, output) in rows.numbers().zip(output.chunks_exact_mut(nz)) {
-            let x = wrap(row / ny + shift_x, nx);
-            let y = wrap(row % ny + shift_y, ny);
-            let start = (x * ny + y) * nz;
-            let (before_face, after_face) = output.split_at_mut(nz - shift_z);
-            source.copy(start + shift_z, before_face);
-            if shift == [0; 3] {
-                source.prefetch(start + rows.count * rows.step * nz, nz);
-            }
-            if shift_z > 0 {
-                source.copy(start, after_face);
-            }
-        }
-    }
-}
-
-/// Wraps an index that is less than twice the length.
-#[inline(always)]
-fn wrap(index: usize, length: usize) -> usize {
-    if index >= length {
-        index - length
-    } else {
-        index
-    }
 }
 
 /// Gives each instruction a register, and reuses one as soon as its value is no longer needed.
@@ -302,51 +270,6 @@ fn allocate_registers(program: &Program) -> Vec<usize> {
         }
     }
     register_of
-}
-
-/// One lane of a tensor.
-#[derive(Clone, Copy)]
-struct Lane<'a> {
-    values: &'a [f32],
-    lane: usize,
-    lanes: usize,
-}
-
-impl Lane<'_> {
-    /// Starts to fetch the next block's points, so that they arrive while this one is worked on.
-    #[inline(always)]
-    fn prefetch(self, start: usize, points: usize) {
-        if self.lane == 0 {
-            prefetch_range(self.values, start * self.lanes, points * self.lanes);
-        }
-    }
-
-    /// Fills `output` from the points that begin at `start`.
-    #[inline(always)]
-    fn copy(self, start: usize, output: &mut [f32]) {
-        let points = &self.values[start * self.lanes..][..output.len() * self.lanes];
-        // The compiler vectorises a strided copy only if it knows both the stride and the lane.
-        match (self.lanes, self.lane) {
-            (1, _) => output.copy_from_slice(points),
-            (2, 0) => copy_lane::<2, 0>(points, output),
-            (2, _) => copy_lane::<2, 1>(points, output),
-            (3, 0) => copy_lane::<3, 0>(points, output),
-            (3, 1) => copy_lane::<3, 1>(points, output),
-            (3, _) => copy_lane::<3, 2>(points, output),
-            _ => {
-                for (value, point) in output.iter_mut().zip(points.chunks_exact(self.lanes)) {
-                    *value = point[self.lane];
-                }
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn copy_lane<const LANES: usize, const LANE: usize>(points: &[f32], output: &mut [f32]) {
-    for (value, point) in output.iter_mut().zip(points.as_chunks::<LANES>().0) {
-        *value = point[LANE];
-    }
 }
 
 #[inline(always)]

@@ -6,6 +6,7 @@ mod fft;
 mod functions;
 mod interpolate;
 mod interpreter;
+mod lane;
 mod stencil;
 mod sums;
 
@@ -21,7 +22,8 @@ use crate::kernels::transfer::{HostArray, to_device};
 pub use counts::Counts;
 use deposit::ParticleSet;
 use interpolate::PaddedSplines;
-use interpreter::{Interpreter, Rows};
+use interpreter::Interpreter;
+use lane::Rows;
 use stencil::PADDING;
 
 pub(super) fn evaluate(program: &Program) -> Tensor<4> {

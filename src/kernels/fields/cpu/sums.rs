@@ -3,7 +3,8 @@
 use nalgebra::DMatrix;
 use rayon::prelude::*;
 
-use super::interpreter::{Block, Interpreter, Rows};
+use super::interpreter::{Block, Interpreter};
+use super::lane::Rows;
 use super::{LEAST_WORK, prefetch_range};
 use crate::kernels::Isa;
 use crate::kernels::fields::{Members, Program, frequency};
