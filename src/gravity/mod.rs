@@ -13,7 +13,7 @@ mod white_noise;
 pub use bullfrog::Steps;
 pub use force::Force;
 pub use linear::Phases;
-pub use old::{evolve_particles, simulate};
+pub use old::simulate;
 pub use resolution::{MAX_PARTICLES, Resolution};
 pub use simulation::{PhaseSpace, START_REDSHIFT, SimulatedPair, Simulation, evolve_start};
 pub use white_noise::{Start, Whitened};

@@ -1,6 +1,7 @@
 //! Makes one mock, from a new simulation or from a user's.
 
 use anyhow::Result;
+use burn::tensor::Device;
 use rayon::prelude::*;
 
 use super::bias::Hosts;
@@ -12,7 +13,8 @@ use super::{
     BiasModel, Epoch, Fibres, GROUP_SIZE, LuminosityFunction, MockGalaxy, ParticleSource,
     epoch_shells,
 };
-use crate::gravity::{Resolution, START_REDSHIFT, evolve_particles};
+use crate::gravity::{Resolution, START_REDSHIFT, Simulation};
+use crate::grid::{Lattice, Modes, Vectors};
 use crate::observe::survey::{Matter, Quantity, Survey};
 use crate::runtime::random::Stream;
 
@@ -41,15 +43,12 @@ impl MockMaker<'_> {
         let redshift = (lowest + highest) / 2.0;
         let placement = Placement::new(frame, resolution.box_size, stream.named("placement"));
 
-        // This is the σ of a cloud in cell, so that the start is as smooth as the other fields.
-        let smoothing = frame.cell_size() / 6f64.sqrt();
-        let (particles, initial) = evolve_particles(
-            self.survey.cosmology,
-            resolution,
-            [START_REDSHIFT, redshift],
-            (placement.sources_of_cells(frame), smoothing),
-            stream.named("phases"),
-        )?;
+        let cosmology = self.survey.cosmology;
+        let phases = stream.named("phases");
+        let simulation = Simulation::new(cosmology, None, resolution, phases, &Device::flex())?;
+        let linear = simulation.linear_density();
+        let initial = self.initial_density(&simulation, &linear, &placement)?;
+        let particles = simulation.phase_space(linear, redshift)?;
 
         let epoch = Epoch {
             redshift,
@@ -73,6 +72,23 @@ impl MockMaker<'_> {
             .map(|shell| LightCone::frozen(self.survey, &placement, shell))
             .collect();
         self.populate(epochs, &cones, stream)
+    }
+
+    /// Reads a simulation's `linear` density at the survey's grid points, as it was at the start.
+    fn initial_density(
+        &self,
+        simulation: &Simulation,
+        linear: &Modes,
+        placement: &Placement,
+    ) -> Result<Vec<f32>> {
+        let frame = &self.survey.frame;
+        let lattice = Lattice::on_host(frame.grid, frame.box_size);
+        let sources = Vectors::upload(placement.sources_of_cells(frame), &lattice);
+        // This is the σ of a cloud in cell, so that the start is as smooth as the other fields.
+        let smoothing = frame.cell_size() / 6f64.sqrt();
+        simulation
+            .linear_density_at(linear, START_REDSHIFT, smoothing, sources)
+            .into_vec()
     }
 
     /// Puts each epoch's galaxies and matter on its part of the light cone.

@@ -15,8 +15,8 @@ use crate::runtime::progress::Progress;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow survey grid galaxies.fits --out survey.h5")]
 pub struct Args {
-    /// FITS, HDF5, CSV or other text, with columns for RA, Dec, redshift and perhaps weight; FILE:NAME
-    /// picks one of several tables
+    /// FITS, HDF5, CSV or other text, with columns for RA, Dec, redshift and perhaps weight;
+    /// FILE:NAME picks one of several tables
     catalogue: PathBuf,
     /// The HDF5 file to write
     #[arg(long)]

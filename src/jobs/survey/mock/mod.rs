@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use settings::Settings;
 pub use source::MatterSource;
-use source::Simulation;
+use source::Universe;
 
 use super::define::{Catalogues, MakeSelection, ResolvedSurvey, SurveyDefinition, describe};
 use crate::cosmology::Distances;
@@ -108,7 +108,7 @@ impl MockSet {
         let survey = resolved.survey;
         progress.note(&format!("survey: {}", describe(&survey)));
         check_memory(&survey)?;
-        let simulation = self
+        let universe = self
             .source
             .for_survey(loaded, &survey, flux_limit, progress)?;
 
@@ -121,7 +121,7 @@ impl MockSet {
             bias: &bias,
             fibres: fibres.as_ref(),
         };
-        self.write_missing(&maker, &simulation, folder, part, progress)?;
+        self.write_missing(&maker, &universe, folder, part, progress)?;
         Ok(survey)
     }
 
@@ -160,13 +160,13 @@ impl MockSet {
     fn write_missing(
         &self,
         maker: &MockMaker,
-        simulation: &Simulation,
+        universe: &Universe,
         folder: MockFolder,
         part: Part,
         progress: &dyn Progress,
     ) -> Result<()> {
         let survey = maker.survey;
-        let settings = Settings::new(self, maker, simulation)?;
+        let settings = Settings::new(self, maker, universe)?;
         let is_own = |id: &usize| part.has(id - self.ids.start);
         // The other parts' mocks are checked too, so that no part adds to another set.
         let mut missing = folder.missing(self.ids.clone(), &settings)?;
@@ -179,9 +179,9 @@ impl MockSet {
         progress.begin("making mocks", total - missing.len(), total);
         for id in missing {
             let stream = Stream::new(self.seed).named("mock").at(id as u64);
-            let mock = match simulation {
-                Simulation::Own(resolution) => maker.simulate(*resolution, stream)?,
-                Simulation::Loaded(loaded) => maker.observe(&loaded.epochs(), stream)?,
+            let mock = match universe {
+                Universe::Own(resolution) => maker.simulate(*resolution, stream)?,
+                Universe::Loaded(loaded) => maker.observe(&loaded.epochs(), stream)?,
             };
             let assigned = {
                 let seen: Vec<Galaxy> = mock.galaxies.iter().map(|galaxy| galaxy.seen).collect();

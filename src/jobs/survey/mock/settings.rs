@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::source::Simulation;
+use super::source::Universe;
 use super::{GalaxyModel, MockSet};
 use crate::datasets::survey::{SIMULATION, survey_attributes};
 use crate::io::Attribute;
@@ -25,7 +25,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn new(set: &MockSet, maker: &MockMaker, simulation: &Simulation) -> Result<Self> {
+    pub fn new(set: &MockSet, maker: &MockMaker, universe: &Universe) -> Result<Self> {
         let mut files = Vec::new();
         for path in set.source.snapshots.iter().chain(&set.source.haloes) {
             files.push(std::path::absolute(path)?);
@@ -36,7 +36,7 @@ impl Settings {
         };
 
         let survey = maker.survey;
-        let source = describe_source(&files, simulation);
+        let source = describe_source(&files, universe);
         let galaxy_model = describe_galaxies(&set.galaxies, maker)?;
         let mut details = vec![
             ("grid", Attribute::Count(survey.frame.grid as u64)),
@@ -49,7 +49,7 @@ impl Settings {
         details.extend(survey_attributes(survey));
 
         Ok(Self {
-            origin: describe_origin(set, simulation),
+            origin: describe_origin(set, universe),
             simulation_folder,
             seed: set.seed,
             details,
@@ -73,26 +73,26 @@ impl Settings {
     }
 }
 
-fn describe_origin(set: &MockSet, simulation: &Simulation) -> String {
+fn describe_origin(set: &MockSet, universe: &Universe) -> String {
     let galaxies = if set.source.haloes.is_empty() {
         "a stochastic bias model"
     } else {
         "abundance matching"
     };
-    let matter = match simulation {
-        Simulation::Own(_) => "a particle-mesh stand-in from cosmoflow",
-        Simulation::Loaded(_) => "an N-body simulation",
+    let matter = match universe {
+        Universe::Own(_) => "a particle-mesh stand-in from cosmoflow",
+        Universe::Loaded(_) => "an N-body simulation",
     };
     format!("mock surveys by {galaxies}, on {matter}")
 }
 
-fn describe_source(files: &[PathBuf], simulation: &Simulation) -> Value {
+fn describe_source(files: &[PathBuf], universe: &Universe) -> Value {
     let files: Vec<String> = files
         .iter()
         .map(|path| path.display().to_string())
         .collect();
-    match simulation {
-        Simulation::Own(resolution) => json!({
+    match universe {
+        Universe::Own(resolution) => json!({
             "files": files,
             "redshifts": [],
             "simulator": {
@@ -101,7 +101,7 @@ fn describe_source(files: &[PathBuf], simulation: &Simulation) -> Value {
                 "box_size": resolution.box_size,
             },
         }),
-        Simulation::Loaded(loaded) => json!({
+        Universe::Loaded(loaded) => json!({
             "files": files,
             "redshifts": loaded.redshifts(),
             "simulator": null,

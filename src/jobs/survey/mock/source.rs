@@ -44,7 +44,7 @@ pub struct MatterSource {
 }
 
 /// The simulation that a set of mocks is made from.
-pub(super) enum Simulation {
+pub(super) enum Universe {
     /// Our simulator runs anew for each mock.
     Own(Resolution),
     /// Each mock looks at the user's simulation from another place.
@@ -169,13 +169,13 @@ impl MatterSource {
         survey: &Survey,
         flux_limit: Option<FluxLimit>,
         progress: &dyn Progress,
-    ) -> Result<Simulation> {
+    ) -> Result<Universe> {
         let Some(first) = loaded.0.first() else {
-            return Ok(Simulation::Own(self.resolution(survey)?));
+            return Ok(Universe::Own(self.resolution(survey)?));
         };
         check_copies(survey, first.box_size)?;
         loaded.check(survey, flux_limit, progress)?;
-        Ok(Simulation::Loaded(loaded))
+        Ok(Universe::Loaded(loaded))
     }
 
     fn resolution(&self, survey: &Survey) -> Result<Resolution> {
