@@ -69,7 +69,7 @@ impl<'a> WienerFilter<'a> {
         Self {
             kaiser: &geometry.kaiser,
             weights,
-            bias: geometry.by_layer(&prior.bias),
+            bias: geometry.by_layer(&prior.bias).stored(),
             preconditioner,
             to_density,
             to_biased: to_biased.stored(),
