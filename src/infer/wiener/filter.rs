@@ -1,8 +1,9 @@
 //! The Wiener filter, which finds the most probable δ behind the galaxies' overdensity y.
 //!
-//! With the prior's spectrum S, the galaxies' response R, each cell's inverse noise w and δ = S^½ ξ,
-//! it solves (1 + S^½ Rᵀ w R S^½) ξ = S^½ Rᵀ w y. The preconditioner P is the inverse of that matrix
-//! for a survey that fills the box evenly. In terms of u = P^−½ ξ and G = R S^½ P^½, the system is
+//! With the prior's spectrum S, the galaxies' response R, each cell's inverse noise w and
+//! δ = S^½ ξ, it solves (1 + S^½ Rᵀ w R S^½) ξ = S^½ Rᵀ w y. The preconditioner P is about the
+//! inverse of that matrix for a survey that fills the box evenly. In terms of u = P^−½ ξ and
+//! G = R S^½ P^½, the system is
 //!
 //! ```text
 //! (P + Gᵀ w G) u = Gᵀ w y
@@ -42,7 +43,7 @@ impl Weights {
     }
 }
 
-/// The system above. It stores its filters, so it should live no longer than one solve.
+/// The system above. It stores its filters and the bias, so it lives for only one solve.
 pub(super) struct WienerFilter<'a> {
     kaiser: &'a Kaiser,
     weights: &'a Weights,

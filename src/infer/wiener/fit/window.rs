@@ -91,7 +91,7 @@ impl MeanSpectrum {
         self.over(shell..shell + 1)
     }
 
-    /// Averages over all the modes of these shells. It gives zero if the spectrum lacks any of them.
+    /// Averages over all the modes of these shells. It gives zero if any shell is missing.
     pub fn over(&self, shells: Range<usize>) -> f64 {
         let sums = self.shells.get(shells).unwrap_or_default();
         let modes: f64 = sums.iter().map(|sum| sum.modes).sum();
