@@ -10,6 +10,7 @@ pub mod cli;
 pub mod config;
 pub mod datasets;
 pub mod jobs;
+pub mod model;
 pub mod report;
 pub mod run;
 

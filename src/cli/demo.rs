@@ -3,15 +3,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::eval::score_table;
-use super::options::{DeviceArgs, SamplingArgs};
+use super::options::DeviceArgs;
 use crate::config;
 use crate::cosmology::{Cosmology, Suite};
 use crate::gravity::Resolution;
 use crate::io::atomic::Output;
 use crate::jobs::eval::{Scope, Split, evaluate_model};
+use crate::jobs::sample::{SampleJob, Targets};
 use crate::jobs::{simulate::SimulationSet, train};
+use crate::model::{Model, Options};
 use crate::report::Report;
-use crate::run::{Run, report_path};
+use crate::run::{RunFolder, report_path};
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks::Part;
 use crate::score::Metric;
@@ -49,10 +51,10 @@ impl Args {
         let (mut config, _) =
             config::load(Path::new(&format!("configs/demo{}", self.grid)), &self.set)?;
         config.data.path = std::path::absolute(self.out.join("data"))?;
-        Run::check_usable(&self.out)?;
+        RunFolder::check_usable(&self.out)?;
         let (compute, samples) = (self.device.open(progress)?, self.out.join("samples.h5"));
         ensure!(
-            !samples.exists() || Run::exists(&self.out),
+            !samples.exists() || RunFolder::exists(&self.out),
             "{}: the demo would replace this file; choose another --out",
             samples.display()
         );
@@ -77,27 +79,28 @@ impl Args {
             white_noise: None,
         };
         universes.write(&config.data.path, false, Part::WHOLE, &compute, progress)?;
-        let run = Run::of(&train::train(config, &self.out, &compute, progress)?.run)?;
+        let run = train::train(config, &self.out, &compute, progress)?.run;
+        let model = Model::new(run, Options::default(), &compute)?;
+        let run = model.run();
 
-        let posterior = SamplingArgs::default().posterior(&run, None, &compute);
-        posterior.write_samples(
-            &run.splits.test[0].observation,
-            None,
-            None,
-            Output::new(&samples, true),
-            Part::WHOLE,
+        let job = SampleJob {
+            model: &model,
+            box_size: None,
+            cosmology: None,
+            keep: None,
+            part: Part::WHOLE,
             progress,
-        )?;
-        let evaluation = evaluate_model(
-            &posterior,
-            Scope {
-                split: Split::Test,
-                pairs: None,
-                evolved: 1,
-            },
-            progress,
-        )?;
-        Report::of_evaluation(&evaluation, Some(&run))?.write(&report_path(&run.folder))?;
+        };
+        let observation = &run.pairs()?.splits.test[0].observation;
+        job.run(&Targets::file(observation, Output::new(&samples, true))?)?;
+
+        let scope = Scope {
+            split: Split::Test,
+            pairs: None,
+            evolved: 1,
+        };
+        let evaluation = evaluate_model(&model, scope, progress)?;
+        Report::of_evaluation(&evaluation, Some(run))?.write(&report_path(&run.folder))?;
         let table = score_table(&evaluation, &Metric::ALL);
         Ok(format!(
             "{table}\n\nsamples: {}\nOpen {} to see the reconstruction.",

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-pub use super::sampling::{SamplingArgs, announce};
 use crate::compute::{Compute, DeviceChoice, Precision};
 use crate::config::{self, Config};
 use crate::grid::{BoxSize, Effects};

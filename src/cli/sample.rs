@@ -1,10 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::options::{
-    DeviceArgs, PartArgs, SamplingArgs, announce, box_size, count_up_to, field_address,
-};
+use super::options::{DeviceArgs, PartArgs, box_size, count_up_to, count_within, field_address};
+use super::sampling::SamplingArgs;
 use crate::config::Config;
 use crate::cosmology::Cosmology;
 use crate::datasets::survey::SurveyFile;
@@ -12,38 +11,49 @@ use crate::grid::BoxSize;
 use crate::io::atomic::{Existing, Output};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::io::tables::parse_cosmology;
-use crate::observe::survey::Frame;
-use crate::run::{Run, SurveyRun, newest};
+use crate::jobs::sample::{Outcome, SampleJob, Targets};
+use crate::run::{RunFolder, newest};
 use crate::runtime::progress::Progress;
 
 const DEFAULT_NAME: &str = "samples.h5";
+const MAX_SAMPLES: usize = 100_000;
 
-/// Draw initial conditions that could have led to an observed field, or the dark matter behind a survey; the same command resumes a killed job
+/// Draw initial conditions that could have led to an observed field, or the dark matter behind a
+/// survey; the same command resumes a killed job
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cosmoflow sample --obs z0.h5 --samples 16")]
+#[command(after_help = "Examples:\n  \
+    cosmoflow sample --obs z0.h5 --samples 16\n  \
+    cosmoflow sample --obs fields/*.h5 --samples 100 --keep 4 --out posteriors")]
 pub struct Args {
-    /// The overdensity today: a .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field of a stack. Or a file from `survey grid` or `survey mock`
+    /// The overdensity today: a .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field
+    /// of a stack. Or a file from `survey grid` or `survey mock`. Several need a folder as --out
     #[arg(long, value_name = "FIELD", value_parser = field_address)]
-    obs: FieldAddress,
-    /// A run folder [default: the newest in runs/ that fits the observation's grid, or else its cells]
+    #[arg(required = true, num_args = 1..)]
+    obs: Vec<FieldAddress>,
+    /// A run folder [default: the newest in runs/ that fits the observation's grid, or else its
+    /// cells]
     #[arg(long, value_name = "RUN")]
     model: Option<PathBuf>,
     /// How many to draw [default: the model's sample.samples]
-    #[arg(long, value_parser = count_up_to(100_000))]
+    #[arg(long, value_parser = count_up_to(MAX_SAMPLES))]
     samples: Option<usize>,
+    /// Store only the first N samples, or none with 0; the mean and std are still of all
+    #[arg(long, value_name = "N", value_parser = count_within(0, MAX_SAMPLES))]
+    keep: Option<usize>,
     #[command(flatten)]
     sampling: SamplingArgs,
     /// In Mpc/h, for a file that does not record it [default: the model's]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// As Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834, for a model that is given it
-    /// [default: the one that the observation's file records]
+    /// As Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834, for a model that is given
+    /// it [default: the one that the observation's file records]
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
     cosmology: Option<Cosmology>,
-    /// [default: samples.h5, or samples-2.h5 and so on if that is taken]
+    /// A file, or a folder that gets STEM.h5 for each observation [default: samples.h5, or
+    /// samples-2.h5 and so on if that is taken]
     #[arg(long)]
     out: Option<PathBuf>,
-    /// Replace that file if it exists
+    /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
@@ -52,103 +62,161 @@ pub struct Args {
     device: DeviceArgs,
 }
 
+/// What the choice of a run for an observation rests on.
+#[derive(Clone, Copy, PartialEq)]
+enum ObservationKind {
+    Box {
+        grid: usize,
+        box_size: Option<BoxSize>,
+    },
+    Survey {
+        grid: usize,
+        box_size: BoxSize,
+    },
+}
+
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let output = match (&self.out, self.overwrite) {
-            (None, false) => Output {
-                path: Path::new(DEFAULT_NAME),
-                existing: Existing::Renumber,
-            },
-            (path, overwrite) => Output::new(
-                path.as_deref().unwrap_or(Path::new(DEFAULT_NAME)),
-                overwrite,
-            ),
-        };
-        if SurveyFile::is_one(&self.obs.path)
-            || self.model.as_deref().is_some_and(SurveyRun::is_one)
-        {
-            return self.reconstruct(output, progress);
-        }
-        let run = match &self.model {
-            Some(folder) => Run::open(folder)?,
-            None => {
-                let open = |fallback| {
-                    FieldStack::open(
-                        &self.obs,
-                        Role::Observation.dataset(),
-                        BoxRule {
-                            stated: self.box_size,
-                            fallback,
-                        },
-                    )
-                };
-                let (grid, box_size) = (
-                    open(Some(BoxSize::QUIJOTE))?.grid,
-                    open(None).ok().map(|stack| stack.box_size),
-                );
-                Run::newest(grid, box_size).with_context(|| self.obs.to_string())?
-            }
-        };
-        output.check()?;
-        let (run, compute) = (announce(run, progress), self.device.open(progress)?);
-        let posterior = self.sampling.posterior(&run, self.samples, &compute);
-        let (out, sampling) = posterior.write_samples(
-            &self.obs,
-            self.box_size,
-            self.cosmology,
-            output,
-            self.part.part()?,
-            progress,
-        )?;
-        Ok(outcome(
-            out,
-            &format!("{} samples, by {}", sampling.samples, sampling.describe()),
-        ))
-    }
+        let run = self.choose_run()?;
+        let targets = self.targets()?;
+        let part = self.part.part()?;
 
-    fn reconstruct(&self, output: Output, progress: &dyn Progress) -> Result<String> {
-        let file = SurveyFile::open(&self.obs.path)?;
-        ensure!(
-            self.obs.dataset.is_none()
-                && self.obs.index.is_none()
-                && self.cosmology.is_none()
-                && self.box_size.is_none(),
-            "{}: a survey's file is taken whole, with its own box and cosmology; give --obs as its name alone",
-            self.obs
-        );
-        let Frame { grid, box_size, .. } = file.frame;
-        let fits = |config: &Config| {
-            config.survey.is_some()
-                && config.data.grid == grid
-                && config.data.box_size.matches(box_size)
-        };
-        let folder = self.model.clone().map_or_else(
-            || {
-                newest(
-                    &format!(" for a survey on {grid}³ cells in {box_size}"),
-                    fits,
-                )
-            },
-            Ok,
-        )?;
-        let (run, output) = (
-            SurveyRun::open(&folder)?,
-            output.check()?.apart_from([&file.path])?,
-        );
         let compute = self.device.open(progress)?;
         let model = self
             .sampling
-            .survey_model(&run, self.samples, &compute, progress)?;
-        Ok(outcome(
-            model.write(&file, output, self.part.part()?, progress)?,
-            &model.describe(),
-        ))
+            .open_model(run, self.samples, &compute, progress)?;
+        let job = SampleJob {
+            model: &model,
+            box_size: self.box_size,
+            cosmology: self.cosmology,
+            keep: self.keep,
+            part,
+            progress,
+        };
+        let outcomes = job.run(&targets)?;
+
+        let mut contents = model.describe();
+        if job.kept() < model.sampling().samples {
+            contents += &format!("; {} stored, with the std of all", job.kept());
+        }
+        Ok(report(&outcomes, &contents))
+    }
+
+    fn targets(&self) -> Result<Targets> {
+        let is_several = self.obs.len() > 1;
+        let Some(out) = &self.out else {
+            ensure!(
+                !is_several,
+                "several observations need a folder for their results; name one with --out"
+            );
+            let mut output = Output::new(Path::new(DEFAULT_NAME), self.overwrite);
+            if !self.overwrite {
+                output.existing = Existing::Renumber;
+            }
+            return Targets::file(&self.obs[0], output);
+        };
+
+        let is_folder = out.is_dir() || out.to_string_lossy().ends_with('/');
+        if !is_several && !is_folder {
+            return Targets::file(&self.obs[0], Output::new(out, self.overwrite));
+        }
+        ensure!(
+            is_folder || out.extension().is_none_or(|extension| extension != "h5"),
+            "{}: this names a file, but several observations need a folder as --out",
+            out.display()
+        );
+        Targets::folder(&self.obs, out, self.overwrite)
+    }
+
+    /// Opens the run that was named, or else the one that each observation's own command would.
+    fn choose_run(&self) -> Result<RunFolder> {
+        let first = &self.obs[0];
+        if let Some(folder) = &self.model {
+            let run = RunFolder::open(folder)?;
+            if self.obs.iter().any(|obs| SurveyFile::is_one(&obs.path)) {
+                run.mocks()?;
+            }
+            return Ok(run);
+        }
+
+        let mut kinds = vec![self.kind(first)?];
+        let run = kinds[0].newest_run().with_context(|| first.to_string())?;
+        for other in &self.obs[1..] {
+            let kind = self.kind(other)?;
+            if kinds.contains(&kind) {
+                continue;
+            }
+            let own = kind.newest_run().with_context(|| other.to_string())?;
+            if own.folder != run.folder {
+                bail!(
+                    "{first} suits {}, but {other} suits {}; sample them in two commands, or pass \
+                     --model",
+                    run.folder.display(),
+                    own.folder.display()
+                );
+            }
+            kinds.push(kind);
+        }
+        Ok(run)
+    }
+
+    fn kind(&self, observation: &FieldAddress) -> Result<ObservationKind> {
+        if SurveyFile::is_one(&observation.path) {
+            let frame = SurveyFile::open(&observation.path)?.frame;
+            return Ok(ObservationKind::Survey {
+                grid: frame.grid,
+                box_size: frame.box_size,
+            });
+        }
+
+        let open = |fallback| {
+            let rule = BoxRule {
+                stated: self.box_size,
+                fallback,
+            };
+            FieldStack::open(observation, Role::Observation.dataset(), rule)
+        };
+        // Any box will do to read the grid, but only one that is known may choose the run.
+        Ok(ObservationKind::Box {
+            grid: open(Some(BoxSize::QUIJOTE))?.grid,
+            box_size: open(None).ok().map(|stack| stack.box_size),
+        })
     }
 }
 
-fn outcome(path: Option<PathBuf>, contents: &str) -> String {
-    match path {
-        Some(path) => format!("{}: {contents}", path.display()),
-        None => "this part is done, and the last to finish writes the file; if none does, run this without --array or --part".into(),
+impl ObservationKind {
+    fn newest_run(self) -> Result<RunFolder> {
+        match self {
+            Self::Box { grid, box_size } => RunFolder::newest_for_box(grid, box_size),
+            Self::Survey { grid, box_size } => {
+                let fits = |config: &Config| {
+                    config.survey.is_some()
+                        && config.data.grid == grid
+                        && config.data.box_size.matches(box_size)
+                };
+                let description = format!(" for a survey on {grid}³ cells in {box_size}");
+                RunFolder::open(&newest(&description, fits)?)
+            }
+        }
     }
+}
+
+/// Gives a line for each finished file, which holds these `contents`, and one for all the rest.
+fn report(outcomes: &[Outcome], contents: &str) -> String {
+    let mut lines = Vec::new();
+    for outcome in outcomes {
+        match outcome {
+            Outcome::Written(path) => lines.push(format!("{}: {contents}", path.display())),
+            Outcome::Found(path) => {
+                lines.push(format!("{}: {contents} (finished earlier)", path.display()));
+            }
+            Outcome::Awaited => {}
+        }
+    }
+    if outcomes.contains(&Outcome::Awaited) {
+        let advice = "this part is done, and the last to finish writes the file; if none does, \
+                      run this without --array or --part";
+        lines.push(advice.to_owned());
+    }
+    lines.join("\n")
 }

@@ -3,7 +3,8 @@
 use super::Config;
 use crate::baselines::pix2pix::Baseline;
 use crate::compute::Compute;
-use crate::flow::{Layout, Objective, Tiles, Tiling};
+use crate::flow::{Layout, Objective, Recipe, Tiles, Tiling};
+use crate::infer::periodic::CONTEXT_FIELDS;
 use crate::infer::wiener;
 use crate::nn::{Channels, Network, Pix2Pix, Pix2PixShape, UNet};
 use crate::runtime::random::Stream;
@@ -38,7 +39,8 @@ impl Config {
                 context: wiener::context_widths().iter().sum(),
                 is_masked: true,
             },
-            None => Layout::of_one_field(self.method.context_fields()),
+            None if self.method.recipe == Recipe::Physics => Layout::of_one_field(CONTEXT_FIELDS),
+            None => Layout::of_one_field(1),
         }
     }
 

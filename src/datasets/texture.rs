@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::flow::log_density;
-use crate::grid::{Field, mean_and_variance, mean_of};
+use crate::grid::{Field, Lattice, mean_and_variance, mean_of};
+use crate::infer::log_density;
 
 // Each statistic may lie outside the range of the training data by this factor.
 const SPREAD_MARGIN: f64 = 1.5;
@@ -28,7 +28,9 @@ pub(super) struct Texture {
 impl Texture {
     pub fn of(observation: &Field, training_grid: usize) -> Self {
         let delta = observation.values();
-        let logarithm: Vec<f32> = delta.iter().copied().map(log_density).collect();
+        let lattice = Lattice::on_host(observation.grid(), observation.box_size());
+        let logarithm = log_density(&lattice.grid(observation)).into_vec();
+        let logarithm = logarithm.expect("the host's values can be read");
         let (log_mean, log_variance) = mean_and_variance(&logarithm);
 
         let next_plane = &logarithm[observation.grid().pow(2)..];

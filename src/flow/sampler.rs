@@ -1,22 +1,47 @@
-//! Draws initial conditions by integrating the learned velocity from noise (the paper's Eq. 8).
+//! Carries noise to samples by the learned velocity: of one field or several, through a whole box
+//! or in tiles, everywhere or inside a mask.
 
-use anyhow::{Context, Result};
-use burn::tensor::{Tensor, TensorData};
-use rayon::prelude::*;
+use anyhow::Result;
+use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
-use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
-use super::tiled::TiledFlow;
-use super::{Encoding, MethodConfig, Path, Space, Tiling};
-use crate::compute::{Compute, to_host};
-use crate::grid::Field;
-use crate::infer::periodic::Observation;
-use crate::kernels::{Replay, keep_freed_memory};
-use crate::nn::{Condition, DropoutMasks, LocalMoments, UNet};
+use super::integrate::integrate;
+use super::passes::{Passes, joined};
+use super::{Layout, MethodConfig, Tiles, Tiling};
+use crate::compute::Compute;
+use crate::grid::{Grid, Lattice, Noise};
+use crate::kernels::{Padding, Replay};
+use crate::nn::{Condition, UNet};
 use crate::ode::Solver;
-use crate::runtime::memory::Economy;
 use crate::runtime::progress::Progress;
-use crate::runtime::random::{Stream, fill_normal, normal_values};
+use crate::runtime::random::Stream;
+
+/// The network, with all that it derives from one observation.
+pub struct Flow<'a> {
+    passes: Passes<'a>,
+    /// Where the caller's fields lie, which may be the host even if the network is on a GPU.
+    home: Lattice,
+    /// Where the flow's state lies: at home if it is taken in tiles, and otherwise with the network.
+    lattice: Lattice,
+    context: Context,
+    /// The stem's answer for each target field. A network without a stem has none.
+    moments: Vec<Moments>,
+    /// This is 1 where the flow acts. Elsewhere x₀ stays as it is.
+    mask: Option<Grid>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FlowSettings {
+    pub method: MethodConfig,
+    pub layout: Layout,
+    /// How the network's convolutions treat the faces of the box.
+    pub padding: Padding,
+    pub sampling: SamplingConfig,
+    /// How many samples go through the network together. Tiles always take one at a time.
+    pub batch: usize,
+    /// With this the flow spares memory and not time. The network must have no group norm.
+    pub tiling: Option<Tiling>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,8 +52,274 @@ pub struct SamplingConfig {
     pub samples: usize,
 }
 
+/// Where a flow gets its random numbers.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    /// Makes x₀ from a sample's stream, with a grid for each target field.
+    pub start: &'a dyn Fn(Stream) -> Result<Vec<Grid>>,
+    /// Gives the diffusion's fresh noise at each step.
+    pub kicks: &'a dyn Noise,
+}
+
+enum Context {
+    /// What the U-Net derives from the context, worked out once.
+    Whole(Box<Condition>),
+    /// The context itself, from which each tile's condition is worked out when it is needed.
+    Tiled(Tiles, Vec<Grid>),
+}
+
+/// The U-Net's flow ends at (x₁ − mean)/σ.
+struct Moments {
+    mean: Grid,
+    sigma: Grid,
+}
+
+impl<'a> Flow<'a> {
+    /// Runs the stem on an observation's `context`. If the layout is masked, the mask comes first.
+    pub fn new(
+        network: &'a UNet,
+        settings: FlowSettings,
+        context: Vec<Grid>,
+        compute: &'a Compute,
+    ) -> Result<Self> {
+        let passes = Passes {
+            network,
+            settings,
+            compute,
+        };
+        let home = context[0].lattice().clone();
+        let lattice = match settings.tiling {
+            Some(_) => home.clone(),
+            None => Lattice::new(home.side(), home.box_size(), &compute.device),
+        };
+        let context = moved_to(&lattice, context)?;
+        let context: Vec<Grid> = context.into_iter().map(|field| field.stored()).collect();
+        let mask = settings.layout.is_masked.then(|| context[0].clone());
+
+        let (stem_cubes, context) = match settings.tiling {
+            Some(tiling) => {
+                let cubes = passes.moments_in_tiles(tiling.stem, &context)?;
+                (cubes, Context::Tiled(tiling.flow, context))
+            }
+            None => {
+                let cubes = passes.moments(|| Grid::interleave(&context));
+                let stack = Grid::stack(&context);
+                drop(context);
+                (cubes, Context::Whole(Box::new(passes.condition(stack))))
+            }
+        };
+        let moments = Moments::of_stem(stem_cubes, &lattice, mask.as_ref());
+
+        Ok(Self {
+            passes,
+            home,
+            lattice,
+            context,
+            moments,
+            mask,
+        })
+    }
+
+    /// Gives the stem's mean of x₁, which is zero outside a mask. Without a stem it is empty.
+    pub fn mean(&self) -> Result<Vec<Grid>> {
+        let means = self.moments.iter().map(|moments| moments.mean.clone());
+        moved_to(&self.home, means.collect())
+    }
+
+    /// Draws x₁ for each of the `streams` in turn, and hands it to `take` with the stream's index.
+    ///
+    /// A sample depends on its own stream alone, whatever the batch. `progress` advances by one for
+    /// each pass of each sample.
+    pub fn draw(
+        &self,
+        streams: &[Stream],
+        sources: Sources,
+        progress: &dyn Progress,
+        mut take: impl FnMut(usize, Vec<Grid>) -> Result<()>,
+    ) -> Result<()> {
+        let mut index = 0;
+        let mut take_next = |sample| {
+            index += 1;
+            take(index - 1, sample)
+        };
+
+        match &self.context {
+            Context::Tiled(tiles, context) => {
+                for &stream in streams {
+                    let output = |state, t| {
+                        progress.advance(1);
+                        self.passes.output_in_tiles(*tiles, state, t, context)
+                    };
+                    self.draw_batch(&[stream], sources, output, &mut take_next)?;
+                }
+                Ok(())
+            }
+            Context::Whole(condition) => {
+                let batch = self.passes.settings.batch;
+                let (full_batches, rest) = streams.split_at(streams.len() / batch * batch);
+                for group in [full_batches, rest] {
+                    if !group.is_empty() {
+                        self.draw_whole(group, condition, sources, progress, &mut take_next)?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Draws batches that are all of one size, so that a GPU can replay one graph for them.
+    fn draw_whole(
+        &self,
+        streams: &[Stream],
+        condition: &Condition,
+        sources: Sources,
+        progress: &dyn Progress,
+        take: &mut impl FnMut(Vec<Grid>) -> Result<()>,
+    ) -> Result<()> {
+        let settings = self.passes.settings;
+        let batch = settings.batch.min(streams.len());
+        let condition = condition.repeated(batch);
+
+        // A replay takes volumes, so the cubes are given a last axis of one channel.
+        let pass = |state: Tensor<5>, clock| {
+            let output = self.passes.output(state.squeeze_dim(4), clock, &condition);
+            output.unsqueeze_dim(4)
+        };
+        let mut replay = Replay::new(&pass, settings.sampling.passes(streams.len() / batch));
+
+        for streams in streams.chunks(batch) {
+            let output = |state: Tensor<4>, t| {
+                progress.advance(batch);
+                let output = replay.run(state.unsqueeze_dim(4), self.passes.clock(t, batch));
+                Ok(output.squeeze_dim(4))
+            };
+            self.draw_batch(streams, sources, output, take)?;
+        }
+        Ok(())
+    }
+
+    /// Integrates one batch, given the network's `output` at a state and a time.
+    fn draw_batch(
+        &self,
+        streams: &[Stream],
+        sources: Sources,
+        mut output: impl FnMut(Tensor<4>, f64) -> Result<Tensor<4>>,
+        take: &mut impl FnMut(Vec<Grid>) -> Result<()>,
+    ) -> Result<()> {
+        let FlowSettings {
+            method,
+            layout,
+            sampling,
+            ..
+        } = self.passes.settings;
+
+        let mut insides = Vec::new();
+        let mut outsides = Vec::new();
+        for &stream in streams {
+            let noise = moved_to(&self.lattice, (sources.start)(stream)?)?;
+            let (inside, outside) = self.split_at_mask(noise);
+            insides.push(inside);
+            outsides.push(outside);
+        }
+        let start = batched(insides);
+        let cubes = layout.targets * streams.len();
+        let mask = self
+            .mask
+            .as_ref()
+            .map(|mask| joined(vec![mask.tensor(); cubes]));
+
+        // The solver cannot fail, so an error waits here while it runs out its steps idly.
+        let mut failure = None;
+        let masked_output = |state: Tensor<4>, t| {
+            if failure.is_some() {
+                return state;
+            }
+            let shape = state.dims();
+            match (output(state, t), &mask) {
+                (Ok(output), Some(mask)) => output * mask.clone(),
+                (Ok(output), None) => output,
+                (Err(error), _) => {
+                    failure = Some(error);
+                    Tensor::zeros(shape, self.lattice.device())
+                }
+            }
+        };
+        let kick = |step| self.kicks(streams, step, sources.kicks);
+        let end = integrate(method.path(), sampling, start, masked_output, kick);
+        if let Some(error) = failure {
+            return Err(error);
+        }
+
+        for (ends, outside) in unbatched(end, streams.len()).into_iter().zip(outsides) {
+            take(moved_to(&self.home, self.restore(ends, outside))?)?;
+        }
+        Ok(())
+    }
+
+    /// Splits x₀ into what the flow carries and what it leaves, which is nothing without a mask.
+    fn split_at_mask(&self, noise: Vec<Grid>) -> (Vec<Grid>, Vec<Grid>) {
+        let Some(mask) = &self.mask else {
+            return (noise, Vec::new());
+        };
+        let mut inside = Vec::new();
+        let mut outside = Vec::new();
+        for field in noise {
+            let field = field.stored();
+            inside.push(&field * mask);
+            outside.push(&field - &field * mask);
+        }
+        (inside, outside)
+    }
+
+    /// Makes a batch's fresh noise for one step. Only boxes, which have one field, use diffusion.
+    fn kicks(&self, streams: &[Stream], step: usize, noise: &dyn Noise) -> Tensor<4> {
+        let kick = |stream: &Stream| {
+            let stream = stream.named("kick").at(step as u64);
+            noise.white(&self.lattice, stream).tensor()
+        };
+        joined(streams.iter().map(kick).collect())
+    }
+
+    /// Makes x₁ from where one sample's flow ends, and from the noise that was left outside a mask.
+    fn restore(&self, ends: Vec<Tensor<4>>, outside: Vec<Grid>) -> Vec<Grid> {
+        let mut fields = Vec::new();
+        for (target, end) in ends.into_iter().enumerate() {
+            let mut field = self.lattice.from_tensor(end);
+            if let Some(Moments { mean, sigma }) = self.moments.get(target) {
+                field = field * sigma + mean;
+            }
+            if let Some(noise) = outside.get(target) {
+                field = field + noise;
+            }
+            fields.push(field);
+        }
+        fields
+    }
+}
+
+impl Moments {
+    /// Sorts the stem's `cubes`, which are each target's mean and then each one's ln σ.
+    fn of_stem(mut cubes: Vec<Tensor<4>>, lattice: &Lattice, mask: Option<&Grid>) -> Vec<Self> {
+        let log_sigmas = cubes.split_off(cubes.len() / 2);
+        let mut moments = Vec::new();
+        for (mean, log_sigma) in cubes.into_iter().zip(log_sigmas) {
+            let mut mean = lattice.from_tensor(mean);
+            if let Some(mask) = mask {
+                mean = mean * mask;
+            }
+            let sigma = lattice.from_tensor(log_sigma).exp();
+            moments.push(Self {
+                mean: mean.stored(),
+                sigma: sigma.stored(),
+            });
+        }
+        moments
+    }
+}
+
 impl SamplingConfig {
-    /// These samples' units of [`Sampler::draw`]'s progress: network passes, or else samples.
+    /// Counts the network's passes for so many samples, or the samples themselves if there are no
+    /// steps. Progress is measured in these.
     pub fn passes(&self, samples: usize) -> usize {
         samples * (self.steps * self.solver.evaluations()).max(1)
     }
@@ -41,278 +332,31 @@ impl SamplingConfig {
     }
 }
 
-pub struct Sampler {
-    pub method: MethodConfig,
-    pub encoding: Encoding,
-    /// None if there are no steps.
-    pub network: Option<UNet>,
-    pub config: SamplingConfig,
-    /// With this, the sampler spares memory and not time.
-    pub tiling: Option<Tiling>,
-    pub compute: Compute,
-}
-
-impl Sampler {
-    /// Hands `take` each of these `numbers` and its sample, as that is made. Sample i depends on `stream` and i alone.
-    ///
-    /// Returns the growth back to the start, if the model had to infer it.
-    pub fn draw(
-        &self,
-        observation: &Observation,
-        stream: Stream,
-        numbers: &[usize],
-        progress: &dyn Progress,
-        mut take: impl FnMut(usize, Field) -> Result<()>,
-    ) -> Result<Option<f64>> {
-        let (grid, economy) = (
-            observation.field.grid(),
-            self.tiling.map_or(Economy::Time, |_| Economy::Memory),
-        );
-        // Arrays of many sizes would leave gaps. Tiles, later, come and go too fast to be given fresh pages.
-        self.tiling.inspect(|_| keep_freed_memory(false));
-        let (decoder, context) = self.encoding.host_condition(observation, economy)?;
-        self.tiling.inspect(|_| keep_freed_memory(true));
-        let (streams, mut numbers) = (
-            Vec::from_iter(numbers.iter().map(|&i| stream.at(i as u64))),
-            numbers.iter(),
-        );
-        let mut finish = |values: Vec<f32>, streams: &[Stream]| {
-            values
-                .chunks(grid.pow(3))
-                .zip(streams)
-                .zip(&mut numbers)
-                .try_for_each(|((values, stream), number)| {
-                    let sample = Field::new(
-                        decoder.decode(values, *stream),
-                        grid,
-                        observation.field.box_size(),
-                    );
-                    take(*number, sample.context("the model's sample is unusable")?)
-                })
-        };
-
-        match (
-            self.network.as_ref().filter(|_| !streams.is_empty()),
-            self.tiling,
-        ) {
-            (None, _) => streams.iter().try_for_each(|&stream| {
-                progress.advance(1);
-                finish(normal_values(stream, grid.pow(3)), &[stream])
-            }),
-            (Some(network), Some(tiling)) => {
-                let flow = TiledFlow::new(self, network, tiling, context)?;
-                streams
-                    .iter()
-                    .try_for_each(|&stream| finish(flow.draw(stream, progress)?, &[stream]))
-            }
-            (Some(network), None) => {
-                let (flow, batch) = (
-                    Flow::new(self, network, grid, context),
-                    Self::batch(grid, &self.compute),
-                );
-                let (whole, rest) = streams.split_at(streams.len() / batch * batch);
-                let mut groups = [whole, rest]
-                    .into_iter()
-                    .filter(|streams| !streams.is_empty());
-                groups.try_for_each(|streams| {
-                    flow.draw(streams, batch.min(streams.len()), progress, &mut finish)
-                })
-            }
-        }?;
-        Ok(decoder.inferred_growth())
-    }
-
-    /// Samples that are drawn together.
-    pub fn batch(grid: usize, compute: &Compute) -> usize {
-        (compute.batch_cells / grid.pow(3)).clamp(1, 256)
-    }
-}
-
-/// The network, with all that it derives from one observation.
-struct Flow<'a> {
-    sampler: &'a Sampler,
-    network: &'a UNet,
-    grid: usize,
-    condition: Condition,
-    /// The stem's mean and σ.
-    moments: Option<[Tensor<4>; 2]>,
-}
-
-impl<'a> Flow<'a> {
-    fn new(sampler: &'a Sampler, network: &'a UNet, grid: usize, context: Vec<f32>) -> Self {
-        let (context, dtype) = (
-            cubes(context, grid, &sampler.compute),
-            sampler.compute.precision.dtype(),
-        );
-        let moments = network.local_moments(|| Space::Voxels.stacked(context.clone(), 1), dtype);
-        let moments = moments.map(|LocalMoments { mean, log_sigma }| [mean, log_sigma.exp()]);
-        let condition = network.condition(sampler.method.space().stacked(context, 1), dtype);
-        Self {
-            sampler,
-            network,
-            grid,
-            condition,
-            moments,
+/// Brings fields to a lattice's device. Those that are there already stay as they are.
+fn moved_to(lattice: &Lattice, fields: Vec<Grid>) -> Result<Vec<Grid>> {
+    let move_field = |field: Grid| {
+        if field.lattice().device() == lattice.device() {
+            return Ok(field);
         }
-    }
-
-    /// Hands `finish` x₁ for each `batch` of the streams, of which there is a whole number.
-    fn draw(
-        &self,
-        streams: &[Stream],
-        batch: usize,
-        progress: &dyn Progress,
-        finish: &mut impl FnMut(Vec<f32>, &[Stream]) -> Result<()>,
-    ) -> Result<()> {
-        let Sampler {
-            method,
-            config,
-            compute,
-            ..
-        } = self.sampler;
-        let (path, space, condition) = (
-            method.path(),
-            method.space(),
-            self.condition.repeated(batch),
-        );
-        let pass = |state, clock| {
-            self.network
-                .forward(state, clock, &condition, &mut DropoutMasks::none())
-        };
-        let mut pass = Replay::new(
-            &pass,
-            streams.len() / batch * config.steps * config.solver.evaluations(),
-        );
-        let mut start = |streams: &[Stream]| {
-            let noise = |purpose: &(dyn Fn(Stream) -> Stream + Sync)| {
-                let mut values = vec![0.0; batch * self.grid.pow(3)];
-                let samples = values.par_chunks_mut(self.grid.pow(3)).zip(streams);
-                samples.for_each(|(values, stream)| fill_normal(purpose(*stream), values));
-                space.encode(cubes(values, self.grid, compute))
-            };
-            let output = |state, t: f64| {
-                progress.advance(batch);
-                pass.run(
-                    state,
-                    Tensor::full([batch], path.clock(t as f32), &compute.device),
-                )
-            };
-            let kick = |step: usize| noise(&|stream| stream.named("kick").at(step as u64));
-            let end = space.decode(follow(path, *config, noise(&|stream| stream), output, kick));
-            self.moments
-                .iter()
-                .fold(end, |w, [mean, sigma]| w * sigma.clone() + mean.clone())
-        };
-        // A GPU works on one batch while the host finishes the one before.
-        let mut waiting = None;
-        for streams in streams.chunks(batch) {
-            let end = start(streams);
-            waiting
-                .take()
-                .into_iter()
-                .try_for_each(|(values, streams)| finish(values, streams))?;
-            waiting = Some((to_host(end)?, streams));
-            waiting
-                .take_if(|_| !compute.is_gpu)
-                .into_iter()
-                .try_for_each(|(values, streams)| finish(values, streams))?;
-        }
-        waiting
-            .into_iter()
-            .try_for_each(|(values, streams)| finish(values, streams))
-    }
+        Ok(lattice.upload(field.into_vec()?))
+    };
+    fields.into_iter().map(move_field).collect()
 }
 
-pub(super) fn cubes(values: Vec<f32>, grid: usize, compute: &Compute) -> Tensor<4> {
-    let shape = [values.len() / grid.pow(3), grid, grid, grid];
-    Tensor::from_data(TensorData::new(values, shape), &compute.device)
+/// Stacks each sample's fields into a batch `[field × sample, N, N, N]`.
+fn batched(samples: Vec<Vec<Grid>>) -> Tensor<4> {
+    let mut cubes = Vec::new();
+    for field in 0..samples[0].len() {
+        cubes.extend(samples.iter().map(|sample| sample[field].tensor()));
+    }
+    joined(cubes)
 }
 
-/// From noise to x₁, given the network's `output` at a state and a time, and fresh noise for each step.
-pub(super) fn follow<const D: usize>(
-    path: Path,
-    SamplingConfig { solver, steps, .. }: SamplingConfig,
-    noise: Tensor<D>,
-    mut output: impl FnMut(Tensor<D>, f64) -> Tensor<D>,
-    kick: impl Fn(usize) -> Tensor<D>,
-) -> Tensor<D> {
-    let log_range = (SIGMA_MAX / SIGMA_MIN).ln();
-    match (path, solver) {
-        (Path::Straight, _) => solver.integrate(noise, 0.0..1.0, steps, output),
-        (Path::Angle, _) => solver.integrate(noise, 0.0..1.0, steps, |u, t| output(u, t) * t),
-        // Euler–Maruyama, as published: x ← x + g² score Δt + g √Δt z, with g² = 2σ² ln(σ_max/σ_min).
-        (Path::Diffusion, Solver::Euler) => (0..steps).fold(noise * SIGMA_MAX, |x, step| {
-            let t = step as f64 / steps as f64;
-            let (sigma, relative_variance) = (noise_level(t), 2.0 * log_range / steps as f64);
-            let (cos, sin) = sigma.atan().sin_cos();
-            let u = x.clone() * sin;
-            let predicted_noise = u.clone() * cos - output(u, t) * sin;
-            x + (kick(step) * relative_variance.sqrt() - predicted_noise * relative_variance)
-                * sigma
-        }),
-        // The same score's probability flow, in even steps of θ.
-        (Path::Diffusion, _) => {
-            let angles = SIGMA_MAX.recip().atan()..SIGMA_MIN.recip().atan();
-            solver.integrate(noise, angles, steps, |u, angle| {
-                output(u, (SIGMA_MAX * angle.tan()).ln() / log_range)
-            })
-        }
+/// Splits a batch into the cubes of each of its `count` samples.
+fn unbatched(batch: Tensor<4>, count: usize) -> Vec<Vec<Tensor<4>>> {
+    let mut samples = vec![Vec::new(); count];
+    for (index, cube) in batch.split(1, 0).into_iter().enumerate() {
+        samples[index % count].push(cube);
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use burn::tensor::Device;
-
-    use super::*;
-    use crate::flow::path::Mixture;
-    use crate::grid::mean_and_variance;
-
-    /// For x₁ ~ N(m, s²) the best network is known: the conditional mean of the loss's target.
-    #[test]
-    fn every_path_carries_noise_to_a_known_gaussian() {
-        for (path, solver, steps, s, tolerance) in [
-            (Path::Angle, Solver::Lagged, 1, 1.0, 0.01),
-            (Path::Angle, Solver::Lagged, 2, 0.8, 0.02),
-            (Path::Angle, Solver::Lagged, 10, 1.3, 0.01),
-            (Path::Straight, Solver::Heun, 10, 0.2, 0.04),
-            (Path::Diffusion, Solver::Heun, 10, 0.2, 0.05),
-            (Path::Diffusion, Solver::Euler, 1000, 0.2, 0.02),
-        ] {
-            let m = 0.5_f32;
-            let white = |seed: usize| {
-                let values = normal_values(Stream::new(seed as u64), 40_000);
-                Tensor::<1>::from_data(TensorData::new(values, [40_000]), &Device::flex())
-            };
-            let best = |state: Tensor<1>, t: f64| {
-                let crate::flow::path::Point {
-                    state: Mixture { x1: a, x0: b },
-                    gain,
-                    target: Mixture { x1: c, x0: d },
-                } = path.at(t as f32);
-                let slope = (c * a * s * s + d * b) / (a * a * s * s + b * b);
-                ((state - a * m) * slope + c * m) / gain
-            };
-            let end = follow(
-                path,
-                SamplingConfig {
-                    solver,
-                    steps,
-                    samples: 1,
-                },
-                white(5000),
-                best,
-                white,
-            );
-            let (mean, variance) = mean_and_variance(&to_host(end).unwrap());
-            let errors = [
-                (mean - f64::from(m)) / f64::from(s),
-                variance.sqrt() / f64::from(s) - 1.0,
-            ];
-            assert!(
-                errors.iter().all(|error| error.abs() < tolerance + 0.01),
-                "{path:?}, {steps} steps: {errors:?}"
-            );
-        }
-    }
+    samples
 }

@@ -1,14 +1,29 @@
 //! A box that is too large for the network at once, taken in overlapping cubes.
 //!
-//! A tile brings all the cells that its core's outputs depend on, so the result is the whole box's, with no seams.
+//! A tile is a core and a halo round it. The halo holds all the cells that the core's outputs
+//! depend on, so the result is the whole box's, with no seams.
+//!
+//! With periodic padding, a halo wraps round the box. With zero padding, the network treats the
+//! faces of its input as walls, so a tile near a face of the box is shifted to end on that face.
 
 use anyhow::Result;
-use rayon::prelude::*;
+use burn::tensor::{Device, Tensor};
 
-/// Bounds a tile's memory, and keeps it within the sizes that the GPU kernels are used at.
-const MOST_CORE: usize = 176;
-/// Along an axis, so that a tile's activations stay small beside the box's own fields.
-const LEAST_TILES: usize = 3;
+use crate::grid::Crop;
+use crate::kernels::Padding;
+use crate::kernels::transfer::moved;
+
+/// This bounds a tile's memory, and keeps it within the sizes that the GPU kernels are used at.
+const LARGEST_CORE: usize = 176;
+/// With this many tiles along an axis, a tile's activations stay small beside the box's own fields.
+const FEWEST_TILES: usize = 3;
+
+/// The tiles for each half of the network. The stem sees less far than the U-Net.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiling {
+    pub stem: Tiles,
+    pub flow: Tiles,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiles {
@@ -17,12 +32,26 @@ pub struct Tiles {
     halo: usize,
 }
 
+/// Where one tile lies along one axis, in cells.
+#[derive(Clone, Copy)]
+struct Span {
+    /// The tile's first cell in the box.
+    start: usize,
+    /// The core's first cell in the box.
+    core_start: usize,
+    /// The last core along an axis may be cut short by the end of the box.
+    core_length: usize,
+    /// The core's first cell in the tile.
+    core_offset: usize,
+}
+
 impl Tiles {
-    /// For a network that sees `reach` cells each way, and whose coarsest cells are `alignment` across.
+    /// Cuts up a box for a network that sees `reach` cells each way, and whose coarsest cells are
+    /// `alignment` across. A box that is no larger than a tile would be stays whole.
     pub fn new(grid: usize, reach: usize, alignment: usize) -> Self {
-        let along_axis = grid.div_ceil(MOST_CORE).max(LEAST_TILES);
-        let [core, halo] =
-            [grid.div_ceil(along_axis), reach].map(|cells| cells.next_multiple_of(alignment));
+        let along_axis = grid.div_ceil(LARGEST_CORE).max(FEWEST_TILES);
+        let core = grid.div_ceil(along_axis).next_multiple_of(alignment);
+        let halo = reach.next_multiple_of(alignment);
         if core + 2 * halo < grid {
             Self { grid, core, halo }
         } else {
@@ -34,66 +63,82 @@ impl Tiles {
         }
     }
 
+    /// Counts the cells along a tile's side, its halo included.
     pub fn side(self) -> usize {
         self.core + 2 * self.halo
     }
 
-    /// `work` turns a tile of each input into a tile of each output. Several cubes lie end to end.
-    pub(super) fn map<const INPUTS: usize>(
+    /// Applies `work` to each tile, and joins the cores of what it returns into whole cubes.
+    ///
+    /// The `inputs` are stacks of cubes `[field, N, N, N]`. `work` is given a tile of each on
+    /// `work_device`, and returns a tile `[1, S, S, S]` for each output. The cubes that result lie
+    /// where the inputs do, so a box can stay on the host while a GPU takes its tiles.
+    pub(super) fn map(
         self,
-        inputs: [&[f32]; INPUTS],
-        outputs: usize,
-        mut work: impl FnMut([Vec<f32>; INPUTS]) -> Result<Vec<f32>>,
-    ) -> Result<Vec<f32>> {
-        let (along_axis, cells) = (self.grid.div_ceil(self.core), self.grid.pow(3));
-        let mut result = vec![0.0; outputs * cells];
-        for tile in 0..along_axis.pow(3) {
-            let corner = [tile / along_axis / along_axis, tile / along_axis, tile]
-                .map(|i| i % along_axis * self.core);
-            let found = work(inputs.map(|cubes| self.cut(cubes, corner)))?;
-            for (cube, tile) in result
-                .chunks_mut(cells)
-                .zip(found.chunks(self.side().pow(3)))
-            {
-                self.paste(tile, corner, cube);
+        inputs: &[Tensor<4>],
+        padding: Padding,
+        work_device: &Device,
+        mut work: impl FnMut(Vec<Tensor<4>>) -> Vec<Tensor<4>>,
+    ) -> Result<Vec<Tensor<4>>> {
+        let home = inputs[0].device();
+        let empty_cube = || Tensor::zeros([1, self.grid, self.grid, self.grid], &home);
+
+        let mut cubes: Vec<Tensor<4>> = Vec::new();
+        for spans in self.places(padding) {
+            let crop = Crop::at(spans.map(|span| span.start), self.side());
+            let mut tiles = Vec::new();
+            for input in inputs {
+                tiles.push(moved(crop.cut(input), work_device)?);
+            }
+
+            let outputs = work(tiles);
+            cubes.resize_with(outputs.len(), empty_cube);
+            let pairs = cubes.into_iter().zip(outputs);
+            cubes = pairs
+                .map(|(cube, tile)| paste_core(cube, tile, spans))
+                .collect::<Result<_>>()?;
+        }
+        Ok(cubes)
+    }
+
+    /// Lists each tile's spans along x, y and z.
+    fn places(self, padding: Padding) -> Vec<[Span; 3]> {
+        let spans: Vec<Span> = (0..self.grid)
+            .step_by(self.core)
+            .map(|core_start| self.span(core_start, padding))
+            .collect();
+
+        let mut places = Vec::new();
+        for &x in &spans {
+            for &y in &spans {
+                for &z in &spans {
+                    places.push([x, y, z]);
+                }
             }
         }
-        Ok(result)
+        places
     }
 
-    fn cut(self, cubes: &[f32], corner: [usize; 3]) -> Vec<f32> {
-        let (Self { grid, halo, .. }, side) = (self, self.side());
-        let [xs, ys, zs] =
-            corner.map(|start| Vec::from_iter((0..side).map(|i| (start + grid + i - halo) % grid)));
-        let mut tiles = vec![0.0; cubes.len() / grid.pow(3) * side.pow(3)];
-        tiles
-            .par_chunks_mut(side)
-            .enumerate()
-            .for_each(|(row, values)| {
-                let (cube, x, y) = (row / side / side, xs[row / side % side], ys[row % side]);
-                let source = &cubes[((cube * grid + x) * grid + y) * grid..];
-                values
-                    .iter_mut()
-                    .zip(&zs)
-                    .for_each(|(value, z)| *value = source[*z]);
-            });
-        tiles
+    fn span(self, core_start: usize, padding: Padding) -> Span {
+        let Self { grid, core, halo } = self;
+        let start = match padding {
+            Padding::Periodic => (core_start + grid - halo) % grid,
+            Padding::Zero => core_start.saturating_sub(halo).min(grid - self.side()),
+        };
+        Span {
+            start,
+            core_start,
+            core_length: core.min(grid - core_start),
+            core_offset: (core_start + grid - start) % grid,
+        }
     }
+}
 
-    /// The last core along an axis may overhang the box.
-    fn paste(self, tile: &[f32], corner @ [x0, y0, z0]: [usize; 3], cube: &mut [f32]) {
-        let (Self { grid, core, halo }, side) = (self, self.side());
-        let [planes, rows, length] = corner.map(|start| core.min(grid - start));
-        cube.par_chunks_mut(grid * grid)
-            .skip(x0)
-            .take(planes)
-            .enumerate()
-            .for_each(|(x, plane)| {
-                for (y, row) in plane.chunks_mut(grid).skip(y0).take(rows).enumerate() {
-                    row[z0..][..length].copy_from_slice(
-                        &tile[((x + halo) * side + y + halo) * side + halo..][..length],
-                    );
-                }
-            });
-    }
+/// Copies a tile's core into the whole cube, which changes in place.
+fn paste_core(cube: Tensor<4>, tile: Tensor<4>, spans: [Span; 3]) -> Result<Tensor<4>> {
+    let [x, y, z] = spans.map(|span| span.core_offset..span.core_offset + span.core_length);
+    let core = moved(tile.slice([0..1, x, y, z]), &cube.device())?;
+
+    let [x, y, z] = spans.map(|span| span.core_start..span.core_start + span.core_length);
+    Ok(cube.slice_assign([0..1, x, y, z], core))
 }

@@ -30,6 +30,14 @@ impl Encoding {
         self.condition_from(observation, None, device, economy)
     }
 
+    /// Refuses an observation that [`Self::condition`] would, without doing any of that work.
+    pub fn check(&self, observation: &Observation) -> Result<()> {
+        match self {
+            Self::Standardised(_) => Ok(()),
+            Self::Whitened(physics) => physics.given_cosmology(observation.cosmology).map(drop),
+        }
+    }
+
     /// Gives x₁ and then the context. `kept` is the pair's estimate, if the fit kept it.
     pub fn example(
         &self,

@@ -5,7 +5,6 @@ mod encoding;
 pub mod least_squares;
 mod normalisation;
 pub mod periodic;
-pub mod survey;
 pub mod wiener;
 
 pub use conditioned::Conditioned;

@@ -36,7 +36,7 @@ impl<'a> Trial<'a> {
             config.survey.is_none(),
             "`check` takes a config for periodic boxes, not a survey's"
         );
-        super::footprint::check_training(config, 2, &Compute::cpu())?;
+        crate::model::footprint::check_training(config, 2, &Compute::cpu())?;
         let stream = Stream::new(config.train.seed);
         let network = config.network();
         Ok(Self {
@@ -140,7 +140,7 @@ impl<'a> Trial<'a> {
             self.config.method,
         );
         let (fields, blocks) = (
-            [2 + method.context_fields(), count, side, side, side],
+            [2 + self.config.layout().context, count, side, side, side],
             side >> u8::from(method.wavelets),
         );
         let bands = [count, blocks, blocks, blocks, method.space().channels()];

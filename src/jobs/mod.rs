@@ -2,10 +2,8 @@
 
 pub mod bench;
 pub mod check;
-mod draws;
 pub mod eval;
 pub mod export;
-mod footprint;
 pub mod grid;
 pub mod sample;
 pub mod simulate;

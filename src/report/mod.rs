@@ -12,4 +12,3 @@ mod training;
 pub use boxes::{Evaluation, MiddlePlanes, Prediction};
 pub use page::Report;
 pub use survey::{Picture, SurveyEvaluation};
-pub use training::TrainedRun;

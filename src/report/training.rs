@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::Report;
 use super::chart::{LineChart, Series, XAxis, YScale, draw_charts};
 use super::figure::{ACCENT, OURS};
-use crate::config::Config;
-use crate::run::{Checkpoints, EpochMetrics, Run, RunFolder, SurveyRun};
+use crate::run::{EpochMetrics, RunFolder};
 
 const HEIGHT: u32 = 480;
 const WIDTH_OF_ONE_CHART: u32 = 1200;
@@ -14,34 +13,11 @@ const WIDTH_OF_TWO_CHARTS: u32 = 1800;
 /// The axis of steps goes this far past the last, so that the last point shows whole.
 const ROOM_AFTER_LAST_STEP: f64 = 1.02;
 
-/// A run whose training a report can show.
-pub trait TrainedRun {
-    fn config_and_checkpoints(&self) -> (&Config, Checkpoints<'_>);
-}
-
-impl TrainedRun for RunFolder {
-    fn config_and_checkpoints(&self) -> (&Config, Checkpoints<'_>) {
-        (&self.config, self.checkpoints())
-    }
-}
-
-impl TrainedRun for Run {
-    fn config_and_checkpoints(&self) -> (&Config, Checkpoints<'_>) {
-        (&self.config, self.checkpoints())
-    }
-}
-
-impl TrainedRun for SurveyRun {
-    fn config_and_checkpoints(&self) -> (&Config, Checkpoints<'_>) {
-        (&self.config, self.checkpoints())
-    }
-}
-
 impl Report {
     /// Adds the run's losses, if it has trained a network, and its config.
-    pub(super) fn add_training(&mut self, run: &dyn TrainedRun) -> Result<()> {
-        let (config, checkpoints) = run.config_and_checkpoints();
-        let history = checkpoints.history()?;
+    pub(super) fn add_training(&mut self, run: &RunFolder) -> Result<()> {
+        let config = &run.config;
+        let history = run.checkpoints().history()?;
         if !history.is_empty() {
             self.figure(
                 "Training",

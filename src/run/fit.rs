@@ -5,7 +5,8 @@ use std::fs;
 use anyhow::{Result, ensure};
 
 use super::{PHYSICS, RunFolder, TrainingData};
-use crate::flow::{Encoding, Recipe};
+use crate::flow::Recipe;
+use crate::infer::Encoding;
 use crate::infer::periodic::{Physics, Table};
 use crate::infer::wiener::Prior;
 use crate::io::PROGRAM;

@@ -2,7 +2,6 @@
 
 mod checkpoints;
 mod fit;
-mod legacy;
 mod record;
 mod search;
 
@@ -12,14 +11,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 pub use checkpoints::{Checkpoints, named_arrays};
 pub use fit::Fit;
-pub use legacy::{Run, SurveyRun};
 pub use record::{Pairs, TrainingData};
 pub use search::newest;
 
 use crate::config::Config;
+use crate::config::SurveyConfig;
 use crate::datasets::survey::Mocks;
 use crate::flow::SamplingConfig;
-use crate::infer::survey::SurveyConfig;
 use crate::io::{atomic, in_file};
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+use crate::sampling::{assert_same, journals};
 use crate::scratch::Scratch;
 
 /// Saving after every step puts many kills in the middle of a checkpoint.
@@ -143,22 +144,24 @@ fn a_write_that_fails_leaves_no_half_file_and_loses_no_work() {
     scratch.ok(&train("parts"));
     assert_same_run(&scratch, "parts");
 
-    // Room for 3 samples, then for all 6 but not for the result.
+    // First there is no room for the result's outline. Then half the samples are there, and there
+    // is no room for the rest.
     scratch.ok(&format!("{sample} --samples 6 --out whole.h5"));
-    for kilobytes in [60, 120] {
-        fails(kilobytes, &format!("{sample} --samples 6 --out parts.h5"));
-        assert!(!scratch.path("parts.h5").exists());
-    }
-    assert!(
-        scratch
-            .ok(&format!("{sample} --samples 6 --out parts.h5"))
-            .1
-            .contains("resuming after 6 samples")
+    let parts = format!("{sample} --samples 6 --out parts.h5");
+    fails(60, &parts);
+    assert!(journals(&scratch).is_empty());
+    scratch.ok(&format!("{parts} --part 0/2"));
+    fails(60, &parts);
+    assert!(!scratch.path("parts.h5").exists());
+    let (_, log) = scratch.ok(&parts);
+    assert!(log.contains("resuming after 3 samples"), "{log}");
+    assert_same(
+        &scratch,
+        "parts.h5",
+        "whole.h5",
+        &["samples", "mean", "std"],
     );
-    assert_eq!(
-        scratch.dataset("parts.h5", "samples"),
-        scratch.dataset("whole.h5", "samples")
-    );
+
     for kilobytes in [1, 20, 36] {
         fails(
             kilobytes,
@@ -175,58 +178,44 @@ fn a_killed_sample_job_goes_on_to_the_same_file_and_another_job_does_not_take_it
         format!("sample --obs data/tiny/3.h5 --samples 120 --steps 16 --batch 2 {options}")
     };
     scratch.ok(&sample("--out whole.h5"));
-    let journals = || {
-        Vec::from_iter(
-            scratch
-                .files()
-                .into_iter()
-                .filter(|path| path.extension().is_some_and(|end| end == "resume")),
-        )
-    };
-    let kept = || {
-        journals()
-            .iter()
-            .map(|path| path.metadata().unwrap().len())
-            .sum::<u64>()
+    // Each sample that is stored adds a checksum of four bytes.
+    let stored = || {
+        let checksums = journals(&scratch).first()?.join("checksums");
+        Some(checksums.metadata().ok()?.len() / 4)
     };
     for signal in ["KILL", "TERM", "KILL", "INT"] {
-        let before = kept();
+        let enough = stored().unwrap_or(0) + 4;
         scratch.signal_when(&sample("--out parts.h5"), signal, || {
-            kept() > before + 50_000
+            stored() >= Some(enough)
         });
         assert!(!scratch.path("parts.h5").exists());
     }
+
     // As after a power cut, one sample is not what was written.
-    let mut bytes = std::fs::read(&journals()[0]).unwrap();
-    bytes[7 * 16_388 + 5] ^= 1;
-    std::fs::write(&journals()[0], bytes).unwrap();
+    let unfinished = journals(&scratch)[0].join("result");
+    let mut bytes = std::fs::read(&unfinished).unwrap();
+    let victim = scratch.dataset("whole.h5", "samples")[[7, 0, 0, 0]].to_le_bytes();
+    let place = bytes.windows(4).rposition(|value| value == victim);
+    bytes[place.unwrap()] ^= 1;
+    std::fs::write(&unfinished, bytes).unwrap();
 
     // A shorter job takes its samples from there, and leaves the rest.
-    assert!(
-        scratch
-            .ok(&sample("--out parts.h5").replace("120", "2"))
-            .1
-            .contains("resuming after 2")
+    let (_, log) = scratch.ok(&sample("--out parts.h5").replace("120", "2"));
+    assert!(log.contains("resuming after 2"), "{log}");
+    let (_, log) = scratch.ok(&sample("--out parts.h5 --seed 1 --overwrite"));
+    assert!(!log.contains("resuming"), "{log}");
+    assert!(log.contains("unfinished"), "{log}");
+
+    let intact = format!("resuming after {} samples", stored().unwrap() - 1);
+    let (_, log) = scratch.ok(&sample("--out parts.h5 --overwrite"));
+    assert!(log.contains(&intact), "{log}");
+    assert_same(
+        &scratch,
+        "parts.h5",
+        "whole.h5",
+        &["samples", "mean", "std"],
     );
-    let log = scratch.ok(&sample("--out parts.h5 --seed 1 --overwrite")).1;
-    assert!(
-        !log.contains("resuming") && log.contains("unfinished"),
-        "{log}"
-    );
-    let intact = format!("resuming after {} samples", kept() / 16_388 - 1);
-    assert!(
-        scratch
-            .ok(&sample("--out parts.h5 --overwrite"))
-            .1
-            .contains(&intact)
-    );
-    for name in ["samples", "mean", "std"] {
-        assert_eq!(
-            scratch.dataset("parts.h5", name),
-            scratch.dataset("whole.h5", name)
-        );
-    }
-    assert!(journals().is_empty());
+    assert!(journals(&scratch).is_empty());
 }
 
 #[test]

@@ -8,36 +8,34 @@ use crate::scratch::{Scratch, largest_difference};
 fn a_larger_box_scores_as_the_training_box_does_and_tiles_change_nothing() {
     let scratch = Scratch::with_pairs(12);
     scratch.ok("train --config tiny.toml --set model.multipliers=[1] --set train.epochs=6");
-    scratch.ok("simulate --out wide --count 1 --grid 80 --particles 160 --steps 2 --box-size 5000 --seed 1");
-    assert!(
-        !scratch
-            .ok("sample --obs wide/0.h5 --out whole.h5")
-            .1
-            .contains("tiles")
+    scratch.ok(
+        "simulate --out wide --count 1 --grid 80 --particles 160 --steps 2 --box-size 5000 \
+         --seed 1",
     );
-    assert!(
-        scratch
-            .ok("sample --obs wide/0.h5 --out tiled.h5 --memory-gb 0.1")
-            .1
-            .contains("tiles")
-    );
-    let [whole, tiled] = ["whole.h5", "tiled.h5"].map(|file| scratch.dataset(file, "samples"));
-    assert!(largest_difference(&whole, &tiled) < 1e-5 * whole.std(0.0));
 
-    let [large, small] =
-        ["eval --samples tiled.h5 --truth wide/0.h5", "eval"].map(|command| scratch.json(command));
-    let score = |scores: &serde_json::Value, name: &str| scores[name].as_f64().unwrap();
+    let (_, log) = scratch.ok("sample --obs wide/0.h5 --out whole.h5");
+    assert!(!log.contains("tiles"), "{log}");
+    let (_, log) = scratch.ok("sample --obs wide/0.h5 --out tiled.h5 --memory-gb 0.1");
+    assert!(log.contains("tiles"), "{log}");
+    let sigma = scratch.dataset("whole.h5", "samples").std(0.0);
+    for name in ["samples", "mean", "std"] {
+        let difference = largest_difference(
+            &scratch.dataset("whole.h5", name),
+            &scratch.dataset("tiled.h5", name),
+        );
+        assert!(difference < 1e-5 * sigma, "{name}: {}", difference / sigma);
+    }
+
+    let large = scratch.json("eval --samples tiled.h5 --truth wide/0.h5");
+    let small = scratch.json("eval");
+    let large_ck = large["ck"].as_f64().unwrap();
+    let small_ck = small["ck"].as_f64().unwrap();
     assert!(
-        (score(&large, "ck") - score(&small, "ck")).abs() < 0.01,
-        "{} against {}",
-        large["ck"],
-        small["ck"]
+        (large_ck - small_ck).abs() < 0.01,
+        "{large_ck} against {small_ck}"
     );
-    assert!(
-        (score(&large, "spread_skill") - 1.0).abs() < 0.1,
-        "{}",
-        large["spread_skill"]
-    );
+    let spread_skill = large["spread_skill"].as_f64().unwrap();
+    assert!((spread_skill - 1.0).abs() < 0.1, "{spread_skill}");
 
     scratch.refuses(
         "sample --obs wide/0.h5 --memory-gb 0.03",
@@ -56,10 +54,9 @@ fn a_model_that_is_tied_to_its_box_refuses_another() {
     let scratch = Scratch::with_pairs(4);
     let small = scratch.cube("data/tiny/3.h5", "z0");
     for side in [32, 33] {
-        scratch.npy(
-            &format!("{side}.npy"),
-            &Array3::from_shape_fn([side; 3], |(x, y, z)| small[[x % 16, y % 16, z % 16]]),
-        );
+        let repeated =
+            Array3::from_shape_fn([side; 3], |(x, y, z)| small[[x % 16, y % 16, z % 16]]);
+        scratch.npy(&format!("{side}.npy"), &repeated);
     }
     for (run, setting) in [
         ("normed", "model.group_norm=true"),

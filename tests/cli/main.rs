@@ -19,6 +19,7 @@ mod pipeline;
 #[cfg(feature = "mpi")]
 mod ranks;
 mod recipes;
+mod sampling;
 mod scratch;
 mod snapshot_formats;
 mod snapshots;

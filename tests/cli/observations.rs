@@ -1,3 +1,5 @@
+//! Observations with noise, tracers and redshift space, and the predictive check.
+
 use crate::scratch::Scratch;
 
 const SIMULATE: &str = "simulate --grid 16 --particles 32 --steps 2";
@@ -15,11 +17,8 @@ fn noise_and_tracers_add_the_variance_that_they_should_and_leave_the_start_alone
             "{SIMULATE} --count 1 --out seen --overwrite {option}"
         ));
         let added = scratch.cube("seen/0.h5", "z0") - scratch.cube("data/tiny/0.h5", "z0");
-        assert!(
-            (added.var(0.0) / variance - 1.0).abs() < 0.12,
-            "{option}: {}",
-            added.var(0.0)
-        );
+        let found = added.var(0.0);
+        assert!((found / variance - 1.0).abs() < 0.12, "{option}: {found}");
         assert_eq!(
             scratch.cube("seen/0.h5", "z127"),
             scratch.cube("data/tiny/0.h5", "z127")
@@ -43,10 +42,8 @@ fn a_model_is_calibrated_on_what_it_was_shown_and_refuses_anything_else() {
     ));
     scratch.ok("train --config tiny.toml --set data.path=seen --set data.test=0.25 --out model");
     let scores = scratch.json("eval --model model --draws 8");
-    assert!(
-        (scores["spread_skill"].as_f64().unwrap() - 1.0).abs() < 0.1,
-        "{scores}"
-    );
+    let spread_skill = scores["spread_skill"].as_f64().unwrap();
+    assert!((spread_skill - 1.0).abs() < 0.1, "{scores}");
     assert!(scores["ck"].as_f64().unwrap() > 0.4, "{scores}");
     scratch.refuses(
         "sample --model model --obs data/tiny/3.h5",
@@ -64,19 +61,17 @@ fn the_predictive_check_needs_no_truth_and_tells_the_right_universe_from_another
     scratch.ok("train --config tiny.toml");
     scratch.ok("sample --obs data/tiny/7.h5");
     let score = |options: &str, name: &str| {
-        scratch.json(&format!(
+        let scores = scratch.json(&format!(
             "eval --samples samples.h5 --predictive 1{options}"
-        ))["predictive"][name]
-            .as_f64()
-            .unwrap()
+        ));
+        scores["predictive"][name].as_f64().unwrap()
     };
-    assert!(score("", "ck") > 0.9 && score("", "tk") > 0.85);
+    assert!(score("", "ck") > 0.9);
+    assert!(score("", "tk") > 0.85);
     assert!(score(" --obs data/tiny/6.h5", "ck").abs() < 0.2);
-    assert!(
-        String::from_utf8(scratch.read("samples.report.html"))
-            .unwrap()
-            .contains("Predictive check")
-    );
+
+    let report = String::from_utf8(scratch.read("samples.report.html")).unwrap();
+    assert!(report.contains("Predictive check"));
     scratch.refuses(
         "eval --samples samples.h5 --obs data/tiny/7.h5:z127",
         &["late field"],

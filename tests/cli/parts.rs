@@ -1,15 +1,17 @@
-//! Work that is cut up without MPI: a batch into pieces, and a job into the tasks of a Slurm array.
+//! Work that is cut up without MPI: a batch into pieces, and a job into the tasks of a Slurm
+//! array.
 
 use std::process::Command;
 
+use crate::sampling::{assert_same, journals};
 use crate::scratch::Scratch;
 use crate::snapshots::write_snapshot;
 
 #[test]
 fn a_batch_in_pieces_reaches_the_whole_batchs_weights_and_the_pieces_may_change() {
     let scratch = Scratch::with_pairs(7);
-    let train = "train --config tiny.toml --set train.batch=5 --set train.dropout=0.3 --set train.spectrum_weight=0.1 \
-                 --set train.schedule=plateau";
+    let train = "train --config tiny.toml --set train.batch=5 --set train.dropout=0.3 \
+                 --set train.spectrum_weight=0.1 --set train.schedule=plateau";
     scratch.ok(&format!("{train} --out start"));
     scratch.ok(&format!("{train} --set train.epochs=8 --out whole"));
     scratch.ok(&format!(
@@ -22,46 +24,54 @@ fn a_batch_in_pieces_reaches_the_whole_batchs_weights_and_the_pieces_may_change(
     assert!(difference < 1e-3, "{difference}");
 }
 
-/// Of `sbatch --array=10-14:2`.
+/// Makes the command of one task of `sbatch --array=10-14:2`.
 fn task(scratch: &Scratch, id: usize, arguments: &str) -> Command {
     let mut command = scratch.command(arguments);
-    let variables = [
-        ("ID", id),
-        ("MIN", 10),
-        ("MAX", 14),
-        ("STEP", 2),
-        ("COUNT", 3),
-    ];
-    command.envs(
-        variables.map(|(name, value)| (format!("SLURM_ARRAY_TASK_{name}"), value.to_string())),
-    );
+    command
+        .env("SLURM_ARRAY_TASK_ID", id.to_string())
+        .env("SLURM_ARRAY_TASK_MIN", "10")
+        .env("SLURM_ARRAY_TASK_MAX", "14")
+        .env("SLURM_ARRAY_TASK_STEP", "2")
+        .env("SLURM_ARRAY_TASK_COUNT", "3");
     command
 }
 
 #[test]
-fn an_arrays_tasks_make_what_one_job_would() {
-    let scratch = Scratch::with_model();
+fn an_arrays_tasks_simulate_what_one_job_would() {
+    let scratch = Scratch::with_pairs(4);
     let simulate = "simulate --count 4 --grid 16 --particles 32 --steps 2 --out";
     scratch.succeeds(task(&scratch, 10, &format!("{simulate} shared --array")));
-    assert_eq!(
-        [0, 1, 2, 3].map(|id| scratch.path(&format!("shared/{id}.h5")).exists()),
-        [true, false, false, true]
-    );
+    let exists = |id| scratch.path(&format!("shared/{id}.h5")).exists();
+    assert_eq!([0, 1, 2, 3].map(exists), [true, false, false, true]);
+
     scratch.refuses(
         &format!("{simulate} shared --part 1/3 --seed 1"),
         &["another seed"],
     );
     scratch.ok(&format!("{simulate} shared --part 1/3"));
     scratch.succeeds(task(&scratch, 14, &format!("{simulate} shared --array")));
+    // Without --array, a task does all the work.
     scratch.succeeds(task(&scratch, 12, &format!("{simulate} own")));
-    for file in (0..4).flat_map(|id| ["shared", "own"].map(|folder| (folder, id))) {
-        let [found, expected] = [file.0, "data/tiny"]
-            .map(|folder| scratch.dataset(&format!("{folder}/{}.h5", file.1), "z0"));
-        assert_eq!(found, expected);
+    for folder in ["shared", "own"] {
+        for id in 0..4 {
+            let expected = format!("data/tiny/{id}.h5");
+            assert_same(&scratch, &format!("{folder}/{id}.h5"), &expected, &["z0"]);
+        }
     }
 
-    let sample = "sample --obs shared/3.h5 --samples 7 --out";
+    scratch.refuses(&format!("{simulate} none --array"), &["sbatch --array"]);
+    scratch.refuses(&format!("{simulate} none --part 3/3"), &["I from 0"]);
+    let mut uneven = task(&scratch, 10, &format!("{simulate} none --array"));
+    uneven.env("SLURM_ARRAY_TASK_COUNT", "2");
+    scratch.assert_refused(uneven, &["evenly spaced", "--part"]);
+}
+
+#[test]
+fn an_arrays_tasks_sample_what_one_job_would() {
+    let scratch = Scratch::with_model();
+    let sample = "sample --obs data/tiny/3.h5 --samples 7 --out";
     scratch.ok(&format!("{sample} one.h5"));
+
     for id in [14, 10, 12] {
         assert!(!scratch.path("in_turn.h5").exists());
         scratch.succeeds(task(&scratch, id, &format!("{sample} in_turn.h5 --array")));
@@ -69,44 +79,24 @@ fn an_arrays_tasks_make_what_one_job_would() {
     std::thread::scope(|scope| {
         for id in [10, 12, 14] {
             let scratch = &scratch;
-            scope.spawn(move || {
-                scratch.succeeds(task(scratch, id, &format!("{sample} at_once.h5 --array")))
-            });
+            let command = task(scratch, id, &format!("{sample} at_once.h5 --array"));
+            scope.spawn(move || scratch.succeeds(command));
         }
     });
-    scratch.ok(&format!("{sample} rescued.h5 --part 1/2"));
-    let log = scratch
-        .ok(&format!("{sample} rescued.h5 --part 0/2 --seed 1"))
-        .1;
-    assert!(
-        log.contains("4 of 7 samples") && log.contains("another model"),
-        "{log}"
-    );
-    scratch.ok(&format!("{sample} rescued.h5 --part 1/2 --seed 1"));
-    assert!(
-        scratch
-            .ok(&format!("{sample} rescued.h5 --overwrite"))
-            .1
-            .contains("resuming after 3 samples")
-    );
-    for (file, name) in ["in_turn.h5", "at_once.h5", "rescued.h5"]
-        .into_iter()
-        .zip(["samples", "std", "mean"])
-    {
-        assert_eq!(scratch.dataset(file, name), scratch.dataset("one.h5", name));
-    }
-    assert!(
-        scratch
-            .files()
-            .iter()
-            .all(|path| path.extension().is_none_or(|end| end != "resume"))
-    );
 
-    scratch.refuses(&format!("{simulate} none --array"), &["sbatch --array"]);
-    scratch.refuses(&format!("{simulate} none --part 3/3"), &["I from 0"]);
-    let mut uneven = task(&scratch, 10, &format!("{simulate} none --array"));
-    uneven.env("SLURM_ARRAY_TASK_COUNT", "2");
-    scratch.assert_refused(uneven, &["evenly spaced", "--part"]);
+    // Parts of another seed finish their own file, and leave this seed's part for a whole job.
+    scratch.ok(&format!("{sample} rescued.h5 --part 1/2"));
+    let (_, log) = scratch.ok(&format!("{sample} rescued.h5 --part 0/2 --seed 1"));
+    assert!(log.contains("4 of 7 samples"), "{log}");
+    assert!(log.contains("another model"), "{log}");
+    scratch.ok(&format!("{sample} rescued.h5 --part 1/2 --seed 1"));
+    let (_, log) = scratch.ok(&format!("{sample} rescued.h5 --overwrite"));
+    assert!(log.contains("resuming after 3 samples"), "{log}");
+
+    for file in ["in_turn.h5", "at_once.h5", "rescued.h5"] {
+        assert_same(&scratch, file, "one.h5", &["samples", "mean", "std"]);
+    }
+    assert!(journals(&scratch).is_empty());
 }
 
 #[test]
@@ -123,11 +113,9 @@ fn a_suite_is_gridded_in_parts() {
     }
     let grid = "grid-suite --config tiny.toml --set data.path=tree --set data.grid=8";
     let pairs = || {
-        scratch
-            .files()
-            .iter()
-            .filter(|path| path.extension().is_some_and(|end| end == "h5"))
-            .count()
+        let mut files = scratch.files();
+        files.retain(|path| path.extension().is_some_and(|end| end == "h5"));
+        files.len()
     };
     for (part, made) in [("1/2", 1), ("0/2", 3)] {
         scratch.ok(&format!("{grid} --part {part}"));

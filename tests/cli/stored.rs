@@ -2,91 +2,162 @@
 
 use std::path::Path;
 
+use cosmoflow::compute::Compute;
+use cosmoflow::datasets::survey::SurveyFile;
+use cosmoflow::grid::{Grid, Lattice, Noise};
+use cosmoflow::model::{Model, Options, SampleOptions, Samples};
+use cosmoflow::observe::survey::Quantity;
+use cosmoflow::runtime::random::{Stream, normal_values};
+use ndarray::{ArrayD, Axis};
+
 use crate::scratch::{Scratch, largest_difference};
 
+/// The white noise of releases up to 0.6.0, from which the stored samples were drawn.
+struct HostNoise;
+
+impl Noise for HostNoise {
+    fn white(&self, lattice: &Lattice, stream: Stream) -> Grid {
+        lattice.upload(normal_values(stream, lattice.cells()))
+    }
+}
+
+fn with_host_noise() -> SampleOptions<'static> {
+    SampleOptions {
+        noise: Some(&HostNoise),
+        ..SampleOptions::default()
+    }
+}
+
+/// Copies one version's files into a scratch folder.
 fn copied(version: &str) -> Scratch {
-    let (scratch, stored) = (
-        Scratch::new(),
-        Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("tests/stored")
-            .join(version),
-    );
-    for path in glob::glob(&format!(
-        "{}/**/*.*",
-        glob::Pattern::escape(stored.to_str().unwrap())
-    ))
-    .unwrap()
-    .flatten()
-    {
-        scratch.write(
-            path.strip_prefix(&stored).unwrap().to_str().unwrap(),
-            std::fs::read(&path).unwrap(),
-        );
+    let scratch = Scratch::new();
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/stored")
+        .join(version);
+    let pattern = format!("{}/**/*.*", glob::Pattern::escape(stored.to_str().unwrap()));
+    for path in glob::glob(&pattern).unwrap().flatten() {
+        let name = path.strip_prefix(&stored).unwrap().to_str().unwrap();
+        scratch.write(name, std::fs::read(&path).unwrap());
     }
     scratch
 }
 
-/// A copy of one version's files, whose run has been checked to give its stored samples again.
-fn resampled(version: &str) -> Scratch {
-    let scratch = copied(version);
-    scratch.ok("sample --model run --obs pairs/2.h5 --out again.h5");
-    // The samples' σ is 6e-4. Changing the observation's last bit moves version 1's by up to 1.5e-9, and
-    // version 2's by up to 2.7e-7, since its features are nearly collinear on so small a grid.
-    let difference = largest_difference(
-        &scratch.dataset("again.h5", "samples"),
-        &scratch.dataset("samples.h5", "samples"),
-    );
-    assert!(
-        difference < if version == "v1" { 1e-8 } else { 1e-6 },
-        "{version}: {difference}"
-    );
-    assert!(
-        scratch.json("eval --samples samples.h5 --truth pairs/2.h5")["ck"]
-            .as_f64()
-            .unwrap()
-            > 0.3
-    );
-    assert_eq!(scratch.json("eval --model run")["pairs"], 1);
-    scratch
+fn open(scratch: &Scratch, run: &str) -> Model {
+    Model::open(&scratch.path(run), Options::default(), &Compute::cpu()).unwrap()
+}
+
+fn correlation(scratch: &Scratch, samples: &str, truth: &str) -> f64 {
+    let scores = scratch.json(&format!("eval --samples {samples} --truth {truth}"));
+    scores["ck"].as_f64().unwrap()
 }
 
 #[test]
 fn every_versions_run_samples_as_it_did_and_resumes() {
-    for version in ["v1", "v2", "v2-stack"] {
-        let log = resampled(version)
-            .ok("train --config run/config.toml --out run --set train.epochs=301")
-            .1;
+    // The samples' σ is 6e-4. Changing the observation's last bit moves version 1's by up to
+    // 1.5e-9, and version 2's by up to 2.7e-7, since its features are nearly collinear on so small
+    // a grid.
+    for (version, tolerance) in [("v1", 1e-8), ("v2", 1e-6), ("v2-stack", 1e-6)] {
+        let scratch = copied(version);
+        let observation = scratch.cube("pairs/2.h5", "z0");
+        let again = open(&scratch, "run").sample(observation.view(), &with_host_noise());
+        let difference = largest_difference(
+            &again.unwrap().samples.into_dyn(),
+            &scratch.dataset("samples.h5", "samples"),
+        );
+        assert!(difference < tolerance, "{version}: {difference}");
+
+        scratch.ok("sample --model run --obs pairs/2.h5 --out again.h5");
+        assert!(correlation(&scratch, "samples.h5", "pairs/2.h5") > 0.3);
+        assert!(correlation(&scratch, "again.h5", "pairs/2.h5") > 0.3);
+        assert_eq!(scratch.json("eval --model run")["pairs"], 1);
+
+        let (_, log) =
+            scratch.ok("train --config run/config.toml --out run --set train.epochs=301");
         assert!(log.contains("resuming at step 300"), "{version}: {log}");
     }
+}
+
+/// Joins a quantity's components along an `axis`, as a file stores them. A scalar has no such axis.
+fn as_stored(
+    components: &[Samples],
+    axis: usize,
+    array: impl Fn(&Samples) -> ArrayD<f32>,
+) -> ArrayD<f32> {
+    let mut arrays: Vec<_> = components.iter().map(array).collect();
+    if arrays.len() == 1 {
+        return arrays.remove(0);
+    }
+    let views: Vec<_> = arrays.iter().map(|array| array.view()).collect();
+    ndarray::stack(Axis(axis), &views).unwrap()
 }
 
 #[test]
 fn a_surveys_models_reconstruct_its_mock_as_they_did() {
     let scratch = copied("v2-survey");
-    for (model, datasets) in [
-        (
-            "flow",
-            &["density/samples", "velocity/samples", "initial/samples"][..],
-        ),
-        ("pix2pix", &["density/mean", "velocity/mean"]),
+    let mock = SurveyFile::open(&scratch.path("mock.h5")).unwrap();
+    let observed = mock.observed().unwrap();
+    let assert_stored = |run: &str, name: String, again: ArrayD<f32>| {
+        let stored = scratch.dataset(&format!("{run}.h5"), &name);
+        let difference = largest_difference(&stored, &again) / stored.std(0.0);
+        assert!(difference < 0.01, "{run}, {name}: {difference}");
+    };
+
+    for (run, quantities) in [
+        ("flow", &Quantity::ALL[..]),
+        ("pix2pix", &Quantity::ALL[..2]),
     ] {
-        scratch.ok(&format!(
-            "sample --model {model} --obs mock.h5 --out again.h5 --overwrite"
-        ));
-        for name in datasets {
-            let [stored, again] =
-                [&format!("{model}.h5"), "again.h5"].map(|file| scratch.dataset(file, name));
-            assert!(
-                largest_difference(&stored, &again) < 0.01 * stored.std(0.0),
-                "{model}, {name}"
-            );
+        let fields = open(&scratch, run).sample_survey(&observed, &with_host_noise());
+        let fields = fields.unwrap();
+        for quantity in quantities {
+            let name = quantity.name();
+            let mean = as_stored(&fields[quantity], 0, |field| field.mean.clone().into_dyn());
+            assert_stored(run, format!("{name}/mean"), mean);
+            if run == "flow" {
+                let samples = |field: &Samples| field.samples.clone().into_dyn();
+                let samples = as_stored(&fields[quantity], 1, samples);
+                assert_stored(run, format!("{name}/samples"), samples);
+            }
         }
-        assert!(
-            scratch.json(&format!("eval --samples {model}.h5 --truth mock.h5"))["ck"]
-                .as_f64()
-                .unwrap()
-                > 0.5
-        );
+
+        scratch.ok(&format!(
+            "sample --model {run} --obs mock.h5 --out again.h5 --overwrite"
+        ));
+        assert!(correlation(&scratch, &format!("{run}.h5"), "mock.h5") > 0.5);
+        assert!(correlation(&scratch, "again.h5", "mock.h5") > 0.5);
+    }
+}
+
+#[test]
+fn the_library_gives_the_commands_samples_and_makes_its_checks() {
+    let scratch = Scratch::with_model();
+    scratch.ok("sample --obs data/tiny/3.h5");
+    let model = open(&scratch, "runs/tiny");
+    let sample =
+        |delta: ndarray::Array3<f32>| model.sample(delta.view(), &SampleOptions::default());
+
+    let delta = scratch.cube("data/tiny/3.h5", "z0");
+    let drawn = sample(delta.clone()).unwrap();
+    // The command may be another build of this code, so the last bits may differ.
+    let tolerance = 1e-3 * drawn.samples.std(0.0);
+    for (name, array) in [
+        ("samples", drawn.samples.into_dyn()),
+        ("mean", drawn.mean.into_dyn()),
+        ("std", drawn.std.into_dyn()),
+    ] {
+        let difference = largest_difference(&array, &scratch.dataset("samples.h5", name));
+        assert!(difference < tolerance, "{name}: {difference}");
+    }
+
+    let mut with_a_gap = delta.clone();
+    with_a_gap[[1, 2, 3]] = f32::NAN;
+    for (field, cause) in [
+        (delta.slice(ndarray::s![..8, .., ..]).to_owned(), "cube"),
+        (delta.slice(ndarray::s![..8, ..8, ..8]).to_owned(), ""),
+        (&delta * 20.0, "overdensity"),
+        (with_a_gap, ""),
+    ] {
+        let error = format!("{:#}", sample(field).unwrap_err());
+        assert!(error.contains(cause), "{error}");
     }
 }
 

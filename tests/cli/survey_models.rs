@@ -1,5 +1,7 @@
 //! `train`, `sample` and `eval` on surveys.
 
+use ndarray::Axis;
+
 use crate::scratch::{Scratch, largest_difference};
 
 #[test]
@@ -21,39 +23,30 @@ fn a_flow_resumes_exactly_and_its_file_scores_as_the_model_does() {
     );
 
     scratch.ok("sample --obs data/mocks/3.h5 --samples 3");
-    assert_eq!(
-        scratch.dataset("samples.h5", "velocity/samples").shape(),
-        [3, 3, 16, 16, 16]
-    );
-    let std = scratch
-        .dataset("samples.h5", "initial/samples")
-        .std_axis(ndarray::Axis(0), 1.0);
-    assert!(largest_difference(&std, &scratch.dataset("samples.h5", "initial/std")) < 1e-6);
-    let [of_model, of_file] = ["eval", "eval --samples samples.h5 --truth data/mocks/3.h5"]
-        .map(|command| scratch.json(command));
+    let velocities = scratch.dataset("samples.h5", "velocity/samples");
+    assert_eq!(velocities.shape(), [3, 3, 16, 16, 16]);
+    let starts = scratch.dataset("samples.h5", "initial/samples");
+    let std = scratch.dataset("samples.h5", "initial/std");
+    assert!(largest_difference(&starts.std_axis(Axis(0), 1.0), &std) < 1e-6);
+
+    let of_model = scratch.json("eval");
+    let of_file = scratch.json("eval --samples samples.h5 --truth data/mocks/3.h5");
     for field in ["density", "velocity", "initial"] {
         assert_eq!(
             of_model["fields"][field]["model"],
             of_file["fields"][field]["model"]
         );
     }
-    assert!(of_model["ck"].as_f64().unwrap() > 0.8 && of_file["spread_skill"].is_f64());
-    assert_eq!(
-        String::from_utf8(scratch.read("runs/flow/report.html"))
-            .unwrap()
-            .matches("<img")
-            .count(),
-        16
-    );
+    assert!(of_model["ck"].as_f64().unwrap() > 0.8);
+    assert!(of_file["spread_skill"].is_f64());
+    let report = String::from_utf8(scratch.read("runs/flow/report.html")).unwrap();
+    assert_eq!(report.matches("<img").count(), 16);
 
+    // The tidal tensor's trace is the density.
     scratch.ok("web samples.h5:density/samples[1] --out web.h5");
-    let (sum, samples) = (
-        scratch
-            .dataset("web.h5", "eigenvalues")
-            .sum_axis(ndarray::Axis(0)),
-        scratch.dataset("samples.h5", "density/samples"),
-    );
-    assert!(largest_difference(&sum, &samples.index_axis_move(ndarray::Axis(0), 1)) < 1e-5);
+    let trace = scratch.dataset("web.h5", "eigenvalues").sum_axis(Axis(0));
+    let densities = scratch.dataset("samples.h5", "density/samples");
+    assert!(largest_difference(&trace, &densities.index_axis_move(Axis(0), 1)) < 1e-5);
     assert_eq!(
         scratch.attribute("web.h5", "rotation"),
         scratch.attribute("data/mocks/3.h5", "rotation")
@@ -63,7 +56,8 @@ fn a_flow_resumes_exactly_and_its_file_scores_as_the_model_does() {
 #[test]
 fn pix2pix_learns_from_the_galaxies_alone_and_records_the_f_sc_of_its_weights() {
     let scratch = Scratch::with_mocks(6);
-    let options = "--set survey.inputs=galaxies --set survey.fields=Density --set train.epochs=150 --set train.learning_rate=0.005";
+    let options = "--set survey.inputs=galaxies --set survey.fields=Density \
+                   --set train.epochs=150 --set train.learning_rate=0.005";
     let (result, _) = scratch.ok(&format!(
         "train --config pix2pix.toml {options} --set survey.stop=fsc"
     ));
@@ -74,17 +68,16 @@ fn pix2pix_learns_from_the_galaxies_alone_and_records_the_f_sc_of_its_weights() 
     let kept = epochs
         .find(|epoch| result.contains(&format!("kept epoch {},", epoch["epoch"])))
         .unwrap();
+
     let scores = scratch.json("eval --split validation");
     let line = &scores["fields"]["density"]["model"]["relations"]["all"][0];
-    let [slope, scatter, correlation] =
-        ["slope", "scatter", "correlation"].map(|name| line[name].as_f64().unwrap());
-    assert!(
-        correlation > 0.75
-            && (scatter.powi(2) * (1.0 - slope).abs() / kept["f_sc"].as_f64().unwrap() - 1.0).abs()
-                < 0.02,
-        "{line}"
-    );
-    assert!(scores["fields"]["velocity"].is_null() && scores["vrmse"].is_null());
+    let number = |name: &str| line[name].as_f64().unwrap();
+    assert!(number("correlation") > 0.75, "{line}");
+    let f_sc = number("scatter").powi(2) * (1.0 - number("slope")).abs();
+    let recorded = kept["f_sc"].as_f64().unwrap();
+    assert!((f_sc / recorded - 1.0).abs() < 0.02, "{line}");
+    assert!(scores["fields"]["velocity"].is_null());
+    assert!(scores["vrmse"].is_null());
 }
 
 #[test]
@@ -98,7 +91,10 @@ fn a_model_takes_only_a_survey_like_its_mocks() {
     );
 
     scratch.write("sparse.txt", "zmin zmax nz\n0.02 0.05 50\n0.05 0.1 100\n");
-    scratch.ok("survey mock --out data/mocks --first 3 --grid 16 --particles 32 --steps 2 --nz sparse.txt --cap north");
+    scratch.ok(
+        "survey mock --out data/mocks --first 3 --grid 16 --particles 32 --steps 2 \
+         --nz sparse.txt --cap north",
+    );
     scratch.refuses(
         "sample --obs data/mocks/3.h5",
         &["times their density", "--like"],

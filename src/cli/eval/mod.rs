@@ -10,16 +10,18 @@ pub(super) use output::score_table;
 use output::{Selection, metric_names};
 
 use super::options::{DeviceArgs, box_size, count_up_to, field_address, one_of};
-use super::sampling::{SamplingArgs, announce};
+use super::sampling::SamplingArgs;
 use crate::cosmology::Cosmology;
 use crate::datasets::DataConfig;
 use crate::datasets::survey::SurveyFile;
 use crate::grid::BoxSize;
 use crate::io::fields::FieldAddress;
 use crate::io::tables::parse_cosmology;
-use crate::jobs::eval::{SampleFiles, Scope, Split, evaluate_model, evaluate_reconstruction};
+use crate::jobs::eval::{
+    SampleFiles, Scope, Split, evaluate_mocks, evaluate_model, evaluate_reconstruction,
+};
 use crate::report::{Evaluation, Report, SurveyEvaluation};
-use crate::run::{Run, SurveyRun, newest, report_path};
+use crate::run::{RunFolder, newest, report_path};
 use crate::runtime::progress::Progress;
 
 /// The predictive check evolves this many samples, unless it is told how many.
@@ -136,46 +138,34 @@ impl Args {
     }
 
     fn score_model(&self, folder: &Path, progress: &dyn Progress) -> Result<String> {
-        if SurveyRun::is_one(folder) {
+        let mut run = RunFolder::open(folder)?;
+        if run.is_survey() {
             self.check_survey_options(progress)?;
-            let mut run = SurveyRun::open(folder)?;
-            let compute = self.device.open(progress)?;
-            if let Some(path) = &self.data {
-                run.config.data.path = path.clone();
-            }
-            let model = self
-                .sampling
-                .survey_model(&run, self.draws, &compute, progress)?;
-            let evaluation = model.evaluate(self.split, self.pairs, progress)?;
-            self.write_report(
-                Report::of_survey(&evaluation, Some(&run)),
-                &report_path(folder),
-                progress,
-            );
-            return self.survey_output(&evaluation);
+        }
+        if let Some(path) = &self.data {
+            relocate_data(&mut run, path, progress)?;
         }
 
-        let mut run = announce(Run::open(folder)?, progress);
-        if let Some(path) = &self.data {
-            let moved = DataConfig {
-                path: path.clone(),
-                ..run.config.data.clone()
-            };
-            run.splits.relocate_held_out(&moved, progress)?;
-        }
         let compute = self.device.open(progress)?;
+        let model = self
+            .sampling
+            .open_model(run, self.draws, &compute, progress)?;
+        let run = model.run();
         let scope = Scope {
             split: self.split,
             pairs: self.pairs,
             evolved: self.predictive.unwrap_or(0),
         };
-        let posterior = self.sampling.posterior(&run, self.draws, &compute);
-        let evaluation = evaluate_model(&posterior, scope, progress)?;
-        self.write_report(
-            Report::of_evaluation(&evaluation, Some(&run)),
-            &report_path(folder),
-            progress,
-        );
+        if run.is_survey() {
+            let evaluation = evaluate_mocks(&model, scope, progress)?;
+            let report = Report::of_survey(&evaluation, Some(run));
+            self.write_report(report, &report_path(folder), progress);
+            return self.survey_output(&evaluation);
+        }
+
+        let evaluation = evaluate_model(&model, scope, progress)?;
+        let report = Report::of_evaluation(&evaluation, Some(run));
+        self.write_report(report, &report_path(folder), progress);
         Ok(self.box_output(&evaluation))
     }
 
@@ -230,4 +220,17 @@ fn check_report_path(path: &Path) -> Result<()> {
         path.display()
     );
     Report::check_place(path)
+}
+
+/// Has a run look for its held-out data in the folder that it has moved to.
+fn relocate_data(run: &mut RunFolder, path: &Path, progress: &dyn Progress) -> Result<()> {
+    if run.is_survey() {
+        run.config.data.path = path.to_owned();
+        return Ok(());
+    }
+    let moved = DataConfig {
+        path: path.to_owned(),
+        ..run.config.data.clone()
+    };
+    run.pairs_mut()?.splits.relocate_held_out(&moved, progress)
 }

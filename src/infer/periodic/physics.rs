@@ -156,6 +156,23 @@ impl Physics {
         self.config.cosmology == Knowledge::Unknown && self.summary.cosmology_varies()
     }
 
+    /// Checks an observation's cosmology and returns it, if the model is one that is given it.
+    pub fn given_cosmology(&self, cosmology: Option<Cosmology>) -> Result<Option<Cosmology>> {
+        if self.config.cosmology != Knowledge::Given {
+            return Ok(None);
+        }
+        let Some(cosmology) = cosmology else {
+            bail!(
+                "this model must be given the cosmology; pass {}",
+                Choice::Cosmology
+            );
+        };
+        if let Some(range) = &self.cosmologies {
+            range.check(cosmology)?;
+        }
+        Ok(Some(cosmology))
+    }
+
     /// Lists the numbers from which the growth is predicted.
     pub(super) fn growth_inputs(
         &self,
@@ -163,16 +180,7 @@ impl Physics {
         mean: &Modes,
         cosmology: Option<Cosmology>,
     ) -> Result<Vec<f64>> {
-        if self.config.cosmology == Knowledge::Given {
-            let Some(cosmology) = cosmology else {
-                bail!(
-                    "this model must be given the cosmology; pass {}",
-                    Choice::Cosmology
-                );
-            };
-            if let Some(range) = &self.cosmologies {
-                range.check(cosmology)?;
-            }
+        if let Some(cosmology) = self.given_cosmology(cosmology)? {
             return Ok(cosmology.values().to_vec());
         }
 

@@ -10,14 +10,16 @@ use super::measure::peak_bytes;
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::cosmology::{Cosmology, Suite};
-use crate::flow::{Encoding, Normalisation, Recipe, Sampler, SamplingConfig, Standardiser};
+use crate::flow::{Flow, FlowSettings, Recipe, SamplingConfig, Sources};
 use crate::gravity::{Resolution, simulate};
-use crate::grid::{BoxSize, Effects, Field, Scheme};
+use crate::grid::{BoxSize, DeviceNoise, Effects, Field, Scheme};
 use crate::infer::periodic::{Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages};
-use crate::jobs::footprint::check_training;
+use crate::infer::{Encoding, Normalisation, Standardiser};
 use crate::jobs::train::Room;
 use crate::kernels::transfer::to_device;
+use crate::model::footprint::{check_training, suited_batch};
 use crate::ode::Solver;
+use crate::runtime::memory::Economy;
 use crate::runtime::progress::Silent;
 use crate::runtime::random::Stream;
 use crate::train::{BOX_VALIDATION_DRAWS, Plan};
@@ -70,7 +72,7 @@ impl<'a> Rehearsal<'a> {
         let fit_s = clock.elapsed().as_secs_f64();
 
         let clock = Instant::now();
-        encoding.host_example(&observation, &start)?;
+        encoding.example(&observation, &start, None, &compute.device)?;
         let example_s = clock.elapsed().as_secs_f64();
 
         Ok(Self {
@@ -227,28 +229,44 @@ fn time_sampling(
             &compute.device,
         )));
     }
-    let batch = Sampler::batch(config.data.grid, compute);
-    let sampling = SamplingConfig {
-        solver: Solver::Euler,
-        steps,
-        samples: TIMED_BATCHES * batch,
-    };
-    let sampler = Sampler {
+    let batch = suited_batch(config, config.data.grid, compute);
+    let settings = FlowSettings {
         method: config.method,
-        encoding,
-        network: model,
-        config: sampling,
+        layout: config.layout(),
+        padding: config.model.padding,
+        sampling: SamplingConfig {
+            solver: Solver::Euler,
+            steps,
+            samples: TIMED_BATCHES * batch,
+        },
+        batch,
         tiling: None,
-        compute: compute.clone(),
     };
+    let samples = 0..settings.sampling.samples as u64;
+    let streams: Vec<Stream> = samples.map(Stream::new).collect();
 
     let clock = Instant::now();
     let mut times = Vec::new();
-    let numbers = Vec::from_iter(0..sampling.samples);
-    sampler.draw(observation, Stream::new(0), &numbers, &Silent, |_, _| {
+    let (gaussian, context) = encoding.condition(observation, &compute.device, Economy::Time)?;
+    let start = |stream| gaussian.noise(&DeviceNoise, stream);
+    let mut finish = |index: usize, whitened| {
+        // The sum waits for the device, as the check that a sample is finite does.
+        gaussian.colour(whitened, streams[index])?[0].sum()?;
         times.push(clock.elapsed().as_secs_f64());
         Ok(())
-    })?;
+    };
+    if let Some(network) = &model {
+        let sources = Sources {
+            start: &start,
+            kicks: &DeviceNoise,
+        };
+        let flow = Flow::new(network, settings, context, compute)?;
+        flow.draw(&streams, sources, &Silent, finish)?;
+    } else {
+        for (index, &stream) in streams.iter().enumerate() {
+            finish(index, start(stream)?)?;
+        }
+    }
 
     let end_of_batch = |number: usize| times[number * batch - 1];
     let batch_s = end_of_batch(2) - end_of_batch(1);

@@ -14,10 +14,10 @@ use passes::time_passes;
 use serde::Serialize;
 pub use step::{StepActivity, StepTimings, time_training_step};
 
-use super::footprint::{check_sampling, check_training};
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::kernels::Ceilings;
+use crate::model::footprint::{check_sampling, check_training};
 
 /// All times are in seconds.
 #[derive(Serialize)]

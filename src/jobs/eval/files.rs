@@ -9,7 +9,7 @@ use crate::datasets::FieldRules;
 use crate::grid::{BoxSize, Field, Grid, Lattice};
 use crate::infer::periodic::Observation;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
-use crate::io::samples::{OBSERVATION, SAMPLES};
+use crate::io::samples::{OBSERVATION, SAMPLES, check_has_samples};
 use crate::report::{Evaluation, MiddlePlanes};
 use crate::runtime::choice::Choice;
 use crate::runtime::memory::check_cube;
@@ -164,6 +164,7 @@ struct Samples<'a> {
 
 impl<'a> Samples<'a> {
     fn open(address: &'a FieldAddress, box_rule: BoxRule, compute: &Compute) -> Result<Self> {
+        check_has_samples(address)?;
         let stack = FieldStack::open(address, SAMPLES, box_rule)?;
         let grid = stack.grid;
         ensure!(

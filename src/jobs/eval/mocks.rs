@@ -4,18 +4,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Scope;
 use super::survey_tally::SurveyTally;
-use super::{Scope, Split};
 use crate::compute::Compute;
 use crate::datasets::survey::SurveyFile;
-use crate::grid::Lattice;
-use crate::infer::survey::Linear;
-use crate::jobs::footprint::check_scoring;
-use crate::jobs::survey::model::{Reconstruction, SurveyModel};
-use crate::observe::survey::{Observed, Quantity};
+use crate::grid::{DeviceNoise, Lattice};
+use crate::infer::wiener::LinearModel;
+use crate::model::Model;
+use crate::model::footprint::check_scoring;
+use crate::observe::survey::{Matter, Observed, Quantity};
 use crate::report::SurveyEvaluation;
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
 use crate::score::survey::{Fields, Method, Moments};
 
 /// Two griddings of the same galaxies are correlated by more than this.
@@ -23,75 +24,85 @@ const LEAST_CORRELATION: f64 = 0.3;
 /// A file that claims to be smoothed over more cells than this is damaged.
 const WIDEST_SMOOTHING: usize = 99;
 
-impl SurveyModel<'_> {
-    /// Scores the model beside linear theory. `limit` takes only the first mocks.
-    pub fn evaluate(
-        &self,
-        split: Split,
-        limit: Option<usize>,
-        progress: &dyn Progress,
-    ) -> Result<SurveyEvaluation> {
-        let run = self.run;
-        let scope = Scope {
-            split,
-            pairs: limit,
-            evolved: 0,
-        };
-        let split = split.name();
-        let entries = scope.select(&run.mocks.validation, &run.mocks.test);
-        ensure!(
-            !entries.is_empty(),
-            "{}: this run has no {split} mocks",
-            run.folder.display()
-        );
-        check_scoring(run.config.data.grid, run.survey().components())?;
-        let quantities = run.survey().quantities();
-        let samples = self.sampling.samples;
-        let frame = run.mocks.frame;
-        let lattice = Lattice::new(frame.grid, frame.box_size, &self.compute.device);
-        let mut tally = SurveyTally::new(frame, run.survey().smoothing);
-        progress.begin("scoring", 0, entries.len() * (samples + 1));
-        for (number, entry) in (0..).zip(entries) {
-            let (observed, truth) = entry
-                .read(&run.config.data.path, &quantities)
-                .with_context(|| {
-                    format!(
-                        "cannot read a held-out mock; if they have moved, pass {}",
-                        Choice::Data
-                    )
-                })?;
-            let upload = |matter| Fields::upload(matter, &lattice);
-            self.reconstruct(
-                &observed,
-                self.stream().at(number),
-                |Reconstruction { mean, wiener, draw }| {
-                    let kaiser =
-                        self.finished(Linear::new(&self.prior, &observed).kaiser(&quantities))?;
-                    let mut mock = tally.begin_mock(&observed, truth, &lattice)?;
-                    mock.add(Method::Kaiser, &upload(kaiser))?;
-                    mock.add(Method::Model, &upload(mean))?;
-                    if let Some((linear, delta)) = wiener {
-                        mock.add(
-                            Method::Wiener,
-                            &upload(self.finished(linear.matter(delta.to_vec(), &quantities))?),
-                        )?;
-                    }
-                    for number in 0..samples {
-                        mock.add_sample(&upload(draw(number)?))?;
-                        progress.advance(1);
-                    }
-                    progress.advance(1);
-                    mock.finish()
-                },
-            )?;
-        }
-        let subject = format!(
-            "{}'s {split} mocks, with {}",
-            run.folder.display(),
-            self.describe()
-        );
-        Ok(tally.finish(samples, subject, run.mocks.origin.clone()))
+/// Scores a survey's model on its held-out mocks, beside linear theory.
+pub fn evaluate_mocks(
+    model: &Model,
+    scope: Scope,
+    progress: &dyn Progress,
+) -> Result<SurveyEvaluation> {
+    let run = model.run();
+    let mocks = run.mocks()?;
+    let survey = run.survey()?;
+    let split = scope.split.name();
+    let entries = scope.select(&mocks.validation, &mocks.test);
+    ensure!(
+        !entries.is_empty(),
+        "{}: this run has no {split} mocks",
+        run.folder.display()
+    );
+    check_scoring(run.config.data.grid, survey.components())?;
+
+    let sampling = model.sampling();
+    let mut tally = SurveyTally::new(mocks.frame, survey.smoothing);
+    let units_per_mock = sampling.passes(sampling.samples) + 1;
+    progress.begin("scoring", 0, entries.len() * units_per_mock);
+    for (number, entry) in (0..).zip(entries) {
+        let (observed, truth) = entry
+            .read(&run.config.data.path, &survey.quantities())
+            .with_context(|| {
+                format!(
+                    "cannot read a held-out mock; if they have moved, pass {}",
+                    Choice::Data
+                )
+            })?;
+        let stream = model.stream().at(number);
+        score_mock(model, &observed, truth, stream, &mut tally, progress)?;
+        progress.advance(1);
     }
+
+    let subject = format!(
+        "{}'s {split} mocks, with {}",
+        run.folder.display(),
+        model.describe()
+    );
+    Ok(tally.finish(sampling.samples, subject, mocks.origin.clone()))
+}
+
+fn score_mock(
+    model: &Model,
+    observed: &Observed,
+    truth: Matter,
+    stream: Stream,
+    tally: &mut SurveyTally,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let quantities = model.run().survey()?.quantities();
+    let posterior = model.condition_survey(observed)?;
+    let lattice = posterior.lattice();
+    let mut mock = tally.begin_mock(observed, truth, lattice)?;
+    mock.add(Method::Kaiser, &kaiser_baseline(model, observed, lattice)?)?;
+    if let Some(estimate) = posterior.estimate()? {
+        mock.add(Method::Model, &Fields::new(&quantities, estimate))?;
+    }
+    if let Some(filtered) = posterior.wiener()? {
+        mock.add(Method::Wiener, &Fields::new(&quantities, filtered))?;
+    }
+
+    let numbers: Vec<usize> = (0..model.sampling().samples).collect();
+    posterior.draw(&DeviceNoise, stream, &numbers, progress, |_, sample| {
+        mock.add_sample(&Fields::new(&quantities, sample))
+    })?;
+    mock.finish()
+}
+
+/// Inverts linear theory, which gives no initial conditions.
+fn kaiser_baseline(model: &Model, observed: &Observed, lattice: &Lattice) -> Result<Fields> {
+    let prior = model.survey_prior().context("the model has no prior")?;
+    let mut quantities = model.run().survey()?.quantities();
+    quantities.retain(|&quantity| quantity != Quantity::Initial);
+    let linear = LinearModel::new(prior, observed, lattice.device())?;
+    let fields = model.finished(linear.kaiser_baseline(&quantities)?);
+    Ok(Fields::new(&quantities, fields))
 }
 
 /// Scores a survey's file from `sample` against the mock that it was made from.

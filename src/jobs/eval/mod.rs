@@ -7,7 +7,7 @@ mod predictive;
 mod survey_tally;
 
 pub use files::SampleFiles;
-pub use mocks::evaluate_reconstruction;
+pub use mocks::{evaluate_mocks, evaluate_reconstruction};
 pub use pairs::evaluate_model;
 
 /// Which of a run's held-out data to score.

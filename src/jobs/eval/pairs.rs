@@ -5,11 +5,12 @@ use anyhow::{Context, Result};
 use super::Scope;
 use super::predictive::PredictiveCheck;
 use crate::gravity::Resolution;
-use crate::grid::{Field, Grid, Lattice};
+use crate::grid::{DeviceNoise, Field, Grid};
 use crate::infer::periodic::Observation;
 use crate::io::fields::Provenance;
-use crate::jobs::sample::Posterior;
+use crate::model::Model;
 use crate::report::{Evaluation, MiddlePlanes};
+use crate::run::Pairs;
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::score::{PairScorer, Scores};
@@ -23,17 +24,14 @@ struct FirstPair {
     inferred_omega_m: Option<f64>,
 }
 
-pub fn evaluate_model(
-    posterior: &Posterior,
-    scope: Scope,
-    progress: &dyn Progress,
-) -> Result<Evaluation> {
-    let run = posterior.run;
+pub fn evaluate_model(model: &Model, scope: Scope, progress: &dyn Progress) -> Result<Evaluation> {
+    let run = model.run();
+    let Pairs { summary, splits } = run.pairs()?;
     let grid = run.config.data.grid;
-    let sampler = posterior.sampler(grid)?;
+    let sampling = model.sampling();
     let split = scope.split.name();
-    let pairs = scope.select(&run.splits.validation, &run.splits.test);
-    let rules = &run.data.rules;
+    let pairs = scope.select(&splits.validation, &splits.test);
+    let rules = &summary.rules;
     if scope.evolved > 0 {
         Resolution::new(grid, None, 1, rules.box_size).context(Choice::Predictive)?;
         let remedy = format!("lower {}", Choice::Predictive);
@@ -41,29 +39,29 @@ pub fn evaluate_model(
         crate::runtime::memory::check_cube(grid, bytes, "keeping samples to evolve", &remedy)?;
     }
 
-    let numbers: Vec<usize> = (0..sampler.config.samples).collect();
-    let passes = sampler.config.passes(pairs.len() * numbers.len());
+    let numbers: Vec<usize> = (0..sampling.samples).collect();
+    let passes = sampling.passes(pairs.len() * numbers.len());
     progress.begin(&format!("sampling the {split} split"), 0, passes);
-    let lattice = Lattice::new(grid, rules.box_size, &posterior.compute.device);
     let mut scores = Vec::new();
     let mut first = None;
     for pair in pairs {
-        let (observation, truth) = run.data.read_pair(pair).with_context(|| {
+        let (observation, truth) = summary.read_pair(pair).with_context(|| {
             format!(
                 "cannot read the {split} split; if the data has moved, pass {}",
                 Choice::Data
             )
         })?;
-        let mut scorer = PairScorer::new(&lattice.grid(&truth))?;
+        let posterior = model.condition_box(&observation)?;
+        let mut scorer = PairScorer::new(&posterior.lattice().grid(&truth))?;
         let wanted = if first.is_none() {
             scope.evolved.max(1)
         } else {
             0
         };
         let mut samples = Vec::new();
-        let stream = posterior.stream().at(pair.id);
-        let growth = sampler.draw(&observation, stream, &numbers, progress, |_, sample| {
-            let sample = lattice.grid(&sample);
+        let stream = model.stream().at(pair.id);
+        posterior.draw(&DeviceNoise, stream, &numbers, progress, |_, mut fields| {
+            let sample = fields.remove(0);
             scorer.add(&sample)?;
             if samples.len() < wanted {
                 samples.push(sample);
@@ -75,7 +73,7 @@ pub fn evaluate_model(
             observation,
             truth,
             samples,
-            inferred_omega_m: growth.map(|growth| posterior.omega_m(growth)),
+            inferred_omega_m: posterior.inferred_omega_m(),
         });
     }
     let first = first.with_context(|| format!("the run has no {split} pairs"))?;
@@ -87,7 +85,7 @@ pub fn evaluate_model(
             inferred_omega_m: first.inferred_omega_m,
             ..rules.target.clone()
         },
-        compute: posterior.compute,
+        compute: model.compute(),
     };
     let evolved = scope.evolved.min(first.samples.len());
     Ok(Evaluation {
@@ -96,9 +94,9 @@ pub fn evaluate_model(
         subject: format!(
             "the {split} split of {}, with {}",
             run.folder.display(),
-            sampler.config.describe()
+            sampling.describe()
         ),
-        origin: run.data.origin.clone(),
+        origin: summary.origin.clone(),
         planes: MiddlePlanes::of_fields(
             Some(&first.observation.field),
             Some(&first.truth),

@@ -9,7 +9,7 @@ use crate::grid::{BoxSize, Field, is_start, mean_and_variance};
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role};
 use crate::io::noise::{write_monofonic, write_music};
-use crate::io::samples::SAMPLES;
+use crate::io::samples::{SAMPLES, check_has_samples};
 use crate::io::{Attribute, cosmology_attributes};
 use crate::runtime::choice::Choice;
 use crate::runtime::memory::check_cube;
@@ -72,6 +72,7 @@ impl NoiseExport<'_> {
             stated: self.stated_box,
             fallback: None,
         };
+        check_has_samples(address)?;
         let stack = FieldStack::open(address, SAMPLES, box_rule)?;
         let provenance = stack.provenance.clone().or_named(address, Role::Target);
         self.check_is_sample(&provenance)?;

@@ -1,7 +1,5 @@
-//! The work behind `survey`, and behind `sample` and `eval` for a survey's model.
+//! The work behind `survey`.
 
 pub mod define;
 pub mod grid;
 pub mod mock;
-pub mod model;
-mod sample;

@@ -11,12 +11,12 @@ use super::{piece_size, plan};
 use crate::compute::Compute;
 use crate::config::{Config, DEFAULT_CACHE};
 use crate::datasets::{DataSummary, Splits};
-use crate::flow::Encoding;
-use crate::flow::{Recipe, SamplingConfig};
+use crate::flow::Recipe;
+use crate::infer::Encoding;
 use crate::infer::periodic::{Knowledge, Physics, Stages};
 use crate::jobs::eval::{Scope, Split, evaluate_model};
-use crate::jobs::footprint::check_training;
-use crate::jobs::sample::Posterior;
+use crate::model::footprint::check_training;
+use crate::model::{Model, Options};
 use crate::report::Evaluation;
 use crate::run::{Pairs, RunFolder, TrainingData};
 use crate::runtime::progress::Progress;
@@ -119,10 +119,8 @@ pub(super) fn flow_task(job: NetworkJob<'_>, encoding: Encoding) -> Result<FlowT
     let budget = job.room.budget(cache);
     let make = move |index: usize, device: &Device| {
         let (observation, target) = summary.read_pair(pairs[index])?;
-        let values = encoding.host_example(&observation, &target)?;
-        let side = target.grid();
-        let shape = [values.len() / side.pow(3), side, side, side];
-        Ok(crate::kernels::transfer::to_device(values, shape, device))
+        let example = encoding.example(&observation, &target, None, &Device::flex())?;
+        crate::kernels::transfer::moved(crate::grid::Grid::stack(&example), device)
     };
     let grid = run.config.data.grid;
     Ok(FlowTask {
@@ -142,23 +140,19 @@ pub(super) fn score_validation(
     progress: &dyn Progress,
 ) -> Result<Evaluation> {
     let config = &run.config;
-    let sampling = SamplingConfig {
-        steps: config.sample.steps.min(MAX_CALIBRATION_STEPS),
-        samples: 2,
-        ..config.sample
-    };
-    let posterior = Posterior {
-        run: &crate::run::Run::of(run)?,
-        sampling,
+    let options = Options {
+        samples: Some(2),
+        steps: Some(config.sample.steps.min(MAX_CALIBRATION_STEPS)),
+        solver: None,
         seed: config.train.seed,
         batch: Some(1),
-        compute,
     };
+    let model = Model::new(run.clone(), options, compute)?;
     let pairs = CALIBRATION_CELLS / config.data.grid.pow(3);
     let scope = Scope {
         split: Split::Validation,
         pairs: Some(pairs.clamp(1, MAX_CALIBRATION_PAIRS)),
         evolved: 0,
     };
-    evaluate_model(&posterior, scope, progress)
+    evaluate_model(&model, scope, progress)
 }

@@ -17,9 +17,9 @@ use claim::Claim;
 use network::NetworkJob;
 pub use room::Room;
 
-use super::footprint::check_training;
 use crate::compute::Compute;
 use crate::config::Config;
+use crate::model::footprint::check_training;
 use crate::report::{Evaluation, Report, SurveyEvaluation};
 use crate::run::{Fit, RunFolder, TrainingData, report_path};
 use crate::runtime::progress::Progress;
@@ -182,12 +182,8 @@ impl ValidationScores {
 
     fn write_report(&self, run: &RunFolder) -> Result<()> {
         let report = match self {
-            Self::Boxes(evaluation) => {
-                Report::of_evaluation(evaluation, Some(&crate::run::Run::of(run)?))?
-            }
-            Self::Surveys(evaluation) => {
-                Report::of_survey(evaluation, Some(&crate::run::SurveyRun::of(run)?))?
-            }
+            Self::Boxes(evaluation) => Report::of_evaluation(evaluation, Some(run))?,
+            Self::Surveys(evaluation) => Report::of_survey(evaluation, Some(run))?,
         };
         report.write(&report_path(&run.folder))?;
         Ok(())

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::piece_size;
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::jobs::footprint::check_training;
+use crate::model::footprint::check_training;
 use crate::runtime::memory::Limit;
 use crate::runtime::ranks;
 use crate::train::{Budget, Plan};

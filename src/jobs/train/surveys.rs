@@ -10,12 +10,11 @@ use crate::baselines::pix2pix::Baseline;
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::datasets::survey::Mocks;
-use crate::flow::SamplingConfig;
 use crate::grid::{DeviceNoise, Grid};
 use crate::infer::wiener::{self, LinearModel, Prior};
-use crate::jobs::eval::Split;
-use crate::jobs::footprint::check_training;
-use crate::jobs::survey::model::SurveyModel;
+use crate::jobs::eval::{Scope, Split, evaluate_mocks};
+use crate::model::footprint::check_training;
+use crate::model::{Model, Options};
 use crate::observe::survey::{Matter, Observed, Quantity};
 use crate::report::SurveyEvaluation;
 use crate::run::{Fit, RunFolder, TrainingData};
@@ -170,11 +169,17 @@ pub(super) fn score_validation(
     compute: &Compute,
     progress: &dyn Progress,
 ) -> Result<SurveyEvaluation> {
-    let sampling = SamplingConfig {
-        samples: 2,
-        ..run.config.sample
+    let options = Options {
+        samples: Some(2),
+        seed: run.config.train.seed,
+        batch: Some(1),
+        ..Options::default()
     };
-    let old = crate::run::SurveyRun::of(run)?;
-    let model = SurveyModel::load(&old, sampling, run.config.train.seed, compute)?;
-    model.evaluate(Split::Validation, Some(1), progress)
+    let model = Model::new(run.clone(), options, compute)?;
+    let scope = Scope {
+        split: Split::Validation,
+        pairs: Some(1),
+        evolved: 0,
+    };
+    evaluate_mocks(&model, scope, progress)
 }

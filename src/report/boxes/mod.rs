@@ -6,8 +6,9 @@ mod planes;
 use anyhow::Result;
 pub use planes::MiddlePlanes;
 
+use super::Report;
 use super::page::Row;
-use super::{Report, TrainedRun};
+use crate::run::RunFolder;
 use crate::score::{Metric, Scores};
 
 /// The metrics that sum up accuracy and calibration.
@@ -56,7 +57,7 @@ impl Prediction {
 
 impl Report {
     /// Makes the report of an evaluation, with the training of its `run` if that is known.
-    pub fn of_evaluation(evaluation: &Evaluation, run: Option<&dyn TrainedRun>) -> Result<Self> {
+    pub fn of_evaluation(evaluation: &Evaluation, run: Option<&RunFolder>) -> Result<Self> {
         let mut report = Self::titled("Reconstructed initial conditions");
         report.add_overview(evaluation);
         report.figure(

@@ -9,10 +9,11 @@ use anyhow::Result;
 pub use evaluation::SurveyEvaluation;
 pub use picture::Picture;
 
+use super::Report;
 use super::page::Row;
-use super::{Report, TrainedRun};
 use crate::grid::Web;
 use crate::observe::survey::Quantity;
+use crate::run::RunFolder;
 use crate::score::survey::{FieldScores, Method, Structure};
 
 /// The name under which scores over the whole mask are kept, beside those of its regions.
@@ -24,7 +25,7 @@ const CONTOURS_CAPTION: &str =
 
 impl Report {
     /// Makes the report of an evaluation, with the training of its `run` if that is known.
-    pub fn of_survey(evaluation: &SurveyEvaluation, run: Option<&dyn TrainedRun>) -> Result<Self> {
+    pub fn of_survey(evaluation: &SurveyEvaluation, run: Option<&RunFolder>) -> Result<Self> {
         let mut report = Self::titled("Dark matter from a galaxy survey");
         report.add_survey_overview(evaluation);
 

@@ -1,0 +1,319 @@
+//! Where a box and a survey differ: how an observation is read, and what its result records.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{SampleJob, Task};
+use crate::datasets::survey::{SurveyFile, write_observed};
+use crate::grid::BoxSize;
+use crate::infer::periodic::{Knowledge, Observation};
+use crate::infer::wiener::download_matter;
+use crate::io::atomic::Output;
+use crate::io::fields::FieldAddress;
+use crate::io::samples::{BoxHeader, MEAN, SAMPLES_DRAWN, SampleLayout, SampledField};
+use crate::io::{Attribute, INFERRED_OMEGA_M, PROGRAM, cosmology_attributes, effect_attributes};
+use crate::model::{Model, Posterior};
+use crate::observe::survey::{Matter, Observed, Quantity};
+use crate::runtime::choice::Choice;
+
+type Settings = Vec<(&'static str, Attribute)>;
+
+/// Reads a job's observations.
+pub(super) struct Inputs<'a> {
+    job: &'a SampleJob<'a>,
+    model_checksum: u32,
+}
+
+/// One observation, on the host.
+pub(super) struct Input {
+    data: Data,
+    /// This stands for all that a sample depends on, but its number.
+    pub key: u64,
+}
+
+enum Data {
+    Box(Observation),
+    Survey(Box<Observed>),
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(job: &'a SampleJob<'a>) -> Result<Self> {
+        let run = job.model.run();
+        let infers_cosmology = run.config.physics.cosmology == Knowledge::Unknown;
+        if job.cosmology.is_some() && infers_cosmology && !run.is_survey() {
+            job.progress.note(&format!(
+                "this model infers the cosmology itself, so {} is only recorded, for `eval`",
+                Choice::Cosmology
+            ));
+        }
+        Ok(Self {
+            job,
+            model_checksum: run.model_checksum()?,
+        })
+    }
+
+    /// Finds the side, in cells, that an observation is to have, without reading its values.
+    pub fn side(&self, address: &FieldAddress) -> Result<usize> {
+        let run = self.job.model.run();
+        if run.is_survey() {
+            return Ok(run.config.data.grid);
+        }
+        let rules = &run.pairs()?.summary.rules;
+        let (side, _) = rules.box_of(address, self.job.box_size)?;
+        Ok(side)
+    }
+
+    /// Reads an observation, and refuses one that the model could only answer wrongly.
+    pub fn read_checked(&self, address: &FieldAddress) -> Result<Input> {
+        let SampleJob {
+            model,
+            box_size,
+            progress,
+            ..
+        } = *self.job;
+        if model.run().is_survey() {
+            let observed = self.read_survey(address)?;
+            model
+                .check_survey(&observed)
+                .with_context(|| address.to_string())?;
+            return self.input(Data::Survey(observed));
+        }
+
+        let summary = &model.run().pairs()?.summary;
+        let mut observation = summary.read_observation(address, box_size, progress)?;
+        observation.cosmology = self.job.cosmology.or(observation.cosmology);
+        model
+            .check_box(&observation)
+            .with_context(|| address.to_string())?;
+        self.input(Data::Box(observation))
+    }
+
+    /// Reads an observation that was checked before. Its `key` stands for those checks.
+    pub fn read_again(&self, address: &FieldAddress, key: u64) -> Result<Input> {
+        let run = self.job.model.run();
+        let data = if run.is_survey() {
+            Data::Survey(self.read_survey(address)?)
+        } else {
+            let rules = &run.pairs()?.summary.rules;
+            let (field, provenance) = rules.read_any_box(address, self.job.box_size)?;
+            let cosmology = self.job.cosmology.or(provenance.cosmology);
+            Data::Box(Observation { field, cosmology })
+        };
+
+        let input = self.input(data)?;
+        ensure!(
+            input.key == key,
+            "{address}: it has changed since this job began"
+        );
+        Ok(input)
+    }
+
+    fn read_survey(&self, address: &FieldAddress) -> Result<Box<Observed>> {
+        let file = SurveyFile::open(&address.path)?;
+        let is_whole_file = address.dataset.is_none() && address.index.is_none();
+        ensure!(
+            is_whole_file && self.job.cosmology.is_none() && self.job.box_size.is_none(),
+            "{address}: a survey's file is taken whole, with its own box and cosmology; give {} \
+             as its name alone",
+            Choice::Obs
+        );
+        Ok(Box::new(file.observed()?))
+    }
+
+    fn input(&self, data: Data) -> Result<Input> {
+        let model = self.job.model;
+        let sampling = model.sampling();
+        let choices = serde_json::to_vec(&(
+            PROGRAM,
+            self.model_checksum,
+            sampling.solver,
+            sampling.steps,
+            model.seed(),
+            model.compute().precision,
+        ))?;
+        let key = u64::from(crc32fast::hash(&choices)) << 32 | u64::from(data.checksum()?);
+        Ok(Input { data, key })
+    }
+}
+
+impl Data {
+    fn checksum(&self) -> Result<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        match self {
+            Self::Box(Observation { field, cosmology }) => {
+                hasher.update(bytemuck::cast_slice(field.values()));
+                hasher.update(&serde_json::to_vec(&(cosmology, field.box_size()))?);
+            }
+            Self::Survey(observed) => {
+                for cube in [&observed.counts, &observed.expected, &observed.mask] {
+                    hasher.update(bytemuck::cast_slice(cube));
+                }
+                hasher.update(&serde_json::to_vec(&observed.survey.frame)?);
+            }
+        }
+        Ok(hasher.finalize())
+    }
+}
+
+impl Input {
+    pub fn side(&self) -> usize {
+        match &self.data {
+            Data::Box(observation) => observation.field.grid(),
+            Data::Survey(observed) => observed.survey.frame.grid,
+        }
+    }
+
+    pub fn box_size(&self) -> BoxSize {
+        match &self.data {
+            Data::Box(observation) => observation.field.box_size(),
+            Data::Survey(observed) => observed.survey.frame.box_size,
+        }
+    }
+
+    pub fn layout(&self, model: &Model, drawn: usize, kept: usize) -> SampleLayout {
+        match &model.run().config.survey {
+            Some(survey) => {
+                let fields = survey.quantities().into_iter().map(sampled_field).collect();
+                SampleLayout::of_survey(self.side(), drawn, kept, fields)
+            }
+            None => SampleLayout::of_box(self.side(), drawn, kept),
+        }
+    }
+
+    pub fn condition<'a>(&self, model: &'a Model) -> Result<Posterior<'a>> {
+        match &self.data {
+            Data::Box(observation) => model.condition_box(observation),
+            Data::Survey(observed) => model.condition_survey(observed),
+        }
+    }
+}
+
+/// All that a result holds but its samples and their mean and σ. Another thread can write it.
+pub(super) struct Header<'a> {
+    model: &'a Model,
+    task: &'a Task<'a>,
+    data: Data,
+    inferred_omega_m: Option<f64>,
+    /// A survey's mean is the model's own. This is empty for a box.
+    estimate: Matter,
+}
+
+impl<'a> Header<'a> {
+    pub fn new(
+        model: &'a Model,
+        task: &'a Task<'a>,
+        input: Input,
+        posterior: &Posterior,
+    ) -> Result<Self> {
+        let estimate = match posterior.estimate()? {
+            Some(fields) => download_matter(&fields, &model.run().survey()?.quantities())?,
+            None => Matter::default(),
+        };
+        Ok(Self {
+            model,
+            task,
+            data: input.data,
+            inferred_omega_m: posterior.inferred_omega_m(),
+            estimate,
+        })
+    }
+
+    /// Writes a new file, with room for the samples.
+    pub fn write(&self, output: Output) -> Result<PathBuf> {
+        let settings = self.shared_settings()?;
+        match &self.data {
+            Data::Box(observation) => self.write_box(output, observation, settings),
+            Data::Survey(observed) => self.write_survey(output, observed, settings),
+        }
+    }
+
+    fn write_box(
+        &self,
+        output: Output,
+        observation: &Observation,
+        mut settings: Settings,
+    ) -> Result<PathBuf> {
+        let run = self.model.run();
+        let summary = &run.pairs()?.summary;
+        let view = summary.rules.observation.view(run.config.data.redshift);
+        settings.extend(effect_attributes(view.effects));
+        if let Some(redshift) = summary.rules.target.redshift {
+            settings.push(("redshift", Attribute::Number(redshift)));
+        }
+        if let Some(scheme) = summary.rules.target.scheme {
+            settings.push(("mas", Attribute::text(scheme.name())));
+        }
+        if let Some(cosmology) = observation.cosmology {
+            settings.extend(cosmology_attributes(cosmology));
+        }
+        if let Some(omega_m) = self.inferred_omega_m {
+            settings.push((INFERRED_OMEGA_M, Attribute::Number(omega_m)));
+        }
+
+        let header = BoxHeader {
+            observation: &observation.field,
+            view,
+            prior: &summary.prior,
+            settings: &settings,
+        };
+        header.write(output, &self.task.layout)
+    }
+
+    fn write_survey(
+        &self,
+        output: Output,
+        observed: &Observed,
+        mut settings: Settings,
+    ) -> Result<PathBuf> {
+        let smoothing = self.model.run().survey()?.smoothing;
+        settings.push(("smoothing", Attribute::Count(smoothing as u64)));
+
+        let layout = &self.task.layout;
+        write_observed(output, observed, &settings, |file| {
+            for (&quantity, mean) in &self.estimate.0 {
+                let name = sampled_field(quantity).dataset(MEAN);
+                file.array(&name, &quantity.shape(layout.side), mean)?;
+            }
+            layout.reserve(file)
+        })
+    }
+
+    /// Lists the attributes that the files of boxes and of surveys both have.
+    fn shared_settings(&self) -> Result<Settings> {
+        let model = self.model;
+        let run = model.run();
+        let origin = format!("a model trained on {}", run.origin());
+        let folder = std::path::absolute(&run.folder)?;
+        let precision = model.compute().precision;
+        let mut settings = vec![
+            ("origin", Attribute::Text(origin)),
+            ("model", Attribute::text(folder.display())),
+            ("config", Attribute::Text(toml::to_string(&run.config)?)),
+            (
+                "observation",
+                Attribute::text(&self.task.target.observation),
+            ),
+            ("precision", Attribute::text(precision.name())),
+            self.task.fingerprint(),
+        ];
+
+        let sampling = model.sampling();
+        if sampling.samples > 0 {
+            settings.extend([
+                ("solver", Attribute::text(sampling.solver.name())),
+                ("steps", Attribute::Count(sampling.steps as u64)),
+                ("seed", Attribute::Count(model.seed())),
+                (SAMPLES_DRAWN, Attribute::Count(sampling.samples as u64)),
+            ]);
+        }
+        Ok(settings)
+    }
+}
+
+fn sampled_field(quantity: Quantity) -> SampledField {
+    SampledField {
+        group: Some(quantity.name()),
+        components: quantity.components(),
+    }
+}

@@ -1,0 +1,239 @@
+//! What a model makes of one observation: a Gaussian posterior, and the flow that corrects it.
+
+use anyhow::{Result, bail, ensure};
+
+use super::footprint::SamplingPlan;
+use super::{Model, TrainedNetwork};
+use crate::baselines::pix2pix::Baseline;
+use crate::flow::{Flow, FlowSettings, Sources};
+use crate::grid::{Grid, Lattice, Noise};
+use crate::infer::Conditioned;
+use crate::infer::periodic::Observation;
+use crate::infer::wiener::{LinearModel, WienerPosterior, lattice_of};
+use crate::kernels::keep_freed_memory;
+use crate::observe::survey::Observed;
+use crate::run::Fit;
+use crate::runtime::memory::Economy;
+use crate::runtime::progress::Progress;
+use crate::runtime::random::Stream;
+
+/// A model's answer to one observation, from which samples are drawn.
+///
+/// Its fields are on the device, with a grid for each component: one for a box, and for a survey
+/// those of each quantity in order.
+pub struct Posterior<'a> {
+    model: &'a Model,
+    lattice: Lattice,
+    basis: Basis,
+    /// There is none without a flow's network, and then x₁ is x₀.
+    flow: Option<Flow<'a>>,
+}
+
+/// All of a posterior but its flow.
+enum Basis {
+    Box(Box<dyn Conditioned>),
+    Survey(Box<WienerPosterior>),
+    /// The baseline gives one estimate and no samples. It may have been shown a Wiener filter.
+    Pix2Pix {
+        estimate: Vec<Grid>,
+        wiener: Option<Box<WienerPosterior>>,
+    },
+}
+
+impl Model {
+    /// Refuses a box's observation that lacks a cosmology which the model needs.
+    pub fn check_box(&self, observation: &Observation) -> Result<()> {
+        match &self.fit {
+            Fit::Boxes(encoding) => encoding.check(observation),
+            Fit::Surveys(_) => self.run.pairs().map(drop),
+        }
+    }
+
+    /// Brings a periodic box's observation to the device, and works out all that its samples share.
+    pub fn condition_box(&self, observation: &Observation) -> Result<Posterior<'_>> {
+        let Fit::Boxes(encoding) = &self.fit else {
+            bail!("this is a survey's model, which takes only surveys");
+        };
+        let plan = self.plan(observation.field.grid())?;
+
+        let (conditioned, context) = if plan.tiling.is_some() {
+            // Arrays of many sizes would leave gaps. Tiles, later, come and go too fast to be given
+            // fresh pages.
+            keep_freed_memory(false);
+            let outcome = encoding.condition(observation, &plan.field_device, Economy::Memory);
+            keep_freed_memory(true);
+            outcome?
+        } else {
+            encoding.condition(observation, &plan.field_device, Economy::Time)?
+        };
+
+        Ok(Posterior {
+            model: self,
+            lattice: conditioned.lattice().clone(),
+            flow: self.flow(&plan, || Ok(context))?,
+            basis: Basis::Box(conditioned),
+        })
+    }
+
+    /// Brings a survey to the device, and works out all that its samples share.
+    pub fn condition_survey(&self, observed: &Observed) -> Result<Posterior<'_>> {
+        let Fit::Surveys(prior) = &self.fit else {
+            bail!("this model is for periodic boxes, not surveys");
+        };
+        let survey = self.run.survey()?;
+        let plan = self.plan(observed.survey.frame.grid)?;
+        let solve = || {
+            let linear = LinearModel::new(prior, observed, &plan.field_device)?;
+            linear.posterior(&survey.quantities())
+        };
+
+        let mut flow = None;
+        let basis = match &self.network {
+            Some(TrainedNetwork::Pix2Pix(network)) => {
+                let wiener = if survey.uses_wiener_filter() {
+                    Some(Box::new(solve()?))
+                } else {
+                    None
+                };
+                let estimate = Baseline(survey).estimate(
+                    network,
+                    observed,
+                    wiener.as_deref(),
+                    &self.compute,
+                )?;
+                Basis::Pix2Pix { estimate, wiener }
+            }
+            Some(TrainedNetwork::Flow(_)) => {
+                let wiener = solve()?;
+                flow = self.flow(&plan, || wiener.context())?;
+                Basis::Survey(Box::new(wiener.for_network()))
+            }
+            None => Basis::Survey(Box::new(solve()?)),
+        };
+        Ok(Posterior {
+            model: self,
+            lattice: lattice_of(&observed.survey.frame, &plan.field_device),
+            basis,
+            flow,
+        })
+    }
+
+    /// Shows the flow's network, if there is one, an observation's `context`.
+    fn flow(
+        &self,
+        plan: &SamplingPlan,
+        context: impl FnOnce() -> Result<Vec<Grid>>,
+    ) -> Result<Option<Flow<'_>>> {
+        let Some(TrainedNetwork::Flow(network)) = &self.network else {
+            return Ok(None);
+        };
+        let config = &self.run.config;
+        let settings = FlowSettings {
+            method: config.method,
+            layout: config.layout(),
+            padding: config.model.padding,
+            sampling: self.sampling,
+            batch: plan.batch,
+            tiling: plan.tiling,
+        };
+        Flow::new(network, settings, context()?, &self.compute).map(Some)
+    }
+}
+
+impl Posterior<'_> {
+    pub fn lattice(&self) -> &Lattice {
+        &self.lattice
+    }
+
+    /// Gives the Ω_m that goes with the samples' amplitude, if the model had to infer it.
+    pub fn inferred_omega_m(&self) -> Option<f64> {
+        self.model.omega_m(self.gaussian()?.inferred_growth()?)
+    }
+
+    /// Gives a survey's mean, which is the model's own and not an average of samples. A box has
+    /// none.
+    pub fn estimate(&self) -> Result<Option<Vec<Grid>>> {
+        let fields = match (&self.basis, &self.flow) {
+            (Basis::Box(_), _) => return Ok(None),
+            (Basis::Survey(wiener), Some(flow)) => self.finished(wiener.colour_mean(flow.mean()?)?),
+            (Basis::Survey(wiener), None) => self.finished(wiener.mean()?),
+            // The baseline was trained on fields that were smoothed already.
+            (Basis::Pix2Pix { estimate, .. }, _) => checked(estimate.clone()),
+        };
+        fields.map(Some)
+    }
+
+    /// Gives the fields of a survey's Wiener filter, if the model has one.
+    pub fn wiener(&self) -> Result<Option<Vec<Grid>>> {
+        match &self.basis {
+            Basis::Survey(wiener)
+            | Basis::Pix2Pix {
+                wiener: Some(wiener),
+                ..
+            } => self.finished(wiener.mean()?).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// Draws the samples of these `numbers` in turn, and hands each to `take` with its number.
+    ///
+    /// Sample i depends on `stream` and i alone. Each is stored, and is known to be finite.
+    /// `progress` advances by [`SamplingConfig::passes`](crate::flow::SamplingConfig::passes).
+    pub fn draw(
+        &self,
+        noise: &dyn Noise,
+        stream: Stream,
+        numbers: &[usize],
+        progress: &dyn Progress,
+        mut take: impl FnMut(usize, Vec<Grid>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(gaussian) = self.gaussian() else {
+            ensure!(numbers.is_empty(), "pix2pix draws no samples");
+            return Ok(());
+        };
+        let streams: Vec<Stream> = numbers.iter().map(|&i| stream.at(i as u64)).collect();
+        let mut colour = |index: usize, whitened| {
+            let sample = gaussian.colour(whitened, streams[index])?;
+            take(numbers[index], self.finished(sample)?)
+        };
+
+        if let Some(flow) = &self.flow {
+            let sources = Sources {
+                start: &|stream| gaussian.noise(noise, stream),
+                kicks: noise,
+            };
+            return flow.draw(&streams, sources, progress, colour);
+        }
+        for (index, &stream) in streams.iter().enumerate() {
+            progress.advance(1);
+            colour(index, gaussian.noise(noise, stream)?)?;
+        }
+        Ok(())
+    }
+
+    fn gaussian(&self) -> Option<&dyn Conditioned> {
+        match &self.basis {
+            Basis::Box(conditioned) => Some(&**conditioned),
+            Basis::Survey(wiener) => Some(&**wiener),
+            Basis::Pix2Pix { .. } => None,
+        }
+    }
+
+    fn finished(&self, fields: Vec<Grid>) -> Result<Vec<Grid>> {
+        checked(self.model.finished(fields))
+    }
+}
+
+/// Stores the fields, and refuses them unless they are finite. Only one sum leaves the device.
+fn checked(fields: Vec<Grid>) -> Result<Vec<Grid>> {
+    let fields: Vec<Grid> = fields.into_iter().map(|field| field.stored()).collect();
+    let mut total = fields[0].clone();
+    for field in &fields[1..] {
+        total = total + field;
+    }
+    ensure!(
+        total.sum()?.is_finite(),
+        "the model's sample is unusable, as its fields are not finite"
+    );
+    Ok(fields)
+}
