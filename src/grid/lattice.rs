@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use burn::tensor::{Device, Tensor};
 
 use super::{BoxSize, Field, Filter, Grid, Scheme};
-use crate::kernels::fields::{Formula, frequency, modes_shape};
+use crate::kernels::fields::{self, Formula, modes_shape};
 use crate::kernels::transfer::{is_host, to_device};
 use crate::runtime::random::Stream;
 
@@ -125,11 +125,7 @@ impl Lattice {
 
     /// Makes a filter that depends only on one component of n. The Nyquist frequency is positive.
     pub fn along_frequency(&self, axis: usize, value: impl Fn(i32) -> f32) -> Filter {
-        let indices = 0..modes_shape(self.side)[axis];
-        let table = indices
-            .map(|index| value(frequency(index, self.side)))
-            .collect();
-        Filter::new(Formula::along_axis(table, axis), self)
+        Filter::new(fields::along_frequency(self.side, axis, value), self)
     }
 
     /// Makes the filter Πₐ `factor`(|nₐ|).
@@ -142,14 +138,12 @@ impl Lattice {
 
     /// Gives |n|².
     pub fn norm_squared(&self) -> Filter {
-        let [x, y, z] = [0, 1, 2].map(|axis| self.along_frequency(axis, |n| (n * n) as f32));
-        x + y + z
+        Filter::new(fields::norm_squared(self.side), self)
     }
 
     /// Makes a filter from a function of |n|², which is called once for each whole number.
     pub fn radial(&self, value: impl Fn(usize) -> f32) -> Filter {
-        let table: Vec<f32> = (0..=3 * (self.side / 2).pow(2)).map(value).collect();
-        self.norm_squared().look_up(table)
+        Filter::new(fields::radial(self.side, value), self)
     }
 
     /// Makes the filter exp(−k²R²/2) that smooths by a Gaussian of σ = R, in Mpc/h.
@@ -196,7 +190,7 @@ impl Lattice {
     /// Gives how many of all N³ modes a stored one stands for: itself, and its conjugate unless
     /// that is stored too.
     pub fn multiplicity(&self) -> Filter {
-        self.along_frequency(2, |n| if self.is_own_negative(n) { 1.0 } else { 2.0 })
+        Filter::new(fields::multiplicity(self.side), self)
     }
 
     /// Gives 1 for one mode of each conjugate pair, and 0 for the other where both are stored.

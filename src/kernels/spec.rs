@@ -1,8 +1,9 @@
 //! Settings of the operations, with the small formulas that every device must share.
 
+use burn::tensor::Device;
 use serde::{Deserialize, Serialize};
 
-use crate::kernels::fft::{WaveVector, shell_sums};
+use super::fields::{self, Binary, Formula};
 
 /// What a convolution sees beyond the faces of a volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,17 +177,29 @@ impl SpectrumShells {
     }
 
     /// Sums a quantity that is even in n over the whole of each shell, from the stored half.
-    pub(super) fn sum(self, term: impl Fn(usize) -> f32 + Sync) -> Vec<f32> {
-        let nyquist = self.grid as i32 / 2;
-        let copies = |n: WaveVector| if n[2] % nyquist == 0 { 1.0 } else { 2.0 };
-        let weighted = |n, index| [copies(n) * f64::from(term(index))];
-        let sums = shell_sums(self.grid, self.count(), |n2| self.shell_of(n2), weighted);
-        sums.into_iter().map(|[sum]| sum as f32).collect()
+    pub(super) fn sum(self, term: Formula) -> Vec<f32> {
+        let weighted = term.binary(Binary::Multiply, fields::multiplicity(self.grid));
+        let sums = fields::shell_sums(self.grid, &self.edges(), &[weighted], &Device::flex())
+            .expect("the host does not fail");
+        sums[0].iter().map(|&sum| sum as f32).collect()
+    }
+
+    /// Lists the least |n|² of each shell, and then the least beyond the last.
+    fn edges(self) -> Vec<u32> {
+        let beyond = (self.grid / 2).pow(2) + 1;
+        let mut edges = Vec::new();
+        for norm_squared in 1..beyond {
+            if self.shell_of(norm_squared) == Some(edges.len()) {
+                edges.push(norm_squared as u32);
+            }
+        }
+        edges.push(beyond as u32);
+        edges
     }
 
     /// Counts the modes in each shell.
     pub fn mode_counts(self) -> Vec<f32> {
-        self.sum(|_| 1.0)
+        self.sum(Formula::number(1.0))
     }
 }
 

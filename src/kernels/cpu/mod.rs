@@ -11,16 +11,15 @@ mod layout;
 mod norm;
 mod output;
 pub(super) mod simd;
+mod spectrum;
 mod strips;
 mod volume;
 
 use burn::backend::{Flex, TensorMetadata, tensor::FloatTensor};
-use burn::tensor::{DType, Shape, TensorData, bf16};
-use rayon::prelude::*;
+use burn::tensor::{DType, Shape, Tensor, TensorData, bf16};
 
 use super::Kernels;
 use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample, SpectrumShells};
-use crate::kernels::fft::{Fft3, norm_squared};
 use activation::ScaleShift;
 use conv::{Conv, Source, strided};
 pub(super) use crop::crop;
@@ -251,40 +250,21 @@ impl Kernels for Flex {
     }
 
     fn shell_energy(x: FlexTensor) -> FlexTensor {
-        let x = Dense::new(x);
-        let [batch, grid, ..] = x.dims::<4>();
-        let cells = grid.pow(3);
-        let fft = Fft3::new(grid);
-        let shells = SpectrumShells::new(grid);
-
-        let energies = |cube| {
-            let modes = fft.forward(cube);
-            shells.sum(|index| modes.values()[index].norm_sqr() / cells as f32)
-        };
-        let by_cube: Vec<_> = x.values().par_chunks(cells).map(energies).collect();
-        tensor(by_cube.concat(), [batch, shells.count()])
+        let cubes = Tensor::<4>::from_primitive::<Flex>(x);
+        let [batch, grid, ..] = cubes.dims();
+        tensor(
+            spectrum::shell_energy(cubes),
+            [batch, SpectrumShells::new(grid).count()],
+        )
     }
 
     fn shell_filter(x: FlexTensor, gains: FlexTensor) -> FlexTensor {
-        let x = Dense::new(x);
-        let gains = Dense::new(gains);
-        let dims = x.dims::<4>();
-        let [_, grid, ..] = dims;
-        let fft = Fft3::new(grid);
-        let shells = SpectrumShells::new(grid);
-
-        let filter = |(cube, gains): (&[f32], &[f32])| {
-            let gain = |n| {
-                shells
-                    .shell_of(norm_squared(n))
-                    .map_or(0.0, |shell| gains[shell])
-            };
-            fft.filtered(&fft.forward(cube), |n, mode| mode * gain(n))
-        };
-        let cubes = x.values().par_chunks(grid.pow(3));
-        let gains_by_cube = gains.values().par_chunks(shells.count());
-        let filtered: Vec<_> = cubes.zip(gains_by_cube).map(filter).collect();
-        tensor(filtered.concat(), dims)
+        let cubes = Tensor::<4>::from_primitive::<Flex>(x);
+        let dims = cubes.dims();
+        tensor(
+            spectrum::shell_filter(cubes, Dense::new(gains).values()),
+            dims,
+        )
     }
 
     fn square_sum(x: FlexTensor) -> FlexTensor {

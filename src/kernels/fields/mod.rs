@@ -13,6 +13,7 @@ mod noise;
 mod program;
 #[cfg(test)]
 mod tests;
+mod waves;
 
 use std::sync::OnceLock;
 
@@ -23,6 +24,7 @@ use super::transfer::is_host;
 pub use cpu::Counts;
 pub use formula::{Binary, Formula, Table, Unary};
 use program::Program;
+pub use waves::{along_frequency, frequency, modes_shape, multiplicity, norm_squared, radial};
 
 /// Calls the function of this name in `cpu` or in `gpu`.
 macro_rules! on_device {
@@ -43,20 +45,6 @@ pub fn evaluate(shape: [usize; 3], lanes: &[Formula], device: &Device) -> Tensor
         return tensor;
     }
     on_device!(device, evaluate(&Program::new(shape, lanes)))
-}
-
-/// The shape of a real cube's modes. Those with n_z < 0 are conjugates, and are left out.
-pub fn modes_shape(side: usize) -> [usize; 3] {
-    [side, side, side / 2 + 1]
-}
-
-/// Gives an index's signed frequency. The Nyquist frequency counts as positive.
-pub fn frequency(index: usize, side: usize) -> i32 {
-    if index > side / 2 {
-        index as i32 - side as i32
-    } else {
-        index as i32
-    }
 }
 
 /// Takes the Fourier transform F(n) = Σⱼ f(j) exp(−2πi n·j/N) of a real cube.
