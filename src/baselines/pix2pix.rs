@@ -13,7 +13,7 @@ use crate::compute::Compute;
 use crate::config::{Inputs, SurveyConfig};
 use crate::grid::{Components, Crop, Excerpt, Grid, Lattice, cut_volumes};
 use crate::infer::wiener::{self, Feature, WienerPosterior};
-use crate::kernels::{Tensors, mean_square};
+use crate::kernels::{Tensors, masked_square_error};
 use crate::nn::{DropoutMasks, Pix2Pix, Pix2PixShape};
 use crate::observe::survey::{Matter, Observed, Quantity};
 
@@ -120,7 +120,11 @@ impl Baseline<'_> {
         compute: &Compute,
     ) -> Tensor<1> {
         let outputs = flat_outputs(network, batch.inputs, masks, compute);
-        mean_square((outputs - batch.targets.reshape([-1])) * batch.mask.reshape([-1]))
+        masked_square_error(
+            outputs.reshape(batch.targets.dims()),
+            batch.targets,
+            batch.mask,
+        )
     }
 
     /// Runs the network on a whole `example`, which lies on this lattice.
@@ -310,4 +314,28 @@ fn outputs_as_grids(
             .reshape([-1])
             .reshape([channels, side, side, side]),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::transfer::{to_device, to_host};
+
+    #[test]
+    fn the_loss_and_its_gradient_leave_out_what_the_mask_hides() {
+        let volume =
+            |values: [f32; 8]| to_device(values.to_vec(), [1, 1, 2, 2, 2], &Device::flex());
+        let x = volume([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0])
+            .autodiff()
+            .require_grad();
+        let mask = volume([1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
+        let loss = masked_square_error(x.clone(), volume([2.0; 8]), mask);
+
+        let gradient = x.grad(&loss.backward()).unwrap();
+        assert_eq!(to_host(loss.inner()).unwrap(), [(1.0 + 1.0 + 36.0) / 8.0]);
+        assert_eq!(
+            to_host(gradient).unwrap(),
+            [-0.25, 0.0, 0.25, 0.0, 0.0, 0.0, 0.0, 1.5]
+        );
+    }
 }

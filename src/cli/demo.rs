@@ -1,10 +1,13 @@
+//! `cosmoflow demo`.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use super::eval::score_table;
 use super::options::DeviceArgs;
-use crate::config;
+use crate::compute::Compute;
+use crate::config::{self, Config};
 use crate::cosmology::{Cosmology, Suite};
 use crate::gravity::Resolution;
 use crate::io::atomic::Output;
@@ -18,7 +21,8 @@ use crate::runtime::progress::Progress;
 use crate::runtime::ranks::Part;
 use crate::score::Metric;
 
-/// Not `simulate`'s default, so that pairs made to try the model on are not its training set.
+/// This differs from `simulate`'s default, so that pairs which are made to try the model on are not
+/// its training set.
 const SEED: u64 = 127_000;
 
 /// Simulate universes, train a small model on them, and reconstruct ones that it has not seen
@@ -48,51 +52,28 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let (mut config, _) =
-            config::load(Path::new(&format!("configs/demo{}", self.grid)), &self.set)?;
+        let preset = format!("configs/demo{}", self.grid);
+        let (mut config, _) = config::load(Path::new(&preset), &self.set)?;
         config.data.path = std::path::absolute(self.out.join("data"))?;
         RunFolder::check_usable(&self.out)?;
-        let (compute, samples) = (self.device.open(progress)?, self.out.join("samples.h5"));
+        let compute = self.device.open(progress)?;
+        let samples = self.out.join("samples.h5");
         ensure!(
             !samples.exists() || RunFolder::exists(&self.out),
             "{}: the demo would replace this file; choose another --out",
             samples.display()
         );
 
-        let resolution = Resolution::new(
-            config.data.grid,
-            None,
-            Resolution::DEFAULT_STEPS,
-            config.data.box_size,
+        let default_count = if self.grid == "32" { 48 } else { 32 };
+        simulate(
+            &config,
+            self.count.unwrap_or(default_count),
+            &compute,
+            progress,
         )?;
-        let universes = SimulationSet {
-            cosmologies: vec![
-                Cosmology::FIDUCIAL;
-                self.count
-                    .unwrap_or(if self.grid == "32" { 48 } else { 32 })
-            ],
-            spectrum: None,
-            resolution,
-            effects: config.data.effects(),
-            suite: Suite::Fiducial.name(),
-            seed: SEED,
-            white_noise: None,
-        };
-        universes.write(&config.data.path, false, Part::WHOLE, &compute, progress)?;
         let run = train::train(config, &self.out, &compute, progress)?.run;
         let model = Model::new(run, Options::default(), &compute)?;
-        let run = model.run();
-
-        let job = SampleJob {
-            model: &model,
-            box_size: None,
-            cosmology: None,
-            keep: None,
-            part: Part::WHOLE,
-            progress,
-        };
-        let observation = &run.pairs()?.splits.test[0].observation;
-        job.run(&Targets::file(observation, Output::new(&samples, true))?)?;
+        sample_first_test_pair(&model, &samples, progress)?;
 
         let scope = Scope {
             split: Split::Test,
@@ -100,12 +81,47 @@ impl Args {
             evolved: 1,
         };
         let evaluation = evaluate_model(&model, scope, progress)?;
-        Report::of_evaluation(&evaluation, Some(run))?.write(&report_path(&run.folder))?;
+        let report = report_path(&self.out);
+        Report::of_evaluation(&evaluation, Some(model.run()))?.write(&report)?;
         let table = score_table(&evaluation, &Metric::ALL);
         Ok(format!(
             "{table}\n\nsamples: {}\nOpen {} to see the reconstruction.",
             samples.display(),
-            report_path(&run.folder).display()
+            report.display()
         ))
     }
+}
+
+fn simulate(
+    config: &Config,
+    count: usize,
+    compute: &Compute,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let data = &config.data;
+    let universes = SimulationSet {
+        cosmologies: vec![Cosmology::FIDUCIAL; count],
+        spectrum: None,
+        resolution: Resolution::new(data.grid, None, Resolution::DEFAULT_STEPS, data.box_size)?,
+        effects: data.effects(),
+        suite: Suite::Fiducial.name(),
+        seed: SEED,
+        white_noise: None,
+    };
+    universes.write(&data.path, false, Part::WHOLE, compute, progress)?;
+    Ok(())
+}
+
+fn sample_first_test_pair(model: &Model, path: &Path, progress: &dyn Progress) -> Result<()> {
+    let job = SampleJob {
+        model,
+        box_size: None,
+        cosmology: None,
+        keep: None,
+        part: Part::WHOLE,
+        progress,
+    };
+    let observation = &model.run().pairs()?.splits.test[0].observation;
+    job.run(&Targets::file(observation, Output::new(path, true))?)?;
+    Ok(())
 }

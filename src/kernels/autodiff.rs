@@ -125,6 +125,13 @@ impl<B: Kernels, C: CheckpointStrategy> NetworkOps for Autodiff<B, C> {
         let output = B::square_sum(x.clone());
         record::<B, C, 1>([node], Saved::SquareSum { x }, output)
     }
+
+    fn sum_of_square_errors(x: FloatTensor<Self>, error: FloatTensor<Self>) -> FloatTensor<Self> {
+        let (_, node) = x.into_parts();
+        let error = error.into_primitive();
+        let output = B::square_sum(error.clone());
+        record::<B, C, 1>([node], Saved::SquareSum { x: error }, output)
+    }
 }
 
 /// What an operation keeps for its backward pass.

@@ -42,6 +42,9 @@ pub(super) trait NetworkOps: Backend {
     fn shell_power(x: FloatTensor<Self>) -> FloatTensor<Self>;
 
     fn sum_of_squares(x: FloatTensor<Self>) -> FloatTensor<Self>;
+
+    /// Each value of `error` must be zero, or else that of `x` less a constant.
+    fn sum_of_square_errors(x: FloatTensor<Self>, error: FloatTensor<Self>) -> FloatTensor<Self>;
 }
 
 impl<B: Kernels> NetworkOps for B {
@@ -95,6 +98,10 @@ impl<B: Kernels> NetworkOps for B {
 
     fn sum_of_squares(x: FloatTensor<B>) -> FloatTensor<B> {
         B::square_sum(x)
+    }
+
+    fn sum_of_square_errors(_x: FloatTensor<B>, error: FloatTensor<B>) -> FloatTensor<B> {
+        B::square_sum(error)
     }
 }
 

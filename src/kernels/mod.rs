@@ -11,6 +11,7 @@ mod cpu;
 mod crop;
 mod extension;
 pub mod fields;
+mod flat;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod input;
@@ -27,11 +28,12 @@ pub use cpu::ceilings::Ceilings;
 pub use cpu::fft;
 pub use cpu::simd::{Isa, Math};
 pub use crop::{Arrangement, ChannelSource, CropPlan, Walk, crop};
+pub use flat::{Placed, leading, pack};
 pub use input::ConvInput;
 pub use ops::{
     adamw, add, batch_norm_relu, concat, conv, conv_down, conv_input_gradient, conv_up,
-    conv_weight_gradient, downsample, from_bands, mean_square, norm_silu, shell_power, to_bands,
-    upsample,
+    conv_weight_gradient, downsample, from_bands, masked_square_error, mean_square, norm_silu,
+    shell_power, to_bands, upsample,
 };
 pub use replay::{Graph, MAX_REPLAYED_CELLS, MIN_REPLAYS, Replay, Tensors};
 pub use spec::{AdamWStep, ConvSpec, Dropout, HaarScales, NormSpec, Padding, SpectrumShells};

@@ -4,6 +4,7 @@ use burn::backend::Dispatch;
 use burn::tensor::{DType, Tensor};
 
 use super::extension::{NetworkOps, UntrackedOps};
+use super::fields::{Binary, Formula, evaluate};
 use super::spec::{AdamWStep, ConvSpec, Dropout, HaarScales, NormSpec, Padding, Resample};
 
 /// Computes `scale · (x ∗ weight + bias + addend)`, at stride 1 and the size of `x`.
@@ -188,6 +189,34 @@ pub fn mean_square<const D: usize>(x: Tensor<D>) -> Tensor<1> {
     let count = x.shape().num_elements();
     assert!(count.is_multiple_of(8));
     let sum = Dispatch::sum_of_squares(x.reshape([count]).into_dispatch());
+    Tensor::<1>::from_dispatch(sum) / count as f32
+}
+
+/// Computes the mean of (x − target)² over f32 volumes of one shape, counting zero wherever `mask`
+/// is 0 and not 1. Only `x` gets a gradient.
+///
+/// Burn's own arithmetic would take three passes more, each on one thread.
+pub fn masked_square_error(x: Tensor<5>, target: Tensor<5>, mask: Tensor<5>) -> Tensor<1> {
+    let count = x.shape().num_elements();
+    assert!(count.is_multiple_of(8) && x.dims() == target.dims() && x.dims() == mask.dims());
+    let [batch, nx, ny, nz, channels] = x.dims();
+    let shape = [batch * nx, ny, nz * channels];
+    let read = |volumes: Tensor<5>| {
+        let [values] = Formula::read(volumes.inner().reshape([shape[0], shape[1], shape[2], 1]));
+        values
+    };
+
+    let device = target.device();
+    let difference = read(x.clone()).binary(Binary::Subtract, read(target));
+    let error = evaluate(
+        shape,
+        &[difference.binary(Binary::Multiply, read(mask))],
+        &device,
+    );
+    let sum = Dispatch::sum_of_square_errors(
+        x.reshape([count]).into_dispatch(),
+        error.reshape([count]).into_dispatch(),
+    );
     Tensor::<1>::from_dispatch(sum) / count as f32
 }
 

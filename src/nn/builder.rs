@@ -47,7 +47,6 @@ impl Builder {
             weight: parameter(weights, [size, size, size, inputs, outputs]),
             bias: parameter(vec![0.0; outputs], [outputs]),
             padding: self.padding,
-            pace: self.pace,
         }
     }
 

@@ -80,9 +80,6 @@ pub(super) struct Conv {
     pub bias: Param<Tensor<1>>,
     #[module(skip)]
     pub padding: Padding,
-    /// The stored weights and biases are multiplied by this before they are used.
-    #[module(skip)]
-    pub pace: f32,
 }
 
 impl Conv {
@@ -122,16 +119,12 @@ impl Conv {
 
     fn apply(
         &self,
-        mut weight: Tensor<5>,
-        mut bias: Tensor<1>,
+        weight: Tensor<5>,
+        bias: Tensor<1>,
         x: ConvInput,
         addend: Option<Tensor<5>>,
         scale: f32,
     ) -> Tensor<5> {
-        if self.pace != 1.0 {
-            weight = weight * self.pace;
-            bias = bias * self.pace;
-        }
         let spec = ConvSpec {
             padding: self.padding,
             scale,

@@ -14,7 +14,7 @@ mod unet;
 
 pub use config::ModelConfig;
 pub use dropout::DropoutMasks;
-pub use parameters::{Network, Slot};
+pub use parameters::{Network, Paced, Slot};
 pub use pix2pix::{Pix2Pix, Pix2PixShape};
 pub use size::Size;
 pub use stem::LocalMoments;

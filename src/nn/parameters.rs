@@ -1,12 +1,15 @@
 //! A network's parameters as one flat vector, so that an optimiser step is one kernel and not
 //! hundreds.
 
+use std::sync::Mutex;
+
 use anyhow::Result;
 use burn::module::{Module, ModuleMapper, ModuleVisitor, Param};
 use burn::tensor::{Device, Gradients, Tensor};
 
 use super::unet::UNet;
-use crate::kernels::transfer::to_host;
+use crate::kernels::transfer::{moved, to_device, to_host};
+use crate::kernels::{Placed, leading, pack};
 use crate::runtime::random::{Stream, normal_values};
 
 /// Slots start on 512-byte boundaries, where a slice of a GPU buffer needs no copy.
@@ -16,6 +19,18 @@ const ALIGNMENT: usize = 128;
 pub struct Network<M = UNet> {
     template: M,
     slots: Vec<Slot>,
+    /// The pace of each value in the flat vector, on the device that last used it. It is None if
+    /// every pace is 1.
+    paces: Option<Mutex<Tensor<1>>>,
+}
+
+/// A module that a [`Network`] can hold.
+pub trait Paced: Module {
+    /// Returns the factor that multiplies the stored parameter of this name before it is used.
+    /// Adam's steps have one size, so this scales the parameter's learning rate.
+    fn pace_of(&self, _name: &str) -> f32 {
+        1.0
+    }
 }
 
 /// One parameter tensor's place in the flat vector.
@@ -27,19 +42,33 @@ pub struct Slot {
     pub range: std::ops::Range<usize>,
 }
 
-impl<M: Module> Network<M> {
+impl<M: Paced> Network<M> {
     pub fn new(template: M) -> Self {
         let mut lister = ListSlots {
             path: Vec::new(),
             slots: Vec::new(),
         };
         template.visit(&mut lister);
+        let slots = lister.slots;
+
+        let mut paces = None;
+        if slots.iter().any(|slot| template.pace_of(&slot.name) != 1.0) {
+            let length = next_start(&slots);
+            let mut values = vec![1.0; length];
+            for slot in &slots {
+                values[slot.range.clone()].fill(template.pace_of(&slot.name));
+            }
+            paces = Some(Mutex::new(to_device(values, [length], &Device::flex())));
+        }
         Self {
             template,
-            slots: lister.slots,
+            slots,
+            paces,
         }
     }
+}
 
+impl<M: Module> Network<M> {
     pub fn slots(&self) -> &[Slot] {
         &self.slots
     }
@@ -54,7 +83,7 @@ impl<M: Module> Network<M> {
     }
 
     pub fn starting_weights(&self) -> Result<Vec<f32>> {
-        to_host(self.flatten(&self.template, None, &Device::flex()))
+        to_host(self.flatten(&self.template, None))
     }
 
     /// Adds noise to the starting weights, so that no branch is silent in a check or a timing.
@@ -83,35 +112,48 @@ impl<M: Module> Network<M> {
         flat: Tensor<1>,
         loss: impl FnOnce(&M) -> Tensor<1>,
     ) -> (Tensor<1>, Tensor<1>) {
-        let device = flat.device();
         let network = self.bind(flat, true);
         let loss = loss(&network);
-        let gradient = self.flatten(&network, Some(loss.backward()), &device);
-        (loss.inner(), gradient)
+        let gradient = self.flatten(&network, Some(loss.backward()));
+        (loss.inner(), self.paced(gradient))
     }
 
     fn bind(&self, flat: Tensor<1>, trainable: bool) -> M {
         let mut binder = Bind {
-            flat,
+            flat: self.paced(flat),
             slots: self.slots.iter(),
             trainable,
         };
         self.template.clone().map(&mut binder)
     }
 
+    /// Multiplies stored weights into the ones that are used, or the gradient of those into the
+    /// gradient of the stored ones. That takes one launch, where each layer would take several.
+    fn paced(&self, flat: Tensor<1>) -> Tensor<1> {
+        let Some(paces) = &self.paces else {
+            return flat;
+        };
+        let mut paces = paces.lock().expect("no holder of the lock panics");
+        if paces.device() != flat.device() {
+            *paces = moved(paces.clone(), &flat.device()).expect("the paces can be read");
+        }
+        flat * paces.clone()
+    }
+
     /// Lays out the parameters of `network` as a flat vector, or their `gradients` if given.
-    fn flatten(&self, network: &M, gradients: Option<Gradients>, device: &Device) -> Tensor<1> {
+    fn flatten(&self, network: &M, gradients: Option<Gradients>) -> Tensor<1> {
         let mut collector = Collect {
             gradients,
             tensors: Vec::new(),
         };
         network.visit(&mut collector);
 
-        let mut flat = Tensor::zeros([self.flat_length()], device);
-        for (slot, tensor) in self.slots.iter().zip(collector.tensors) {
-            flat = flat.slice_assign([slot.range.clone()], tensor);
-        }
-        flat
+        let place = |(slot, values): (&Slot, Tensor<1>)| Placed {
+            start: slot.range.start,
+            values,
+        };
+        let parts = self.slots.iter().zip(collector.tensors).map(place);
+        pack(parts.collect(), self.flat_length())
     }
 }
 
@@ -165,14 +207,11 @@ impl ModuleMapper for Bind<'_> {
         let length = slot.range.len();
 
         // A GPU slices without a copy only if both ends are aligned. So the slot is cut with its
-        // padding first, and that small piece is then trimmed.
+        // padding first, and then trimmed.
         let padded_length = length.next_multiple_of(ALIGNMENT);
-        let mut values = self.flat.clone().narrow(0, slot.range.start, padded_length);
-        if length < padded_length {
-            values = values.narrow(0, 0, length);
-        }
+        let padded = self.flat.clone().narrow(0, slot.range.start, padded_length);
 
-        let mut tensor = values.reshape(param.val().dims());
+        let mut tensor = leading(padded, length).reshape(param.val().dims());
         if self.trainable {
             tensor = tensor.autodiff().require_grad();
         }

@@ -8,6 +8,7 @@ use burn::tensor::Tensor;
 
 use super::DropoutMasks;
 use super::builder::{identity_affine, parameter};
+use super::parameters::Paced;
 use crate::compute::on_workers;
 use crate::kernels::{Dropout, batch_norm_relu, concat, conv_down, conv_up};
 use crate::runtime::random::{Stream, normal_values};
@@ -29,6 +30,8 @@ pub struct Pix2Pix {
     encoder: Vec<Layer>,
     decoder: Vec<Layer>,
 }
+
+impl Paced for Pix2Pix {}
 
 impl Pix2Pix {
     /// Builds the network with its starting weights.

@@ -7,6 +7,7 @@ use burn::tensor::{FloatDType, Tensor};
 
 use super::builder::{Builder, NEAR_ZERO};
 use super::layers::{Block, Conv, NormSilu, Resize, TimeEmbedding};
+use super::parameters::Paced;
 use super::stem::{LocalMoments, Stem};
 use super::{DropoutMasks, ModelConfig};
 use crate::compute::on_workers;
@@ -90,8 +91,15 @@ impl Condition {
     }
 }
 
+impl Paced for UNet {
+    fn pace_of(&self, name: &str) -> f32 {
+        Self::pace(name, self.stem.is_some())
+    }
+}
+
 impl UNet {
-    /// Builds the network with its starting weights.
+    /// Builds the network with its starting weights as they are stored. Only a
+    /// [`Network`](super::Network) applies their pace, so it must hold the result.
     pub fn new(config: &ModelConfig, inputs: InputChannels, stream: Stream) -> Self {
         let has_stem = inputs.stem.is_some();
         let mut build = Builder::new(stream, config.padding, config.group_norm);

@@ -1,8 +1,6 @@
 //! The store of examples. They live on the device as far as they fit, then in the host's memory,
 //! and beyond that in a cache file, or else they are made again whenever they are needed.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -11,6 +9,7 @@ use burn::tensor::{Device, Tensor};
 use super::Plan;
 use crate::grid::{Crop, Excerpt};
 use crate::kernels::transfer::{HostArray, is_host, moved, to_device, to_host};
+use crate::runtime::array_file::ArrayFile;
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
 
@@ -27,12 +26,12 @@ pub struct Budget<'a> {
     pub device_bytes: f64,
     pub host_bytes: f64,
     /// A folder for those that fit in neither, if they cost far more to make than to read back.
-    /// Without one, they are made again whenever they are needed.
+    /// Without one, they are made again on another thread, so they must be made on the host.
     pub cache: Option<&'a Path>,
 }
 
-/// Makes the example with this number on this device, as cubes `[field, N, N, N]`.
-type Maker<'a> = dyn Fn(usize, &Device) -> Result<Tensor<4>> + Sync + 'a;
+/// Makes the example with this number as cubes `[field, N, N, N]`.
+type Maker<'a> = dyn Fn(usize) -> Result<Tensor<4>> + Sync + 'a;
 
 /// The training examples and then the validation examples, which all have one shape.
 pub struct Examples<'a> {
@@ -42,7 +41,7 @@ pub struct Examples<'a> {
     device: Device,
     /// The first examples. With shuffled epochs, no other choice would be hit more often.
     kept: Vec<Tensor<4>>,
-    spilled: Option<CacheFile>,
+    spilled: Option<ArrayFile>,
     make: Box<Maker<'a>>,
 }
 
@@ -54,7 +53,7 @@ impl<'a> Examples<'a> {
         grid: usize,
         device: &Device,
         budget: Budget,
-        make: impl Fn(usize, &Device) -> Result<Tensor<4>> + Sync + 'a,
+        make: impl Fn(usize) -> Result<Tensor<4>> + Sync + 'a,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let count = plan.training_pairs + plan.validation_pairs;
@@ -63,16 +62,12 @@ impl<'a> Examples<'a> {
             left: budget,
             kept: Vec::new(),
             spilled: None,
-        };
-        // Only the host can make an example again on another thread, and it must come out the same.
-        let workplace = match budget.cache {
-            Some(_) => device.clone(),
-            None => Device::flex(),
+            spilled_count: 0,
         };
         progress.begin("preparing examples", 0, count);
 
         if budget.cache.is_some() && ranks::count() > 1 {
-            let values = |index| to_host(make(index, &workplace)?);
+            let values = |index| to_host(make(index)?);
             ranks::in_turn(count, values, |_, values| {
                 filling.add(host_cubes(values, grid))?;
                 progress.advance(1);
@@ -80,7 +75,7 @@ impl<'a> Examples<'a> {
             })?;
         } else {
             for index in 0..count {
-                let has_room = filling.add(make(index, &workplace)?)?;
+                let has_room = filling.add(make(index)?)?;
                 if !has_room {
                     progress.advance(count - index);
                     break;
@@ -108,7 +103,7 @@ impl<'a> Examples<'a> {
             device: example.device(),
             kept: vec![example],
             spilled: None,
-            make: Box::new(|_, _| unreachable!("the one example is kept")),
+            make: Box::new(|_| unreachable!("the one example is kept")),
         }
     }
 
@@ -139,7 +134,7 @@ impl<'a> Examples<'a> {
         } else if let Some(file) = &self.spilled {
             host_cubes(file.read(number - self.kept.len())?, self.grid)
         } else {
-            (self.make)(number, &Device::flex())?
+            (self.make)(number)?
         };
 
         let is_in_place = number < self.kept.len() && cubes.device() == self.device;
@@ -162,7 +157,8 @@ struct Filling<'a> {
     device: &'a Device,
     left: Budget<'a>,
     kept: Vec<Tensor<4>>,
-    spilled: Option<CacheFile>,
+    spilled: Option<ArrayFile>,
+    spilled_count: usize,
 }
 
 impl Filling<'_> {
@@ -190,48 +186,15 @@ impl Filling<'_> {
     }
 
     fn spill(&mut self, example: &[f32], folder: &Path) -> Result<()> {
-        let file = match &mut self.spilled {
+        let file = match &self.spilled {
             Some(file) => file,
-            None => self.spilled.insert(CacheFile::new(folder, example.len())?),
+            None => {
+                std::fs::create_dir_all(folder)?;
+                self.spilled.insert(ArrayFile::new(folder, example.len())?)
+            }
         };
-        file.push(example)
-    }
-}
-
-/// Examples end to end in a file that has no name, so that nothing can leave it behind.
-struct CacheFile {
-    file: File,
-    /// The values in one example.
-    length: usize,
-    count: usize,
-}
-
-impl CacheFile {
-    fn new(folder: &Path, length: usize) -> Result<Self> {
-        std::fs::create_dir_all(folder)?;
-        Ok(Self {
-            file: tempfile::tempfile_in(folder)?,
-            length,
-            count: 0,
-        })
-    }
-
-    fn push(&mut self, example: &[f32]) -> Result<()> {
-        let offset = self.offset(self.count);
-        self.file
-            .write_all_at(bytemuck::cast_slice(example), offset)?;
-        self.count += 1;
+        file.write(self.spilled_count, example)?;
+        self.spilled_count += 1;
         Ok(())
-    }
-
-    fn read(&self, index: usize) -> Result<Vec<f32>> {
-        let mut example = vec![0.0; self.length];
-        self.file
-            .read_exact_at(bytemuck::cast_slice_mut(&mut example), self.offset(index))?;
-        Ok(example)
-    }
-
-    fn offset(&self, index: usize) -> u64 {
-        (index * self.length * size_of::<f32>()) as u64
     }
 }

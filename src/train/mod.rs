@@ -15,6 +15,8 @@ mod pieces;
 mod pix2pix;
 mod plan;
 mod position;
+#[cfg(test)]
+mod tests;
 mod trainer;
 
 use anyhow::Result;

@@ -37,4 +37,13 @@ impl Plan {
             steps: (config.epochs * steps_per_epoch).min(max_steps),
         }
     }
+
+    /// Counts the examples that are made for the network, which is none if it takes no steps.
+    pub fn examples(self) -> usize {
+        if self.steps > 0 {
+            self.training_pairs + self.validation_pairs
+        } else {
+            0
+        }
+    }
 }

@@ -67,27 +67,6 @@ impl Physics {
         };
         (FILTER_CELLS / grid.pow(3)).max(boxes).min(pairs)
     }
-
-    pub fn fit(
-        config: PhysicsConfig,
-        setting: Setting,
-        names: &[String],
-        read: impl Fn(usize) -> Result<(Observation, Field)>,
-        stages: Stages,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
-        let fitting = Fitting {
-            config,
-            setting,
-            names,
-            read: &read,
-            device: &Device::flex(),
-            keep_bytes: 0.0,
-            overflow: None,
-            progress,
-        };
-        Ok(fitting.run(stages)?.0)
-    }
 }
 
 impl Fitting<'_> {

@@ -11,12 +11,14 @@ use crate::compute::Compute;
 use crate::config::Config;
 use crate::cosmology::{Cosmology, Suite};
 use crate::flow::{Flow, FlowSettings, Recipe, SamplingConfig, Sources};
-use crate::gravity::{Resolution, simulate};
-use crate::grid::{BoxSize, DeviceNoise, Effects, Field, Scheme};
-use crate::infer::periodic::{Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages};
+use crate::gravity::{Resolution, Simulation};
+use crate::grid::{BoxSize, DeviceNoise, Effects, Field, Grid, Scheme};
+use crate::infer::periodic::{
+    Estimates, Fitting, Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages,
+};
 use crate::infer::{Encoding, Normalisation, Standardiser};
-use crate::jobs::train::Room;
-use crate::kernels::transfer::to_device;
+use crate::jobs::train::{Room, example_bytes};
+use crate::kernels::transfer::{to_device, to_host};
 use crate::model::footprint::{check_training, suited_batch};
 use crate::ode::Solver;
 use crate::runtime::memory::Economy;
@@ -47,7 +49,9 @@ pub struct Rehearsal<'a> {
     pairs: usize,
     plan: Plan,
     fit_s: f64,
+    /// The time to make an example from nothing, and from what the fit has kept.
     example_s: f64,
+    kept_example_s: f64,
     sampling: SamplingTimes,
     peak_bytes: Option<u64>,
     /// The room for examples on the device.
@@ -64,16 +68,24 @@ impl<'a> Rehearsal<'a> {
     /// Rehearses for a data set of so many `pairs`, whose training would follow `plan`.
     pub fn run(config: &'a Config, pairs: usize, plan: Plan, compute: &Compute) -> Result<Self> {
         check_training(config, config.train.piece(1), compute)?;
-        let budget = Room::for_training(config, plan, compute)?.budget(None);
-        let (observation, start) = trial_pair(config.data.grid)?;
+        let room = Room::for_training(config, plan, compute)?;
+        let budget = room.budget(None);
+        let (observation, start) = trial_pair(config.data.grid, compute)?;
 
         let clock = Instant::now();
-        let encoding = fit_to(config, &observation, &start)?;
+        let (encoding, estimates) = fit_to(config, &observation, &start, &room, plan)?;
         let fit_s = clock.elapsed().as_secs_f64();
 
-        let clock = Instant::now();
-        encoding.example(&observation, &start, None, &compute.device)?;
-        let example_s = clock.elapsed().as_secs_f64();
+        let workplace = room.workplace(encoding.is_costly());
+        let time_example = |kept| {
+            let clock = Instant::now();
+            let example = Grid::stack(&encoding.example(&observation, &start, kept, &workplace)?);
+            // Reading a value waits for the device.
+            to_host(example.reshape([-1]).narrow(0, 0, 1))?;
+            anyhow::Ok(clock.elapsed().as_secs_f64())
+        };
+        let kept_example_s = time_example(estimates.take(0))?;
+        let example_s = time_example(None)?;
 
         Ok(Self {
             config,
@@ -81,6 +93,7 @@ impl<'a> Rehearsal<'a> {
             plan,
             fit_s,
             example_s,
+            kept_example_s,
             sampling: time_sampling(config, encoding, &observation, compute)?,
             peak_bytes: peak_bytes(compute),
             example_budget: if compute.is_gpu {
@@ -111,22 +124,19 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    /// Counts the examples that are made for the network.
-    fn examples(&self) -> usize {
-        if self.plan.steps > 0 {
-            self.plan.training_pairs + self.plan.validation_pairs
-        } else {
-            0
-        }
-    }
-
-    /// A fit ends with one example's work for every training pair, and the network makes them again.
+    /// The pairs that the filters are fitted to go through the whole fit, and the other training
+    /// pairs through its stages once. The fit's last estimates then spare their examples the stages.
     fn preparation_seconds(&self) -> f64 {
         let data = &self.config.data;
         let cosmology_varies = data.suite != Suite::Fiducial;
         let fitted = Physics::fitted_pairs(data.grid, cosmology_varies, self.plan.training_pairs);
-        let filters_s = fitted as f64 * (self.fit_s - self.example_s).max(0.0);
-        filters_s + (self.plan.training_pairs + self.examples()) as f64 * self.example_s
+        let others = self.plan.training_pairs - fitted;
+        let fit_s = fitted as f64 * self.fit_s + others as f64 * self.example_s;
+        if self.plan.steps == 0 {
+            return fit_s;
+        }
+        let training_s = self.plan.training_pairs as f64 * self.kept_example_s;
+        fit_s + training_s + self.plan.validation_pairs as f64 * self.example_s
     }
 
     fn network_seconds(&self, timings: &Timings) -> f64 {
@@ -145,40 +155,47 @@ impl<'a> Rehearsal<'a> {
         if self.plan.steps == 0 {
             return self.peak_bytes;
         }
-        let layout = self.config.layout();
-        let values = (layout.targets + layout.context) * self.config.data.grid.pow(3);
-        let example_bytes = (self.examples() * values * size_of::<f32>()) as f64;
-        Some(timings.peak_bytes? + example_bytes.min(self.example_budget) as u64)
+        let all_examples = self.plan.examples() as f64 * example_bytes(self.config);
+        Some(timings.peak_bytes? + all_examples.min(self.example_budget) as u64)
     }
 }
 
 /// Simulates an observation and its initial conditions, as cheaply as can be.
-fn trial_pair(grid: usize) -> Result<(Observation, Field)> {
+fn trial_pair(grid: usize, compute: &Compute) -> Result<(Observation, Field)> {
     let resolution = Resolution::new(grid, Some(grid), 1, BoxSize::QUIJOTE)?;
-    let [start, today] = simulate(
+    let device = resolution.device(compute);
+    let simulation = Simulation::new(
         Cosmology::FIDUCIAL,
         None,
         resolution,
-        Effects::default(),
         Stream::new(0),
+        &device,
     )?;
+    let pair = simulation.pair(Effects::default())?;
     let observation = Observation {
-        field: today,
+        field: pair.today,
         cosmology: None,
     };
-    Ok((observation, start))
+    Ok((observation, pair.start))
 }
 
-fn fit_to(config: &Config, observation: &Observation, start: &Field) -> Result<Encoding> {
+fn fit_to(
+    config: &Config,
+    observation: &Observation,
+    start: &Field,
+    room: &Room,
+    plan: Plan,
+) -> Result<(Encoding, Estimates)> {
     if config.method.recipe != Recipe::Physics {
         let unit = Standardiser {
             mean: 0.0,
             sigma: 1.0,
         };
-        return Ok(Encoding::Standardised(Normalisation {
+        let normalisation = Normalisation {
             observation: unit,
             target: unit,
-        }));
+        };
+        return Ok((Encoding::Standardised(normalisation), Estimates::default()));
     }
 
     let physics = PhysicsConfig {
@@ -191,7 +208,6 @@ fn fit_to(config: &Config, observation: &Observation, start: &Field) -> Result<E
         effects: Effects::default(),
         target_scheme: Scheme::Cic,
     };
-    let names = ["the trial pair".into()];
     let read = |_| {
         let observation = Observation {
             field: observation.field.clone(),
@@ -199,8 +215,19 @@ fn fit_to(config: &Config, observation: &Observation, start: &Field) -> Result<E
         };
         Ok((observation, start.clone()))
     };
-    let physics = Physics::fit(physics, setting, &names, read, Stages::default(), &Silent)?;
-    Ok(Encoding::Whitened(physics.into()))
+    let fitting = Fitting {
+        config: physics,
+        setting,
+        names: &["the trial pair".into()],
+        read: &read,
+        device: &room.physics_device,
+        // The one pair gets its share of the room, as it would among the others.
+        keep_bytes: room.fit_bytes(config, plan) / plan.training_pairs as f64,
+        overflow: Some(room.fit_overflow(config)),
+        progress: &Silent,
+    };
+    let (physics, estimates) = fitting.run(Stages::default())?;
+    Ok((Encoding::Whitened(physics.into()), estimates))
 }
 
 /// A run that trains no network takes no steps.

@@ -3,17 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use burn::tensor::Device;
 
 use super::claim::agree_on_folder;
-use super::network::NetworkJob;
-use super::{piece_size, plan};
+use super::{Job, piece_size, plan};
 use crate::compute::Compute;
 use crate::config::{Config, DEFAULT_CACHE};
 use crate::datasets::{DataSummary, Splits};
 use crate::flow::Recipe;
+use crate::grid::Grid;
 use crate::infer::Encoding;
-use crate::infer::periodic::{Knowledge, Physics, Stages};
+use crate::infer::periodic::{Estimates, Fitting, Knowledge, Stages};
 use crate::jobs::eval::{Scope, Split, evaluate_model};
 use crate::model::footprint::check_training;
 use crate::model::{Model, Options};
@@ -21,7 +20,7 @@ use crate::report::Evaluation;
 use crate::run::{Pairs, RunFolder, TrainingData};
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
-use crate::train::{Domain, Examples, FlowTask, Plan};
+use crate::train::{Domain, Examples, FlowTask};
 
 /// So many cells give spread/skill to about 1% when the cosmology is fixed.
 const CALIBRATION_CELLS: usize = 1 << 19;
@@ -68,15 +67,18 @@ pub(super) fn find_data(
     })
 }
 
-pub(super) fn fit(
-    run: &RunFolder,
-    plan: Plan,
-    compute: &Compute,
-    progress: &dyn Progress,
-) -> Result<Encoding> {
+/// Returns the fit, and those of the training pairs' estimates that it had room to keep.
+pub(super) fn fit(job: Job) -> Result<(Encoding, Estimates)> {
+    let Job {
+        run,
+        plan,
+        progress,
+        ..
+    } = job;
     let Pairs { summary, splits } = run.pairs()?;
     if run.config.method.recipe != Recipe::Physics {
-        return Ok(Encoding::Standardised(summary.normalisation));
+        let encoding = Encoding::Standardised(summary.normalisation);
+        return Ok((encoding, Estimates::default()));
     }
 
     let stages = Stages {
@@ -94,19 +96,26 @@ pub(super) fn fit(
         .iter()
         .map(|pair| pair.observation.to_string())
         .collect();
-    let physics = Physics::fit(
-        run.config.physics,
-        summary.rules.setting(),
-        &names,
-        |index| summary.read_pair(&pairs[index]),
-        stages,
+    let fitting = Fitting {
+        config: run.config.physics,
+        setting: summary.rules.setting(),
+        names: &names,
+        read: &|index| summary.read_pair(&pairs[index]),
+        device: &job.room.physics_device,
+        keep_bytes: job.room.fit_bytes(&run.config, plan),
+        overflow: Some(job.room.fit_overflow(&run.config)),
         progress,
-    )?;
-    Ok(Encoding::Whitened(physics.into()))
+    };
+    let (physics, estimates) = fitting.run(stages)?;
+    Ok((Encoding::Whitened(physics.into()), estimates))
 }
 
-pub(super) fn flow_task(job: NetworkJob<'_>, encoding: Encoding) -> Result<FlowTask<'_>> {
-    let NetworkJob {
+pub(super) fn flow_task(
+    job: Job<'_>,
+    encoding: Encoding,
+    estimates: Estimates,
+) -> Result<FlowTask<'_>> {
+    let Job {
         run, plan, compute, ..
     } = job;
     let Pairs { summary, splits } = run.pairs()?;
@@ -117,10 +126,11 @@ pub(super) fn flow_task(job: NetworkJob<'_>, encoding: Encoding) -> Result<FlowT
         .is_costly()
         .then_some(run.config.data.cache.as_path());
     let budget = job.room.budget(cache);
-    let make = move |index: usize, device: &Device| {
+    let workplace = job.room.workplace(encoding.is_costly());
+    let make = move |index: usize| {
         let (observation, target) = summary.read_pair(pairs[index])?;
-        let example = encoding.example(&observation, &target, None, &Device::flex())?;
-        crate::kernels::transfer::moved(crate::grid::Grid::stack(&example), device)
+        let fields = encoding.example(&observation, &target, estimates.take(index), &workplace)?;
+        Ok(Grid::stack(&fields))
     };
     let grid = run.config.data.grid;
     Ok(FlowTask {

@@ -14,11 +14,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use claim::Claim;
-use network::NetworkJob;
-pub use room::Room;
+pub use room::{Room, example_bytes};
 
 use crate::compute::Compute;
 use crate::config::Config;
+use crate::infer::periodic::Estimates;
 use crate::model::footprint::check_training;
 use crate::report::{Evaluation, Report, SurveyEvaluation};
 use crate::run::{Fit, RunFolder, TrainingData, report_path};
@@ -38,6 +38,17 @@ pub struct Trained {
 pub enum ValidationScores {
     Boxes(Box<Evaluation>),
     Surveys(Box<SurveyEvaluation>),
+}
+
+/// A run whose data have been found and checked, with all that its remaining steps share.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    run: &'a RunFolder,
+    plan: Plan,
+    room: &'a Room,
+    is_resumed: bool,
+    compute: &'a Compute,
+    progress: &'a dyn Progress,
 }
 
 /// Trains in `folder`, or carries on from its checkpoint.
@@ -68,12 +79,21 @@ pub fn train(
     let plan = plan_of(&run);
     progress.note(&describe_data(&run, plan));
 
-    let fit = if is_resumed {
-        run.fit()?
+    let job = Job {
+        run: &run,
+        plan,
+        room: &Room::for_training(&run.config, plan, compute)?,
+        is_resumed,
+        compute,
+        progress,
+    };
+    let (fit, estimates) = if is_resumed {
+        (run.fit()?, Estimates::default())
     } else if run.is_survey() {
-        Fit::Surveys(surveys::fit(&run, plan, compute, progress)?)
+        (Fit::Surveys(surveys::fit(job)?), Estimates::default())
     } else {
-        Fit::Boxes(boxes::fit(&run, plan, compute, progress)?)
+        let (encoding, estimates) = boxes::fit(job)?;
+        (Fit::Boxes(encoding), estimates)
     };
     if let Fit::Surveys(prior) = &fit {
         progress.note(&format!(
@@ -83,15 +103,7 @@ pub fn train(
     }
     claim.make_folder(progress)?;
 
-    let job = NetworkJob {
-        run: &run,
-        plan,
-        room: Room::for_training(&run.config, plan, compute)?,
-        is_resumed,
-        compute,
-        progress,
-    };
-    let (best, validation) = job.run(fit)?;
+    let (best, validation) = job.complete(fit, estimates)?;
     Ok(Trained {
         run,
         best,

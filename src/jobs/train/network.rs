@@ -4,32 +4,24 @@ use anyhow::{Result, ensure};
 use burn::module::Module;
 
 use super::claim::agree_on_folder;
-use super::{Room, ValidationScores, boxes, surveys};
-use crate::compute::Compute;
+use super::{Job, ValidationScores, boxes, surveys};
+use crate::infer::periodic::Estimates;
 use crate::nn::Network;
-use crate::run::{Checkpoints, Fit, RunFolder, report_path};
+use crate::run::{Checkpoints, Fit, report_path};
 use crate::runtime::choice::Choice;
-use crate::runtime::progress::{Progress, Silent};
+use crate::runtime::progress::Silent;
 use crate::runtime::ranks;
-use crate::train::{Calibration, EpochMetrics, Plan, Task, Trainer};
-
-#[derive(Clone, Copy)]
-pub(super) struct NetworkJob<'a> {
-    pub run: &'a RunFolder,
-    pub plan: Plan,
-    pub room: Room,
-    pub is_resumed: bool,
-    pub compute: &'a Compute,
-    pub progress: &'a dyn Progress,
-}
+use crate::train::{Calibration, EpochMetrics, Task, Trainer};
 
 /// The epoch whose weights were kept, if there is a network, and the model's scores.
 type Outcome = (Option<EpochMetrics>, ValidationScores);
 
-impl NetworkJob<'_> {
-    pub fn run(self, fit: Fit) -> Result<Outcome> {
+impl Job<'_> {
+    /// Takes the fit, with any `estimates` that it kept for the examples.
+    pub(super) fn complete(self, fit: Fit, estimates: Estimates) -> Result<Outcome> {
         let config = &self.run.config;
         if !self.run.uses_network() {
+            drop(estimates);
             ranks::lead(|| self.save_settings_and_fit(&fit, true))?;
             let validation = self.score_alone()?;
             self.report(&validation, self.is_resumed)?;
@@ -43,7 +35,7 @@ impl NetworkJob<'_> {
             });
         }
         self.train(&config.network(), fit, |fit| match fit {
-            Fit::Boxes(encoding) => boxes::flow_task(self, encoding),
+            Fit::Boxes(encoding) => boxes::flow_task(self, encoding, estimates),
             Fit::Surveys(prior) => surveys::flow_task(self, prior),
         })
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use burn::tensor::Device;
 
-use super::network::NetworkJob;
+use super::Job;
 use crate::baselines::pix2pix::Baseline;
 use crate::compute::Compute;
 use crate::config::Config;
@@ -13,6 +13,7 @@ use crate::datasets::survey::Mocks;
 use crate::grid::{DeviceNoise, Grid};
 use crate::infer::wiener::{self, LinearModel, Prior};
 use crate::jobs::eval::{Scope, Split, evaluate_mocks};
+use crate::kernels::transfer::moved;
 use crate::model::footprint::check_training;
 use crate::model::{Model, Options};
 use crate::observe::survey::{Matter, Observed, Quantity};
@@ -21,7 +22,7 @@ use crate::run::{Fit, RunFolder, TrainingData};
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 use crate::runtime::ranks;
-use crate::train::{Domain, Examples, FlowTask, Pix2PixTask, Plan, SurveyDomain};
+use crate::train::{Domain, Examples, FlowTask, Pix2PixTask, SurveyDomain};
 
 /// Finds the mocks, and checks that they are of one survey.
 pub(super) fn find_data(
@@ -44,21 +45,22 @@ pub(super) fn find_data(
     })
 }
 
-pub(super) fn fit(
-    run: &RunFolder,
-    plan: Plan,
-    compute: &Compute,
-    progress: &dyn Progress,
-) -> Result<Prior> {
+pub(super) fn fit(job: Job) -> Result<Prior> {
+    let Job { run, plan, .. } = job;
     let mocks = &run.mocks()?.train;
     let mut quantities = vec![Quantity::Density, Quantity::Velocity];
     quantities.extend(run.survey()?.quantities());
     let read = |index: usize| mocks[index].read(&run.config.data.path, &quantities);
-    Prior::fit(plan.training_pairs, read, &compute.device, progress)
+    Prior::fit(
+        plan.training_pairs,
+        read,
+        &job.room.physics_device,
+        job.progress,
+    )
 }
 
-pub(super) fn flow_task(job: NetworkJob<'_>, prior: Prior) -> Result<FlowTask<'_>> {
-    let NetworkJob { run, compute, .. } = job;
+pub(super) fn flow_task(job: Job<'_>, prior: Prior) -> Result<FlowTask<'_>> {
+    let Job { run, compute, .. } = job;
     let quantities = run.survey()?.quantities();
     let own_prior = prior.clone();
     let examples = prepare_examples(job, move |observed, truth, device| {
@@ -74,11 +76,11 @@ pub(super) fn flow_task(job: NetworkJob<'_>, prior: Prior) -> Result<FlowTask<'_
 }
 
 pub(super) fn pix2pix_task<'a>(
-    job: NetworkJob<'a>,
+    job: Job<'a>,
     baseline: Baseline<'a>,
     fit: Fit,
 ) -> Result<Pix2PixTask<'a>> {
-    let NetworkJob { run, compute, .. } = job;
+    let Job { run, compute, .. } = job;
     let survey = run.survey()?;
     let Fit::Surveys(prior) = fit else {
         bail!("pix2pix takes only surveys");
@@ -101,10 +103,10 @@ pub(super) fn pix2pix_task<'a>(
 }
 
 fn prepare_examples<'a>(
-    job: NetworkJob<'a>,
+    job: Job<'a>,
     example_of: impl Fn(&Observed, &Matter, &Device) -> Result<Vec<Grid>> + Sync + 'a,
 ) -> Result<Examples<'a>> {
-    let NetworkJob { run, plan, .. } = job;
+    let Job { run, plan, .. } = job;
     let data = &run.config.data;
     let survey = run.survey()?;
     let Mocks {
@@ -118,9 +120,10 @@ fn prepare_examples<'a>(
     let budget = job
         .room
         .budget(survey.uses_wiener_filter().then_some(data.cache.as_path()));
-    let make = move |index: usize, device: &Device| {
+    let workplace = job.room.workplace(survey.uses_wiener_filter());
+    let make = move |index: usize| {
         let (observed, truth) = mocks[index].read(&data.path, &survey.quantities())?;
-        Ok(Grid::stack(&example_of(&observed, &truth, device)?))
+        Ok(Grid::stack(&example_of(&observed, &truth, &workplace)?))
     };
     Examples::prepare(
         plan,
@@ -133,11 +136,11 @@ fn prepare_examples<'a>(
 }
 
 /// Takes the mask and the noise from the first mock, since all are of one survey.
-fn survey_domain(job: NetworkJob, prior: &Prior) -> Result<SurveyDomain> {
-    let NetworkJob { run, progress, .. } = job;
+fn survey_domain(job: Job, prior: &Prior) -> Result<SurveyDomain> {
+    let Job { run, progress, .. } = job;
     let quantities = run.survey()?.quantities();
     let (observed, _) = run.mocks()?.train[0].read(&run.config.data.path, &[])?;
-    let model = LinearModel::new(prior, &observed, &job.compute.device)?;
+    let model = LinearModel::new(prior, &observed, &job.room.physics_device)?;
 
     let stream = Stream::new(run.config.train.seed).named("noise");
     let mut noise_pool = Vec::new();
@@ -148,7 +151,7 @@ fn survey_domain(job: NetworkJob, prior: &Prior) -> Result<SurveyDomain> {
     );
     for draw in 0..SurveyDomain::POOL_SIZE as u64 {
         let noise = model.noise(&quantities, &DeviceNoise, stream.at(draw))?;
-        noise_pool.push(Grid::stack(&noise));
+        noise_pool.push(moved(Grid::stack(&noise), &job.compute.device)?);
         progress.advance(1);
     }
 

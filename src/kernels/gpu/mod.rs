@@ -10,6 +10,7 @@ pub(super) mod cube;
 #[cfg(feature = "cuda")]
 pub(super) mod cuda_source;
 mod direct_conv;
+mod flat;
 mod launch;
 mod layout;
 mod norm;
@@ -26,6 +27,7 @@ use burn_cubecl::{CubeBackend, tensor::CubeTensor};
 use super::Kernels;
 use super::spec::{AdamWStep, ConvSpec, NormSpec, Padding, Resample};
 pub(super) use crop::crop;
+pub(super) use flat::{leading, pack};
 use launch::dense;
 pub(super) use layout::overwrite;
 #[cfg(feature = "cuda")]
