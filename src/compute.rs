@@ -8,7 +8,6 @@ use crate::kernels::Isa;
 #[cfg(feature = "gpu")]
 use crate::kernels::gpu;
 use crate::kernels::transfer::is_host;
-pub use crate::kernels::transfer::to_host;
 use crate::runtime::choice::Choice;
 use crate::runtime::memory::Limit;
 use crate::runtime::progress::Progress;

@@ -1,7 +1,6 @@
 //! A run's settings, which [`load`] merges from presets, files and single overrides.
 
 mod layers;
-mod networks;
 mod ranges;
 mod settings;
 pub mod survey;

@@ -5,7 +5,7 @@ use crate::compute::Compute;
 use crate::grid::{BoxSize, DeviceNoise, Grid, Lattice};
 use crate::kernels::Padding;
 use crate::kernels::transfer::to_device;
-use crate::nn::{Channels, ModelConfig, Network, UNet};
+use crate::nn::{InputChannels, ModelConfig, Network, UNet};
 use crate::ode::Solver;
 use crate::runtime::progress::Silent;
 use crate::runtime::random::Stream;
@@ -36,7 +36,7 @@ impl Case {
             wavelets,
         };
         let bands = method.space().channels();
-        let channels = Channels {
+        let channels = InputChannels {
             state: bands * layout.targets,
             context: bands * layout.context,
             stem: Some([layout.context, layout.targets]),

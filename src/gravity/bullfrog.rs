@@ -11,7 +11,7 @@ use super::force::Force;
 use crate::cosmology::Growth;
 use crate::grid::Particles;
 use crate::kernels::fields::Push;
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 
 /// Equal steps in D.
 pub struct Steps {
@@ -65,10 +65,10 @@ impl Steps {
         &self,
         mut sets: Vec<Particles>,
         force: Force,
-        economy: Economy,
+        memory_use: MemoryUse,
     ) -> Vec<Particles> {
         // One component at a time takes a quarter of the mesh's memory, and three times the reads.
-        let axes_together = if economy == Economy::Memory { 1 } else { 3 };
+        let axes_together = if memory_use == MemoryUse::Lean { 1 } else { 3 };
         for step in 0..self.moments.len() - 1 {
             let push = self.push(step);
             let field = force.field_of(&sets);

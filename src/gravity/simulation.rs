@@ -14,7 +14,7 @@ use crate::grid::{
     Effects, Field, Grid, Lattice, Mesh, Modes, Particles, Positions, Vectors, View, keep_tracers,
     overdensity,
 };
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 use crate::runtime::random::Stream;
 
 /// Quijote's simulations start at this redshift.
@@ -163,7 +163,7 @@ impl<'a> Simulation<'a> {
     fn evolve(&self, lagrangian: Lagrangian, steps: Steps) -> Particles {
         let particles = lagrangian.into_particles(&steps);
         steps
-            .evolve(vec![particles], Force::Differenced, Economy::Time)
+            .evolve(vec![particles], Force::Differenced, MemoryUse::Ample)
             .remove(0)
     }
 

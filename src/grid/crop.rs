@@ -252,7 +252,7 @@ mod tests {
     use burn::tensor::{Device, TensorData};
 
     use super::*;
-    use crate::compute::to_host;
+    use crate::kernels::transfer::to_host;
 
     fn cubes_on(device: &Device, values: Vec<f32>, grid: usize) -> Tensor<4> {
         let shape = [values.len() / grid.pow(3), grid, grid, grid];

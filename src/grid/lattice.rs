@@ -1,6 +1,7 @@
 //! A periodic cube of grid points on a device, and the grids and filters that follow from it.
 
 use std::f32::consts::TAU;
+use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor};
 
@@ -16,7 +17,8 @@ use crate::runtime::random::Stream;
 pub struct Lattice {
     side: usize,
     box_size: BoxSize,
-    device: Device,
+    /// Every formula carries its lattice, so this is shared and not copied.
+    device: Arc<Device>,
 }
 
 impl Lattice {
@@ -24,7 +26,7 @@ impl Lattice {
         Self {
             side,
             box_size,
-            device: device.clone(),
+            device: Arc::new(device.clone()),
         }
     }
 

@@ -1,15 +1,13 @@
 //! Fields, modes and particles in a periodic box, on any device.
 
 mod assign;
-mod boxcar;
 mod cells;
 mod crop;
 mod effects;
 mod ensemble;
 mod field;
-mod gravity;
+mod host_cubes;
 pub mod host_modes;
-mod interpolate;
 mod lattice;
 mod modes;
 mod neighbourhood;
@@ -19,18 +17,15 @@ mod resample;
 mod scheme;
 mod shells;
 mod spectrum;
-mod stencil;
 mod values;
 mod web;
 
 pub use assign::{Assignment, overdensity, weighted_counts};
-pub use boxcar::{boxcar, difference, tabulate};
 pub use crop::{Components, Crop, Excerpt, Orientation, cut_cubes, cut_volumes};
 pub use effects::{Effects, View, keep_tracers};
 pub use ensemble::Ensemble;
 pub use field::{BoxSize, Field, MAX_GRID, mean_and_variance, mean_of, pair_checksum};
-pub use gravity::{derivative, displacement, drift, force_mesh, tidal_component};
-pub use interpolate::{CubicMesh, SplineMesh};
+pub use host_cubes::{boxcar, tabulate};
 pub use lattice::Lattice;
 pub use modes::Modes;
 pub use noise::{DeviceNoise, Noise};

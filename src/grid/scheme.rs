@@ -4,8 +4,7 @@ use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
-use crate::kernels::fft::{WaveVector, separable};
-
+/// A scheme's number is its order p, which is how many points it touches along an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scheme {
@@ -18,7 +17,7 @@ pub enum Scheme {
 impl Scheme {
     pub const ALL: [Self; 4] = [Self::Ngp, Self::Cic, Self::Tsc, Self::Pcs];
 
-    /// The paper's choice: CIC for a starting snapshot, PCS for an evolved one.
+    /// Gives the paper's choice: CIC for a starting snapshot, PCS for an evolved one.
     pub fn for_redshift(redshift: f64) -> Self {
         if is_start(redshift) {
             Self::Cic
@@ -28,7 +27,12 @@ impl Scheme {
     }
 
     pub fn name(self) -> &'static str {
-        ["ngp", "cic", "tsc", "pcs"][self as usize - 1]
+        match self {
+            Self::Ngp => "ngp",
+            Self::Cic => "cic",
+            Self::Tsc => "tsc",
+            Self::Pcs => "pcs",
+        }
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -37,12 +41,8 @@ impl Scheme {
             .find(|scheme| scheme.name().eq_ignore_ascii_case(name))
     }
 
-    /// The window W(n) = Πₐ sinc(π nₐ/N)ᵖ by which assignment multiplies a mode.
-    pub fn window(self, grid: usize) -> impl Fn(WaveVector) -> f32 + Sync {
-        separable(grid, move |n| self.window_along_axis(n, grid))
-    }
-
-    /// One factor of the window, which also holds beyond the Nyquist frequency.
+    /// Gives one axis's factor, sinc(πn/N)ᵖ, of the window by which assignment multiplies a mode.
+    /// It also holds beyond the Nyquist frequency.
     pub fn window_along_axis(self, n: usize, grid: usize) -> f32 {
         let x = PI * n as f64 / grid as f64;
         if n == 0 {
@@ -53,7 +53,7 @@ impl Scheme {
     }
 }
 
-/// Whether a snapshot at this redshift counts as initial conditions: z ≥ 10, give or take rounding.
+/// Tells whether a snapshot at this redshift counts as initial conditions: z ≥ 10, give or take rounding.
 pub fn is_start(redshift: f64) -> bool {
     redshift > 9.99
 }

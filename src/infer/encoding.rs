@@ -9,7 +9,7 @@ use super::Conditioned;
 use super::normalisation::{Normalisation, Standardised, log_density};
 use super::periodic::{CONTEXT_FIELDS, Estimate, Observation, Physics};
 use crate::grid::{Field, Grid, Lattice};
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 
 #[derive(Clone)]
 pub enum Encoding {
@@ -25,9 +25,9 @@ impl Encoding {
         &self,
         observation: &Observation,
         device: &Device,
-        economy: Economy,
+        memory_use: MemoryUse,
     ) -> Result<(Box<dyn Conditioned>, Vec<Grid>)> {
-        self.condition_from(observation, None, device, economy)
+        self.condition_from(observation, None, device, memory_use)
     }
 
     /// Refuses an observation that [`Self::condition`] would, without doing any of that work.
@@ -46,7 +46,8 @@ impl Encoding {
         kept: Option<Estimate>,
         device: &Device,
     ) -> Result<Vec<Grid>> {
-        let (posterior, context) = self.condition_from(observation, kept, device, Economy::Time)?;
+        let (posterior, context) =
+            self.condition_from(observation, kept, device, MemoryUse::Ample)?;
         let mut fields = posterior.whiten(&[posterior.lattice().grid(target)])?;
         fields.extend(context);
         Ok(fields)
@@ -69,7 +70,7 @@ impl Encoding {
         observation: &Observation,
         kept: Option<Estimate>,
         device: &Device,
-        economy: Economy,
+        memory_use: MemoryUse,
     ) -> Result<(Box<dyn Conditioned>, Vec<Grid>)> {
         match self {
             Self::Standardised(normalisation) => {
@@ -83,7 +84,8 @@ impl Encoding {
                 Ok((Box::new(posterior), vec![context]))
             }
             Self::Whitened(physics) => {
-                let (gaussian, context) = physics.condition(observation, kept, device, economy)?;
+                let (gaussian, context) =
+                    physics.condition(observation, kept, device, memory_use)?;
                 Ok((Box::new(gaussian), context))
             }
         }

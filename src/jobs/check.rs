@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use burn::tensor::{Tensor, TensorData};
 
-use crate::compute::{Compute, to_host};
+use crate::compute::Compute;
 use crate::config::Config;
 use crate::flow::SyntheticBatch;
 use crate::io::tensors::{self, NamedArray};
+use crate::kernels::transfer::to_host;
 use crate::kernels::{AdamWStep, adamw};
 use crate::nn::{DropoutMasks, Network};
 use crate::run::{Checkpoints, named_arrays};

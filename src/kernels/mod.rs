@@ -25,7 +25,6 @@ pub mod transfer;
 pub use activity::{Activity, Meter};
 pub use cpu::allocator::{Allocator, keep_freed_memory};
 pub use cpu::ceilings::Ceilings;
-pub use cpu::fft;
 pub use cpu::simd::{Isa, Math};
 pub use crop::{Arrangement, ChannelSource, CropPlan, Walk, crop};
 pub use flat::{Placed, leading, pack};

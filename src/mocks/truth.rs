@@ -77,9 +77,9 @@ impl Truth {
         let density = unpadded(self.mass, grid);
         let momentum = self.momentum.map(|sums| unpadded(sums, grid));
 
-        let density_nearby = neighbourhood_means(&density, grid);
+        let density_nearby = boxcar(&density, grid, NEIGHBOURHOOD);
         let [vx, vy, vz] = momentum.map(|momentum| {
-            let momentum_nearby = neighbourhood_means(&momentum, grid);
+            let momentum_nearby = boxcar(&momentum, grid, NEIGHBOURHOOD);
             tabulate(grid, |cell| {
                 if density[cell] > 0.0 {
                     momentum[cell] / density[cell]
@@ -107,10 +107,4 @@ fn unpadded(sums: Assignment, grid: usize) -> Vec<f32> {
         let z = cell % grid + 1;
         padded[(x * padded_side + y) * padded_side + z]
     })
-}
-
-fn neighbourhood_means(cube: &[f32], grid: usize) -> Vec<f32> {
-    let mut means = cube.to_vec();
-    boxcar(&mut means, grid, NEIGHBOURHOOD);
-    means
 }

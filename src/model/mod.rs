@@ -27,6 +27,7 @@
 
 mod arrays;
 pub mod footprint;
+mod networks;
 mod posterior;
 
 use std::path::Path;
@@ -188,8 +189,6 @@ impl Model {
     }
 
     /// Smooths a survey's fields as the model's config says. A box's fields stay as they are.
-    ///
-    /// The initial conditions are never smoothed, since a simulation needs their small scales.
     pub fn finished(&self, fields: Vec<Grid>) -> Vec<Grid> {
         let Some(survey) = &self.run.config.survey else {
             return fields;
@@ -198,10 +197,12 @@ impl Model {
         let mut finished = Vec::new();
         for quantity in survey.quantities() {
             for field in fields.by_ref().take(quantity.components()) {
-                finished.push(match quantity {
-                    Quantity::Initial => field,
-                    _ => field.boxcar(survey.smoothing),
-                });
+                let width = if quantity.is_smoothed() {
+                    survey.smoothing
+                } else {
+                    1
+                };
+                finished.push(field.boxcar(width));
             }
         }
         finished

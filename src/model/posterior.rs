@@ -13,7 +13,7 @@ use crate::infer::wiener::{LinearModel, WienerPosterior, lattice_of};
 use crate::kernels::keep_freed_memory;
 use crate::observe::survey::Observed;
 use crate::run::Fit;
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 
@@ -60,11 +60,11 @@ impl Model {
             // Arrays of many sizes would leave gaps. Tiles, later, come and go too fast to be given
             // fresh pages.
             keep_freed_memory(false);
-            let outcome = encoding.condition(observation, &plan.field_device, Economy::Memory);
+            let outcome = encoding.condition(observation, &plan.field_device, MemoryUse::Lean);
             keep_freed_memory(true);
             outcome?
         } else {
-            encoding.condition(observation, &plan.field_device, Economy::Time)?
+            encoding.condition(observation, &plan.field_device, MemoryUse::Ample)?
         };
 
         Ok(Posterior {

@@ -18,4 +18,4 @@ pub use parameters::{Network, Paced, Slot};
 pub use pix2pix::{Pix2Pix, Pix2PixShape};
 pub use size::Size;
 pub use stem::LocalMoments;
-pub use unet::{Condition, InputChannels, InputChannels as Channels, UNet};
+pub use unet::{Condition, InputChannels, UNet};

@@ -94,11 +94,13 @@ impl fmt::Display for LimitSource {
     }
 }
 
-/// What a computation spares. Both ways give the same result, to rounding.
+/// How freely a computation uses memory. Both ways give the same result, to rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Economy {
-    Time,
-    Memory,
+pub enum MemoryUse {
+    /// It keeps whatever saves time.
+    Ample,
+    /// It makes things again, and takes fields one at a time.
+    Lean,
 }
 
 fn tightest_host_limit() -> Limit {

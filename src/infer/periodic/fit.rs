@@ -17,7 +17,7 @@ use crate::compute::on_workers;
 use crate::cosmology::Cosmology;
 use crate::grid::{Field, Lattice};
 use crate::observe::periodic::Setting;
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
 
@@ -154,7 +154,7 @@ impl Fitting<'_> {
         let setting = self.setting;
         let device = self.device;
         let result = on_workers(device, move || {
-            let observed = ObservedBox::new(&observation.field, setting, device, Economy::Time);
+            let observed = ObservedBox::new(&observation.field, setting, device, MemoryUse::Ample);
             let target_modes = observed.lattice().grid(&target).modes();
             drop(target);
             work(Pair {

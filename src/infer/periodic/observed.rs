@@ -4,14 +4,14 @@ use burn::tensor::Device;
 
 use crate::grid::{Field, Grid, Lattice, Modes, Scheme};
 use crate::observe::periodic::{BoxModel, Setting};
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 
 pub(super) struct ObservedBox {
     pub delta: Grid,
     pub model: BoxModel,
     /// The scheme that the initial conditions are assigned by.
     pub target_scheme: Scheme,
-    pub economy: Economy,
+    pub memory_use: MemoryUse,
     /// To spare memory these are not kept, but made again at each use.
     transforms: Option<Transforms>,
 }
@@ -22,16 +22,16 @@ struct Transforms {
 }
 
 impl ObservedBox {
-    pub fn new(field: &Field, setting: Setting, device: &Device, economy: Economy) -> Self {
+    pub fn new(field: &Field, setting: Setting, device: &Device, memory_use: MemoryUse) -> Self {
         let lattice = Lattice::of(field, device);
         let mut observed = Self {
             delta: lattice.grid(field),
             model: BoxModel::new(setting, &lattice),
             target_scheme: setting.target_scheme,
-            economy,
+            memory_use,
             transforms: None,
         };
-        if economy == Economy::Time {
+        if memory_use == MemoryUse::Ample {
             observed.transforms = Some(Transforms {
                 delta: observed.delta_modes(),
                 log_density: observed.log_modes(),

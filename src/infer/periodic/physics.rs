@@ -16,7 +16,7 @@ use crate::cosmology::Cosmology;
 use crate::grid::{Field, Grid, Modes};
 use crate::observe::periodic::Setting;
 use crate::runtime::choice::Choice;
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 
 /// The network is told μ, the pulled-back log density, its mismatch with the forward model, and the
 /// log density where it lies today.
@@ -90,14 +90,14 @@ impl Physics {
         observation: &Observation,
         kept: Option<Estimate>,
         device: &Device,
-        economy: Economy,
+        memory_use: MemoryUse,
     ) -> Result<(Gaussian, Vec<Grid>)> {
         on_workers(device, || {
-            let observed = ObservedBox::new(&observation.field, self.setting, device, economy);
+            let observed = ObservedBox::new(&observation.field, self.setting, device, memory_use);
             let spectrum = self.summary.spectrum(&observed)?;
             let modulation = self.summary.modulation(&spectrum);
             let mut pools = self.nodes.pools(observed.lattice());
-            if economy == Economy::Time {
+            if memory_use == MemoryUse::Ample {
                 pools = pools.stored();
             }
             let estimate =

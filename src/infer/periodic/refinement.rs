@@ -5,7 +5,7 @@ use super::features::{Emit, Feature, Hints, Probe, root_density, shear};
 use super::observed::ObservedBox;
 use crate::gravity::{Force, Steps};
 use crate::grid::{Grid, Mesh, Modes, Particles, Positions, Vectors};
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 
 /// The features, in the order of a stored filter's rows.
 pub(super) const FEATURES: [Feature; 26] = [
@@ -104,7 +104,7 @@ fn evolve(observed: &ObservedBox, linear: &Modes, force_steps: usize) -> Evolved
     let mut sets = steps.evolve(
         vec![start(0.0), start(HALF_CELL)],
         Force::Spectral,
-        observed.economy,
+        observed.memory_use,
     );
     Evolved {
         from_centres: sets.remove(1).positions,
@@ -122,7 +122,7 @@ struct PulledBack {
 fn pull_back(observed: &ObservedBox, evolved: Evolved, emit: Emit) -> PulledBack {
     let comparison = Comparison::new(observed, &evolved);
     // Reading four fields together is fastest, and reading one takes least memory.
-    let together = if observed.economy == Economy::Memory {
+    let together = if observed.memory_use == MemoryUse::Lean {
         1
     } else {
         4

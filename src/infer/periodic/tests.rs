@@ -6,7 +6,7 @@ use super::*;
 use crate::cosmology::Cosmology;
 use crate::gravity::{Resolution, Simulation};
 use crate::grid::{BoxSize, Effects, Field, Grid, Lattice, Scheme, Shells};
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Silent;
 use crate::runtime::random::{Stream, normal_values};
 
@@ -59,9 +59,9 @@ fn fit(config: PhysicsConfig, count: usize, pair: impl Fn(usize) -> Pair) -> Phy
     fit_keeping(1e9, None, config, count, pair).0
 }
 
-fn posterior(physics: &Physics, observation: &Observation, economy: Economy) -> Gaussian {
+fn posterior(physics: &Physics, observation: &Observation, memory_use: MemoryUse) -> Gaussian {
     physics
-        .condition(observation, None, &Device::flex(), economy)
+        .condition(observation, None, &Device::flex(), memory_use)
         .unwrap()
         .0
 }
@@ -140,7 +140,7 @@ fn a_linear_gaussian_problem_gets_its_exact_mean_and_variance() {
     for (first_guess, refinements) in [(FirstGuess::Linear, 0), (FirstGuess::Pullback, 1)] {
         let config = config(first_guess, refinements, Knowledge::Unknown);
         let physics = fit(config, 200, |index| linear_pair(index, growth));
-        let gaussian = posterior(&physics, &observation, Economy::Time);
+        let gaussian = posterior(&physics, &observation, MemoryUse::Ample);
 
         let mean = gaussian.colour_with(&lattice().constant(0.0), 0.0);
         let bias = square_error_in_variances(mean, &Shells::single(1..999));
@@ -177,7 +177,7 @@ fn a_hidden_growth_becomes_scatter_and_a_given_one_is_used() {
 
     let given = fit(config(FirstGuess::Linear, 0, Knowledge::Given), 200, pair);
     let log_growth =
-        |growth| posterior(&given, &linear_pair(1000, growth).0, Economy::Time).log_growth;
+        |growth| posterior(&given, &linear_pair(1000, growth).0, MemoryUse::Ample).log_growth;
     assert!(given.growth.scatter < 0.025);
     assert!((log_growth(0.011) - log_growth(0.009) - 0.2).abs() < 0.015);
 }
@@ -201,7 +201,7 @@ fn a_fit_serves_a_larger_box_of_the_same_cells() {
 
     let (observation, _) = simulated_pair(9);
     let residual = white(Stream::new(0));
-    let expected = posterior(&physics, &observation, Economy::Time).colour_with(&residual, 0.0);
+    let expected = posterior(&physics, &observation, MemoryUse::Ample).colour_with(&residual, 0.0);
 
     let field = repeated(observation.field.values()).to_field().unwrap();
     let gaussian = posterior(
@@ -210,7 +210,7 @@ fn a_fit_serves_a_larger_box_of_the_same_cells() {
             field,
             cosmology: None,
         },
-        Economy::Memory,
+        MemoryUse::Lean,
     );
     let found = gaussian.colour_with(&repeated(&residual.to_vec().unwrap()), 0.0);
 
@@ -245,7 +245,7 @@ fn what_a_fit_keeps_does_not_change_a_bit_of_it() {
         let kept = estimates.take(0);
         assert_eq!(kept.is_some(), keep_bytes > 0.0);
         let (gaussian, _) = physics
-            .condition(&pair(0).0, kept, &Device::flex(), Economy::Time)
+            .condition(&pair(0).0, kept, &Device::flex(), MemoryUse::Ample)
             .unwrap();
         gaussian
             .colour_with(&white(Stream::new(0)), 1.0)

@@ -21,7 +21,7 @@ use crate::jobs::train::{Room, example_bytes};
 use crate::kernels::transfer::{to_device, to_host};
 use crate::model::footprint::{check_training, suited_batch};
 use crate::ode::Solver;
-use crate::runtime::memory::Economy;
+use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Silent;
 use crate::runtime::random::Stream;
 use crate::train::{BOX_VALIDATION_DRAWS, Plan};
@@ -274,7 +274,7 @@ fn time_sampling(
 
     let clock = Instant::now();
     let mut times = Vec::new();
-    let (gaussian, context) = encoding.condition(observation, &compute.device, Economy::Time)?;
+    let (gaussian, context) = encoding.condition(observation, &compute.device, MemoryUse::Ample)?;
     let start = |stream| gaussian.noise(&DeviceNoise, stream);
     let mut finish = |index: usize, whitened| {
         // The sum waits for the device, as the check that a sample is finite does.

@@ -6,7 +6,6 @@ pub(super) mod allocator;
 pub(super) mod ceilings;
 mod conv;
 mod crop;
-pub mod fft;
 mod layout;
 mod norm;
 mod output;

@@ -43,15 +43,13 @@ impl Matter {
             .flat_map(|(quantity, values)| values.chunks(values.len() / quantity.components()))
     }
 
-    /// Averages the fields over `width`³ cells. The initial conditions stay as they are, since a
-    /// simulation needs their small scales.
+    /// Averages the fields that [are smoothed](Quantity::is_smoothed) over `width`³ cells.
     pub fn smoothed(mut self, grid: usize, width: usize) -> Self {
-        for (&quantity, values) in &mut self.0 {
-            if quantity == Quantity::Initial {
-                continue;
-            }
-            for cube in values.chunks_mut(grid.pow(3)) {
-                boxcar(cube, grid, width);
+        for (quantity, values) in &mut self.0 {
+            if quantity.is_smoothed() {
+                for cube in values.chunks_mut(grid.pow(3)) {
+                    cube.copy_from_slice(&boxcar(cube, grid, width));
+                }
             }
         }
         self
@@ -71,6 +69,11 @@ pub enum Quantity {
 }
 
 impl Quantity {
+    /// The initial conditions are never smoothed, since a simulation needs their small scales.
+    pub fn is_smoothed(self) -> bool {
+        self != Self::Initial
+    }
+
     pub const ALL: [Self; 3] = [Self::Density, Self::Velocity, Self::Initial];
 
     /// Returns the name that files and configs use.

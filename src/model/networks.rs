@@ -1,12 +1,12 @@
 //! Builds the networks, tilings and objectives that a config describes.
 
-use super::Config;
 use crate::baselines::pix2pix::Baseline;
 use crate::compute::Compute;
+use crate::config::Config;
 use crate::flow::{Layout, Objective, Recipe, Tiles, Tiling};
 use crate::infer::periodic::CONTEXT_FIELDS;
 use crate::infer::wiener;
-use crate::nn::{Channels, Network, Pix2Pix, Pix2PixShape, UNet};
+use crate::nn::{InputChannels, Network, Pix2Pix, Pix2PixShape, UNet};
 use crate::runtime::random::Stream;
 
 impl Config {
@@ -14,7 +14,7 @@ impl Config {
     pub fn network(&self) -> Network {
         let bands = self.method.space().channels();
         let layout = self.layout();
-        let inputs = Channels {
+        let inputs = InputChannels {
             state: bands * layout.targets,
             context: bands * layout.context,
             stem: self.has_stem().then_some([layout.context, layout.targets]),
