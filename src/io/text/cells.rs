@@ -1,4 +1,6 @@
-//! Splits a line into cells, and reads the number in a cell.
+//! Splits a line into cells.
+
+use super::numbers::parse_number;
 
 const QUOTES: [char; 2] = ['"', '\''];
 
@@ -32,18 +34,6 @@ impl Separator {
             Self::AnyButComma.split(line)
         } else {
             self.split(line)
-        }
-    }
-
-    /// Reads a `cell` of this `line`. Beside decimal points, a comma can only part thousands.
-    pub fn number_in(self, cell: &str, line: &str) -> Option<f64> {
-        if cell.contains(',')
-            && has_commas_in_threes(cell)
-            && self.cells(line).any(has_decimal_point)
-        {
-            parse_number(&cell.replace(',', ""))
-        } else {
-            parse_number(cell)
         }
     }
 
@@ -101,27 +91,4 @@ pub(super) fn is_blank(line: &str) -> bool {
 fn has_decimal_commas(line: &str) -> bool {
     let cells = || Separator::AnyButComma.split(line);
     !line.contains('.') && cells().count() > 1 && cells().all(|cell| parse_number(cell).is_some())
-}
-
-fn has_commas_in_threes(cell: &str) -> bool {
-    let whole_part = cell.split('.').next().unwrap_or_default();
-    whole_part.split(',').skip(1).all(|group| group.len() == 3)
-}
-
-fn has_decimal_point(cell: &str) -> bool {
-    cell.contains('.') && parse_number(&cell.replace(',', "")).is_some()
-}
-
-/// Reads a finite number, with a decimal point or a decimal comma.
-pub(in crate::io) fn parse_number(cell: &str) -> Option<f64> {
-    let number: f64 = cell.parse().or_else(|_| respelled(cell).parse()).ok()?;
-    number.is_finite().then_some(number)
-}
-
-/// Fortran writes exponents with a D, and some spreadsheets part thousands with a no-break space.
-fn respelled(cell: &str) -> String {
-    cell.replace(['\u{a0}', '\u{202f}'], "")
-        .replace(',', ".")
-        .replace('−', "-")
-        .replace(['d', 'D'], "e")
 }

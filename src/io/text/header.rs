@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::cells::{Separator, parse_number};
+use super::cells::Separator;
+use super::numbers::parse_number;
 use super::{Line, is_comment};
 
 /// How many lines may come before the header.

@@ -7,18 +7,22 @@
 
 mod cells;
 mod header;
+mod numbers;
 
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 use cells::Separator;
-pub(super) use cells::parse_number;
 pub(super) use header::WantedNames;
+use numbers::DecimalMark;
+pub(super) use numbers::parse_number;
 use rayon::prelude::*;
 
 const SPREADSHEET_ERRORS: [&str; 7] = [
     "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!",
 ];
+/// This many rows are looked at to tell the decimal mark.
+const ROWS_FOR_DECIMAL_MARK: usize = 1000;
 /// A message quotes this many characters of a row.
 const QUOTED_LENGTH: usize = 80;
 
@@ -150,10 +154,18 @@ impl TextTable {
 
     /// Returns a column's numbers, with NaN for each cell that holds none.
     pub fn numbers(&self, column: usize) -> Vec<f64> {
+        let cells = |row: &Line| self.separator.cells(row.of(&self.text));
+        let first_rows = self.rows.iter().take(ROWS_FOR_DECIMAL_MARK);
+        let mark_of_table = DecimalMark::shown_by(first_rows.flat_map(cells));
+
         let number = |row: &Line| {
-            let content = row.of(&self.text);
-            let cell = self.cell(content, column)?;
-            self.separator.number_in(cell, content)
+            let cell = self.cell(row.of(&self.text), column)?;
+            // A table that was pasted together may have a different mark in each row.
+            let mark = match mark_of_table {
+                None if cell.contains(',') => DecimalMark::shown_by(cells(row)),
+                mark => mark,
+            };
+            numbers::parse_grouped(cell, mark)
         };
         self.rows
             .par_iter()
@@ -248,4 +260,29 @@ fn is_comment(line: &str) -> bool {
 fn first_word<'a>(cells: &[&'a str]) -> Option<&'a str> {
     let mut cells = cells.iter().copied();
     cells.find(|cell| parse_number(cell).is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::io::columns::Wanted;
+
+    #[test]
+    fn a_mark_that_could_part_thousands_is_read_as_the_rest_of_the_table_shows() {
+        let wanted: Wanted = &[&["z"], &["n"]];
+        for (rows, expected) in [
+            ("0,150;3.200\n1;2.100,5", [3200.0, 2100.5]),
+            ("0,5;1.200.000\n1;850", [1.2e6, 850.0]),
+            ("0.150;3,200\n1;2,100.5", [3200.0, 2100.5]),
+            ("0.5;850\n1;3,200", [850.0, 3200.0]),
+            ("0,150;3,200\n1;2,5", [3.2, 2.5]),
+            ("0.150;3.200\n1;2.5", [3.2, 2.5]),
+            ("0.5,;3.5,\n1,;2,", [3.5, 2.0]),
+            ("0,5;3,200\n0.5;3,200", [3.2, 3200.0]),
+        ] {
+            let (table, _) = TextTable::under_header(format!("z;n\n{rows}"), &wanted).unwrap();
+            assert_eq!(table.numbers(1), expected, "{rows:?}");
+            assert!(table.numbers(0)[0] < 1.0, "{rows:?}");
+        }
+    }
 }
