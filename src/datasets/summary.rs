@@ -33,7 +33,8 @@ pub struct DataSummary {
     pub origin: String,
     pub rules: FieldRules,
     pub normalisation: Normalisation,
-    /// The largest [`Texture::roughness`] in the data, if there were enough pairs to show the range.
+    /// The largest [`Texture::roughness`] in the data, if there were enough pairs to show the
+    /// range.
     pub max_roughness: Option<f64>,
     /// The range of the observations' textures, which an older run may lack.
     #[serde(default)]

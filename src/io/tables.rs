@@ -165,7 +165,8 @@ fn columns_of(table: &TextTable) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-/// Of the lines that name parameters, prefers one as wide as the rows, and then one that names most.
+/// Of the lines that name parameters, prefers one as wide as the rows, and then one that names
+/// most.
 fn find_header<'a>(preamble: &'a [Heading<'a>], width: usize) -> Result<&'a Heading<'a>> {
     let parameters_named = |line: &Heading| {
         let indices = line.cells.iter().filter_map(|name| parameter_index(name));

@@ -60,7 +60,8 @@ pub struct CatalogueFormat {
 }
 
 impl CatalogueFormat {
-    /// Forgets the name of the weights, since randoms seldom have the galaxies' own kinds of weight.
+    /// Forgets the name of the weights, since randoms seldom have the galaxies' own kinds of
+    /// weight.
     pub fn for_randoms(mut self) -> Self {
         if !self.names.declines_weights() {
             self.names.weight = None;

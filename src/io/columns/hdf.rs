@@ -1,4 +1,5 @@
-//! HDF5 tables: a group with a dataset for each column, or one dataset of records, as Astropy writes.
+//! HDF5 tables: a group with a dataset for each column, or one dataset of records, as Astropy
+//! writes.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

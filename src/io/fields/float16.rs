@@ -1,7 +1,7 @@
 //! What storing a field as float16 does to it.
 //!
-//! A float16 keeps three digits and ends at 65504. That is enough for δ, but it moves a mean by more
-//! than the tolerances by which we tell δ from a density or a logarithm.
+//! A float16 keeps three digits and ends at 65504. That is enough for δ, but it moves a mean by
+//! more than the tolerances by which we tell δ from a density or a logarithm.
 
 use anyhow::{Result, bail};
 use burn::tensor::f16;
@@ -61,7 +61,8 @@ impl Rounding {
                 let value = f16::from_bits(bits).to_f64();
                 // Flipping the last bit gives a neighbour with the same exponent.
                 let spacing = f16::from_bits(bits ^ 1).to_f64() - value;
-                // An error that is uniform across a spacing has a twelfth of its square as variance.
+                // An error that is uniform across a spacing has a twelfth of its square as
+                // variance.
                 variance += (share * slope(value) * spacing).powi(2) / 12.0;
             }
         }

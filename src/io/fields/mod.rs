@@ -35,8 +35,8 @@ pub fn read_field(
     FieldStack::open(address, role.dataset(), box_rule)?.into_overdensity()
 }
 
-/// Turns a field that holds δ, a density or a logarithm into δ, and adds to its provenance what that
-/// showed.
+/// Turns a field that holds δ, a density or a logarithm into δ, and adds to its provenance what
+/// that showed.
 pub fn as_overdensity(field: Field, provenance: &mut Provenance) -> Result<Field> {
     let grid = field.grid();
     let box_size = field.box_size();
@@ -61,8 +61,8 @@ pub struct FieldStack {
 }
 
 impl FieldStack {
-    /// Reads what a file says of its field, but not yet the values. `preferred` names the dataset to
-    /// take when the address gives none and there are several.
+    /// Reads what a file says of its field, but not yet the values. `preferred` names the dataset
+    /// to take when the address gives none and there are several.
     pub fn open(address: &FieldAddress, preferred: &str, box_rule: BoxRule) -> Result<Self> {
         in_file(&address.path, || {
             let named = address.dataset.as_deref();

@@ -181,7 +181,8 @@ impl Averages {
         self.mean.abs() <= tolerance
     }
 
-    /// A mock's mean may stray a little, but not as a logarithm's does, to about −½ of its variance.
+    /// A mock's mean may stray a little, but not as a logarithm's does, to about −½ of its
+    /// variance.
     fn has_mean_only_strayed(&self) -> bool {
         let by_chance = SIGMAS * self.standard_error;
         let tolerance = f64::max(0.05 * self.variance.sqrt(), by_chance).clamp(1e-3, 0.5);

@@ -83,7 +83,8 @@ impl Header {
         Ok(self)
     }
 
-    /// Tells whether the file holds every particle, as a merged one does whatever it says of pieces.
+    /// Tells whether the file holds every particle, as a merged one does whatever it says of
+    /// pieces.
     pub fn is_whole(&self) -> bool {
         if self.has_totals() {
             self.counts == self.totals

@@ -1,4 +1,5 @@
-//! Finds a table's header: the last line above the rows that names the columns. It may be a comment.
+//! Finds a table's header: the last line above the rows that names the columns. It may be a
+//! comment.
 
 use anyhow::{Context, Result, ensure};
 

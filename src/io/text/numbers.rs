@@ -28,7 +28,8 @@ impl DecimalMark {
         }
     }
 
-    /// Reads a number that has this decimal mark, and the other only between groups of three digits.
+    /// Reads a number that has this decimal mark, and the other only between groups of three
+    /// digits.
     fn read(self, cell: &str) -> Option<f64> {
         let (decimal, thousands) = match self {
             Self::Point => ('.', ','),
