@@ -11,7 +11,7 @@ use crate::config::{self, Config};
 use crate::cosmology::{Cosmology, Suite};
 use crate::gravity::Resolution;
 use crate::io::atomic::Output;
-use crate::jobs::eval::{Scope, Split, evaluate_model};
+use crate::jobs::eval::{Scope, Split, evaluate_pairs};
 use crate::jobs::sample::{SampleJob, Targets};
 use crate::jobs::{simulate::SimulationSet, train};
 use crate::model::{Model, Options};
@@ -80,7 +80,7 @@ impl Args {
             pairs: None,
             evolved: 1,
         };
-        let evaluation = evaluate_model(&model, scope, progress)?;
+        let evaluation = evaluate_pairs(&model, scope, progress)?;
         let report = report_path(&self.out);
         Report::of_evaluation(&evaluation, Some(model.run()))?.write(&report)?;
         let table = score_table(&evaluation, &Metric::ALL);

@@ -22,7 +22,8 @@ pub struct Args {
     #[arg(long, alias = "smooth", default_value_t = 0.0, value_parser = number_within(0.0, 1e4))]
     smoothing: f64,
     /// A cell's class is the number of its eigenvalues above this
-    #[arg(long, default_value_t = 0.0, allow_negative_numbers = true, value_parser = number_within(-1e6, 1e6))]
+    #[arg(long, default_value_t = 0.0, allow_negative_numbers = true)]
+    #[arg(value_parser = number_within(-1e6, 1e6))]
     threshold: f64,
     /// Also write the tensor's six components
     #[arg(long)]

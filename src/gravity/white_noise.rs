@@ -263,7 +263,7 @@ impl Whitened {
             .max_by(|(_, a), (_, b)| a.ln().abs().total_cmp(&b.ln().abs()))
     }
 
-    /// Returns the noise with unit variance, at the grid points plus `offset` cells along each axis.
+    /// Returns noise of unit variance, at the grid points plus `offset` cells along each axis.
     pub fn values(self, offset: f32) -> Result<Vec<f32>> {
         let noise = shifted(&self.modes * self.outer_gains(), offset).grid();
         drop(self);

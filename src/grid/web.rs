@@ -23,7 +23,7 @@ impl Web {
         Ok(Self::of_tensor(Self::tensor(delta)?))
     }
 
-    /// Computes the tidal tensor's components on the device of `delta`, and brings them to the host.
+    /// Computes the tidal tensor's components on the modes' device, and brings them to the host.
     pub fn tensor(delta: &Modes) -> Result<[Vec<f32>; 6]> {
         let mut tensor: [Vec<f32>; 6] = Default::default();
         for (component, [i, j]) in tensor.iter_mut().zip(Self::COMPONENTS) {

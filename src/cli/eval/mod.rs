@@ -18,9 +18,9 @@ use crate::grid::BoxSize;
 use crate::io::fields::FieldAddress;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::eval::{
-    SampleFiles, Scope, Split, evaluate_mocks, evaluate_model, evaluate_reconstruction,
+    SampleFiles, Scope, Scored, Split, evaluate_model, evaluate_reconstruction,
 };
-use crate::report::{Evaluation, Report, SurveyEvaluation};
+use crate::report::Report;
 use crate::run::{RunFolder, newest, report_path};
 use crate::runtime::progress::Progress;
 
@@ -93,51 +93,23 @@ impl Args {
         if let Some(path) = &self.report {
             check_report_path(path)?;
         }
-        match (&self.samples, &self.model) {
-            (Some(samples), _) => self.score_file(samples, progress),
-            (None, Some(folder)) => self.score_model(folder, progress),
-            (None, None) => self.score_model(&newest("", |_| true)?, progress),
-        }
-    }
 
-    fn score_file(&self, samples: &FieldAddress, progress: &dyn Progress) -> Result<String> {
-        let default_report = samples.path.with_extension("report.html");
-        if SurveyFile::is_one(&samples.path) {
-            self.check_survey_options(progress)?;
-            let mock = self.truth.as_ref().context(
-                "a survey's reconstruction is scored against its mock; give that as --truth",
-            )?;
-            let compute = self.device.open(progress)?;
-            let evaluation =
-                evaluate_reconstruction(&samples.path, &mock.path, &compute, progress)?;
-            self.write_report(
-                Report::of_survey(&evaluation, None),
-                &default_report,
-                progress,
-            );
-            return self.survey_output(&evaluation);
-        }
-
-        let files = SampleFiles {
-            samples,
-            truth: self.truth.as_ref(),
-            observation: self.obs.as_ref(),
-            stated_box: self.box_size,
-            cosmology: self.cosmology,
+        let scored = match (&self.samples, &self.model) {
+            (Some(samples), _) => self.score_file(samples, progress)?,
+            (None, Some(folder)) => self.score_model(folder, progress)?,
+            (None, None) => self.score_model(&newest("", |_| true)?, progress)?,
         };
-        let is_predictive = self.truth.is_none() || self.obs.is_some();
-        let default_evolved = if is_predictive { DEFAULT_EVOLVED } else { 0 };
-        let evolved = self.predictive.unwrap_or(default_evolved);
-        let evaluation = files.evaluate(evolved, &self.device.open(progress)?, progress)?;
-        self.write_report(
-            Report::of_evaluation(&evaluation, None),
-            &default_report,
-            progress,
-        );
-        Ok(self.box_output(&evaluation))
+
+        let selection = Selection::of(&self.metrics);
+        Ok(match scored {
+            Scored::Boxes(evaluation) if self.json => selection.json(&evaluation).to_string(),
+            Scored::Boxes(evaluation) => selection.text(&evaluation),
+            Scored::Survey(evaluation) if self.json => evaluation.to_json()?.to_string(),
+            Scored::Survey(evaluation) => evaluation.to_text(),
+        })
     }
 
-    fn score_model(&self, folder: &Path, progress: &dyn Progress) -> Result<String> {
+    fn score_model(&self, folder: &Path, progress: &dyn Progress) -> Result<Scored> {
         let mut run = RunFolder::open(folder)?;
         if run.is_survey() {
             self.check_survey_options(progress)?;
@@ -150,23 +122,54 @@ impl Args {
         let model = self
             .sampling
             .open_model(run, self.draws, &compute, progress)?;
-        let run = model.run();
         let scope = Scope {
             split: self.split,
             pairs: self.pairs,
             evolved: self.predictive.unwrap_or(0),
         };
-        if run.is_survey() {
-            let evaluation = evaluate_mocks(&model, scope, progress)?;
-            let report = Report::of_survey(&evaluation, Some(run));
-            self.write_report(report, &report_path(folder), progress);
-            return self.survey_output(&evaluation);
-        }
+        let scored = evaluate_model(&model, scope, progress)?;
 
-        let evaluation = evaluate_model(&model, scope, progress)?;
-        let report = Report::of_evaluation(&evaluation, Some(run));
+        let report = scored.report(Some(model.run()));
         self.write_report(report, &report_path(folder), progress);
-        Ok(self.box_output(&evaluation))
+        Ok(scored)
+    }
+
+    fn score_file(&self, samples: &FieldAddress, progress: &dyn Progress) -> Result<Scored> {
+        let scored = if SurveyFile::is_one(&samples.path) {
+            self.score_survey_file(&samples.path, progress)?
+        } else {
+            self.score_box_file(samples, progress)?
+        };
+
+        let default_path = samples.path.with_extension("report.html");
+        self.write_report(scored.report(None), &default_path, progress);
+        Ok(scored)
+    }
+
+    fn score_box_file(&self, samples: &FieldAddress, progress: &dyn Progress) -> Result<Scored> {
+        let files = SampleFiles {
+            samples,
+            truth: self.truth.as_ref(),
+            observation: self.obs.as_ref(),
+            stated_box: self.box_size,
+            cosmology: self.cosmology,
+        };
+        let is_predictive = self.truth.is_none() || self.obs.is_some();
+        let default_evolved = if is_predictive { DEFAULT_EVOLVED } else { 0 };
+        let evolved = self.predictive.unwrap_or(default_evolved);
+
+        let compute = self.device.open(progress)?;
+        Ok(files.evaluate(evolved, &compute, progress)?.into())
+    }
+
+    fn score_survey_file(&self, path: &Path, progress: &dyn Progress) -> Result<Scored> {
+        self.check_survey_options(progress)?;
+        let mock = self.truth.as_ref().context(
+            "a survey's reconstruction is scored against its mock; give that as --truth",
+        )?;
+
+        let compute = self.device.open(progress)?;
+        Ok(evaluate_reconstruction(path, &mock.path, &compute, progress)?.into())
     }
 
     fn check_survey_options(&self, progress: &dyn Progress) -> Result<()> {
@@ -194,23 +197,20 @@ impl Args {
             )),
         }
     }
+}
 
-    fn box_output(&self, evaluation: &Evaluation) -> String {
-        let selection = Selection::of(&self.metrics);
-        if self.json {
-            selection.json(evaluation).to_string()
-        } else {
-            selection.text(evaluation)
-        }
+/// Points a run at its held-out data in another folder.
+fn relocate_data(run: &mut RunFolder, path: &Path, progress: &dyn Progress) -> Result<()> {
+    let moved = DataConfig {
+        path: path.into(),
+        ..run.config.data.clone()
+    };
+    // A box's pairs are recorded with their whole paths, and mocks by their place in the folder.
+    if run.is_survey() {
+        run.config.data = moved;
+        return Ok(());
     }
-
-    fn survey_output(&self, evaluation: &SurveyEvaluation) -> Result<String> {
-        if self.json {
-            Ok(evaluation.to_json()?.to_string())
-        } else {
-            Ok(evaluation.to_text())
-        }
-    }
+    run.pairs_mut()?.splits.relocate_held_out(&moved, progress)
 }
 
 fn check_report_path(path: &Path) -> Result<()> {
@@ -220,17 +220,4 @@ fn check_report_path(path: &Path) -> Result<()> {
         path.display()
     );
     Report::check_place(path)
-}
-
-/// Has a run look for its held-out data in the folder that it has moved to.
-fn relocate_data(run: &mut RunFolder, path: &Path, progress: &dyn Progress) -> Result<()> {
-    if run.is_survey() {
-        run.config.data.path = path.to_owned();
-        return Ok(());
-    }
-    let moved = DataConfig {
-        path: path.to_owned(),
-        ..run.config.data.clone()
-    };
-    run.pairs_mut()?.splits.relocate_held_out(&moved, progress)
 }

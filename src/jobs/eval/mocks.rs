@@ -1,14 +1,10 @@
-//! Scores a survey's model on held-out mocks, or a file of its reconstruction against the mock.
-
-use std::path::Path;
+//! Scores a survey's model on its held-out mocks, beside linear theory.
 
 use anyhow::{Context, Result, ensure};
 
 use super::Scope;
 use super::survey_tally::SurveyTally;
-use crate::compute::Compute;
-use crate::datasets::survey::SurveyFile;
-use crate::grid::{DeviceNoise, Lattice};
+use crate::grid::{DeviceNoise, Grid, Lattice};
 use crate::infer::wiener::LinearModel;
 use crate::model::Model;
 use crate::model::footprint::check_scoring;
@@ -17,14 +13,9 @@ use crate::report::SurveyEvaluation;
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
-use crate::score::survey::{Fields, Method, Moments};
+use crate::score::survey::{Fields, Method};
 
-/// Two griddings of the same galaxies are correlated by more than this.
-const LEAST_CORRELATION: f64 = 0.3;
-/// A file that claims to be smoothed over more cells than this is damaged.
-const WIDEST_SMOOTHING: usize = 99;
-
-/// Scores a survey's model on its held-out mocks, beside linear theory.
+/// Reconstructs each mock in `scope`, and scores the baselines, the model's mean and its samples.
 pub fn evaluate_mocks(
     model: &Model,
     scope: Scope,
@@ -33,39 +24,31 @@ pub fn evaluate_mocks(
     let run = model.run();
     let mocks = run.mocks()?;
     let survey = run.survey()?;
+    let folder = run.folder.display();
     let split = scope.split.name();
     let entries = scope.select(&mocks.validation, &mocks.test);
     ensure!(
         !entries.is_empty(),
-        "{}: this run has no {split} mocks",
-        run.folder.display()
+        "{folder}: this run has no {split} mocks"
     );
     check_scoring(run.config.data.grid, survey.components())?;
 
     let sampling = model.sampling();
+    let passes = sampling.passes(entries.len() * sampling.samples);
+    progress.begin("scoring", 0, passes + entries.len());
     let mut tally = SurveyTally::new(mocks.frame, survey.smoothing);
-    let units_per_mock = sampling.passes(sampling.samples) + 1;
-    progress.begin("scoring", 0, entries.len() * units_per_mock);
     for (number, entry) in (0..).zip(entries) {
-        let (observed, truth) = entry
-            .read(&run.config.data.path, &survey.quantities())
-            .with_context(|| {
-                format!(
-                    "cannot read a held-out mock; if they have moved, pass {}",
-                    Choice::Data
-                )
-            })?;
+        let read = entry.read(&run.config.data.path, &survey.quantities());
+        let (observed, truth) = read.with_context(|| {
+            let flag = Choice::Data;
+            format!("cannot read a held-out mock; if they have moved, pass {flag}")
+        })?;
         let stream = model.stream().at(number);
         score_mock(model, &observed, truth, stream, &mut tally, progress)?;
-        progress.advance(1);
     }
 
-    let subject = format!(
-        "{}'s {split} mocks, with {}",
-        run.folder.display(),
-        model.describe()
-    );
-    Ok(tally.finish(sampling.samples, subject, mocks.origin.clone()))
+    let subject = format!("{folder}'s {split} mocks, with {}", model.describe());
+    Ok(tally.finish(sampling.samples, subject, run.origin().into()))
 }
 
 fn score_mock(
@@ -77,126 +60,36 @@ fn score_mock(
     progress: &dyn Progress,
 ) -> Result<()> {
     let quantities = model.run().survey()?.quantities();
+    let fields = |grids: Vec<Grid>| Fields::new(&quantities, grids);
     let posterior = model.condition_survey(observed)?;
     let lattice = posterior.lattice();
+
     let mut mock = tally.begin_mock(observed, truth, lattice)?;
     mock.add(Method::Kaiser, &kaiser_baseline(model, observed, lattice)?)?;
-    if let Some(estimate) = posterior.estimate()? {
-        mock.add(Method::Model, &Fields::new(&quantities, estimate))?;
-    }
     if let Some(filtered) = posterior.wiener()? {
-        mock.add(Method::Wiener, &Fields::new(&quantities, filtered))?;
+        mock.add(Method::Wiener, &fields(filtered))?;
     }
+    if let Some(mean) = posterior.estimate()? {
+        mock.add(Method::Model, &fields(mean))?;
+    }
+    progress.advance(1);
 
     let numbers: Vec<usize> = (0..model.sampling().samples).collect();
     posterior.draw(&DeviceNoise, stream, &numbers, progress, |_, sample| {
-        mock.add_sample(&Fields::new(&quantities, sample))
+        mock.add_sample(&fields(sample))
     })?;
     mock.finish()
 }
 
-/// Inverts linear theory, which gives no initial conditions.
+/// Corrects the galaxies for linear bias and Kaiser's effect, which gives no initial conditions.
 fn kaiser_baseline(model: &Model, observed: &Observed, lattice: &Lattice) -> Result<Fields> {
-    let prior = model.survey_prior().context("the model has no prior")?;
     let mut quantities = model.run().survey()?.quantities();
     quantities.retain(|&quantity| quantity != Quantity::Initial);
+
+    let prior = model
+        .survey_prior()
+        .context("this model has no survey's prior")?;
     let linear = LinearModel::new(prior, observed, lattice.device())?;
-    let fields = model.finished(linear.kaiser_baseline(&quantities)?);
-    Ok(Fields::new(&quantities, fields))
-}
-
-/// Scores a survey's file from `sample` against the mock that it was made from.
-pub fn evaluate_reconstruction(
-    reconstruction: &Path,
-    mock: &Path,
-    compute: &Compute,
-    progress: &dyn Progress,
-) -> Result<SurveyEvaluation> {
-    let file = SurveyFile::open(reconstruction)?;
-    let mock = SurveyFile::open(mock)?;
-    let observed = file.observed()?;
-    let quantities = shared_quantities(&file, &mock)?;
-    check_same_survey(&file, &observed, &mock)?;
-
-    let frame = file.frame;
-    let components = quantities.iter().map(|quantity| quantity.components());
-    check_scoring(frame.grid, components.sum())?;
-    let smoothing = smoothing_of(&file)?;
-    let samples = stored_samples(&file, quantities[0]);
-    let lattice = Lattice::new(frame.grid, frame.box_size, &compute.device);
-    let read = |suffix: &str, index: Option<usize>| -> Result<Fields> {
-        let matter = file.matter(&quantities, suffix, index)?;
-        Ok(Fields::upload(matter, &lattice))
-    };
-
-    let truth = mock.matter(&quantities, "", None)?;
-    progress.begin("scoring", 0, samples + 1);
-    let mut tally = SurveyTally::new(frame, smoothing);
-    let mut scoring = tally.begin_mock(&observed, truth, &lattice)?;
-    scoring.add(Method::Model, &read("/mean", None)?)?;
-    progress.advance(1);
-    for index in 0..samples {
-        scoring.add_sample(&read("/samples", Some(index))?)?;
-        progress.advance(1);
-    }
-    scoring.finish()?;
-
-    let subject = format!("{} against {}", file.path.display(), mock.path.display());
-    Ok(tally.finish(samples, subject, mock.text("origin")))
-}
-
-/// Lists the quantities that were reconstructed and that the mock knows. There is at least one.
-fn shared_quantities(file: &SurveyFile, mock: &SurveyFile) -> Result<Vec<Quantity>> {
-    let known = mock.quantities("");
-    ensure!(
-        !known.is_empty(),
-        "{}: this is no mock with true fields",
-        mock.path.display()
-    );
-
-    let mut quantities = file.quantities("/mean");
-    quantities.retain(|quantity| known.contains(quantity));
-    ensure!(
-        !quantities.is_empty(),
-        "{}: this is not a file from `cosmoflow sample`",
-        file.path.display()
-    );
-    Ok(quantities)
-}
-
-fn check_same_survey(file: &SurveyFile, observed: &Observed, mock: &SurveyFile) -> Result<()> {
-    ensure!(
-        file.frame.matches(&mock.frame),
-        "{}: its grid lies otherwise than the mock's; use `survey grid {}` the mock",
-        file.path.display(),
-        Choice::Like
-    );
-
-    let mut moments = Moments::default();
-    for (of_mock, own) in mock.observed()?.delta().into_iter().zip(observed.delta()) {
-        moments.add(of_mock, own);
-    }
-    ensure!(
-        moments.line().correlation > LEAST_CORRELATION,
-        "{}: its galaxies are not those of {}",
-        file.path.display(),
-        mock.path.display()
-    );
-    Ok(())
-}
-
-/// Reads the odd number of cells that the file's fields were averaged over along each axis.
-fn smoothing_of(file: &SurveyFile) -> Result<usize> {
-    let width = file.number("smoothing").map(|cells| cells as usize);
-    width
-        .filter(|&cells| cells % 2 == 1 && cells <= WIDEST_SMOOTHING)
-        .with_context(|| {
-            let name = file.path.display();
-            format!("{name}: its attribute smoothing is missing or damaged")
-        })
-}
-
-fn stored_samples(file: &SurveyFile, quantity: Quantity) -> usize {
-    let shape = file.shape(&format!("{}/samples", quantity.name()));
-    shape.and_then(|shape| shape.first().copied()).unwrap_or(0)
+    let smoothed = model.finished(linear.kaiser_baseline(&quantities)?);
+    Ok(Fields::new(&quantities, smoothed))
 }

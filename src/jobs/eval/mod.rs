@@ -4,11 +4,56 @@ mod files;
 mod mocks;
 mod pairs;
 mod predictive;
+mod reconstruction;
 mod survey_tally;
 
+use anyhow::Result;
 pub use files::SampleFiles;
-pub use mocks::{evaluate_mocks, evaluate_reconstruction};
-pub use pairs::evaluate_model;
+pub use mocks::evaluate_mocks;
+pub use pairs::evaluate_pairs;
+pub use reconstruction::evaluate_reconstruction;
+
+use crate::model::Model;
+use crate::report::{Evaluation, Report, SurveyEvaluation};
+use crate::run::RunFolder;
+use crate::runtime::progress::Progress;
+
+/// Scores a model of either kind on the held-out data in `scope`.
+pub fn evaluate_model(model: &Model, scope: Scope, progress: &dyn Progress) -> Result<Scored> {
+    if model.run().is_survey() {
+        evaluate_mocks(model, scope, progress).map(Scored::from)
+    } else {
+        evaluate_pairs(model, scope, progress).map(Scored::from)
+    }
+}
+
+/// The evaluation of periodic boxes or of a survey.
+pub enum Scored {
+    Boxes(Box<Evaluation>),
+    Survey(Box<SurveyEvaluation>),
+}
+
+impl Scored {
+    /// Makes the report, which shows the training of `run` too if there is one.
+    pub fn report(&self, run: Option<&RunFolder>) -> Result<Report> {
+        match self {
+            Self::Boxes(evaluation) => Report::of_evaluation(evaluation, run),
+            Self::Survey(evaluation) => Report::of_survey(evaluation, run),
+        }
+    }
+}
+
+impl From<Evaluation> for Scored {
+    fn from(evaluation: Evaluation) -> Self {
+        Self::Boxes(Box::new(evaluation))
+    }
+}
+
+impl From<SurveyEvaluation> for Scored {
+    fn from(evaluation: SurveyEvaluation) -> Self {
+        Self::Survey(Box::new(evaluation))
+    }
+}
 
 /// Which of a run's held-out data to score.
 #[derive(Clone, Copy)]

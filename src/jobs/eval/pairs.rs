@@ -4,80 +4,46 @@ use anyhow::{Context, Result};
 
 use super::Scope;
 use super::predictive::PredictiveCheck;
+use crate::datasets::Pair;
 use crate::gravity::Resolution;
 use crate::grid::{DeviceNoise, Field, Grid};
 use crate::infer::periodic::Observation;
 use crate::io::fields::Provenance;
 use crate::model::Model;
 use crate::report::{Evaluation, MiddlePlanes};
-use crate::run::Pairs;
 use crate::runtime::choice::Choice;
+use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
-use crate::score::{PairScorer, Scores};
+use crate::score::{PairScorer, PairScores, Scores};
 
-/// The first pair, which is kept for the report's slices and for the predictive check.
-struct FirstPair {
-    observation: Observation,
-    truth: Field,
-    /// There is at least one.
-    samples: Vec<Grid>,
-    inferred_omega_m: Option<f64>,
-}
-
-pub fn evaluate_model(model: &Model, scope: Scope, progress: &dyn Progress) -> Result<Evaluation> {
+/// Draws the model's samples for each pair in `scope`, and scores them where they are drawn.
+pub fn evaluate_pairs(model: &Model, scope: Scope, progress: &dyn Progress) -> Result<Evaluation> {
     let run = model.run();
-    let Pairs { summary, splits } = run.pairs()?;
-    let grid = run.config.data.grid;
-    let sampling = model.sampling();
+    let data = run.pairs()?;
     let split = scope.split.name();
-    let pairs = scope.select(&splits.validation, &splits.test);
-    let rules = &summary.rules;
-    if scope.evolved > 0 {
-        Resolution::new(grid, None, 1, rules.box_size).context(Choice::Predictive)?;
-        let remedy = format!("lower {}", Choice::Predictive);
-        let bytes = 4.0 * scope.evolved as f64;
-        crate::runtime::memory::check_cube(grid, bytes, "keeping samples to evolve", &remedy)?;
-    }
+    let pairs = scope.select(&data.splits.validation, &data.splits.test);
+    check_room_to_evolve(model, scope.evolved)?;
+    let (first_pair, other_pairs) = pairs
+        .split_first()
+        .with_context(|| format!("the run has no {split} pairs"))?;
 
-    let numbers: Vec<usize> = (0..sampling.samples).collect();
-    let passes = sampling.passes(pairs.len() * numbers.len());
+    let sampling = model.sampling();
+    let passes = sampling.passes(pairs.len() * sampling.samples);
     progress.begin(&format!("sampling the {split} split"), 0, passes);
-    let mut scores = Vec::new();
-    let mut first = None;
-    for pair in pairs {
-        let (observation, truth) = summary.read_pair(pair).with_context(|| {
-            format!(
-                "cannot read the {split} split; if the data has moved, pass {}",
-                Choice::Data
-            )
-        })?;
-        let posterior = model.condition_box(&observation)?;
-        let mut scorer = PairScorer::new(&posterior.lattice().grid(&truth))?;
-        let wanted = if first.is_none() {
-            scope.evolved.max(1)
-        } else {
-            0
-        };
-        let mut samples = Vec::new();
-        let stream = model.stream().at(pair.id);
-        posterior.draw(&DeviceNoise, stream, &numbers, progress, |_, mut fields| {
-            let sample = fields.remove(0);
-            scorer.add(&sample)?;
-            if samples.len() < wanted {
-                samples.push(sample);
-            }
-            Ok(())
-        })?;
-        scores.push(scorer.finish()?);
-        first.get_or_insert(FirstPair {
-            observation,
-            truth,
-            samples,
-            inferred_omega_m: posterior.inferred_omega_m(),
-        });
-    }
-    let first = first.with_context(|| format!("the run has no {split} pairs"))?;
+    let first = score_pair(model, first_pair, scope, progress)?;
+    let planes = first.planes();
+    drop(first.truth);
 
+    let mut scores = vec![first.scores];
+    let without_evolving = Scope {
+        evolved: 0,
+        ..scope
+    };
+    for pair in other_pairs {
+        scores.push(score_pair(model, pair, without_evolving, progress)?.scores);
+    }
+
+    let rules = &data.summary.rules;
     let check = PredictiveCheck {
         observation: &first.observation,
         observation_provenance: &rules.observation,
@@ -87,20 +53,102 @@ pub fn evaluate_model(model: &Model, scope: Scope, progress: &dyn Progress) -> R
         },
         compute: model.compute(),
     };
-    let evolved = scope.evolved.min(first.samples.len());
+    let kept = first.samples_to_evolve;
+    let prediction = check.run(kept.len(), |index| Ok(kept[index].clone()), progress)?;
+
     Ok(Evaluation {
         scores: Some(Scores::of(&scores)),
-        prediction: check.run(evolved, |index| Ok(first.samples[index].clone()), progress)?,
+        prediction,
         subject: format!(
             "the {split} split of {}, with {}",
             run.folder.display(),
             sampling.describe()
         ),
-        origin: summary.origin.clone(),
-        planes: MiddlePlanes::of_fields(
-            Some(&first.observation.field),
-            Some(&first.truth),
-            &first.samples[0].to_field()?,
-        ),
+        origin: run.origin().into(),
+        planes,
+    })
+}
+
+/// Refuses at the start a predictive check that would fail only after all the sampling.
+fn check_room_to_evolve(model: &Model, count: usize) -> Result<()> {
+    if count == 0 {
+        return Ok(());
+    }
+    let rules = &model.run().pairs()?.summary.rules;
+    Resolution::new(rules.grid, None, 1, rules.box_size).context(Choice::Predictive)?;
+
+    let bytes_per_cell = (count * size_of::<f32>()) as f64;
+    let remedy = format!("lower {}", Choice::Predictive);
+    check_cube(
+        rules.grid,
+        bytes_per_cell,
+        "keeping samples to evolve",
+        &remedy,
+    )
+}
+
+/// One pair's scores, with what the report and the predictive check need of it.
+struct ScoredPair {
+    scores: PairScores,
+    observation: Observation,
+    truth: Field,
+    /// This is the first sample's plane z = N/2.
+    sample_plane: Vec<f32>,
+    samples_to_evolve: Vec<Grid>,
+    inferred_omega_m: Option<f64>,
+}
+
+impl ScoredPair {
+    fn planes(&self) -> MiddlePlanes {
+        MiddlePlanes {
+            box_size: self.truth.box_size(),
+            observation: Some(MiddlePlanes::plane_of(&self.observation.field)),
+            truth: Some(MiddlePlanes::plane_of(&self.truth)),
+            sample: self.sample_plane.clone(),
+            sigma: self.scores.true_sigma(),
+        }
+    }
+}
+
+fn score_pair(
+    model: &Model,
+    pair: &Pair,
+    scope: Scope,
+    progress: &dyn Progress,
+) -> Result<ScoredPair> {
+    let summary = &model.run().pairs()?.summary;
+    let (observation, truth) = summary.read_pair(pair).with_context(|| {
+        format!(
+            "cannot read the {} split; if the data has moved, pass {}",
+            scope.split.name(),
+            Choice::Data
+        )
+    })?;
+    let posterior = model.condition_box(&observation)?;
+    let mut scorer = PairScorer::new(&posterior.lattice().grid(&truth))?;
+
+    let mut sample_plane = Vec::new();
+    let mut samples_to_evolve = Vec::new();
+    let take = |number: usize, components: Vec<Grid>| {
+        let sample = &components[0];
+        if number == 0 {
+            sample_plane = sample.plane(truth.grid() / 2)?;
+        }
+        if number < scope.evolved {
+            samples_to_evolve.push(sample.clone());
+        }
+        scorer.add(sample)
+    };
+    let numbers: Vec<usize> = (0..model.sampling().samples).collect();
+    let stream = model.stream().at(pair.id);
+    posterior.draw(&DeviceNoise, stream, &numbers, progress, take)?;
+
+    Ok(ScoredPair {
+        inferred_omega_m: posterior.inferred_omega_m(),
+        scores: scorer.finish()?,
+        observation,
+        truth,
+        sample_plane,
+        samples_to_evolve,
     })
 }

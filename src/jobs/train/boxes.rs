@@ -13,7 +13,7 @@ use crate::flow::Recipe;
 use crate::grid::Grid;
 use crate::infer::Encoding;
 use crate::infer::periodic::{Estimates, Fitting, Knowledge, Stages};
-use crate::jobs::eval::{Scope, Split, evaluate_model};
+use crate::jobs::eval::{Scope, Split, evaluate_pairs};
 use crate::model::footprint::check_training;
 use crate::model::{Model, Options};
 use crate::report::Evaluation;
@@ -164,5 +164,5 @@ pub(super) fn score_validation(
         pairs: Some(pairs.clamp(1, MAX_CALIBRATION_PAIRS)),
         evolved: 0,
     };
-    evaluate_model(&model, scope, progress)
+    evaluate_pairs(&model, scope, progress)
 }

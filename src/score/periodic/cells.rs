@@ -34,7 +34,7 @@ pub(super) struct SampleScores {
     pub moments: CentralMoments,
 }
 
-/// What the cells of all of one truth's samples show. A score that needs two samples is NaN with one.
+/// What the cells of all of one truth's samples show. With one sample, some scores are NaN.
 pub(super) struct CellScores {
     pub samples: Vec<SampleScores>,
     pub true_moments: CentralMoments,
@@ -121,8 +121,8 @@ impl CellTally {
         self.distance_to_truth / count - 0.5 * self.distance_to_previous / (count - 1.0)
     }
 
-    /// Finds the share of cells whose truth is within mean ± t σ √(1 + 1/M), which should be `level`.
-    /// Student's t allows for the samples being few.
+    /// Finds the share of cells whose truth is within mean ± t σ √(1 + 1/M), which should be
+    /// `level`. Student's t allows for the samples being few.
     fn coverage(&self, ensemble: &Ensemble, level: f64) -> Result<f64> {
         let count = ensemble.count();
         if count < 2 {

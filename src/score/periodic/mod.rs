@@ -32,6 +32,13 @@ pub struct PairScores {
     spectra: SpectralScores,
 }
 
+impl PairScores {
+    /// Gives σ of the truth's cells.
+    pub fn true_sigma(&self) -> f64 {
+        self.true_variance.sqrt()
+    }
+}
+
 impl PairScorer {
     /// Prepares to score samples on the lattice of `truth`, whose side must be at least 2.
     pub fn new(truth: &Grid) -> Result<Self> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::grid::{Ensemble, Grid, Lattice};
+use crate::infer::wiener::{download_matter, upload_matter};
 use crate::observe::survey::{Matter, Quantity};
 
 /// A truth or an estimate, with a stored grid for each component of each of its quantities.
@@ -24,26 +25,17 @@ impl Fields {
         Self(fields)
     }
 
+    /// Brings the fields to the lattice's device, and frees the host's.
     pub fn upload(matter: Matter, lattice: &Lattice) -> Self {
-        let mut fields = BTreeMap::new();
-        for (quantity, values) in matter.0 {
-            let cubes = values.chunks(lattice.cells());
-            let components = cubes.map(|cube| lattice.upload(cube.to_vec())).collect();
-            fields.insert(quantity, components);
-        }
-        Self(fields)
+        let quantities: Vec<Quantity> = matter.iter().map(|(quantity, _)| quantity).collect();
+        Self::new(&quantities, upload_matter(&matter, &quantities, lattice))
     }
 
     /// Copies the fields to the host.
     pub fn to_matter(&self) -> Result<Matter> {
-        let mut matter = Matter::default();
-        for (quantity, components) in self.iter() {
-            let values = matter.0.entry(quantity).or_default();
-            for component in components {
-                values.extend(component.to_vec()?);
-            }
-        }
-        Ok(matter)
+        let quantities: Vec<Quantity> = self.0.keys().copied().collect();
+        let grids: Vec<Grid> = self.0.values().flatten().cloned().collect();
+        download_matter(&grids, &quantities)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Quantity, &[Grid])> {

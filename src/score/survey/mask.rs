@@ -9,8 +9,8 @@ use crate::observe::survey::Observed;
 /// and for the central cube of half the box's side.
 pub const REGIONS: [&str; 4] = ["all", "near", "far", "centre"];
 
-/// A cell is inside the mask's edge if more than this share of the 3³ cells round it is in the mask.
-/// Only rounding keeps it below 1.
+/// A cell is inside the mask's edge if more than this share of the 3³ cells round it is in the
+/// mask. Only rounding keeps it below 1.
 const WHOLLY_INSIDE: f32 = 0.99;
 
 pub(super) struct Mask {

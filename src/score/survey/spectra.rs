@@ -108,8 +108,8 @@ fn unit_vector<D: Domain>([x, y, z]: [Values<D>; 3], least_length: f32) -> [Valu
 
 /// Gives the products of modes whose spectrum is P_ℓ, from the 2ℓ + 1 harmonics of order ℓ.
 ///
-/// Legendre's L(k̂·r̂) is a sum of Y(r̂) Y(k̂) over the harmonics, so each of them takes one transform
-/// (Hand et al. 2017).
+/// Legendre's L(k̂·r̂) is a sum of Y(r̂) Y(k̂) over the harmonics, so each of them takes one
+/// transform (Hand et al. 2017).
 fn multipole_products(
     field: &Grid,
     modes: &Modes,
