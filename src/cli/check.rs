@@ -1,24 +1,29 @@
+//! The `check` command.
+
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::options::{ConfigArgs, DeviceArgs};
-use crate::compute::{Compute, Precision};
+use super::options::{ConfigArgs, DeviceArgs, one_of};
 use crate::io::atomic::Output;
-use crate::jobs::check::Trial;
+use crate::jobs::check::{Difference, NetworkTrial, Subject, compare};
 use crate::runtime::progress::Progress;
 
-/// Check a GPU's output, gradients and optimiser step against the CPU's, on random weights
+/// Check a GPU's network, simulator and physics against the CPU's; no data is needed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow check --config lh64.toml --device cuda")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
-    /// Take the weights of this run, whose config.toml is then the --config
+    /// Check only these; a survey's physics is its Wiener filter [default: all that the config has]
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = one_of::<Subject>(&["network", "simulator", "physics"]))]
+    only: Vec<Subject>,
+    /// Take the network's weights from this run, whose config.toml is then the --config
     #[arg(long, value_name = "RUN")]
     weights: Option<PathBuf>,
-    /// Instead, write the weights, inputs and this device's results, for benches/parity.py
-    #[arg(long, value_name = "FILE")]
+    /// Instead, write the network's weights, inputs and results on this device, for benches/parity.py
+    #[arg(long, value_name = "FILE", conflicts_with = "only")]
     dump: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgs,
@@ -26,33 +31,48 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let ((config, _), compute) = (self.config.load()?, self.device.open(progress)?);
-        let trial = Trial::new(&config, self.weights.as_deref())?;
+        let (config, _) = self.config.load()?;
+        let compute = self.device.open(progress)?;
+        let trained = self.weights.as_deref();
+
         if let Some(path) = self.dump {
+            let trial = NetworkTrial::new(&config, trained)?;
             Output::new(&path, false).check()?;
-            trial.dump(&trial.run(&compute)?, &path)?;
+            trial.dump(&compute, &path)?;
             return Ok(path.display().to_string());
         }
+
         ensure!(
             compute.is_gpu,
             "there is no GPU to compare with the CPU; --device cuda says why"
         );
-        // Rounding in TF32 and bf16 is 2⁻¹¹ and 2⁻⁸ an operand, and it adds up through the layers.
-        let limit = if compute.precision == Precision::Bf16 {
-            0.05
+        let subjects = if self.only.is_empty() {
+            Subject::all_of(&config)
         } else {
-            0.005
+            self.only
         };
-        let differences = trial.differences(&trial.run(&compute)?, &trial.run(&Compute::cpu())?);
-        let table = differences
-            .iter()
-            .map(|(name, error)| format!("{error:.1e}  {name}"))
-            .collect::<Vec<_>>()
-            .join("\n");
-        ensure!(
-            differences.iter().all(|(_, error)| *error < limit),
-            "the GPU differs from the CPU by more than {limit}:\n{table}"
-        );
+        let mut differences = Vec::new();
+        for subject in subjects {
+            differences.extend(compare(subject, &config, trained, &compute, progress)?);
+        }
+
+        let lines: Vec<String> = differences.iter().map(describe).collect();
+        let table = lines.join("\n");
+        if let Some(failed) = differences.iter().find(|own| !own.is_acceptable()) {
+            bail!(
+                "the GPU differs from the CPU by more than {}:\n{table}",
+                failed.limit
+            );
+        }
         Ok(table)
+    }
+}
+
+fn describe(difference: &Difference) -> String {
+    let line = format!("{:.1e}  {}", difference.error, difference.name);
+    if difference.is_acceptable() {
+        line
+    } else {
+        format!("{line}, which is too far")
     }
 }
