@@ -31,7 +31,7 @@ INPUTS = {
     "samples.h5": "sample --model=lh128 --obs=pairs128/5.h5 --samples=4",
 }
 
-# Each row's name, and its command. Whatever a command writes is named "out".
+# Each row's name, and its command. Whatever a command writes is named "out", but for a report.
 CASES = {
     "`simulate`, 256³ particles": "simulate --grid=128 --count=1 --out=out",
     "`simulate`, 20 pairs of 64³ particles": "simulate --grid=32 --particles=64 --count=20 --out=out",
@@ -49,9 +49,9 @@ CASES = {
     "`sample`, 16 at 128³": "sample --model=lh128 --obs=pairs128/5.h5 --samples=16 --out=out",
     "`sample`, 500 at 32³": "sample --model=lh32 --obs=pairs32/23.h5 --samples=500 --out=out",
     "`sample`, 1 at 256³ in tiles": "sample --model=lh128 --obs=wide/0.h5 --samples=1 --memory-gb=2 --out=out",
-    "`eval`, a model at 128³": "eval --model=lh128 --draws=4 --report=out",
+    "`eval`, a model at 128³": "eval --model=lh128 --draws=4 --report=out.html",
     "`eval`, a file with the predictive check": "eval --samples=samples.h5 --truth=pairs128/5.h5 --predictive=1"
-    " --report=out",
+    " --report=out.html",
     "`export`, 128³": "export samples.h5 --to=monofonic --out=out",
     "`survey mock`": f"survey mock {SURVEY} --out=out",
     "`survey grid`": "survey grid galaxies.h5 --like=mocks/3.h5 --out=out",
@@ -60,7 +60,7 @@ CASES = {
     " --out=out",
     "`sample`, 2 of `survey128`": "sample --model=flow --obs=mocks/3.h5 --samples=2 --out=out",
     "`sample`, `darkai128`": "sample --model=darkai --obs=mocks/3.h5 --out=out",
-    "`eval`, `survey128`": "eval --model=flow --draws=2 --report=out",
+    "`eval`, `survey128`": "eval --model=flow --draws=2 --report=out.html",
 }
 
 
