@@ -25,6 +25,9 @@ pub struct Compute {
     pub batch_cells: usize,
     /// The GPU's own memory, if its driver reports that.
     pub memory: Option<Limit>,
+    /// At most this many of the node's ranks use a CUDA card. It is too high where Slurm shows each
+    /// rank only its own, so it decides where work goes and never refuses any.
+    pub ranks_on_card: usize,
 }
 
 impl Compute {
@@ -37,6 +40,7 @@ impl Compute {
             name: format!("CPU ({}, {threads} threads)", Isa::best().name()),
             batch_cells: CPU_BATCH_CELLS,
             memory: None,
+            ranks_on_card: 1,
         }
     }
 
@@ -59,14 +63,25 @@ impl Compute {
         Ok(compute)
     }
 
-    /// Chooses where physics runs that needs these many bytes in all, and in its largest array. That
-    /// is this device if it has the room, and otherwise the CPU.
+    /// Chooses where physics runs that needs these many bytes in all, and in its largest array.
+    /// That is this device if it has the room, and otherwise the CPU.
     pub fn physics_device(&self, total_bytes: f64, largest_bytes: f64) -> Device {
         // wgpu does not tell a card's memory, and most of its drivers limit one buffer to this.
         const ASSUMED_BYTES: f64 = 2e9;
+        // CubeCL cuts buffers from pages as large as the largest one, and part of each is wasted.
+        const PAGE_WASTE: f64 = 1.35;
+        const DRIVER_BYTES: f64 = 1e9;
+        // The field kernels count a buffer's values in 32 bits.
+        const LARGEST_INDEXED_BYTES: f64 = (1_u64 << 34) as f64;
+
+        let sharers = self.ranks_on_card as f64;
         let has_room = match self.memory {
-            // CubeCL caps one buffer at a quarter of the card.
-            Some(limit) => total_bytes <= limit.bytes && largest_bytes <= limit.bytes / 4.0,
+            Some(card) => {
+                let needed = PAGE_WASTE * total_bytes + largest_bytes + DRIVER_BYTES;
+                // CubeCL caps one buffer at a quarter of the card.
+                let largest_allowed = (card.bytes / 4.0).min(LARGEST_INDEXED_BYTES);
+                needed <= card.bytes / sharers && largest_bytes <= largest_allowed
+            }
             None => total_bytes <= ASSUMED_BYTES,
         };
         if has_room {
@@ -164,10 +179,12 @@ fn open_gpu(
 fn open_cuda(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Compute>> {
     const BATCH_CELLS: usize = 1 << 23;
 
+    let place = crate::runtime::ranks::on_node();
+    let cards = gpu::cuda_count().unwrap_or(1).max(1);
     let index = match choice {
         DeviceChoice::Cuda(Some(index)) => index,
         // Slurm may show each rank only its own GPU.
-        _ => crate::runtime::ranks::on_node().rank % gpu::cuda_count().unwrap_or(1).max(1),
+        _ => place.rank % cards,
     };
     let label = format!("cuda:{index}");
     let Some((device, name)) = usable(gpu::open_cuda(index), &label, choice, progress)? else {
@@ -180,6 +197,7 @@ fn open_cuda(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Com
         name: format!("{label} ({name})"),
         batch_cells: BATCH_CELLS,
         memory: gpu::cuda_memory(index).map(|bytes| Limit::of_gpu(bytes as f64)),
+        ranks_on_card: place.count.div_ceil(cards),
     }))
 }
 
@@ -211,6 +229,7 @@ fn open_wgpu(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Com
         name: format!("wgpu ({name})"),
         batch_cells: BATCH_CELLS,
         memory: None,
+        ranks_on_card: 1,
     }))
 }
 
@@ -251,5 +270,28 @@ pub fn on_workers<R: Send>(device: &Device, work: impl FnOnce() -> R + Send) -> 
         rayon::scope(|_| work())
     } else {
         work()
+    }
+}
+
+#[cfg(all(test, feature = "cuda"))]
+mod tests {
+    use super::*;
+
+    /// Naming a CUDA device does not open it, so this needs no card.
+    #[test]
+    fn physics_goes_to_the_cpu_where_a_card_has_no_room() {
+        let on_card = |card_bytes: f64, ranks_on_card: usize, total: f64, largest: f64| {
+            let compute = Compute {
+                device: Device::cuda(0),
+                memory: Some(Limit::of_gpu(card_bytes)),
+                ranks_on_card,
+                ..Compute::cpu()
+            };
+            !is_host(&compute.physics_device(total, largest))
+        };
+        assert!(on_card(80e9, 1, 10e9, 2e9));
+        assert!(!on_card(80e9, 1, 79e9, 2e9));
+        assert!(!on_card(40e9, 4, 10e9, 2e9));
+        assert!(!on_card(150e9, 1, 60e9, 24e9));
     }
 }

@@ -1,5 +1,6 @@
 //! Copies between the host and a device, and counts what they move.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, anyhow};
@@ -28,16 +29,20 @@ pub fn to_device<const D: usize>(
 /// Reads a tensor's values. On a GPU this waits for all queued work, so its faults show here.
 pub fn to_host<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
     let is_download = !is_host(&tensor.device());
-    let data = tensor.try_into_data().map_err(|error| {
-        anyhow!(
-            "the device failed; if it ran out of memory, lower train.micro_batch or {}: {error}",
-            Choice::Batch
-        )
-    })?;
+    let data = tensor.try_into_data().map_err(device_failure)?;
+    // The data is lazy, so it is only here that a GPU is waited for.
+    let values: Vec<f32> = data.try_into_vec_as().map_err(device_failure)?;
     if is_download {
-        Traffic::count_download(data.as_bytes().len());
+        Traffic::count_download(size_of_val(values.as_slice()));
     }
-    Ok(data.try_into_vec_as()?)
+    Ok(values)
+}
+
+fn device_failure(error: impl Display) -> anyhow::Error {
+    anyhow!(
+        "the device failed; if it ran out of memory, lower train.micro_batch or {}: {error}",
+        Choice::Batch
+    )
 }
 
 /// Brings a tensor to `device`, which costs nothing if it is there already.

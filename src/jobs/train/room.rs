@@ -14,7 +14,7 @@ use crate::kernels::transfer::is_host;
 use crate::model::footprint::check_training;
 use crate::runtime::memory::Limit;
 use crate::runtime::ranks;
-use crate::train::{Budget, Plan};
+use crate::train::{Budget, Plan, SurveyDomain};
 
 /// The estimate of what training needs is rough, so examples take only this part of the rest.
 const SHARE_OF_SPARE: f64 = 0.5;
@@ -86,7 +86,12 @@ impl Room {
         if room.has_room_for_graph {
             needed_share *= 2.0;
         }
-        room.device_bytes = SHARE_OF_SPARE * (1.0 - needed_share) * own_bytes;
+        let mut spare_bytes = (1.0 - needed_share) * own_bytes - noise_pool_bytes(config);
+        if !is_host(&room.physics_device) {
+            // Calibration runs the physics while the examples are on the card.
+            spare_bytes -= PHYSICS_BYTES * cells;
+        }
+        room.device_bytes = SHARE_OF_SPARE * spare_bytes.max(0.0);
         Ok(room)
     }
 
@@ -134,6 +139,15 @@ impl Room {
 pub fn example_bytes(config: &Config) -> f64 {
     let layout = config.layout();
     ((layout.targets + layout.context) * config.data.grid.pow(3) * size_of::<f32>()) as f64
+}
+
+/// Gives the size of the draws from which a survey's flow takes its training noise.
+fn noise_pool_bytes(config: &Config) -> f64 {
+    if config.survey.is_none() || config.is_pix2pix() {
+        return 0.0;
+    }
+    let fields = SurveyDomain::POOL_SIZE * config.layout().targets;
+    (fields * config.data.grid.pow(3) * size_of::<f32>()) as f64
 }
 
 /// Counts the ranks whose GPU may be this one. Slurm can show different GPUs under one number,
