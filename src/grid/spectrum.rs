@@ -74,9 +74,11 @@ impl SpectrumBins {
         for shell in shells.ranges() {
             let mut count = 0;
             let mut frequencies = 0.0;
-            for norm_squared in shell.start..shell.end.min(counts.len()) {
-                count += u64::from(counts[norm_squared]);
-                frequencies += f64::from(counts[norm_squared]) * (norm_squared as f64).sqrt();
+            for norm_squared in shell {
+                // The last shell may reach beyond the cube's corner.
+                let vectors = counts.get(norm_squared).copied().unwrap_or(0);
+                count += u64::from(vectors);
+                frequencies += f64::from(vectors) * (norm_squared as f64).sqrt();
             }
             k.push(k_fundamental * frequencies / count as f64);
             modes.push(count);
