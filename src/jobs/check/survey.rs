@@ -119,3 +119,17 @@ impl Outcome {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::progress::Silent;
+
+    /// Its mocks are too slow for the GPU's unoptimised tests; `infer::wiener` has one of its own.
+    #[test]
+    fn the_cpu_does_not_differ_from_itself() {
+        let differences = compare(16, &Device::flex(), &Silent).unwrap();
+        assert_eq!(differences.len(), 4);
+        assert!(differences.iter().all(|difference| difference.error == 0.0));
+    }
+}
