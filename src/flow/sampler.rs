@@ -21,7 +21,7 @@ pub struct Flow<'a> {
     passes: Passes<'a>,
     /// Where the caller's fields lie, which may be the host even if the network is on a GPU.
     home: Lattice,
-    /// Where the flow's state lies: at home if it is taken in tiles, and otherwise with the network.
+    /// Where the flow's state lies: at home if it is tiled, and otherwise with the network.
     lattice: Lattice,
     context: Context,
     /// The stem's answer for each target field. A network without a stem has none.

@@ -162,6 +162,14 @@ impl Journal {
         Ok(path)
     }
 
+    /// Removes what a job left if it was killed just after it moved its file into place.
+    pub fn remove_if_spent(result: &Path, key: u64, layout: SampleLayout) {
+        let journal = Self::unopened(result, key, layout, Sharing::Alone);
+        if !journal.folder.join(RESULT).exists() {
+            journal.remove();
+        }
+    }
+
     /// Opens, for reading, the journals of jobs that differ from this one only in how many samples
     /// they draw or keep. Their samples are this job's too.
     pub fn relatives(&self) -> Vec<Self> {

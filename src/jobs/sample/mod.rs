@@ -174,6 +174,7 @@ impl SampleJob<'_> {
 
         for (task, is_finished) in tasks.iter().zip(&is_finished) {
             if *is_finished {
+                Journal::remove_if_spent(task.output.path, task.key, task.layout.clone());
                 task.conclude(Outcome::Found(task.output.path.to_owned()));
             } else {
                 task.output.check()?;
