@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
 
 use super::eval::score_table;
 use super::options::DeviceArgs;
@@ -41,7 +42,7 @@ pub struct Args {
     #[arg(long, default_value = "32", value_parser = ["32", "64"])]
     grid: String,
     /// Universes to simulate [default: 48 at 32³, and 32 at 64³]
-    #[arg(long, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(3..=10_000))]
+    #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(3..=10_000))]
     count: Option<usize>,
     /// Change one setting, as in --set train.epochs=5
     #[arg(long, value_name = "KEY=VALUE")]

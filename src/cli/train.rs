@@ -11,9 +11,8 @@ use crate::runtime::progress::Progress;
 
 /// Train a model, or resume one with the same command
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  cosmoflow train --config lh128.toml --set data.path=Snapshots/latin_hypercube"
-)]
+#[command(after_help = "Example:\n  cosmoflow train --config lh128.toml \
+                  --set data.path=Snapshots/latin_hypercube")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,

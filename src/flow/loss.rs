@@ -9,7 +9,7 @@ use crate::kernels::transfer::to_device;
 use crate::kernels::{SpectrumShells, mean_square, shell_power};
 use crate::nn::{DropoutMasks, LocalMoments, UNet};
 
-/// σ is far easier to learn than the mean, and would otherwise take over the layers that they share.
+/// σ is far easier to learn than the mean, and would otherwise take over their shared layers.
 const LIKELIHOOD_WEIGHT: f32 = 0.1;
 /// The flow's loss falls by this much for each unit of the stem's ln σ².
 const LOSS_PER_LOG_VARIANCE: f32 = 2.0 / 3.0;

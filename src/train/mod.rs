@@ -1,9 +1,9 @@
 //! The one training loop, for the flow on boxes, the flow on surveys and the pix2pix baseline.
 //!
 //! A [`Task`] says how batches are cut from the [`Examples`], and what the loss is. The [`Trainer`]
-//! takes steps, validates, and hands its checkpoints to a [`Storage`]. Every random draw is keyed by
-//! the seed, the step and the example's place in the batch, so neither a restart nor the number of
-//! threads or ranks changes it.
+//! takes steps, validates, and hands its checkpoints to a [`Storage`]. Every random draw is keyed
+//! by the seed, the step and the example's place in the batch, so neither a restart nor the number
+//! of threads or ranks changes it.
 
 mod backprop;
 mod config;

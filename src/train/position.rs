@@ -12,7 +12,7 @@ const CONVERGED: f64 = 1.05;
 /// A loss must fall by this fraction to end a plateau.
 const PLATEAU_THRESHOLD: f64 = 1e-4;
 
-/// With the optimiser's state, this is all that a restart needs: every random draw is keyed by step.
+/// With the optimiser's state, this is all that a restart needs, as random draws go by the step.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Position {
     pub step: usize,

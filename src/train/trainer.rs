@@ -222,7 +222,7 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
     /// Takes up to `size` steps without waiting for the device, and then reads their losses.
     ///
     /// Returns the size for the next group. The host can queue graphs far faster than a slow device
-    /// runs them, so its own clock alone would let it get minutes ahead, where no signal could stop.
+    /// runs them, so its own clock alone would let it get minutes ahead, and hold up a signal.
     fn run_group<T: Task<Model = M>>(
         &mut self,
         work: &mut Work<T>,

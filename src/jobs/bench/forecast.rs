@@ -125,7 +125,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// The pairs that the filters are fitted to go through the whole fit, and the other training
-    /// pairs through its stages once. The fit's last estimates then spare their examples the stages.
+    /// pairs through its stages once. Their examples then start from the fit's last estimates.
     fn preparation_seconds(&self) -> f64 {
         let data = &self.config.data;
         let cosmology_varies = data.suite != Suite::Fiducial;

@@ -20,7 +20,7 @@ pub(super) struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    /// Locks the folder if it exists. A new one is not made yet, since the data may fail its checks.
+    /// Locks the folder if it exists. A new one is not made yet, as the data may fail its checks.
     pub fn new(
         config: &Config,
         folder: &'a Path,
