@@ -10,8 +10,8 @@ use anyhow::Result;
 use burn::tensor::{Device, FloatDType, Tensor};
 
 use crate::compute::Compute;
-use crate::config::{Inputs, SurveyConfig};
 use crate::grid::{Components, Crop, Excerpt, Grid, Lattice, cut_volumes};
+use crate::infer::survey_config::{Inputs, SurveyConfig};
 use crate::infer::wiener::{self, Feature, WienerPosterior};
 use crate::kernels::{Tensors, masked_square_error};
 use crate::nn::{DropoutMasks, Pix2Pix, Pix2PixShape};

@@ -13,11 +13,11 @@ pub struct MeteredProgress<'a> {
     inner: &'a dyn Progress,
     meter: Meter,
     clock: Instant,
-    tasks: Mutex<Vec<Task>>,
+    tasks: Mutex<Vec<MeteredTask>>,
 }
 
 /// A task lasts until the next one begins, or the command ends.
-struct Task {
+struct MeteredTask {
     name: String,
     start_s: f64,
     /// The meter at the start, and after each step.
@@ -54,7 +54,7 @@ impl<'a> MeteredProgress<'a> {
             self.note_task(task, tasks.get(index + 1).unwrap_or(&end));
         }
 
-        let whole = Task {
+        let whole = MeteredTask {
             name: "the whole command".into(),
             start_s: 0.0,
             readings: vec![Activity::default()],
@@ -62,7 +62,7 @@ impl<'a> MeteredProgress<'a> {
         self.note_task(&whole, &end);
     }
 
-    fn note_task(&self, task: &Task, next: &Task) {
+    fn note_task(&self, task: &MeteredTask, next: &MeteredTask) {
         let pairs = task.readings.windows(2);
         let steps: Vec<Activity> = pairs.map(|pair| pair[1].since(pair[0])).collect();
         let report = TaskReport {
@@ -76,15 +76,15 @@ impl<'a> MeteredProgress<'a> {
         self.inner.note(&format!("activity: {json}"));
     }
 
-    fn task_starting_now(&self, name: &str) -> Task {
-        Task {
+    fn task_starting_now(&self, name: &str) -> MeteredTask {
+        MeteredTask {
             name: name.into(),
             start_s: self.clock.elapsed().as_secs_f64(),
             readings: vec![self.meter.read()],
         }
     }
 
-    fn tasks(&self) -> MutexGuard<'_, Vec<Task>> {
+    fn tasks(&self) -> MutexGuard<'_, Vec<MeteredTask>> {
         self.tasks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

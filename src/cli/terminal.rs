@@ -15,11 +15,11 @@ const LOG_INTERVAL: Duration = Duration::from_secs(30);
 /// Shows the progress of one task at a time.
 #[derive(Default)]
 pub struct Terminal {
-    task: Mutex<Option<Task>>,
+    task: Mutex<Option<ShownTask>>,
 }
 
 impl Terminal {
-    fn task(&self) -> MutexGuard<'_, Option<Task>> {
+    fn task(&self) -> MutexGuard<'_, Option<ShownTask>> {
         self.task.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -29,7 +29,7 @@ impl Progress for Terminal {
         let mut task = self.task();
         // The last task clears its bar before the new one is drawn.
         *task = None;
-        *task = Some(Task::new(name, done, total));
+        *task = Some(ShownTask::new(name, done, total));
     }
 
     fn advance(&self, units: usize) {
@@ -46,7 +46,7 @@ impl Progress for Terminal {
 
     fn note(&self, text: &str) {
         let mut task = self.task();
-        if task.as_ref().is_some_and(Task::is_done) {
+        if task.as_ref().is_some_and(ShownTask::is_done) {
             *task = None;
         }
         match task.as_ref() {
@@ -57,12 +57,12 @@ impl Progress for Terminal {
 }
 
 /// A task's bar. Dropping it clears the bar, and logs the time that a finished task took.
-struct Task {
+struct ShownTask {
     bar: ProgressBar,
     last_logged: Instant,
 }
 
-impl Task {
+impl ShownTask {
     fn new(name: &str, done: usize, total: usize) -> Self {
         let style = ProgressStyle::with_template(BAR_TEMPLATE).expect("the template is valid");
         let bar = ProgressBar::new(total as u64)
@@ -105,7 +105,7 @@ impl Task {
     }
 }
 
-impl Drop for Task {
+impl Drop for ShownTask {
     fn drop(&mut self) {
         // Finishing moves the bar to its end, so this is asked first.
         let is_done = self.is_done();

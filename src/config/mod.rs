@@ -3,19 +3,18 @@
 mod layers;
 mod ranges;
 mod settings;
-pub mod survey;
 mod upgrade;
 mod validate;
 
+pub use crate::infer::survey_config::{Architecture, Inputs, SplitBy, Stop, SurveyConfig};
 use anyhow::Result;
 pub use layers::load;
 use serde::{Deserialize, Serialize};
 pub use settings::DEFAULT_CACHE;
-pub use survey::{Architecture, Inputs, SplitBy, Stop, SurveyConfig};
 
 use crate::datasets::DataConfig;
 use crate::flow::{MethodConfig, Recipe, SamplingConfig};
-use crate::infer::periodic::PhysicsConfig;
+use crate::infer::stages::PhysicsConfig;
 use crate::nn::ModelConfig;
 pub use crate::train::{Schedule, TrainConfig};
 

@@ -7,7 +7,7 @@ use super::SurveyConfig;
 use super::settings::flatten;
 use super::{Config, MAX_PERIODIC_GRID, ranges};
 use crate::flow::Recipe;
-use crate::infer::periodic::Knowledge;
+use crate::infer::stages::Knowledge;
 
 const MIN_CROP: usize = 8;
 const MIN_SURVEY_GRID: usize = 16;

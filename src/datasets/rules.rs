@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gravity::START_REDSHIFT;
 use crate::grid::{BoxSize, Effects, Field, mean_and_variance};
-use crate::infer::periodic::Setting;
+use crate::infer::stages::Setting;
 use crate::io::fields::{
     BoxRule, FieldAddress, FieldStack, Provenance, Role, as_overdensity, read_field,
 };

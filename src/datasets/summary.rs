@@ -14,7 +14,7 @@ use super::splits::{Pair, Splits};
 use super::texture::{Envelope, Texture};
 use crate::cosmology::Cosmology;
 use crate::grid::{BoxSize, Field, Scheme, Spectrum, pair_checksum};
-use crate::infer::periodic::Observation;
+use crate::infer::stages::Observation;
 use crate::infer::{Normalisation, Standardiser};
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, has_older_name, read_field};
 use crate::io::tables::read_cosmologies;

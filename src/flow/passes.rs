@@ -11,13 +11,13 @@ use crate::compute::Compute;
 use crate::grid::Grid;
 use crate::nn::{Condition, DropoutMasks, LocalMoments, UNet};
 
-pub(super) struct Passes<'a> {
+pub(super) struct NetworkPasses<'a> {
     pub network: &'a UNet,
     pub settings: FlowSettings,
     pub compute: &'a Compute,
 }
 
-impl Passes<'_> {
+impl NetworkPasses<'_> {
     /// Runs the stem on the volume that `context` makes, with a field in each channel.
     ///
     /// Returns a cube for each target's mean, and then one for each one's ln σ. Without a stem

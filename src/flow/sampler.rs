@@ -6,7 +6,7 @@ use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
 use super::integrate::integrate;
-use super::passes::{Passes, joined};
+use super::passes::{NetworkPasses, joined};
 use super::{Layout, MethodConfig, Tiles, Tiling};
 use crate::compute::Compute;
 use crate::grid::{Grid, Lattice, Noise};
@@ -18,7 +18,7 @@ use crate::runtime::random::Stream;
 
 /// The network, with all that it derives from one observation.
 pub struct Flow<'a> {
-    passes: Passes<'a>,
+    passes: NetworkPasses<'a>,
     /// Where the caller's fields lie, which may be the host even if the network is on a GPU.
     home: Lattice,
     /// Where the flow's state lies: at home if it is tiled, and otherwise with the network.
@@ -82,7 +82,7 @@ impl<'a> Flow<'a> {
         context: Vec<Grid>,
         compute: &'a Compute,
     ) -> Result<Self> {
-        let passes = Passes {
+        let passes = NetworkPasses {
             network,
             settings,
             compute,

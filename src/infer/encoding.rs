@@ -7,7 +7,7 @@ use burn::tensor::Device;
 
 use super::Conditioned;
 use super::normalisation::{Normalisation, Standardised, log_density};
-use super::periodic::{CONTEXT_FIELDS, Estimate, Observation, Physics};
+use super::stages::{CONTEXT_FIELDS, Estimate, Observation, Physics};
 use crate::grid::{Field, Grid, Lattice};
 use crate::runtime::memory::MemoryUse;
 

@@ -4,7 +4,8 @@ mod conditioned;
 mod encoding;
 pub mod least_squares;
 mod normalisation;
-pub mod periodic;
+pub mod stages;
+pub mod survey_config;
 pub mod wiener;
 
 pub use conditioned::Conditioned;

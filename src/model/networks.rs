@@ -4,7 +4,7 @@ use crate::baselines::pix2pix::Baseline;
 use crate::compute::Compute;
 use crate::config::Config;
 use crate::flow::{Layout, Objective, Recipe, Tiles, Tiling};
-use crate::infer::periodic::CONTEXT_FIELDS;
+use crate::infer::stages::CONTEXT_FIELDS;
 use crate::infer::wiener;
 use crate::nn::{InputChannels, Network, Pix2Pix, Pix2PixShape, UNet};
 use crate::runtime::random::Stream;

@@ -8,7 +8,7 @@ use crate::baselines::pix2pix::Baseline;
 use crate::flow::{Flow, FlowSettings, Sources};
 use crate::grid::{Grid, Lattice, Noise};
 use crate::infer::Conditioned;
-use crate::infer::periodic::Observation;
+use crate::infer::stages::Observation;
 use crate::infer::wiener::{LinearModel, WienerPosterior, lattice_of};
 use crate::kernels::keep_freed_memory;
 use crate::observe::survey::Observed;

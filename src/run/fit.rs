@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::{PHYSICS, RunFolder, TrainingData};
 use crate::flow::Recipe;
 use crate::infer::Encoding;
-use crate::infer::periodic::{Physics, Table};
+use crate::infer::stages::{Physics, Table};
 use crate::infer::wiener::Prior;
 use crate::io::PROGRAM;
 use crate::io::tensors::{self, Copier, NamedArray};

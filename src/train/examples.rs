@@ -14,7 +14,7 @@ use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Split {
+pub enum ExampleSet {
     Training,
     Validation,
 }
@@ -107,10 +107,10 @@ impl<'a> Examples<'a> {
         }
     }
 
-    pub fn count(&self, split: Split) -> usize {
+    pub fn count(&self, split: ExampleSet) -> usize {
         match split {
-            Split::Training => self.training_count,
-            Split::Validation => self.validation_count,
+            ExampleSet::Training => self.training_count,
+            ExampleSet::Validation => self.validation_count,
         }
     }
 
@@ -124,10 +124,10 @@ impl<'a> Examples<'a> {
 
     /// Finds a crop of an example. This does only the host's work, so any thread may call it. An
     /// example that is not on the device gives an excerpt on the host, with just the crop's cells.
-    pub fn excerpt(&self, split: Split, index: usize, crop: Crop) -> Result<Excerpt> {
+    pub fn excerpt(&self, split: ExampleSet, index: usize, crop: Crop) -> Result<Excerpt> {
         let number = match split {
-            Split::Training => index,
-            Split::Validation => self.training_count + index,
+            ExampleSet::Training => index,
+            ExampleSet::Validation => self.training_count + index,
         };
         let cubes = if let Some(cubes) = self.kept.get(number) {
             cubes.clone()

@@ -8,7 +8,7 @@ use burn::tensor::Tensor;
 use rand::RngExt;
 
 use super::pieces::runs_of;
-use super::{Examples, Piece, Split, Task, TrainConfig, Validation};
+use super::{ExampleSet, Examples, Piece, Task, TrainConfig, Validation};
 use crate::flow::{Batch, Objective};
 use crate::grid::{BoxSize, Components, Crop, Excerpt, Lattice, Orientation, cut_cubes};
 use crate::kernels::transfer::to_host;
@@ -25,23 +25,23 @@ const SURVEY_VALIDATION_DRAWS: usize = 32;
 /// An example holds x₁ and then the context.
 pub struct FlowTask<'a> {
     pub examples: Examples<'a>,
-    pub domain: Domain,
+    pub kind: ExampleKind,
     pub objective: Objective,
     pub config: &'a TrainConfig,
 }
 
 /// Where crops may lie, and what x₀ is.
-pub enum Domain {
+pub enum ExampleKind {
     /// A crop lies anywhere, and x₀ is white noise.
     PeriodicBox {
         /// Whether z is a line of sight, which no turn may move.
         keeps_z: bool,
     },
-    Survey(SurveyDomain),
+    Survey(SurveyExamples),
 }
 
 /// A crop lies round a cell of the mask, and x₀ is a draw of the Wiener filter's error.
-pub struct SurveyDomain {
+pub struct SurveyExamples {
     /// The numbers of the mask's cells.
     pub centres: Vec<u32>,
     /// Draws of x₀ throughout the box, on the device. Each costs a Wiener filter, so an example
@@ -60,12 +60,12 @@ impl Task for FlowTask<'_> {
         &self.examples
     }
 
-    fn crop(&self, split: Split, slot: usize, stream: Stream) -> Crop {
+    fn crop(&self, split: ExampleSet, slot: usize, stream: Stream) -> Crop {
         let grid = self.examples.grid();
         let side = self.objective.side();
-        let is_turned = self.config.augment && split == Split::Training;
-        match &self.domain {
-            Domain::PeriodicBox { keeps_z } => {
+        let is_turned = self.config.augment && split == ExampleSet::Training;
+        match &self.kind {
+            ExampleKind::PeriodicBox { keeps_z } => {
                 let stream = stream.named("symmetry").at(slot as u64);
                 if is_turned {
                     Crop::random(grid, side, *keeps_z, stream)
@@ -75,8 +75,8 @@ impl Task for FlowTask<'_> {
                     Crop::whole(grid)
                 }
             }
-            Domain::Survey(survey) => {
-                let stream = SurveyDomain::example_stream(stream, slot);
+            ExampleKind::Survey(survey) => {
+                let stream = SurveyExamples::example_stream(stream, slot);
                 let crop = Crop::inside(grid, side, survey.centre(grid, stream));
                 if is_turned {
                     crop.turned(Orientation::random(stream.named("turn")))
@@ -92,7 +92,7 @@ impl Task for FlowTask<'_> {
         let offset: f32 = piece.stream.rng().random();
         let time = |slot: usize| (offset + slot as f32 / piece.batch as f32).fract();
         let times: Vec<f32> = piece.slots.clone().map(time).collect();
-        self.batch_at(&times, Split::Training, piece)
+        self.batch_at(&times, ExampleSet::Training, piece)
     }
 
     fn loss(&self, network: &UNet, batch: Batch, masks: &mut DropoutMasks) -> Tensor<1> {
@@ -110,7 +110,7 @@ impl Task for FlowTask<'_> {
             for fetched in pieces.take_while(|_| !interrupt::is_pending()) {
                 let (piece, times) = fetched?;
                 let piece = piece.moved_to(self.examples.device())?;
-                let batch = self.batch_at(&times, Split::Validation, &piece);
+                let batch = self.batch_at(&times, ExampleSet::Validation, &piece);
                 let share = times.len() as f64 / draws as f64;
                 losses.push(self.loss(network, batch, &mut DropoutMasks::none()) * share);
             }
@@ -134,9 +134,9 @@ impl Task for FlowTask<'_> {
 }
 
 impl FlowTask<'_> {
-    fn batch_at(&self, times: &[f32], split: Split, piece: &Piece) -> Batch {
-        let (noise, fields) = match &self.domain {
-            Domain::PeriodicBox { .. } => {
+    fn batch_at(&self, times: &[f32], split: ExampleSet, piece: &Piece) -> Batch {
+        let (noise, fields) = match &self.kind {
+            ExampleKind::PeriodicBox { .. } => {
                 let layout = self.objective.layout();
                 let components = Components::scalars(layout.targets + layout.context);
                 (
@@ -144,7 +144,7 @@ impl FlowTask<'_> {
                     cut_cubes(&piece.excerpts, &components),
                 )
             }
-            Domain::Survey(survey) => {
+            ExampleKind::Survey(survey) => {
                 let widths = [&survey.target_widths[..], &survey.context_widths].concat();
                 let fields = cut_cubes(&piece.excerpts, &Components::of_widths(&widths));
                 (self.survey_noise(survey, split, piece, &fields), fields)
@@ -168,8 +168,8 @@ impl FlowTask<'_> {
     /// Cuts x₀ from where each example's crop lies, and masks it by the mask among the `fields`.
     fn survey_noise(
         &self,
-        survey: &SurveyDomain,
-        split: Split,
+        survey: &SurveyExamples,
+        split: ExampleSet,
         piece: &Piece,
         fields: &Tensor<4>,
     ) -> Tensor<4> {
@@ -179,7 +179,7 @@ impl FlowTask<'_> {
         let draw = |slot: usize| {
             // The excerpt's own crop no longer says where it lay, if the excerpt has been trimmed.
             let crop = self.crop(split, slot, piece.stream);
-            let stream = SurveyDomain::example_stream(piece.stream, slot).named("noise");
+            let stream = SurveyExamples::example_stream(piece.stream, slot).named("noise");
             survey.noise(crop, stream).reshape([targets, side.pow(3)])
         };
         let noise: Tensor<2> = Tensor::cat(piece.slots.clone().map(draw).collect(), 1);
@@ -192,11 +192,11 @@ impl FlowTask<'_> {
 
     /// Counts the examples in a validation, which takes each box or mock equally often.
     fn validation_draws(&self) -> usize {
-        let least = match self.domain {
-            Domain::PeriodicBox { .. } => BOX_VALIDATION_DRAWS,
-            Domain::Survey(_) => SURVEY_VALIDATION_DRAWS,
+        let least = match self.kind {
+            ExampleKind::PeriodicBox { .. } => BOX_VALIDATION_DRAWS,
+            ExampleKind::Survey(_) => SURVEY_VALIDATION_DRAWS,
         };
-        least.next_multiple_of(self.examples.count(Split::Validation))
+        least.next_multiple_of(self.examples.count(ExampleSet::Validation))
     }
 
     /// Lists this rank's pieces, each as the numbers of its batch's draws and its slots there.
@@ -220,7 +220,7 @@ impl FlowTask<'_> {
         batch: Range<usize>,
         slots: Range<usize>,
     ) -> Result<(Piece, Vec<f32>)> {
-        let examples = self.examples.count(Split::Validation);
+        let examples = self.examples.count(ExampleSet::Validation);
         let indices: Vec<usize> = batch.clone().map(|draw| draw % examples).collect();
         let time = |slot| ((batch.start + slot) as f32 + 0.5) / self.validation_draws() as f32;
         let times = slots.clone().map(time).collect();
@@ -228,12 +228,12 @@ impl FlowTask<'_> {
         let stream = Stream::new(self.config.seed)
             .named("validation")
             .at(batch.start as u64);
-        let piece = Piece::fetch(self, Split::Validation, &indices, slots, stream)?;
+        let piece = Piece::fetch(self, ExampleSet::Validation, &indices, slots, stream)?;
         Ok((piece, times))
     }
 }
 
-impl SurveyDomain {
+impl SurveyExamples {
     /// The number of draws in the noise pool.
     pub const POOL_SIZE: usize = 4;
 

@@ -24,8 +24,8 @@ pub use backprop::Backprop;
 use burn::module::Module;
 use burn::tensor::Tensor;
 pub use config::{Schedule, TrainConfig};
-pub use examples::{Budget, Examples, Split};
-pub use flow::{BOX_VALIDATION_DRAWS, Domain, FlowTask, SurveyDomain};
+pub use examples::{Budget, ExampleSet, Examples};
+pub use flow::{BOX_VALIDATION_DRAWS, ExampleKind, FlowTask, SurveyExamples};
 pub use learner::{Learner, starting_state};
 pub use metrics::{Calibration, EpochMetrics, Validation};
 pub use pieces::{Piece, training_pieces};
@@ -47,7 +47,7 @@ pub trait Task: Sync {
     fn examples(&self) -> &Examples<'_>;
 
     /// Draws the crop for one `slot` of a batch, whose stream this is.
-    fn crop(&self, split: Split, slot: usize, stream: Stream) -> Crop;
+    fn crop(&self, split: ExampleSet, slot: usize, stream: Stream) -> Crop;
 
     /// Cuts a piece of a training batch, whose excerpts are on the device, and draws its noise.
     fn batch(&self, piece: &Piece) -> Self::Batch;

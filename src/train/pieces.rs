@@ -6,7 +6,7 @@ use anyhow::Result;
 use burn::tensor::Device;
 use rand::seq::SliceRandom;
 
-use super::{Plan, Split, Task, TrainConfig};
+use super::{ExampleSet, Plan, Task, TrainConfig};
 use crate::grid::Excerpt;
 use crate::kernels::transfer::moved;
 use crate::runtime::random::Stream;
@@ -28,7 +28,7 @@ impl Piece {
     /// host's work, so it can run ahead on another thread.
     pub(super) fn fetch(
         task: &impl Task,
-        split: Split,
+        split: ExampleSet,
         indices: &[usize],
         slots: Range<usize>,
         stream: Stream,
@@ -86,7 +86,7 @@ pub fn training_pieces(
         let own_slots = indices.len() * rank / rank_count..indices.len() * (rank + 1) / rank_count;
         let stream = seed.named("step").at(step as u64);
         runs_of(config.piece(rank_count), own_slots)
-            .map(|slots| Piece::fetch(task, Split::Training, indices, slots, stream))
+            .map(|slots| Piece::fetch(task, ExampleSet::Training, indices, slots, stream))
             .collect()
     })
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
-use super::{Examples, Piece, Split, Task, Validation};
+use super::{ExampleSet, Examples, Piece, Task, Validation};
 use crate::baselines::pix2pix::{Baseline, Batch};
 use crate::compute::Compute;
 use crate::grid::{Crop, Lattice, Orientation};
@@ -40,9 +40,9 @@ impl Task for Pix2PixTask<'_> {
         &self.examples
     }
 
-    fn crop(&self, split: Split, slot: usize, stream: Stream) -> Crop {
+    fn crop(&self, split: ExampleSet, slot: usize, stream: Stream) -> Crop {
         let whole = Crop::whole(self.lattice.side());
-        if self.augments && split == Split::Training {
+        if self.augments && split == ExampleSet::Training {
             whole.turned(Orientation::random(stream.at(slot as u64)))
         } else {
             whole
@@ -58,7 +58,7 @@ impl Task for Pix2PixTask<'_> {
     }
 
     fn validate(&self, network: &Pix2Pix) -> Result<Validation> {
-        let count = self.examples.count(Split::Validation);
+        let count = self.examples.count(ExampleSet::Validation);
         let scores = ranks::gather(count, |index| self.score(network, index))?;
         let moments: Vec<_> = scores.iter().map(|score| score.moments).collect();
         // JSON has no NaN, which this turns into the worst score.
@@ -78,7 +78,7 @@ impl Pix2PixTask<'_> {
         let whole = Crop::whole(self.lattice.side());
         let example = self
             .examples
-            .excerpt(Split::Validation, index, whole)?
+            .excerpt(ExampleSet::Validation, index, whole)?
             .cubes;
         let example = moved(example, self.lattice.device())?;
         let comparison = self

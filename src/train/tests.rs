@@ -57,18 +57,18 @@ fn flow_task<'a>(config: &'a Config, budget: Budget, compute: &Compute) -> FlowT
         let cubes = noise_cubes(layout.targets, 100 + draw);
         crate::kernels::transfer::moved(cubes, &compute.device).unwrap()
     };
-    let domain = match &config.survey {
-        None => Domain::PeriodicBox { keeps_z: false },
-        Some(survey) => Domain::Survey(SurveyDomain {
+    let kind = match &config.survey {
+        None => ExampleKind::PeriodicBox { keeps_z: false },
+        Some(survey) => ExampleKind::Survey(SurveyExamples {
             centres: (0..GRID.pow(3) as u32).collect(),
-            noise_pool: (0..SurveyDomain::POOL_SIZE).map(pooled_draw).collect(),
+            noise_pool: (0..SurveyExamples::POOL_SIZE).map(pooled_draw).collect(),
             target_widths: wiener::target_widths(&survey.quantities()),
             context_widths: wiener::context_widths(),
         }),
     };
     FlowTask {
         examples: examples(layout.targets + layout.context, budget, &compute.device),
-        domain,
+        kind,
         objective: config.objective(compute),
         config: &config.train,
     }

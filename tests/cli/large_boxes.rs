@@ -17,14 +17,13 @@ fn a_larger_box_scores_as_the_training_box_does_and_tiles_change_nothing() {
     assert!(!log.contains("tiles"), "{log}");
     let (_, log) = scratch.ok("sample --obs wide/0.h5 --out tiled.h5 --memory-gb 0.1");
     assert!(log.contains("tiles"), "{log}");
-    // The lean way adds the features up in another order, and the filters magnify that rounding.
     let sigma = scratch.dataset("whole.h5", "samples").std(0.0);
     for name in ["samples", "mean", "std"] {
         let difference = largest_difference(
             &scratch.dataset("whole.h5", name),
             &scratch.dataset("tiled.h5", name),
         );
-        assert!(difference < 5e-4 * sigma, "{name}: {}", difference / sigma);
+        assert!(difference < 1e-5 * sigma, "{name}: {}", difference / sigma);
     }
 
     let large = scratch.json("eval --samples tiled.h5 --truth wide/0.h5");

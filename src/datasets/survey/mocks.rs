@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::file::{SIMULATION, SurveyFile};
-use crate::config::{SplitBy, SurveyConfig};
 use crate::datasets::DataConfig;
+use crate::infer::survey_config::{SplitBy, SurveyConfig};
 use crate::observe::survey::{Frame, Matter, Observed, Quantity};
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;

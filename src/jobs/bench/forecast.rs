@@ -13,7 +13,7 @@ use crate::cosmology::{Cosmology, Suite};
 use crate::flow::{Flow, FlowSettings, Recipe, SamplingConfig, Sources};
 use crate::gravity::{Resolution, Simulation};
 use crate::grid::{BoxSize, DeviceNoise, Effects, Field, Grid, Scheme};
-use crate::infer::periodic::{
+use crate::infer::stages::{
     Estimates, Fitting, Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages,
 };
 use crate::infer::{Encoding, Normalisation, Standardiser};

@@ -16,7 +16,7 @@ use crate::nn::Network;
 use crate::runtime::prefetch::prefetch;
 use crate::runtime::random::Stream;
 use crate::train::{
-    Backprop, Domain, Examples, FlowTask, Learner, Pix2PixTask, Plan, SurveyDomain, Task,
+    Backprop, ExampleKind, Examples, FlowTask, Learner, Pix2PixTask, Plan, SurveyExamples, Task,
     starting_state, training_pieces,
 };
 
@@ -68,7 +68,7 @@ pub fn time_training_step(config: &Config, compute: &Compute) -> Result<StepTimi
     let layout = config.layout();
     let example = noise(layout.targets + layout.context);
     let task = FlowTask {
-        domain: domain_of_noise(config, &example),
+        kind: domain_of_noise(config, &example),
         examples: Examples::of_one(example),
         objective: config.objective(compute),
         config: &config.train,
@@ -76,17 +76,17 @@ pub fn time_training_step(config: &Config, compute: &Compute) -> Result<StepTimi
     timer.time(&task, &config.network())
 }
 
-fn domain_of_noise(config: &Config, example: &Tensor<4>) -> Domain {
+fn domain_of_noise(config: &Config, example: &Tensor<4>) -> ExampleKind {
     let Some(survey) = &config.survey else {
-        return Domain::PeriodicBox {
+        return ExampleKind::PeriodicBox {
             keeps_z: config.data.redshift_space,
         };
     };
     // The cells along the box's diagonal stand in for a mask's.
     let grid = config.data.grid as u32;
-    Domain::Survey(SurveyDomain {
+    ExampleKind::Survey(SurveyExamples {
         centres: (0..grid).map(|i| (i * grid + i) * grid + i).collect(),
-        noise_pool: vec![example.clone(); SurveyDomain::POOL_SIZE],
+        noise_pool: vec![example.clone(); SurveyExamples::POOL_SIZE],
         target_widths: wiener::target_widths(&survey.quantities()),
         context_widths: wiener::context_widths(),
     })

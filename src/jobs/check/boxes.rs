@@ -8,7 +8,7 @@ use crate::cosmology::{Cosmology, Suite};
 use crate::gravity::{Resolution, SimulatedPair, Simulation};
 use crate::grid::{BoxSize, DeviceNoise, Effects, Field, Grid, Scheme};
 use crate::infer::Encoding;
-use crate::infer::periodic::{Fitting, Observation, PhysicsConfig, Setting, Stages};
+use crate::infer::stages::{Fitting, Observation, PhysicsConfig, Setting, Stages};
 use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;

@@ -7,7 +7,7 @@ use crate::compute::Compute;
 use crate::cosmology::Cosmology;
 use crate::datasets::FieldRules;
 use crate::grid::{BoxSize, Field, Grid, Lattice};
-use crate::infer::periodic::Observation;
+use crate::infer::stages::Observation;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Provenance, Role, read_field};
 use crate::io::samples::{OBSERVATION, SAMPLES, check_has_samples};
 use crate::report::{Evaluation, MiddlePlanes};

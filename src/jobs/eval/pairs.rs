@@ -7,7 +7,7 @@ use super::predictive::PredictiveCheck;
 use crate::datasets::Pair;
 use crate::gravity::Resolution;
 use crate::grid::{DeviceNoise, Field, Grid};
-use crate::infer::periodic::Observation;
+use crate::infer::stages::Observation;
 use crate::io::fields::Provenance;
 use crate::model::Model;
 use crate::report::{Evaluation, MiddlePlanes};

@@ -8,7 +8,7 @@ use crate::compute::Compute;
 use crate::cosmology::Cosmology;
 use crate::gravity::{Resolution, START_REDSHIFT, evolve_start};
 use crate::grid::{Grid, Lattice, View, is_start};
-use crate::infer::periodic::Observation;
+use crate::infer::stages::Observation;
 use crate::io::fields::Provenance;
 use crate::report::Prediction;
 use crate::runtime::choice::Choice;

@@ -4,11 +4,11 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 
 use anyhow::{Result, anyhow};
 
-type Task<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
+type Work<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
 
 /// Runs tasks one after another on a thread of its own, and stops at the first that fails.
 pub(super) struct Background<'a> {
-    tasks: SyncSender<Task<'a>>,
+    tasks: SyncSender<Work<'a>>,
 }
 
 impl<'a> Background<'a> {
@@ -16,7 +16,7 @@ impl<'a> Background<'a> {
     ///
     /// At most `backlog` tasks wait their turn, which bounds the memory that they hold.
     pub fn during<T>(backlog: usize, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let (tasks, queue) = sync_channel::<Task<'a>>(backlog);
+        let (tasks, queue) = sync_channel::<Work<'a>>(backlog);
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().spawn_scoped(scope, move || {
                 for task in queue {

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::background::Background;
-use super::finish::Ensembles;
+use super::finish::ComponentEnsembles;
 use super::input::{Header, Input};
-use super::{SampleJob, Task};
+use super::{ObservationTask, SampleJob};
 use crate::grid::{DeviceNoise, Grid};
 use crate::io::journal::Journal;
 use crate::runtime::interrupt;
@@ -23,7 +23,7 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Draws<'a, 'b> {
     job: &'a SampleJob<'a>,
-    task: &'a Task<'a>,
+    task: &'a ObservationTask<'a>,
     part: Part,
     background: &'b Background<'a>,
     journal: Arc<Journal>,
@@ -35,7 +35,7 @@ pub(super) struct Draws<'a, 'b> {
     share: usize,
     /// The samples that are still wanted, in order.
     wanted: VecDeque<Wanted>,
-    ensembles: Ensembles,
+    ensembles: ComponentEnsembles,
     last_checkpoint: Instant,
 }
 
@@ -53,14 +53,14 @@ impl<'a, 'b> Draws<'a, 'b> {
     /// Finds out which of this part's samples are still wanted.
     pub fn plan(
         job: &'a SampleJob<'a>,
-        task: &'a Task<'a>,
+        task: &'a ObservationTask<'a>,
         journal: &Arc<Journal>,
         part: Part,
         background: &'b Background<'a>,
     ) -> Result<Self> {
         let ensembles = match journal.read_sums(part) {
-            Some(sums) if journal.is_begun() => Ensembles::upload(sums, &task.lattice),
-            _ => Ensembles::new(task.layout.components()),
+            Some(sums) if journal.is_begun() => ComponentEnsembles::upload(sums, &task.lattice),
+            _ => ComponentEnsembles::new(task.layout.components()),
         };
         let relatives = journal.relatives();
         let is_in_relative = |number| {
@@ -100,7 +100,7 @@ impl<'a, 'b> Draws<'a, 'b> {
     }
 
     /// Stores and sums all the wanted samples, and returns the sums. Writes may still be queued.
-    pub fn run(mut self, input: Input, label: &str) -> Result<Ensembles> {
+    pub fn run(mut self, input: Input, label: &str) -> Result<ComponentEnsembles> {
         let SampleJob {
             model, progress, ..
         } = *self.job;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::background::Background;
-use super::{Outcome, SampleJob, Task};
+use super::{ObservationTask, Outcome, SampleJob};
 use crate::grid::{Ensemble, Grid, Lattice};
 use crate::io::journal::{Journal, Sums};
 use crate::io::samples::{MEAN, STD, SampleLayout};
@@ -17,14 +17,14 @@ impl<'a> SampleJob<'a> {
     /// Has the other thread finish a file whose samples were all this job's.
     pub(super) fn finish_alone(
         &'a self,
-        task: &'a Task,
+        task: &'a ObservationTask,
         journal: Arc<Journal>,
-        mut ensembles: Ensembles,
+        mut ensembles: ComponentEnsembles,
         background: &Background<'a>,
     ) -> Result<()> {
         if !task.sums_while_drawing(Part::WHOLE) {
             background.wait()?;
-            ensembles = Ensembles::of_stored_samples(&journal, &task.lattice);
+            ensembles = ComponentEnsembles::of_stored_samples(&journal, &task.lattice);
         }
         ensure!(
             ensembles.count() == task.layout.drawn,
@@ -43,7 +43,7 @@ impl<'a> SampleJob<'a> {
     }
 
     /// Finishes a file that several parts share, if this `part` was the last of them.
-    pub(super) fn finish_shared(&self, task: &Task, part: Part) -> Result<Outcome> {
+    pub(super) fn finish_shared(&self, task: &ObservationTask, part: Part) -> Result<Outcome> {
         let result = task.output.path;
         if let Some(journal) = Journal::claim(result, task.key, task.layout.clone())?
             && let Some(ensembles) = self.sum_parts(task, &journal, part)
@@ -67,12 +67,17 @@ impl<'a> SampleJob<'a> {
     }
 
     /// Sums the samples of all the parts, or says how many there are so far and returns `None`.
-    fn sum_parts(&self, task: &Task, journal: &Journal, part: Part) -> Option<Ensembles> {
+    fn sum_parts(
+        &self,
+        task: &ObservationTask,
+        journal: &Journal,
+        part: Part,
+    ) -> Option<ComponentEnsembles> {
         let SampleLayout { drawn, kept, .. } = task.layout;
         let mut present = journal.samples_written();
         let mut ensembles = None;
         if kept < drawn {
-            let merged = Ensembles::of_parts(journal, part, &task.lattice);
+            let merged = ComponentEnsembles::of_parts(journal, part, &task.lattice);
             let is_lost = |number: &usize| journal.read_sample(*number).is_none();
             present = merged.count();
             if present == drawn {
@@ -80,7 +85,7 @@ impl<'a> SampleJob<'a> {
             }
             ensembles = Some(merged);
         } else if present == drawn {
-            let summed = Ensembles::of_stored_samples(journal, &task.lattice);
+            let summed = ComponentEnsembles::of_stored_samples(journal, &task.lattice);
             present = summed.count();
             ensembles = Some(summed);
         }
@@ -94,7 +99,12 @@ impl<'a> SampleJob<'a> {
         ensembles
     }
 
-    fn publish(&self, task: &Task, journal: Journal, statistics: Statistics) -> Result<PathBuf> {
+    fn publish(
+        &self,
+        task: &ObservationTask,
+        journal: Journal,
+        statistics: Statistics,
+    ) -> Result<PathBuf> {
         if let Some(mean) = &statistics.mean {
             journal.write_statistic(MEAN, mean)?;
         }
@@ -121,9 +131,9 @@ struct Statistics {
 }
 
 /// The running mean and variance of each component of the samples.
-pub(super) struct Ensembles(Vec<Ensemble>);
+pub(super) struct ComponentEnsembles(Vec<Ensemble>);
 
-impl Ensembles {
+impl ComponentEnsembles {
     pub fn new(components: usize) -> Self {
         Self(vec![Ensemble::default(); components])
     }

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{SampleJob, Task};
+use super::{ObservationTask, SampleJob};
 use crate::datasets::survey::{SurveyFile, write_observed};
 use crate::grid::BoxSize;
-use crate::infer::periodic::{Knowledge, Observation};
+use crate::infer::stages::{Knowledge, Observation};
 use crate::infer::wiener::download_matter;
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
@@ -192,7 +192,7 @@ impl Input {
 /// All that a result holds but its samples and their mean and σ. Another thread can write it.
 pub(super) struct Header<'a> {
     model: &'a Model,
-    task: &'a Task<'a>,
+    task: &'a ObservationTask<'a>,
     data: Data,
     inferred_omega_m: Option<f64>,
     /// A survey's mean is the model's own. This is empty for a box.
@@ -202,7 +202,7 @@ pub(super) struct Header<'a> {
 impl<'a> Header<'a> {
     pub fn new(
         model: &'a Model,
-        task: &'a Task<'a>,
+        task: &'a ObservationTask<'a>,
         input: Input,
         posterior: &Posterior,
     ) -> Result<Self> {

@@ -62,7 +62,7 @@ pub enum Outcome {
 }
 
 /// An observation that has passed its checks, and the file that is to be made from it.
-struct Task<'a> {
+struct ObservationTask<'a> {
     target: &'a Target,
     output: Output<'a>,
     /// This stands for all that a sample depends on, but its number.
@@ -82,7 +82,7 @@ impl SampleJob<'_> {
         if targets.is_folder() {
             self.check_results(&tasks)?;
         }
-        let state = |task: &Task| (task.key, task.outcome.get().is_some());
+        let state = |task: &ObservationTask| (task.key, task.outcome.get().is_some());
         ranks::agree(
             &tasks.iter().map(state).collect::<Vec<_>>(),
             "read different models or observations, or did not all find a GPU",
@@ -125,7 +125,7 @@ impl SampleJob<'_> {
         &self,
         inputs: &Inputs,
         targets: &'a Targets,
-    ) -> Result<(Vec<Task<'a>>, Option<Input>)> {
+    ) -> Result<(Vec<ObservationTask<'a>>, Option<Input>)> {
         let mut largest_side = 1;
         for target in targets.all() {
             let side = inputs.side(&target.observation)?;
@@ -149,9 +149,14 @@ impl SampleJob<'_> {
         Ok((tasks, first_input))
     }
 
-    fn task<'a>(&self, target: &'a Target, output: Output<'a>, input: &Input) -> Result<Task<'a>> {
+    fn task<'a>(
+        &self,
+        target: &'a Target,
+        output: Output<'a>,
+        input: &Input,
+    ) -> Result<ObservationTask<'a>> {
         let plan = self.model.plan(input.side())?;
-        Ok(Task {
+        Ok(ObservationTask {
             target,
             output,
             key: input.key,
@@ -164,10 +169,10 @@ impl SampleJob<'_> {
 
     /// Marks the files that this same command has finished, and checks that the rest can be
     /// written.
-    fn check_results(&self, tasks: &[Task]) -> Result<()> {
-        let mut is_finished: Vec<bool> = tasks.iter().map(Task::is_finished).collect();
+    fn check_results(&self, tasks: &[ObservationTask]) -> Result<()> {
+        let mut is_finished: Vec<bool> = tasks.iter().map(ObservationTask::is_finished).collect();
         // With nothing left to resume, a request to replace the files can only mean all of them.
-        let replaces = |task: &Task| task.output.existing == Existing::Replace;
+        let replaces = |task: &ObservationTask| task.output.existing == Existing::Replace;
         if !is_finished.contains(&false) && tasks.iter().all(replaces) {
             is_finished.fill(false);
         }
@@ -193,7 +198,7 @@ impl SampleJob<'_> {
     fn draw_all(
         &self,
         inputs: &Inputs,
-        tasks: &[Task],
+        tasks: &[ObservationTask],
         mut first_input: Option<Input>,
         part: Part,
     ) -> Result<()> {
@@ -207,7 +212,7 @@ impl SampleJob<'_> {
             progress.note("preparing the observation takes far longer than a step");
         }
 
-        let unfinished: Vec<&Task> = tasks
+        let unfinished: Vec<&ObservationTask> = tasks
             .iter()
             .filter(|task| task.outcome.get().is_none())
             .collect();
@@ -244,7 +249,7 @@ impl SampleJob<'_> {
     /// it.
     fn draw<'a>(
         &'a self,
-        task: &'a Task,
+        task: &'a ObservationTask,
         input: Input,
         part: Part,
         label: &str,
@@ -267,7 +272,7 @@ impl SampleJob<'_> {
     }
 }
 
-impl Task<'_> {
+impl ObservationTask<'_> {
     fn fingerprint(&self) -> (&'static str, Attribute) {
         let SampleLayout { drawn, kept, .. } = self.layout;
         let text = format!("{:016x}-{drawn}-{kept}", self.key);

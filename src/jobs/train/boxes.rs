@@ -12,7 +12,7 @@ use crate::datasets::{DataSummary, Splits};
 use crate::flow::Recipe;
 use crate::grid::Grid;
 use crate::infer::Encoding;
-use crate::infer::periodic::{Estimates, Fitting, Knowledge, Stages};
+use crate::infer::stages::{Estimates, Fitting, Knowledge, Stages};
 use crate::jobs::eval::{Scope, Split, evaluate_pairs};
 use crate::model::footprint::check_training;
 use crate::model::{Model, Options};
@@ -20,7 +20,7 @@ use crate::report::Evaluation;
 use crate::run::{Pairs, RunFolder, TrainingData};
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
-use crate::train::{Domain, Examples, FlowTask};
+use crate::train::{ExampleKind, Examples, FlowTask};
 
 /// So many cells give spread/skill to about 1% when the cosmology is fixed.
 const CALIBRATION_CELLS: usize = 1 << 19;
@@ -135,7 +135,7 @@ pub(super) fn flow_task(
     let grid = run.config.data.grid;
     Ok(FlowTask {
         examples: Examples::prepare(plan, grid, &compute.device, budget, make, job.progress)?,
-        domain: Domain::PeriodicBox {
+        kind: ExampleKind::PeriodicBox {
             keeps_z: summary.rules.effects().redshift_space,
         },
         objective: run.config.objective(compute),

@@ -18,7 +18,7 @@ pub use room::{Room, example_bytes};
 
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::infer::periodic::Estimates;
+use crate::infer::stages::Estimates;
 use crate::model::footprint::check_training;
 use crate::report::{Evaluation, Report, SurveyEvaluation};
 use crate::run::{Fit, RunFolder, TrainingData, report_path};

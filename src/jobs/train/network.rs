@@ -5,7 +5,7 @@ use burn::module::Module;
 
 use super::claim::agree_on_folder;
 use super::{Job, ValidationScores, boxes, surveys};
-use crate::infer::periodic::Estimates;
+use crate::infer::stages::Estimates;
 use crate::nn::Network;
 use crate::run::{Checkpoints, Fit, report_path};
 use crate::runtime::choice::Choice;

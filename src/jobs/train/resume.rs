@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::config::{Config, TrainConfig};
 use crate::datasets::FieldRules;
 use crate::flow::Recipe;
-use crate::infer::periodic::Knowledge;
+use crate::infer::stages::Knowledge;
 use crate::run::{Checkpoints, Pairs, RunFolder, TrainingData};
 use crate::runtime::choice::Choice;
 

@@ -9,12 +9,12 @@ use burn::tensor::Device;
 use super::piece_size;
 use crate::compute::Compute;
 use crate::config::Config;
-use crate::infer::periodic::Overflow;
+use crate::infer::stages::Overflow;
 use crate::kernels::transfer::is_host;
 use crate::model::footprint::check_training;
 use crate::runtime::memory::Limit;
 use crate::runtime::ranks;
-use crate::train::{Budget, Plan, SurveyDomain};
+use crate::train::{Budget, Plan, SurveyExamples};
 
 /// The estimate of what training needs is rough, so examples take only this part of the rest.
 const SHARE_OF_SPARE: f64 = 0.5;
@@ -146,7 +146,7 @@ fn noise_pool_bytes(config: &Config) -> f64 {
     if config.survey.is_none() || config.is_pix2pix() {
         return 0.0;
     }
-    let fields = SurveyDomain::POOL_SIZE * config.layout().targets;
+    let fields = SurveyExamples::POOL_SIZE * config.layout().targets;
     (fields * config.data.grid.pow(3) * size_of::<f32>()) as f64
 }
 

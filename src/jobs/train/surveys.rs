@@ -22,7 +22,7 @@ use crate::run::{Fit, RunFolder, TrainingData};
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 use crate::runtime::ranks;
-use crate::train::{Domain, Examples, FlowTask, Pix2PixTask, SurveyDomain};
+use crate::train::{ExampleKind, Examples, FlowTask, Pix2PixTask, SurveyExamples};
 
 /// Finds the mocks, and checks that they are of one survey.
 pub(super) fn find_data(
@@ -69,7 +69,7 @@ pub(super) fn flow_task(job: Job<'_>, prior: Prior) -> Result<FlowTask<'_>> {
     })?;
     Ok(FlowTask {
         examples,
-        domain: Domain::Survey(survey_domain(job, &prior)?),
+        kind: ExampleKind::Survey(survey_domain(job, &prior)?),
         objective: run.config.objective(compute),
         config: &run.config.train,
     })
@@ -136,7 +136,7 @@ fn prepare_examples<'a>(
 }
 
 /// Takes the mask and the noise from the first mock, since all are of one survey.
-fn survey_domain(job: Job, prior: &Prior) -> Result<SurveyDomain> {
+fn survey_domain(job: Job, prior: &Prior) -> Result<SurveyExamples> {
     let Job { run, progress, .. } = job;
     let quantities = run.survey()?.quantities();
     let (observed, _) = run.mocks()?.train[0].read(&run.config.data.path, &[])?;
@@ -147,16 +147,16 @@ fn survey_domain(job: Job, prior: &Prior) -> Result<SurveyDomain> {
     progress.begin(
         "drawing the Wiener filter's errors",
         0,
-        SurveyDomain::POOL_SIZE,
+        SurveyExamples::POOL_SIZE,
     );
-    for draw in 0..SurveyDomain::POOL_SIZE as u64 {
+    for draw in 0..SurveyExamples::POOL_SIZE as u64 {
         let noise = model.noise(&quantities, &DeviceNoise, stream.at(draw))?;
         noise_pool.push(moved(Grid::stack(&noise), &job.compute.device)?);
         progress.advance(1);
     }
 
     let cells = 0..observed.mask.len() as u32;
-    Ok(SurveyDomain {
+    Ok(SurveyExamples {
         centres: cells
             .filter(|&cell| observed.mask[cell as usize] > 0.0)
             .collect(),

@@ -134,17 +134,26 @@ fn pull_back(observed: &ObservedBox, evolved: Evolved, emit: Emit) -> PulledBack
         .chain(ON_POINTS_ONLY.chunks(together))
     {
         let mesh = Mesh::through(probes.iter().map(|&probe| comparison.modes(probe)));
-        for (&probe, pulled) in probes.iter().zip(mesh.read(&evolved.from_points)) {
+        let at_points = mesh.read(&evolved.from_points);
+        let at_centres = if ON_BOTH_LATTICES.contains(&probes[0]) {
+            mesh.read(&evolved.from_centres)
+        } else {
+            Vec::new()
+        };
+        drop(mesh);
+
+        // Going probe by probe gives the features one order, and so their sum one rounding, however
+        // many are read together.
+        let mut at_centres = at_centres.into_iter();
+        for (&probe, pulled) in probes.iter().zip(at_points) {
             emit(Feature::PulledBack(probe), pulled.modes());
             if [Probe::LOG, Probe::ERROR, Probe::BLURRED_ERROR].contains(&probe) {
                 kept.push((probe, pulled));
             }
-        }
-        if ON_BOTH_LATTICES.contains(&probes[0]) {
-            for (&probe, pulled) in probes.iter().zip(mesh.read(&evolved.from_centres)) {
+            if let Some(between) = at_centres.next() {
                 emit(
                     Feature::PulledBackBetween(probe),
-                    pulled.modes().shifted(-HALF_CELL),
+                    between.modes().shifted(-HALF_CELL),
                 );
             }
         }

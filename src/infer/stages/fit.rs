@@ -7,7 +7,7 @@ use super::filter_fit::FilterFit;
 use super::growth::{self, CosmologyRange, GrowthModel};
 use super::kept::Estimates;
 use super::observed::ObservedBox;
-use super::passes::{FirstLook, Pair, Passes};
+use super::passes::{FirstLook, FitPasses, Pair};
 use super::pools::{Nodes, PoolMap};
 use super::sigma_fit::{ErrorEnergy, fit_log_sigma};
 use super::spill::{Overflow, Spill};
@@ -92,7 +92,7 @@ impl Fitting<'_> {
         }
 
         let pools = physics.nodes.pools(&lattice).stored();
-        let passes = Passes {
+        let passes = FitPasses {
             fitted_pairs: Physics::fitted_pairs(
                 lattice.side(),
                 physics.summary.cosmology_varies(),
@@ -177,7 +177,7 @@ impl Fitting<'_> {
         })
     }
 
-    fn fit_next_filter(&self, physics: &Physics, passes: &Passes) -> Result<Table> {
+    fn fit_next_filter(&self, physics: &Physics, passes: &FitPasses) -> Result<Table> {
         let mut fit = FilterFit::new(&passes.pool_map, physics.summary.modulators());
         let products = |index| self.with_pair(index, |pair| passes.next_products(physics, pair));
         ranks::in_turn(passes.fitted_pairs, products, |index, products| {
@@ -195,7 +195,7 @@ impl Fitting<'_> {
     }
 
     /// Fits the growth, S and the context's scales, on all the training pairs.
-    fn fit_errors(&self, physics: &mut Physics, passes: &Passes) -> Result<()> {
+    fn fit_errors(&self, physics: &mut Physics, passes: &FitPasses) -> Result<()> {
         let mut leftovers = Vec::new();
         let leftover = |index| self.with_pair(index, |pair| passes.leftover(physics, pair));
         ranks::in_turn(self.names.len(), leftover, |_, leftover| {

@@ -22,7 +22,7 @@ use crate::kernels::fields::pooled_products;
 use crate::runtime::ranks;
 
 /// What all the passes share.
-pub(super) struct Passes {
+pub(super) struct FitPasses {
     /// The filters are fitted to this many of the first pairs.
     pub fitted_pairs: usize,
     pub first_looks: Vec<FirstLook>,
@@ -57,7 +57,7 @@ pub(super) struct Leftover {
     pub context_variances: [f64; CONTEXT_FIELDS],
 }
 
-impl Passes {
+impl FitPasses {
     pub fn modulation(&self, physics: &Physics, pair: usize) -> Modulation {
         physics.summary.modulation(&self.first_looks[pair].spectrum)
     }
