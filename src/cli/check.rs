@@ -22,7 +22,8 @@ pub struct Args {
     /// Take the network's weights from this run, whose config.toml is then the --config
     #[arg(long, value_name = "RUN")]
     weights: Option<PathBuf>,
-    /// Instead, write the network's weights, inputs and results on this device, for benches/parity.py
+    /// Instead, write the network's weights, inputs and results on this device, for
+    /// benches/parity.py
     #[arg(long, value_name = "FILE", conflicts_with = "only")]
     dump: Option<PathBuf>,
     #[command(flatten)]

@@ -29,7 +29,7 @@ pub struct Args {
     /// The particle types to add up by mass, as 0,1,4 or all; 1 is dark matter
     #[arg(long, default_value = "1")]
     types: Types,
-    /// Of a catalogue, count only haloes of at least this mass, in M☉/h, such as 1e13
+    /// Count only a catalogue's haloes of at least this mass, in M☉/h, such as 1e13
     #[arg(long, value_name = "MASS", value_parser = number_within(1e6, 1e17))]
     min_mass: Option<f64>,
     /// The box's side in Mpc/h, for a file that gives no box, or no unit for it

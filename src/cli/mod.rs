@@ -99,7 +99,8 @@ struct ProcessArgs {
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 600)]
     #[arg(value_parser = count_up_to(1_000_000))]
     rank_timeout: usize,
-    /// End the log with each task's time, its GPU launches, and the bytes copied to and from the GPU
+    /// End the log with each task's time, its GPU launches, and the bytes copied to and from the
+    /// GPU
     #[arg(long, global = true)]
     activity: bool,
 }

@@ -23,7 +23,7 @@ const MAX_SAMPLES: usize = 100_000;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     cosmoflow sample --obs z0.h5 --samples 16\n  \
-    cosmoflow sample --obs fields/*.h5 --samples 100 --keep 4 --out posteriors")]
+    cosmoflow sample --obs fields/*.h5 --samples 100 --keep 4 --out posteriors/")]
 pub struct Args {
     /// The overdensity today: a .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field
     /// of a stack. Or a file from `survey grid` or `survey mock`. Several need a folder as --out
@@ -53,7 +53,8 @@ pub struct Args {
     /// samples-2.h5 and so on if that is taken]
     #[arg(long)]
     out: Option<PathBuf>,
-    /// Replace files that exist
+    /// Replace files that exist. While a folder's results are incomplete, those that this same
+    /// command finished are kept
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]

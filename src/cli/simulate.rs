@@ -31,7 +31,9 @@ pub struct Args {
     /// Cells along a side
     #[arg(long)]
     grid: usize,
-    #[arg(long, default_value = "fiducial", ignore_case = true, value_parser = one_of::<Suite>(&["fiducial", "lh", "bsq", "fnl"]))]
+    /// The range of cosmologies: Quijote's fiducial one, or that of one of its suites
+    #[arg(long, default_value = "fiducial", ignore_case = true)]
+    #[arg(value_parser = one_of::<Suite>(&["fiducial", "lh", "bsq", "fnl"]))]
     suite: Suite,
     /// A table of cosmologies, one a row, in place of the suite's
     #[arg(long, value_name = "TABLE")]
@@ -48,7 +50,8 @@ pub struct Args {
     /// In Mpc/h [default: 1000, or the white noise's]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// A cube from `export --to monofonic`, which gives the cosmology and the phases as far as its grid reaches
+    /// A cube from `export --to monofonic`, which gives the cosmology and the phases as far as its
+    /// grid reaches
     #[arg(long, value_name = "FIELD", value_parser = field_address, conflicts_with = "suite")]
     white_noise: Option<FieldAddress>,
     #[command(flatten)]
@@ -120,7 +123,8 @@ impl Args {
         ))
     }
 
-    /// Takes the table's cosmologies, or else the one that the white noise records, or else the suite's.
+    /// Takes the table's cosmologies, or else the one that the white noise records, or else the
+    /// suite's.
     fn cosmologies(&self, recorded: Option<Cosmology>) -> Result<Vec<Cosmology>> {
         if let Some(path) = &self.params {
             let mut rows = read_cosmologies(path)?;

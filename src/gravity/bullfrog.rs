@@ -1,7 +1,8 @@
 //! The particle-mesh time stepper, which the simulator and the refinement share.
 //!
-//! Lengths are in cells, time is the growth factor D, ′ is d/dD and v = x′. The steps are BullFrog's
-//! (Rampf, List and Hahn), whose drift, kick and drift follow 2LPT exactly on large scales:
+//! Lengths are in cells, time is the growth factor D, ′ is d/dD and v = x′. The steps are
+//! BullFrog's (Rampf, List and Hahn), whose drift, kick and drift follow 2LPT exactly on large
+//! scales:
 //!
 //! ```text
 //! x½ = x + v ΔD/2        v ← α v + (1 − α) A(x½)/D½        x ← x½ + v ΔD/2

@@ -1,4 +1,5 @@
-//! A constrained realisation (Hoffman and Ribak 1991): a fine linear field with a given coarse grid.
+//! A constrained realisation (Hoffman and Ribak 1991): a fine linear field with a given coarse
+//! grid.
 //!
 //! The grid's mode n is the sum of W(m) δ(m) over the aliases m of n. What a random field lacks of
 //! that sum is shared among them in proportion to W(m) P(m).
@@ -9,8 +10,8 @@ use crate::grid::host_modes::{
     Complex32, HostModes, WaveVector, aliases, norm_squared, product_over_axes,
 };
 
-/// Changes `random`, which lies on the particles' lattice, so that `scheme` would grid it as `wanted`.
-/// `power` gives P for a value of |n|.
+/// Changes `random`, which lies on the particles' lattice, so that `scheme` would grid it as
+/// `wanted`. `power` gives P for a value of |n|.
 pub(super) fn constrain(
     random: &HostModes,
     wanted: &HostModes,

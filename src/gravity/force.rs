@@ -27,8 +27,9 @@ impl Force {
         match self {
             Self::Differenced => {
                 let delta = Positions::overdensity(&positions, lattice, Scheme::Cic).modes();
-                // Assignment and interpolation each smooth by sinc². Undoing sinc³ matches Quijote's
-                // spectra best: all of sinc⁴ would amplify aliases, and sinc² leaves gravity weak.
+                // Assignment and interpolation each smooth by sinc². Undoing sinc³ matches
+                // Quijote's spectra best: all of sinc⁴ would amplify aliases, and sinc² leaves
+                // gravity weak.
                 let potential = delta * (lattice.inverse_laplacian() * lattice.sinc_power(-3));
                 ForceField::Potential(potential.grid())
             }

@@ -59,7 +59,8 @@ fn drawn_mode(stream: Stream, n: WaveVector) -> Complex32 {
     Complex32::new(rng.sample(StandardNormal), rng.sample(StandardNormal)) * FRAC_1_SQRT_2
 }
 
-/// Makes δ. With local non-Gaussianity the potential is Φ = φ + f_NL (φ² − ⟨φ²⟩), and δ = √(P/P_φ) Φ.
+/// Makes δ. With local non-Gaussianity the potential is Φ = φ + f_NL (φ² − ⟨φ²⟩), and δ = √(P/P_φ)
+/// Φ.
 pub(super) fn density(
     lattice: &Lattice,
     spectrum: &LinearSpectrum,

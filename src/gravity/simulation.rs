@@ -203,8 +203,8 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// Gives what would be seen `later` of gridded initial conditions, simulated on `device`. Modes that
-/// their grid does not fix, and any tracers and noise, are drawn from `phases`.
+/// Gives what would be seen `later` of gridded initial conditions, simulated on `device`. Modes
+/// that their grid does not fix, and any tracers and noise, are drawn from `phases`.
 pub fn evolve_start(
     start: &Grid,
     at_start: View,

@@ -45,7 +45,8 @@ impl BoxSize {
         TAU / self.0
     }
 
-    /// Tells whether this box on `grid` cells has cells of the size that `other` has on `other_grid`.
+    /// Tells whether this box on `grid` cells has cells of the size that `other` has on
+    /// `other_grid`.
     pub fn has_cells_of(self, grid: usize, other: Self, other_grid: usize) -> bool {
         Self(self.0 / grid as f64).matches(Self(other.0 / other_grid as f64))
     }

@@ -15,7 +15,8 @@ pub fn norm_squared([x, y, z]: WaveVector) -> usize {
     (x * x + y * y + z * z) as usize
 }
 
-/// Lists the wave vectors that a grid of this `side` cannot tell from n, as far as `reach` on each axis.
+/// Lists the wave vectors that a grid of this `side` cannot tell from n, as far as `reach` on each
+/// axis.
 pub fn aliases(n: WaveVector, side: usize, reach: i32) -> impl Iterator<Item = WaveVector> {
     let along = move |n: i32| {
         let lowest = (n + reach).rem_euclid(side as i32) - reach;

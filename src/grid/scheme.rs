@@ -53,7 +53,8 @@ impl Scheme {
     }
 }
 
-/// Tells whether a snapshot at this redshift counts as initial conditions: z ≥ 10, give or take rounding.
+/// Tells whether a snapshot at this redshift counts as initial conditions: z ≥ 10, give or take
+/// rounding.
 pub fn is_start(redshift: f64) -> bool {
     redshift > 9.99
 }

@@ -47,10 +47,11 @@ impl Shells {
         pairs.map(|edges| edges[0] as usize..edges[1] as usize)
     }
 
-    /// Sums each term over each shell's stored modes, in one pass and in f64. It waits for the device.
+    /// Sums each term over each shell's stored modes, in one pass and in f64. It waits for the
+    /// device.
     ///
-    /// Only the modes with n_z ≥ 0 are stored. A term can be weighted by the lattice's `multiplicity`
-    /// or `distinct_modes` to stand for all of them.
+    /// Only the modes with n_z ≥ 0 are stored. A term can be weighted by the lattice's
+    /// `multiplicity` or `distinct_modes` to stand for all of them.
     pub fn sums<const TERMS: usize>(&self, terms: [&Filter; TERMS]) -> Result<[Vec<f64>; TERMS]> {
         let lattice = terms[0].lattice();
         let formulas = terms.map(|term| term.formula.clone());

@@ -5,7 +5,8 @@ use anyhow::Result;
 use crate::grid::{Grid, Lattice, Noise};
 use crate::runtime::random::Stream;
 
-/// One observation's map between physical fields and the nearly white residuals that the flow draws.
+/// One observation's map between physical fields and the nearly white residuals that the flow
+/// draws.
 ///
 /// Every list has a grid for each component of the target. The flow carries x₀ to x₁.
 pub trait Conditioned: Send + Sync {

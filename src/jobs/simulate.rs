@@ -30,7 +30,8 @@ pub struct SimulationSet {
     pub spectrum: Option<SpectrumTable>,
     pub resolution: Resolution,
     pub effects: Effects,
-    /// The suite's name, or "table". With the seed it picks the phases, so suites share no universe.
+    /// The suite's name, or "table". With the seed it picks the phases, so suites share no
+    /// universe.
     pub suite: &'static str,
     pub seed: u64,
     /// Gives every universe the modes that its grid holds.
@@ -154,8 +155,8 @@ impl SetWriter<'_> {
         Ok(())
     }
 
-    /// Lists this part's pairs that must be made. The other parts' pairs are checked too, so that no
-    /// part adds to another set.
+    /// Lists this part's pairs that must be made. The other parts' pairs are checked too, so that
+    /// no part adds to another set.
     fn missing_pairs(&self, own: Part) -> Result<Vec<usize>> {
         let mut missing = Vec::new();
         for (id, &cosmology) in self.set.cosmologies.iter().enumerate() {
@@ -165,7 +166,8 @@ impl SetWriter<'_> {
             if path.exists() && !self.overwrite {
                 if let Some(name) = first_difference(&path, &self.settings(id))? {
                     bail!(
-                        "{}: this pair was made with another {name}; choose another folder, or pass {}",
+                        "{}: this pair was made with another {name}; choose another folder, \
+                         or pass {}",
                         path.display(),
                         Choice::Overwrite
                     );

@@ -1,5 +1,5 @@
-//! The observation model of a periodic box: matter is assigned to a grid, perhaps in redshift space,
-//! perhaps from sparse tracers, and perhaps with noise.
+//! The observation model of a periodic box: matter is assigned to a grid, perhaps in redshift
+//! space, perhaps from sparse tracers, and perhaps with noise.
 
 use serde::{Deserialize, Serialize};
 

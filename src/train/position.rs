@@ -24,6 +24,11 @@ pub struct Position {
     pub(super) plateau: Plateau,
     /// The precision of the latest steps.
     pub precision: Option<Precision>,
+    /// The release that took them.
+    pub program: Option<String>,
+    /// Adding these to the first epochs' validation losses makes them comparable with new ones.
+    #[serde(default)]
+    loss_offsets: Vec<f64>,
 }
 
 impl Position {
@@ -40,20 +45,43 @@ impl Position {
         self.loss_sum / self.loss_count as f64
     }
 
+    /// Takes note that validation now gives a loss higher by `offset` for the same weights.
+    pub(super) fn shift_past_losses(&mut self, offset: f64) {
+        self.loss_offsets.resize(self.history.len(), 0.0);
+        for total in &mut self.loss_offsets {
+            *total += offset;
+        }
+        if let Some(best) = &mut self.plateau.best {
+            *best += offset;
+        }
+    }
+
+    /// Gives the validation loss of an epoch in the history, as it would be measured now.
+    pub(super) fn comparable_loss(&self, index: usize) -> f64 {
+        let offset = self.loss_offsets.get(index).copied().unwrap_or(0.0);
+        self.history[index].validation_loss + offset
+    }
+
     /// Finds the place in the history of the epoch whose weights are kept.
     ///
     /// f_sc vanishes whenever the slope passes 1, however poor the fit. So it only chooses among
     /// epochs whose loss is near the least, as in the paper, where the loss had converged.
     pub(super) fn best(&self, by_f_sc: bool) -> Option<usize> {
-        let mut least_loss = self.history.first()?.validation_loss;
+        if self.history.is_empty() {
+            return None;
+        }
+        let mut least_loss = f64::INFINITY;
         let mut best = 0;
-        for (index, epoch) in self.history.iter().enumerate() {
-            least_loss = least_loss.min(epoch.validation_loss);
-            let badness = |epoch: &EpochMetrics| match epoch.f_sc {
-                Some(f_sc) if by_f_sc => (epoch.validation_loss > CONVERGED * least_loss, f_sc),
-                _ => (false, epoch.validation_loss),
+        for index in 0..self.history.len() {
+            least_loss = least_loss.min(self.comparable_loss(index));
+            let badness = |index: usize| {
+                let loss = self.comparable_loss(index);
+                match self.history[index].f_sc {
+                    Some(f_sc) if by_f_sc => (loss > CONVERGED * least_loss, f_sc),
+                    _ => (false, loss),
+                }
             };
-            if badness(epoch) < badness(&self.history[best]) {
+            if badness(index) < badness(best) {
                 best = index;
             }
         }
@@ -105,6 +133,24 @@ mod tests {
             kept.push(position.best(true).unwrap());
         }
         assert_eq!(kept, [0, 1, 2, 2, 2, 5]);
+    }
+
+    #[test]
+    fn a_better_epoch_is_kept_though_new_noise_raises_every_loss() {
+        let epoch = |validation_loss| EpochMetrics {
+            validation_loss,
+            ..EpochMetrics::default()
+        };
+        let mut position = Position {
+            history: vec![epoch(2.0), epoch(1.0)],
+            ..Position::default()
+        };
+        position.shift_past_losses(0.5);
+
+        position.history.push(epoch(1.6));
+        assert_eq!(position.best(false), Some(1));
+        position.history.push(epoch(1.4));
+        assert_eq!(position.best(false), Some(3));
     }
 
     #[test]

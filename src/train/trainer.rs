@@ -117,6 +117,17 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
         Some(&self.position.history[self.position.best(self.keeps_by_f_sc)?])
     }
 
+    /// Validates the weights that are `kept` so far again, so that later epochs are compared with
+    /// them fairly. Another release may have validated them with other noise.
+    pub fn revalidate(&mut self, task: &impl Task<Model = M>, kept: &M) -> Result<()> {
+        if let Some(best) = self.position.best(self.keeps_by_f_sc) {
+            let offset = task.validate(kept)?.loss - self.position.comparable_loss(best);
+            self.check_finite(offset)?;
+            self.position.shift_past_losses(offset);
+        }
+        Ok(())
+    }
+
     /// Trains to the end of the plan. `calibrate` scores the saved weights, if the model samples.
     pub fn run<T: Task<Model = M>>(
         &mut self,
@@ -132,7 +143,7 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
 
         let pieces = training_pieces(task, self.config, self.plan, first_step);
         prefetch(pieces, |mut pieces| {
-            let mut work = Work {
+            let mut supply = StepSupply {
                 task,
                 backprop,
                 pieces: &mut pieces,
@@ -140,7 +151,7 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
             let mut pause = CALIBRATION_INTERVAL;
             loop {
                 let due = Instant::now() + pause;
-                interrupt::deferred(|| self.run_to_calibration(&mut work, due))?;
+                interrupt::deferred(|| self.run_to_calibration(&mut supply, due))?;
                 if self.is_at_last_step() {
                     return Ok(());
                 }
@@ -180,11 +191,11 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
     /// any rank at any moment of this stops them all at the same step.
     fn run_to_calibration<T: Task<Model = M>>(
         &mut self,
-        work: &mut Work<T>,
+        supply: &mut StepSupply<T>,
         due: Instant,
     ) -> Result<()> {
         loop {
-            self.run_to_checkpoint(work)?;
+            self.run_to_checkpoint(supply)?;
             ranks::lead(|| self.save())?;
             if interrupt::is_pending_anywhere() {
                 let step = self.position.step;
@@ -200,16 +211,16 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
     }
 
     /// Trains until it is time to save, or a signal comes.
-    fn run_to_checkpoint<T: Task<Model = M>>(&mut self, work: &mut Work<T>) -> Result<()> {
+    fn run_to_checkpoint<T: Task<Model = M>>(&mut self, supply: &mut StepSupply<T>) -> Result<()> {
         let due = Instant::now() + Duration::from_secs_f64(self.config.checkpoint_seconds);
         let must_save = || interrupt::is_pending_anywhere() || ranks::any(Instant::now() > due);
         let mut group_size = 1;
         loop {
             if !self.awaits_validation() {
-                group_size = self.run_group(work, group_size, must_save)?;
+                group_size = self.run_group(supply, group_size, must_save)?;
             }
             if self.awaits_validation() {
-                self.validate(work.task)?;
+                self.validate(supply.task)?;
             }
             // The first epoch is saved at once, so that there are soon weights to try.
             let ends_first_epoch = self.position.step == self.plan.steps_per_epoch;
@@ -225,14 +236,14 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
     /// runs them, so its own clock alone would let it get minutes ahead, and hold up a signal.
     fn run_group<T: Task<Model = M>>(
         &mut self,
-        work: &mut Work<T>,
+        supply: &mut StepSupply<T>,
         size: usize,
         must_save: impl Fn() -> bool,
     ) -> Result<usize> {
         let started = Instant::now();
         let mut losses = Vec::new();
         loop {
-            losses.push(self.step(work)?);
+            losses.push(self.step(supply)?);
             let is_full = losses.len() >= size || started.elapsed() > READ_INTERVAL;
             if self.ends_epoch_or_run() || must_save() || ranks::any(is_full) {
                 break;
@@ -246,13 +257,15 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
         Ok((steps as f64 * READ_INTERVAL.div_duration_f64(elapsed)) as usize)
     }
 
-    fn step<T: Task<Model = M>>(&mut self, work: &mut Work<T>) -> Result<Tensor<1>> {
+    fn step<T: Task<Model = M>>(&mut self, supply: &mut StepSupply<T>) -> Result<Tensor<1>> {
         let index = self.position.step;
-        let pieces = work.pieces.next().expect("each step has a batch")?;
+        let pieces = supply.pieces.next().expect("each step has a batch")?;
         let rate = self
             .position
             .learning_rate(self.config, index, self.plan.steps);
-        let loss = self.learner.step(&mut work.backprop, index, rate, pieces)?;
+        let loss = self
+            .learner
+            .step(&mut supply.backprop, index, rate, pieces)?;
         self.position.step += 1;
         self.progress.advance(1);
         Ok(loss)
@@ -360,7 +373,7 @@ impl<'a, M: Module + Sync> Trainer<'a, M> {
 }
 
 /// What the steps of one call to [`Trainer::run`] are taken with.
-struct Work<'a, 'p, T: Task> {
+struct StepSupply<'a, 'p, T: Task> {
     task: &'a T,
     backprop: Backprop<'a, T>,
     pieces: &'p mut dyn Iterator<Item = Result<Vec<Piece>>>,

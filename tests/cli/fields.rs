@@ -98,7 +98,8 @@ fn a_field_reads_the_same_however_it_was_stored() {
     });
     let names = "double.npy fortran.npy big.npy stack.npy[1] fstack.npy[1] plain.npz packed.npz plain_two.NPZ:all[1] \
                  packed_two.NPZ:all[1] own:name.h5 own:name.h5:rho lzf.hdf5 blosc.h5[1]";
-    // An untrained network nearly ignores its observation, so the test reads back what it was given.
+    // An untrained network nearly ignores its observation, so the test reads back what it was
+    // given.
     for name in names.split(' ') {
         scratch.ok(&format!("sample --obs {name} --steps 0 --overwrite"));
         assert_eq!(scratch.cube("samples.h5", "observation"), field, "{name}");
@@ -159,7 +160,8 @@ fn density_counts_and_logarithms_are_converted_if_they_can_be_told_apart() {
         );
     }
 
-    // At z = 127 a logarithm's mean is only 1e-7 or so, and in base 10 the power would be five times too low.
+    // At z = 127 a logarithm's mean is only 1e-7 or so, and in base 10 the power would be five
+    // times too low.
     let start = scratch.cube("data/tiny/3.h5", "z127");
     scratch.npy(
         "start.npy",

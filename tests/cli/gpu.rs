@@ -1,6 +1,7 @@
 //! The GPU code against the CPU's. A software Vulkan driver will do.
 //!
-//! These tests run unoptimised, and each command compiles its kernels anew, so they are few and tiny.
+//! These tests run unoptimised, and each command compiles its kernels anew, so they are few and
+//! tiny.
 
 use ndarray::ArrayD;
 use serde_json::Value;

@@ -20,7 +20,8 @@ fn rms(values: Array3<f32>) -> f32 {
     values.pow2().mean().unwrap().sqrt()
 }
 
-/// Trains on x = GROWTH (y + σ(y) z), and returns the errors of a sample file's mean and std in units of the exact σ.
+/// Trains on x = GROWTH (y + σ(y) z), and returns the errors of a sample file's mean and std in
+/// units of the exact σ.
 fn errors_against_exact_posterior(sigma: fn(f32) -> f32, steps: &[usize]) -> Vec<[f32; 2]> {
     let scratch = Scratch::new();
     let observation = |id| white(id, "y") * 0.1;
@@ -160,7 +161,8 @@ fn a_given_cosmology_narrows_the_posterior_and_must_then_be_given() {
             .index_axis(Axis(0), 0)
             .std(0.0)
     };
-    // Growth since z = 127, over that of a flat matter universe, is 0.707 at Ω_m = 0.2 and 0.831 at 0.4.
+    // Growth since z = 127, over that of a flat matter universe, is 0.707 at Ω_m = 0.2 and 0.831 at
+    // 0.4.
     assert!((sigma(0.2) / sigma(0.4) - 0.831 / 0.707).abs() < 0.04);
     let beyond = "--cosmology Omega_m=0.9,Omega_b=0.049,h=0.67,n_s=0.96,sigma_8=0.8";
     scratch.refuses(

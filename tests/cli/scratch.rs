@@ -135,7 +135,8 @@ impl Scratch {
         command
     }
 
-    /// Sends the signal as soon as the command `is_ready`, which must be before it ends. Returns its log too.
+    /// Sends the signal as soon as the command `is_ready`, which must be before it ends. Returns
+    /// its log too.
     pub fn signal_when(
         &self,
         arguments: &str,

@@ -10,8 +10,8 @@ const BOX: f32 = 1e6;
 /// Of a wave of motion along z, in km/s.
 const SPEED: f32 = 200.0;
 
-/// A lattice displaced by a wave along y, so that δ = `amplitude` cos(ky) to first order, written as
-/// Quijote is: in kpc/h, in uneven pieces, compressed by Blosc.
+/// A lattice displaced by a wave along y, so that δ = `amplitude` cos(ky) to first order, written
+/// as Quijote is: in kpc/h, in uneven pieces, compressed by Blosc.
 pub fn write_snapshot(scratch: &Scratch, base: &str, redshift: f64, amplitude: f32) {
     let total = SIDE.pow(3);
     let positions = Array2::from_shape_fn((total, 3), |(particle, axis)| {

@@ -71,7 +71,8 @@ fn large_scales_have_the_counts_the_bias_and_kaisers_quadrupole() {
         "{}",
         prior["response"][1]
     );
-    // Their quadrupole has both. They share the first with the truth; the second and their dispersion damp it.
+    // Their quadrupole has both. They share the first with the truth; the second and their
+    // dispersion damp it.
     let (scores, f) = (scratch.json("eval"), 0.39_f64.powf(0.55));
     let sum = |curve: &serde_json::Value| {
         (5..11)
@@ -189,7 +190,8 @@ fn fibres_lose_their_share_and_neighbours_take_its_weight() {
     );
 }
 
-/// Unclustered haloes in 100 Mpc/h, each with a speed of 300 km/s along x, and the same points as particles.
+/// Unclustered haloes in 100 Mpc/h, each with a speed of 300 km/s along x, and the same points as
+/// particles.
 fn write_box(scratch: &Scratch) {
     let mut rng = Stream::new(0).rng();
     let positions = Array2::from_shape_fn([20_000, 3], |_| 100.0 * rng.random::<f32>());

@@ -15,8 +15,8 @@ pub(super) enum Feature {
     Reconstructed,
     /// A probe, pulled back to the grid points.
     PulledBack(Probe),
-    /// A probe, pulled back to the cells' centres. Its aliases have the opposite sign, so the filter
-    /// can tell them apart.
+    /// A probe, pulled back to the cells' centres. Its aliases have the opposite sign, so the
+    /// filter can tell them apart.
     PulledBackBetween(Probe),
     /// The square of the pulled-back ℓ.
     LogSquared,

@@ -14,7 +14,8 @@ use crate::kernels::fields::pooled_products;
 
 /// With fewer real numbers than this for each coefficient, a pool borrows its neighbours'.
 const DATA_PER_COEFFICIENT: usize = 40;
-/// Features are nearly collinear at low k, and some vanish on the Nyquist planes, hence a slight ridge.
+/// Features are nearly collinear at low k, and some vanish on the Nyquist planes, hence a slight
+/// ridge.
 pub(super) const RIDGE: f64 = 1e-7;
 
 /// Σ Re(a b*) over each pool's modes, for every two of one box's columns.
@@ -39,7 +40,8 @@ impl Products {
 pub(super) struct FilterFit<'a> {
     pools: &'a PoolMap,
     modulators: usize,
-    /// For each pool. The rows and columns are the features and then the target, for each modulator.
+    /// For each pool. The rows and columns are the features and then the target, for each
+    /// modulator.
     sums: Vec<DMatrix<f64>>,
     boxes: usize,
 }

@@ -21,7 +21,8 @@ use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
 
-/// The filters need about this many cells, in a few boxes, or in several dozen if the cosmology varies.
+/// The filters need about this many cells, in a few boxes, or in several dozen if the cosmology
+/// varies.
 const FILTER_CELLS: usize = 1 << 23;
 const BOXES_OF_ONE_COSMOLOGY: usize = 8;
 const BOXES_OF_MANY_COSMOLOGIES: usize = 48;

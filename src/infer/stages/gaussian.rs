@@ -22,7 +22,8 @@ pub struct Gaussian {
 }
 
 impl Gaussian {
-    /// Gives x, from r and a draw from N(0, 1) for a. Independent modes could not express an error in a.
+    /// Gives x, from r and a draw from N(0, 1) for a. Independent modes could not express an error
+    /// in a.
     pub(super) fn colour_with(&self, residual: &Grid, growth_draw: f32) -> Grid {
         let growth = (self.log_growth + self.growth_scatter * f64::from(growth_draw)).exp();
         ((&self.mean + residual.modes() * &self.sigma) * growth as f32).grid()

@@ -46,7 +46,8 @@ impl GrowthModel {
         }
     }
 
-    /// Makes a model with no weights, which centres and scales the inputs. With few boxes it uses none.
+    /// Makes a model with no weights, which centres and scales the inputs. With few boxes it uses
+    /// none.
     fn standardising(inputs: &[&[f64]], inputs_share_a_unit: bool) -> Self {
         let used = if inputs.len() < ENOUGH_BOXES {
             0
@@ -146,7 +147,8 @@ impl CosmologyRange {
         Ok(Self(spans))
     }
 
-    /// A quadratic can be trusted a little way past its data, and a fixed parameter only to its rounding.
+    /// A quadratic can be trusted a little way past its data, and a fixed parameter only to its
+    /// rounding.
     pub fn check(&self, cosmology: Cosmology) -> Result<()> {
         for ((name, value), [low, high]) in
             Cosmology::NAMES.iter().zip(cosmology.values()).zip(self.0)

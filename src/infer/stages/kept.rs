@@ -1,6 +1,7 @@
 //! What a fit remembers of each pair from one pass to the next, as far as memory allows.
 //!
-//! Whatever is not kept is made again, with the same bits, so the result never depends on the budget.
+//! Whatever is not kept is made again, with the same bits, so the result never depends on the
+//! budget.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
@@ -33,7 +34,8 @@ impl Kept {
     }
 }
 
-/// The training pairs' estimates, by their index. They spare the examples a second run of the stages.
+/// The training pairs' estimates, by their index. They spare the examples a second run of the
+/// stages.
 #[derive(Default)]
 pub struct Estimates {
     by_pair: Mutex<HashMap<usize, Kept>>,

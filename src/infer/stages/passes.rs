@@ -90,7 +90,8 @@ impl FitPasses {
         let columns: Vec<Modes> = rows.into_iter().map(|(_, modes)| modes).collect();
         let products = Products::of(&columns, &target, &self.pool_map)?;
 
-        // A mean saves far more time for its size than the features do, so all means get room first.
+        // A mean saves far more time for its size than the features do, so all means get room
+        // first.
         let room_for_means = self.fitted_pairs.div_ceil(ranks::count());
         let in_memory = Kept::Features {
             features: features.clone(),

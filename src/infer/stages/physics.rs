@@ -21,7 +21,8 @@ use crate::runtime::memory::MemoryUse;
 /// The network is told μ, the pulled-back log density, its mismatch with the forward model, and the
 /// log density where it lies today.
 pub const CONTEXT_FIELDS: usize = 4;
-/// Among the growth's inputs, ln Ω_m is scaled to outweigh the bands, so the ridge shrinks them first.
+/// Among the growth's inputs, ln Ω_m is scaled to outweigh the bands, so the ridge shrinks them
+/// first.
 const OMEGA_M_WEIGHT: f64 = 8.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,8 +84,8 @@ impl PhysicsConfig {
 }
 
 impl Physics {
-    /// Gives the posterior, and the network's [`CONTEXT_FIELDS`]. If the fit kept this observation's
-    /// estimate, the stages are not run again.
+    /// Gives the posterior, and the network's [`CONTEXT_FIELDS`]. If the fit kept this
+    /// observation's estimate, the stages are not run again.
     pub fn condition(
         &self,
         observation: &Observation,
@@ -151,7 +152,8 @@ impl Physics {
         unreachable!("stage {first} has not been fitted")
     }
 
-    /// Tells whether training spanned many cosmologies, and the model must work out which it is shown.
+    /// Tells whether training spanned many cosmologies, and the model must work out which it is
+    /// shown.
     fn infers_cosmology(&self) -> bool {
         self.config.cosmology == Knowledge::Unknown && self.summary.cosmology_varies()
     }
@@ -194,7 +196,8 @@ impl Physics {
         Ok(inputs)
     }
 
-    /// Checks that a stored fit was made with `config`, and that its tables have the shapes that go with it.
+    /// Checks that a stored fit was made with `config`, and that its tables have the shapes that go
+    /// with it.
     pub fn check(&self, config: PhysicsConfig) -> Result<()> {
         let pools = self.nodes.centres().len();
         let has_rows = |table: &Table, rows: usize| table.shape == [rows, pools, MODULATORS];

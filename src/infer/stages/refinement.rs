@@ -1,5 +1,6 @@
-//! A later stage's features: evolve the last estimate, compare it with the observation, and carry the
-//! mismatch back along the particles' paths. With its fitted filter, that is a Gauss–Newton step.
+//! A later stage's features: evolve the last estimate, compare it with the observation, and carry
+//! the mismatch back along the particles' paths. With its fitted filter, that is a Gauss–Newton
+//! step.
 
 use super::features::{Emit, Feature, Hints, Probe, root_density, shear};
 use super::observed::ObservedBox;

@@ -19,14 +19,16 @@ const MAX_FREQUENCY: f64 = 0.75;
 /// Aliases and lost power, as a share of P in the last shell. They fall as k⁴ below it.
 const MODEL_ERROR: f64 = 0.03;
 
-/// Keeps the candidates' spectra, which are slow to make and are the same for all boxes of one size.
+/// Keeps the candidates' spectra, which are slow to make and are the same for all boxes of one
+/// size.
 #[derive(Default)]
 pub(super) struct ShapeReader {
     table: Mutex<Option<Arc<ShapeTable>>>,
 }
 
 impl ShapeReader {
-    /// Gives the posterior mean of ln Ω_m for a linear field gridded by `scheme`, whatever its amplitude.
+    /// Gives the posterior mean of ln Ω_m for a linear field gridded by `scheme`, whatever its
+    /// amplitude.
     pub fn log_omega_m(&self, linear: &Modes, scheme: Scheme) -> Result<f64> {
         let (k, powers) = measure(linear, scheme)?;
         let table = self.table_at(&k)?;

@@ -54,7 +54,8 @@ pub(super) fn fit_log_sigma(boxes: &[&ErrorEnergy], pools: &PoolMap) -> Table {
     })
 }
 
-/// Regresses the logarithm of each box's energy in a shell on its modulators. The level is left out.
+/// Regresses the logarithm of each box's energy in a shell on its modulators. The level is left
+/// out.
 fn fit_slopes(
     boxes: &[&ErrorEnergy],
     pools: &PoolMap,

@@ -159,8 +159,8 @@ impl<'a> NetworkTrial<'a> {
         })
     }
 
-    /// Takes one step in which the weights also stand in for the gradient, the average and the first
-    /// moment, and their squares for the second moment.
+    /// Takes one step in which the weights also stand in for the gradient, the average and the
+    /// first moment, and their squares for the second moment.
     fn optimiser_state(&self, device: &Device) -> Tensor<1> {
         let mut state = self.weights.repeat(3);
         state.extend(self.weights.iter().map(|weight| weight * weight));

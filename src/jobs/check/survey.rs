@@ -16,8 +16,8 @@ use crate::observe::survey::{
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 
-/// The most that fields may differ by, in units of their σ. Rounding may end the solve one iteration
-/// earlier or later, and the last one is worth about 1e-3.
+/// The most that fields may differ by, in units of their σ. Rounding may end the solve one
+/// iteration earlier or later, and the last one is worth about 1e-3.
 const LIMIT: f64 = 1e-2;
 /// The prior is fitted to this many mocks, and one more is observed.
 const TRAINING_MOCKS: usize = 2;

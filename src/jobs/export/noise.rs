@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Code;
 use crate::cosmology::{Cosmology, SpectrumTable};
+use crate::datasets::survey::SurveyFile;
 use crate::gravity::{START_REDSHIFT, Start, Whitened};
 use crate::grid::{BoxSize, Field, is_start, mean_and_variance};
 use crate::io::atomic::Output;
@@ -72,6 +73,10 @@ impl NoiseExport<'_> {
             stated: self.stated_box,
             fallback: None,
         };
+        ensure!(
+            !SurveyFile::is_one(&address.path),
+            "{address}: a survey's box is not periodic, as a simulation's must be"
+        );
         check_has_samples(address)?;
         let stack = FieldStack::open(address, SAMPLES, box_rule)?;
         let provenance = stack.provenance.clone().or_named(address, Role::Target);
@@ -97,14 +102,9 @@ impl NoiseExport<'_> {
         Ok((field, provenance))
     }
 
-    /// Checks that the field is one sample of a periodic box's initial conditions.
+    /// Checks that the field is one sample of the initial conditions.
     fn check_is_sample(&self, provenance: &Provenance) -> Result<()> {
         let address = self.sample;
-        ensure!(
-            !provenance.is_survey,
-            "{address}: a survey's box is not periodic, as a simulation's must be"
-        );
-
         let dataset = address.dataset.as_deref().unwrap_or_default();
         let is_summary = matches!(dataset.rsplit('/').next(), Some("mean" | "std"));
         ensure!(

@@ -58,8 +58,8 @@ impl<'a> SampleJob<'a> {
         );
         for other in Journal::others(result, task.key, &task.layout) {
             self.progress.note(&format!(
-                "warning: {} holds samples of another model, observation, seed, precision or \
-                 count, and parts that differ in those never complete each other",
+                "warning: {} holds samples of another model, observation, seed, precision, count \
+                 or number kept, and parts that differ in those never complete each other",
                 other.display()
             ));
         }
@@ -92,7 +92,10 @@ impl<'a> SampleJob<'a> {
 
         if present < drawn {
             let folder = journal.folder().display();
-            let note = format!("{present} of {drawn} samples are in {folder} so far");
+            let mut note = format!("{present} of {drawn} samples are in {folder} so far");
+            if kept < drawn {
+                note += "; as some are not kept, only parts of one split count together";
+            }
             self.progress.note(&note);
             return None;
         }

@@ -6,12 +6,13 @@ use burn::module::Module;
 use super::claim::agree_on_folder;
 use super::{Job, ValidationScores, boxes, surveys};
 use crate::infer::stages::Estimates;
+use crate::io::PROGRAM;
 use crate::nn::Network;
 use crate::run::{Checkpoints, Fit, report_path};
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Silent;
 use crate::runtime::ranks;
-use crate::train::{Calibration, EpochMetrics, Task, Trainer};
+use crate::train::{Calibration, Checkpoint, EpochMetrics, Task, Trainer};
 
 /// The epoch whose weights were kept, if there is a network, and the model's scores.
 type Outcome = (Option<EpochMetrics>, ValidationScores);
@@ -48,7 +49,9 @@ impl Job<'_> {
         prepare: impl FnOnce(Fit) -> Result<T>,
     ) -> Result<Outcome> {
         let files = self.run.checkpoints();
-        let mut trainer = self.open_trainer(network, &files)?;
+        let mut checkpoint = files.latest(network)?;
+        let earlier_program = checkpoint.position.program.replace(PROGRAM.to_owned());
+        let mut trainer = self.open_trainer(network, checkpoint, &files)?;
         if trainer.is_ahead() {
             self.progress.note(
                 "this config is shorter than the run so far, so the run's stored settings stay as \
@@ -69,6 +72,12 @@ impl Job<'_> {
                 self.progress.note(&format!("resuming at step {step}"));
             }
             let task = prepare(self.as_stored(fit)?)?;
+            if trainer.best().is_some() && earlier_program.as_deref() != Some(PROGRAM) {
+                self.progress.note(
+                    "another release began this run, so its best weights are validated again",
+                );
+                trainer.revalidate(&task, &files.trained(network, self.compute)?)?;
+            }
             let calibrate = || self.calibrate();
             let draws_samples = self.run.config.pix2pix().is_none();
             trainer.run(&task, draws_samples.then_some(&calibrate))?;
@@ -83,6 +92,7 @@ impl Job<'_> {
     fn open_trainer<'t, M: Module + Sync>(
         &'t self,
         network: &'t Network<M>,
+        checkpoint: Checkpoint,
         files: &'t Checkpoints,
     ) -> Result<Trainer<'t, M>> {
         let Self {
@@ -94,7 +104,6 @@ impl Job<'_> {
         } = *self;
         let config = &run.config.train;
         let folder = run.folder.display();
-        let checkpoint = files.latest(network)?;
         let step = checkpoint.position.step;
         let earlier_precision = checkpoint.position.precision;
         agree_on_folder(&step)?;

@@ -2,8 +2,8 @@
 //!
 //! Each exists twice: as tuned Rust in `cpu`, and as one kernel for every GPU in `gpu`. Tensors are
 //! f32 and `[x, y, z, lane]`. A real cube has one lane, Fourier modes have two (the real and the
-//! imaginary part), and particles have three. Shapes are checked here, so the kernels can trust them.
-//! No result depends on the number of threads, or on the order in which they run.
+//! imaginary part), and particles have three. Shapes are checked here, so the kernels can trust
+//! them. No result depends on the number of threads, or on the order in which they run.
 
 mod cpu;
 mod formula;
@@ -202,7 +202,8 @@ pub fn gather(splines: &Splines, positions: &Tensor<4>) -> Vec<Tensor<4>> {
 /// One kick, and the drift that follows it.
 #[derive(Clone, Copy, Debug)]
 pub struct Push {
-    /// The splines hold the force along this axis, and along those after it if they have more fields.
+    /// The splines hold the force along this axis, and along those after it if they have more
+    /// fields.
     pub first_axis: usize,
     /// Along those axes, v becomes `keep` v + `kick` F(x).
     pub keep: f32,

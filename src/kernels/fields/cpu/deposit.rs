@@ -1,9 +1,9 @@
 //! Adds particles to a padded grid.
 //!
 //! Particles are sorted into pencils along z by where their stencils begin, to within a cell. No
-//! stencil reaches past the next pencil, so every second one in x and in y can be filled at once, in
-//! four rounds. There are no atomics and no copies of the grid, and the sums do not depend on the
-//! thread count.
+//! stencil reaches past the next pencil, so every second one in x and in y can be filled at once,
+//! in four rounds. There are no atomics and no copies of the grid, and the sums do not depend on
+//! the thread count.
 
 #![allow(
     clippy::needless_range_loop,

@@ -1,4 +1,5 @@
-//! The 3D real Fourier transform of a periodic cube of any side, from RustFFT's transforms of lines.
+//! The 3D real Fourier transform of a periodic cube of any side, from RustFFT's transforms of
+//! lines.
 //!
 //! A program computes the input while its plane is in cache, so the input is never stored.
 
@@ -94,7 +95,8 @@ pub(super) fn inverse(side: usize, modes: &Interpreter) -> Vec<f32> {
             let mut rows = planes[x].lock().expect("each plane has one thread");
             transform_columns(&*plans.inverse, &mut rows, scratch);
             for (row, line) in rows.iter_mut().zip(cells.chunks_mut(side)) {
-                // A real line has no imaginary part here, and realfft refuses even a rounding error.
+                // A real line has no imaginary part here, and realfft refuses even a rounding
+                // error.
                 row[0].im = 0.0;
                 if side.is_multiple_of(2) {
                     row[half - 1].im = 0.0;

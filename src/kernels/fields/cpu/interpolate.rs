@@ -183,8 +183,8 @@ impl<const LANES: usize, const ORDER: usize> Reader<LANES, ORDER> {
                 let columns = &mut columns[..positions.len()];
                 for (particle, column) in columns.iter_mut().enumerate() {
                     let [x, y, z] = stencils.first(particle);
-                    // Particles come in the order of their lattice, so later ones will read the rows
-                    // a little further along y. Each particle asks for one plane's.
+                    // Particles come in the order of their lattice, so later ones will read the
+                    // rows a little further along y. Each particle asks for one plane's.
                     let ahead = spline.row(x + particle % ORDER, y + ORDER + ROWS_AHEAD) + z;
                     prefetch_range(points, ahead, 1);
 

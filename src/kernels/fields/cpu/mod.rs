@@ -157,7 +157,8 @@ fn tensor(values: Vec<f32>, shape: [usize; 4]) -> Tensor<4> {
     to_device(values, shape, &Device::flex())
 }
 
-/// Builds an array in parallel chunks. `fill` gets its thread's scratch, and a chunk with its index.
+/// Builds an array in parallel chunks. `fill` gets its thread's scratch, and a chunk with its
+/// index.
 fn fill_in_chunks<S>(
     length: usize,
     chunk: usize,

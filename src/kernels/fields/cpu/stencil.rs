@@ -1,4 +1,5 @@
-//! The grid points that particles touch, and their weights, for a B-spline of `ORDER` points a side.
+//! The grid points that particles touch, and their weights, for a B-spline of `ORDER` points a
+//! side.
 //!
 //! Grids here are padded: index j stands for grid point j − 1, wrapped. So a stencil is always a
 //! dense block, whose rows are single vector operations.

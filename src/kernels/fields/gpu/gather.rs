@@ -20,7 +20,8 @@ pub(in crate::kernels::fields) fn gather(
     let positions = Buffer::of(positions.clone());
     let coefficients = Buffer::of(splines.coefficients.clone());
     let outputs: Vec<Buffer> = (0..splines.fields).map(|_| gpu.empty(particles)).collect();
-    // SAFETY: each particle has a position and a place in each output, and stencils stay on the grid.
+    // SAFETY: each particle has a position and a place in each output, and stencils stay on the
+    // grid.
     unsafe {
         launch!(
             read_splines,

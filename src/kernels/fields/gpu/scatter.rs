@@ -1,8 +1,9 @@
 //! Adds particles to a grid, with a thread for each particle.
 //!
-//! Sums of floats depend on their order, and WGSL has no atomic floats. So each cell counts in fixed
-//! point, in 64 bits of which 24 are the fraction. The buffer holds every cell's low word, then
-//! every cell's high word, and then one word that becomes NaN if a particle could not be counted.
+//! Sums of floats depend on their order, and WGSL has no atomic floats. So each cell counts in
+//! fixed point, in 64 bits of which 24 are the fraction. The buffer holds every cell's low word,
+//! then every cell's high word, and then one word that becomes NaN if a particle could not be
+//! counted.
 
 use burn::tensor::{Device, Tensor};
 use cubecl::prelude::*;
