@@ -13,7 +13,7 @@ use crate::grid::host_modes::{
 /// Changes `random`, which lies on the particles' lattice, so that `scheme` would grid it as
 /// `wanted`. `power` gives P for a value of |n|.
 pub(super) fn constrain(
-    random: &HostModes,
+    random: HostModes,
     wanted: &HostModes,
     scheme: Scheme,
     power: impl Fn(f64) -> f64,
@@ -33,8 +33,14 @@ pub(super) fn constrain(
     };
     let windows: Vec<f32> = (0..=fine / 2).map(window_at).collect();
     let cells_ratio = (coarse as f32 / fine as f32).powi(3);
+    // The phase depends only on the sum of the components, which is at least −3N/2.
+    let least_sum = -3 * (fine as i32 / 2);
+    let phases: Vec<Complex32> = (least_sum..=-least_sum)
+        .map(|sum| lattice_phase([sum, 0, 0], fine).conj())
+        .collect();
     let response = |m: WaveVector| {
-        lattice_phase(m, fine).conj() * (cells_ratio * product_over_axes(&windows, m))
+        let phase = phases[(m[0] + m[1] + m[2] - least_sum) as usize];
+        phase * (cells_ratio * product_over_axes(&windows, m))
     };
 
     let shortfall = HostModes::from_fn(coarse, |n| {
@@ -50,7 +56,5 @@ pub(super) fn constrain(
         }
         (wanted.at(n) - found) / variance
     });
-    HostModes::from_fn(fine, |m| {
-        random.at(m) + response(m).conj() * powers[norm_squared(m)] * shortfall.at(m)
-    })
+    random.map(|m, mode| mode + response(m).conj() * powers[norm_squared(m)] * shortfall.at(m))
 }

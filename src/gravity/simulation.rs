@@ -226,8 +226,7 @@ pub fn evolve_start(
     let wanted = HostModes::of(start.modes() / growth)?;
     let random = HostModes::of(simulation.linear_density())?;
     let power = |n: f64| simulation.spectrum.power(n * box_size.k_fundamental());
-    let density = constrain(&random, &wanted, at_start.scheme, power).upload(&simulation.lattice);
-    drop(random);
+    let density = constrain(random, &wanted, at_start.scheme, power).upload(&simulation.lattice);
 
     simulation.observe(Lagrangian::new(density), later)
 }

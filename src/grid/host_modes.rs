@@ -52,20 +52,24 @@ impl HostModes {
     }
 
     pub fn from_fn(side: usize, mode: impl Fn(WaveVector) -> Complex32 + Sync) -> Self {
-        let row_length = 2 * (side / 2 + 1);
-        let mut parts = vec![0.0; side * side * row_length];
-        parts
-            .par_chunks_mut(row_length)
-            .enumerate()
-            .for_each(|(row, parts)| {
-                let x = frequency(row / side, side);
-                let y = frequency(row % side, side);
-                for (z, parts) in parts.as_chunks_mut().0.iter_mut().enumerate() {
-                    let value = mode([x, y, z as i32]);
-                    *parts = [value.re, value.im];
-                }
-            });
-        Self { side, parts }
+        let parts = vec![0.0; side * side * 2 * (side / 2 + 1)];
+        Self { side, parts }.map(|n, _| mode(n))
+    }
+
+    /// Changes each mode in place, given its wave vector and its value.
+    pub fn map(mut self, change: impl Fn(WaveVector, Complex32) -> Complex32 + Sync) -> Self {
+        let side = self.side;
+        let rows = self.parts.par_chunks_mut(2 * (side / 2 + 1));
+        rows.enumerate().for_each(|(row, parts)| {
+            let x = frequency(row / side, side);
+            let y = frequency(row % side, side);
+            for (z, [re, im]) in parts.as_chunks_mut().0.iter_mut().enumerate() {
+                let changed = change([x, y, z as i32], Complex32::new(*re, *im));
+                *re = changed.re;
+                *im = changed.im;
+            }
+        });
+        self
     }
 
     pub fn side(&self) -> usize {

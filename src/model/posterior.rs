@@ -5,6 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::footprint::SamplingPlan;
 use super::{Model, TrainedNetwork};
 use crate::baselines::pix2pix::Baseline;
+use crate::compute::on_workers;
 use crate::flow::{Flow, FlowSettings, Sources};
 use crate::grid::{Grid, Lattice, Noise};
 use crate::infer::Conditioned;
@@ -193,8 +194,10 @@ impl Posterior<'_> {
         };
         let streams: Vec<Stream> = numbers.iter().map(|&i| stream.at(i as u64)).collect();
         let mut colour = |index: usize, whitened| {
-            let sample = gaussian.colour(whitened, streams[index])?;
-            take(numbers[index], self.finished(sample)?)
+            let sample = on_workers(self.lattice.device(), || {
+                self.finished(gaussian.colour(whitened, streams[index])?)
+            })?;
+            take(numbers[index], sample)
         };
 
         if let Some(flow) = &self.flow {

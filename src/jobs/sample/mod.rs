@@ -36,8 +36,10 @@ use crate::runtime::ranks::{self, Part};
 const FINGERPRINT: &str = "fingerprint";
 /// Observations are checked side by side, up to about this many cells at a time.
 const CELLS_CHECKED_TOGETHER: usize = 1 << 24;
-/// A GPU makes samples in batches, and this many writes may wait so that it need not.
-const GPU_BACKLOG: usize = 8;
+/// Samples are made in batches, and this many writes may wait so that the next batch need not.
+const MOST_BACKLOG: usize = 8;
+/// On the CPU the waiting samples hold at most this many values, so only small ones wait.
+const CPU_BACKLOG_VALUES: usize = 1 << 18;
 
 pub struct SampleJob<'a> {
     pub model: &'a Model,
@@ -225,7 +227,15 @@ impl SampleJob<'_> {
         let is_tiled = unfinished.iter().any(|task| task.is_tiled);
         // The CPU is busy enough without reading ahead, and large boxes have no memory to spare.
         let works_ahead = is_gpu && !is_tiled;
-        let backlog = if works_ahead { GPU_BACKLOG } else { 0 };
+        let backlog = if works_ahead {
+            MOST_BACKLOG
+        } else {
+            let largest = tasks
+                .iter()
+                .map(|task| task.layout.cells() * task.layout.components())
+                .max();
+            (CPU_BACKLOG_VALUES / largest.unwrap_or(1)).min(MOST_BACKLOG)
+        };
         Background::during(backlog, |background| {
             let draw_each = |inputs: &mut dyn Iterator<Item = Result<Input>>| {
                 for (task, input) in unfinished.iter().zip(inputs) {

@@ -56,7 +56,10 @@ pub(super) fn deposit<C: Count, const ORDER: usize>(
                 for plane in &region.planes {
                     prefetch_range(plane, 0, plane.len());
                 }
-                for piece in &pieces {
+                for (index, piece) in pieces.iter().enumerate() {
+                    if let Some(next) = pieces.get(index + 1) {
+                        next.prefetch(region.pencil);
+                    }
                     for members in piece.members(region.pencil).chunks(BATCH) {
                         if batch.positions.len() + members.len() > BATCH {
                             batch.empty_into(&mut region, spline);
@@ -265,6 +268,15 @@ impl<'a> SortedPiece<'a> {
             particles,
             order,
             starts,
+        }
+    }
+
+    /// Starts to fetch a pencil's particles. In a snapshot of random order they are few and far
+    /// apart, and the processor cannot foresee them.
+    fn prefetch(&self, pencil: usize) {
+        const MOST: usize = 32;
+        for &member in self.members(pencil).iter().take(MOST) {
+            prefetch_range(self.particles.positions, member.into(), 1);
         }
     }
 
