@@ -171,10 +171,13 @@ impl Healpix {
             };
         }
         let rings_from_pole = (n * (3.0 * (1.0 - z.abs()).max(0.0)).sqrt()).min(n - 1e-9);
+        let quarter = quarters as usize;
+        // Subtracting spares the library call that `fract` would make.
+        let within_quarter = quarters - quarter as f64;
         Diagonals {
-            rising: (quarters.fract() * rings_from_pole) as usize,
-            falling: ((1.0 - quarters.fract()) * rings_from_pole) as usize,
-            quarter: Some(quarters as usize),
+            rising: (within_quarter * rings_from_pole) as usize,
+            falling: ((1.0 - within_quarter) * rings_from_pole) as usize,
+            quarter: Some(quarter),
         }
     }
 
