@@ -71,12 +71,15 @@ impl Baseline<'_> {
         filter: Option<&WienerPosterior>,
         compute: &Compute,
     ) -> Result<Vec<Grid>> {
-        let mask = mask_on_device(observed, filter, &compute.device);
-        let mut inputs = self.inputs(observed, filter, &mask)?;
+        // The network's pass is the peak of memory, so the mask is not held through it.
+        let mask = || mask_on_device(observed, filter, &compute.device);
+        let mut inputs = self.inputs(observed, filter, &mask())?;
+        let lattice = inputs[0].lattice().clone();
         let volume = Grid::interleave(&inputs);
         inputs.truncate(self.filtered_inputs());
 
-        let outputs = outputs_as_grids(network, volume, mask.lattice(), compute);
+        let outputs = outputs_as_grids(network, volume, &lattice, compute);
+        let mask = mask();
         let fields = self.decode(&outputs, &inputs);
         Ok(fields
             .map(|field| mask.select(field, 0.0).stored())
