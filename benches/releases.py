@@ -88,9 +88,12 @@ def run_afresh(cosmoflow: Cosmoflow, command: str) -> Outcome:
 def compare(name: str, command: str, builds: list[Cosmoflow], rounds: int) -> None:
     """Prints each build's least time and least peak, since other work on a machine only adds to them."""
     outcomes: list[list[Outcome]] = [[] for _ in builds]
+    turns = list(zip(builds, outcomes, strict=True))
     for _ in range(rounds):
-        for build, own in zip(builds, outcomes, strict=True):
+        for build, own in turns:
             own.append(run_afresh(build, command))
+        # A virtual machine's fresh pages can cost more or less after another process has freed its own.
+        turns.reverse()
     old_seconds, new_seconds = (min(outcome.seconds for outcome in own) for own in outcomes)
     old_peak, new_peak = (min(outcome.gigabytes for outcome in own) for own in outcomes)
     print_row(name, old_seconds, new_seconds, new_seconds / old_seconds, old_peak, new_peak, new_peak / old_peak)
