@@ -74,6 +74,12 @@ fn every_versions_run_samples_as_it_did_and_resumes() {
         let (_, log) =
             scratch.ok("train --config run/config.toml --out run --set train.epochs=301");
         assert!(log.contains("resuming at step 300"), "{version}: {log}");
+        assert!(log.contains("validated again"), "{version}: {log}");
+
+        let (_, log) =
+            scratch.ok("train --config run/config.toml --out run --set train.epochs=302");
+        assert!(log.contains("resuming at step 301"), "{version}: {log}");
+        assert!(!log.contains("validated again"), "{version}: {log}");
     }
 }
 
