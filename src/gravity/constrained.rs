@@ -9,6 +9,7 @@ use crate::grid::Scheme;
 use crate::grid::host_modes::{
     Complex32, HostModes, WaveVector, aliases, norm_squared, product_over_axes,
 };
+use crate::kernels::fields::largest_norm_squared;
 
 /// Changes `random`, which lies on the particles' lattice, so that `scheme` would grid it as
 /// `wanted`. `power` gives P for a value of |n|.
@@ -21,7 +22,7 @@ pub(super) fn constrain(
     let fine = random.side();
     let coarse = wanted.side();
     let power_at = |n2: usize| power((n2.max(1) as f64).sqrt()) as f32;
-    let powers: Vec<f32> = (0..=3 * (fine / 2).pow(2)).map(power_at).collect();
+    let powers: Vec<f32> = (0..=largest_norm_squared(fine)).map(power_at).collect();
 
     // The lattice's Nyquist planes stay empty, since a displacement is undefined there.
     let window_at = |n: usize| {

@@ -9,6 +9,7 @@ use super::lagrangian::LATTICE_OFFSET;
 use crate::cosmology::LinearSpectrum;
 use crate::grid::host_modes::{Complex32, HostModes, WaveVector, norm_squared};
 use crate::grid::{Lattice, Modes};
+use crate::kernels::fields::largest_norm_squared;
 use crate::runtime::random::Stream;
 
 /// The white noise that a universe grows from. The host draws it, so no device changes a universe.
@@ -94,7 +95,7 @@ fn amplitudes(lattice: &Lattice, power: impl Fn(f64) -> f64) -> Vec<f32> {
         let k = lattice.box_size().k_fundamental() * (n2 as f64).sqrt();
         (volume_factor * power(k)).sqrt() as f32
     };
-    (0..=3 * (side / 2).pow(2)).map(amplitude).collect()
+    (0..=largest_norm_squared(side)).map(amplitude).collect()
 }
 
 fn gaussian_field(lattice: &Lattice, amplitudes: &[f32], phases: Phases) -> Modes {

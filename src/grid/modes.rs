@@ -3,7 +3,6 @@
 use std::f32::consts::TAU;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use anyhow::Result;
 use burn::tensor::Tensor;
 use rustfft::num_complex::Complex32;
 
@@ -69,12 +68,6 @@ impl Modes {
     /// Gives Re(a b*) for each mode.
     pub fn cross(&self, other: &Self) -> Filter {
         &self.re * &other.re + &self.im * &other.im
-    }
-
-    /// Gives Σ a(x) b(x) over the cells of the two real fields. It waits for the device.
-    pub fn dot(&self, other: &Self) -> Result<f64> {
-        let lattice = self.lattice();
-        Ok((self.cross(other) * lattice.multiplicity()).sum()? / lattice.cells() as f64)
     }
 
     pub fn times_i(&self) -> Self {

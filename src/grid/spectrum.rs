@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Field, Filter, Lattice, Modes, Scheme, Shells};
 use crate::kernels::fields::frequency;
+use crate::kernels::fields::largest_norm_squared;
 
 /// Modes whose |n| is below this are a box's large scales.
 const LARGE_SCALE_FREQUENCY: usize = 6;
@@ -93,7 +94,7 @@ impl SpectrumBins {
 
     /// Makes all of Pylians' bins.
     pub fn to_corner(lattice: &Lattice) -> Self {
-        let corner = (3 * (lattice.side() / 2).pow(2)).isqrt();
+        let corner = largest_norm_squared(lattice.side()).isqrt();
         Self::new(Shells::of_unit_width(corner), lattice)
     }
 

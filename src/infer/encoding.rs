@@ -7,7 +7,7 @@ use burn::tensor::Device;
 
 use super::Conditioned;
 use super::normalisation::{Normalisation, Standardised, log_density};
-use super::stages::{CONTEXT_FIELDS, Estimate, Observation, Physics};
+use super::stages::{Estimate, Observation, Physics};
 use crate::grid::{Field, Grid, Lattice};
 use crate::runtime::memory::MemoryUse;
 
@@ -51,13 +51,6 @@ impl Encoding {
         let mut fields = posterior.whiten(&[posterior.lattice().grid(target)])?;
         fields.extend(context);
         Ok(fields)
-    }
-
-    pub fn context_fields(&self) -> usize {
-        match self {
-            Self::Standardised(_) => 1,
-            Self::Whitened(_) => CONTEXT_FIELDS,
-        }
     }
 
     /// Tells whether making an example again would cost far more than reading it back.

@@ -121,13 +121,6 @@ impl RunFolder {
         }
     }
 
-    pub fn mocks_mut(&mut self) -> Result<&mut Mocks> {
-        match &mut self.data {
-            TrainingData::Surveys(mocks) => Ok(mocks),
-            TrainingData::Boxes(_) => bail!(not_for_surveys(&self.folder)),
-        }
-    }
-
     /// Returns the config's `[survey]`, and refuses a model of periodic boxes.
     pub fn survey(&self) -> Result<&SurveyConfig> {
         let survey = self.config.survey.as_ref();

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{CONFIG, DIVERGED, RECORD, RunFolder};
@@ -66,12 +65,6 @@ impl RunFolder {
             config,
             data,
         })
-    }
-
-    /// Returns whether the folder holds a survey's model, without checking the rest of it.
-    pub fn holds_survey(folder: &Path) -> bool {
-        fs::read(folder.join(RECORD))
-            .is_ok_and(|json| serde_json::from_slice::<SurveyRecord<IgnoredAny>>(&json).is_ok())
     }
 
     pub fn save_settings(&self) -> Result<()> {

@@ -1,7 +1,6 @@
 //! What any long job needs of its process: memory limits, signals, ranks, progress and random
 //! streams.
 
-pub mod array_file;
 pub mod choice;
 pub mod interrupt;
 pub mod memory;
@@ -9,3 +8,4 @@ pub mod prefetch;
 pub mod progress;
 pub mod random;
 pub mod ranks;
+pub mod scratch_file;

@@ -9,9 +9,9 @@ use burn::tensor::{Device, Tensor};
 use super::Plan;
 use crate::grid::{Crop, Excerpt};
 use crate::kernels::transfer::{HostArray, is_host, moved, to_device, to_host};
-use crate::runtime::array_file::ArrayFile;
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
+use crate::runtime::scratch_file::ScratchFile;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExampleSet {
@@ -41,7 +41,7 @@ pub struct Examples<'a> {
     device: Device,
     /// The first examples. With shuffled epochs, no other choice would be hit more often.
     kept: Vec<Tensor<4>>,
-    spilled: Option<ArrayFile>,
+    spilled: Option<ScratchFile>,
     make: Box<Maker<'a>>,
 }
 
@@ -157,7 +157,7 @@ struct Filling<'a> {
     device: &'a Device,
     left: Budget<'a>,
     kept: Vec<Tensor<4>>,
-    spilled: Option<ArrayFile>,
+    spilled: Option<ScratchFile>,
     spilled_count: usize,
 }
 
@@ -190,7 +190,8 @@ impl Filling<'_> {
             Some(file) => file,
             None => {
                 std::fs::create_dir_all(folder)?;
-                self.spilled.insert(ArrayFile::new(folder, example.len())?)
+                self.spilled
+                    .insert(ScratchFile::new(folder, example.len())?)
             }
         };
         file.write(self.spilled_count, example)?;

@@ -13,8 +13,8 @@ use super::features::{Feature, Hints};
 use crate::grid::{Grid, Lattice, Modes};
 use crate::kernels::fields::modes_shape;
 use crate::kernels::transfer::HostArray;
-use crate::runtime::array_file::{ArrayFile, free_bytes};
 use crate::runtime::ranks;
+use crate::runtime::scratch_file::{ScratchFile, free_bytes};
 
 /// A place on disk for what the memory cannot keep.
 #[derive(Clone, Copy)]
@@ -29,8 +29,8 @@ const MOST_SLOW_WRITES: usize = 2;
 
 pub(super) struct Spill {
     lattice: Lattice,
-    modes: ArrayFile,
-    hints: ArrayFile,
+    modes: ScratchFile,
+    hints: ScratchFile,
     /// A pair's slot has room for this many features.
     slot_size: usize,
     most_slots: usize,
@@ -54,8 +54,8 @@ impl Spill {
         let own_share = free_bytes(overflow.folder)? / 2.0 / ranks::count() as f64;
         Ok(Self {
             lattice: lattice.clone(),
-            modes: ArrayFile::new(overflow.folder, modes_length)?,
-            hints: ArrayFile::new(overflow.folder, lattice.cells())?,
+            modes: ScratchFile::new(overflow.folder, modes_length)?,
+            hints: ScratchFile::new(overflow.folder, lattice.cells())?,
             slot_size,
             most_slots: (overflow.bytes.min(own_share) / slot_bytes as f64) as usize,
             state: Mutex::default(),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::observed::ObservedBox;
 use crate::grid::{Lattice, Shells, mean_and_variance};
+use crate::kernels::fields::largest_norm_squared;
 
 const BANDS: usize = 10;
 pub(super) const MODULATORS: usize = 3;
@@ -78,7 +79,7 @@ impl SummaryModel {
     /// A band has the modes above its lower edge, up to and including its upper one.
     fn bands(&self, lattice: &Lattice) -> Shells {
         let k = |n2: u32| f64::from(n2).sqrt() * lattice.box_size().k_fundamental();
-        let past_corner = 3 * (lattice.side() as u32 / 2).pow(2) + 1;
+        let past_corner = largest_norm_squared(lattice.side()) as u32 + 1;
         let mut edges = Vec::new();
         let mut n2 = 0;
         for &edge in &self.edges {

@@ -24,7 +24,10 @@ use super::transfer::is_host;
 pub use cpu::Counts;
 pub use formula::{Binary, Formula, Table, Unary};
 use program::Program;
-pub use waves::{along_frequency, frequency, modes_shape, multiplicity, norm_squared, radial};
+pub use waves::{
+    along_frequency, frequency, largest_norm_squared, modes_shape, multiplicity, norm_squared,
+    radial,
+};
 
 /// Calls the function of this name in `cpu` or in `gpu`.
 macro_rules! on_device {
@@ -181,10 +184,6 @@ impl Splines {
             side,
             order,
         }
-    }
-
-    pub fn fields(&self) -> usize {
-        self.fields
     }
 }
 

@@ -16,6 +16,11 @@ pub fn frequency(index: usize, side: usize) -> i32 {
     }
 }
 
+/// Gives |n|² at the corner of the cube of modes, which no mode exceeds.
+pub fn largest_norm_squared(side: usize) -> usize {
+    3 * (side / 2).pow(2)
+}
+
 /// Makes a formula that depends only on one component of n.
 pub fn along_frequency(side: usize, axis: usize, value: impl Fn(i32) -> f32) -> Formula {
     let indices = 0..modes_shape(side)[axis];
@@ -32,7 +37,7 @@ pub fn norm_squared(side: usize) -> Formula {
 
 /// Makes a formula from a function of |n|², which is called once for each whole number.
 pub fn radial(side: usize, value: impl Fn(usize) -> f32) -> Formula {
-    let table = (0..=3 * (side / 2).pow(2)).map(value).collect();
+    let table = (0..=largest_norm_squared(side)).map(value).collect();
     Formula::look_up(table, norm_squared(side))
 }
 

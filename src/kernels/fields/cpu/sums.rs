@@ -7,7 +7,7 @@ use super::interpreter::{Block, Interpreter};
 use super::lane::Rows;
 use super::{LEAST_WORK, prefetch_range};
 use crate::kernels::Isa;
-use crate::kernels::fields::{Members, Program, frequency};
+use crate::kernels::fields::{Members, Program, frequency, largest_norm_squared};
 
 pub(super) fn totals(program: &Program) -> Vec<f64> {
     over_planes(program, program.code.outputs.len(), |block, sums| {
@@ -27,7 +27,9 @@ pub(super) fn by_shell(program: &Program, edges: &[u32]) -> Vec<Vec<f64>> {
         let edges_below = edges.partition_point(|&edge| edge <= norm_squared);
         edges_below.checked_sub(1).unwrap_or(shells) as u32
     };
-    let shell_of: Vec<u32> = (0..=3 * (side as u32 / 2).pow(2)).map(shell_at).collect();
+    let shell_of: Vec<u32> = (0..=largest_norm_squared(side) as u32)
+        .map(shell_at)
+        .collect();
 
     let sums = over_planes(program, (shells + 1) * terms, |block, sums| {
         for (index, row) in block.rows.numbers().enumerate() {

@@ -9,6 +9,7 @@ use cubecl::prelude::*;
 
 use super::pointwise::{Inputs, inputs, outputs_at};
 use super::{split, tables};
+use crate::kernels::fields::largest_norm_squared;
 use crate::kernels::fields::program::Program;
 use crate::kernels::gpu::cube::{Buffer, Gpu, THREADS, launch};
 use crate::kernels::transfer::to_host;
@@ -59,7 +60,7 @@ pub(in crate::kernels::fields) fn shell_sums(
         .div_ceil(shells)
         .min(side.pow(2).div_ceil(THREADS));
     let blocks = shells * blocks_per_shell;
-    let past_corner = 3 * (side as u32 / 2).pow(2) + 1;
+    let past_corner = largest_norm_squared(side) as u32 + 1;
     let edges = tables::resident_words(edges.iter().map(|&edge| edge.min(past_corner)), &gpu);
 
     let terms = program.code.outputs.len();

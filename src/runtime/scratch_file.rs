@@ -7,13 +7,13 @@ use std::path::Path;
 use anyhow::Result;
 
 /// Numbered arrays in a file that has no name, so that nothing can leave it behind.
-pub struct ArrayFile {
+pub struct ScratchFile {
     file: File,
     /// The values in one array.
     length: usize,
 }
 
-impl ArrayFile {
+impl ScratchFile {
     pub fn new(folder: &Path, length: usize) -> Result<Self> {
         Ok(Self {
             file: tempfile::tempfile_in(folder)?,
@@ -40,7 +40,7 @@ impl ArrayFile {
     }
 }
 
-impl Drop for ArrayFile {
+impl Drop for ScratchFile {
     fn drop(&mut self) {
         // A network file system would otherwise finish writing the arrays before it deleted them.
         self.file.set_len(0).ok();
