@@ -21,7 +21,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 pub use attribute::Attribute;
 pub use provenance::{
-    INFERRED_OMEGA_M, MIN_HALO_MASS, SURVEY_KIND, cosmology_attributes, effect_attributes,
+    INFERRED_OMEGA_M, INTERLACED, MIN_HALO_MASS, POINT_DENSITY, SHOT_NOISE, SURVEY_KIND,
+    cosmology_attributes, effect_attributes,
 };
 
 /// The version of every format that we write. Readers refuse a later one.

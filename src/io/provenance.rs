@@ -16,6 +16,9 @@ pub const SURVEY_KIND: &str = "survey";
 // The names of attributes.
 pub const INFERRED_OMEGA_M: &str = "inferred_Omega_m";
 pub const MIN_HALO_MASS: &str = "min_halo_mass";
+pub const POINT_DENSITY: &str = "point_density";
+pub const SHOT_NOISE: &str = "shot_noise";
+pub const INTERLACED: &str = "interlaced";
 pub(super) const NOISE: &str = "noise";
 pub(super) const TRACER_DENSITY: &str = "tracer_density";
 pub(super) const REDSHIFT_SPACE: &str = "redshift_space";
@@ -32,6 +35,15 @@ pub struct Provenance {
     /// The least mass in M☉/h, if the field counts haloes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min_halo_mass: Option<f64>,
+    /// How many points were assigned to the grid, per (Mpc/h)³.
+    #[serde(skip)]
+    pub point_density: Option<f64>,
+    /// The Poisson power of those points, V Σw²/(Σw)², in (Mpc/h)³.
+    #[serde(skip)]
+    pub shot_noise: Option<f64>,
+    /// Whether the field is the mean of two grids, half a cell apart.
+    #[serde(skip)]
+    pub is_interlaced: bool,
     #[serde(skip)]
     pub cosmology: Option<Cosmology>,
     /// The Ω_m whose growth the model inferred, in a file of samples.

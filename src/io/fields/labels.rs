@@ -12,7 +12,8 @@ use super::role::Role;
 use crate::cosmology::Cosmology;
 use crate::grid::{BoxSize, Effects, Scheme, is_start};
 use crate::io::provenance::{
-    INFERRED_OMEGA_M, MIN_HALO_MASS, NOISE, Provenance, REDSHIFT_SPACE, SURVEY_KIND, TRACER_DENSITY,
+    INFERRED_OMEGA_M, INTERLACED, MIN_HALO_MASS, NOISE, POINT_DENSITY, Provenance, REDSHIFT_SPACE,
+    SHOT_NOISE, SURVEY_KIND, TRACER_DENSITY,
 };
 use crate::io::{attribute, h5, letters_of};
 
@@ -167,6 +168,9 @@ impl Labels {
             origin: self.text("origin").map(str::to_owned),
             effects: self.effects()?,
             min_halo_mass: self.number(MIN_HALO_MASS),
+            point_density: self.number(POINT_DENSITY).filter(|_| self.is_ours()),
+            shot_noise: self.number(SHOT_NOISE).filter(|_| self.is_ours()),
+            is_interlaced: self.number(INTERLACED).is_some_and(|flag| flag != 0.0),
             cosmology: self.cosmology(),
             inferred_omega_m: inferred_omega_m.filter(|value| PLAUSIBLE_OMEGA_M.contains(value)),
             is_survey: self.is_ours() && self.text("kind") == Some(SURVEY_KIND),
