@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::options::{box_size, field_address};
 use crate::cosmology::Cosmology;
 use crate::grid::BoxSize;
+use crate::io::Format;
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
 use crate::io::tables::{parse_cosmology, read_spectrum};
@@ -54,9 +55,21 @@ enum Program {
     Pytorch,
 }
 
+impl Program {
+    fn format(self) -> Format {
+        match self {
+            Self::Monofonic => Format::Hdf5,
+            Self::Music => Format::Music,
+            Self::Pytorch => Format::Safetensors,
+        }
+    }
+}
+
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let output = Output::new(&self.out, self.overwrite).check()?;
+        let output = Output::new(&self.out, self.overwrite)
+            .holding(&[self.to.format()])?
+            .check()?;
         match self.to {
             Program::Monofonic => self.write_noise(Code::Monofonic, output, progress),
             Program::Music => self.write_noise(Code::Music, output, progress),

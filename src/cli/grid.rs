@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::options::{EffectArgs, box_size, count_within, number_within, one_of};
 use crate::grid::{BoxSize, MAX_GRID, Scheme};
+use crate::io::Format;
 use crate::io::atomic::Output;
 use crate::io::fields::BoxRule;
 use crate::io::snapshot::{Request, Snapshot, Types};
@@ -46,7 +47,7 @@ pub struct Args {
     /// The seed of the noise and the choice of tracers [default: a new one, which the file records]
     #[arg(long)]
     seed: Option<u64>,
-    /// The HDF5 file to write
+    /// The file to write: HDF5, or .npy, which records neither the box nor the scheme
     #[arg(long)]
     out: PathBuf,
     /// Replace that file if it exists
@@ -56,7 +57,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let output = Output::new(&self.out, self.overwrite).check()?;
+        let output = Output::new(&self.out, self.overwrite)
+            .apart_from([&self.snapshot])?
+            .holding(&[Format::Hdf5, Format::Npy])?
+            .check()?;
         let request = Request {
             types: self.types,
             min_mass: self.min_mass,
@@ -68,6 +72,7 @@ impl Args {
             omega_m: self.omega_m,
         };
         let snapshot = Snapshot::open(&self.snapshot, &request)?;
+        output.apart_from(snapshot.files())?;
 
         let job = GridJob {
             snapshot: &snapshot,

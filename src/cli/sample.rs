@@ -10,6 +10,7 @@ use crate::datasets::survey::SurveyFile;
 use crate::grid::BoxSize;
 use crate::io::atomic::{Existing, Output};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
+use crate::io::names_a_folder;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::sample::{Outcome, SampleJob, Targets};
 use crate::run::{RunFolder, newest};
@@ -79,7 +80,7 @@ enum ObservationKind {
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         let run = self.choose_run()?;
-        let targets = self.targets()?;
+        let targets = self.targets()?.apart_from(crate::run::files(&run.folder))?;
         let part = self.part.part()?;
 
         let compute = self.device.open(progress)?;
@@ -117,15 +118,9 @@ impl Args {
             return Targets::file(&self.obs[0], output);
         };
 
-        let is_folder = out.is_dir() || out.to_string_lossy().ends_with('/');
-        if !is_several && !is_folder {
+        if !is_several && !names_a_folder(out) {
             return Targets::file(&self.obs[0], Output::new(out, self.overwrite));
         }
-        ensure!(
-            is_folder || out.extension().is_none_or(|extension| extension != "h5"),
-            "{}: this names a file, but several observations need a folder as --out",
-            out.display()
-        );
         Targets::folder(&self.obs, out, self.overwrite)
     }
 

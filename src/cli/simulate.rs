@@ -10,6 +10,7 @@ use crate::cosmology::{Cosmology, Suite};
 use crate::gravity::Resolution;
 use crate::grid::{BoxSize, Field, mean_and_variance};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack};
+use crate::io::inputs::Inputs;
 use crate::io::noise::WHITE_NOISE;
 use crate::io::tables::{read_cosmologies, read_spectrum};
 use crate::jobs::simulate::SimulationSet;
@@ -97,6 +98,10 @@ impl Args {
             "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave \
              it out, or simulate them one at a time"
         );
+
+        let noise_file = self.white_noise.iter().map(|address| &address.path);
+        let inputs = noise_file.chain(&self.params).chain(&self.spectrum);
+        Inputs::new(inputs).check_numbered(&self.out, 0..cosmologies.len())?;
 
         let set = SimulationSet {
             cosmologies,

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::options::{box_size, field_address, number_within};
 use crate::grid::{BoxSize, Web};
+use crate::io::Format;
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
 use crate::jobs::web::WebSettings;
@@ -42,8 +43,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         let output = Output::new(&self.out, self.overwrite)
-            .check()?
-            .apart_from([&self.field.path])?;
+            .apart_from([&self.field.path])?
+            .holding(&[Format::Hdf5])?
+            .check()?;
         let settings = WebSettings {
             stated_box: self.box_size,
             smoothing: self.smoothing,

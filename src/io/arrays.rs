@@ -87,7 +87,7 @@ impl ArrayFile {
         index: Option<usize>,
         shape: Option<&[usize]>,
     ) -> Result<Vec<f32>> {
-        let dataset = self.0.dataset(name).ok();
+        let dataset = h5::find_dataset(&self.0, name)?;
         let dataset = dataset.with_context(|| format!("it has no dataset {name}"))?;
 
         let stack_axes = usize::from(index.is_some());
@@ -98,7 +98,10 @@ impl ArrayFile {
         let count: f64 = found.iter().map(|&side| side as f64).product();
         let bytes = count * size_of::<f32>() as f64;
         Limit::of_host().check(bytes, name, "use a coarser grid")?;
-        h5::check_written(&dataset)?;
+        match index {
+            Some(index) => h5::check_layer_written(&dataset, 0, index)?,
+            None => h5::check_written(&dataset)?,
+        }
 
         let part = match index {
             Some(index) => h5::layer(&dataset, 0, index),

@@ -13,6 +13,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::{NamedTempFile, TempPath};
 
+use super::inputs::Inputs;
+use super::{Format, names_a_folder};
 use crate::runtime::choice::Choice;
 use crate::runtime::interrupt;
 
@@ -50,25 +52,24 @@ impl<'a> Output<'a> {
 
     /// Finds out before a long job whether its result can be written. It leaves nothing behind.
     pub fn check(self) -> Result<Self> {
-        if self.existing == Existing::Refuse && self.path.exists() {
+        check_writable(self.path).with_context(|| self.cannot_write())?;
+        // A link that leads nowhere takes the name too.
+        if self.existing == Existing::Refuse && self.path.symlink_metadata().is_ok() {
             bail!("{}: {}", self.path.display(), name_is_taken());
         }
-        check_writable(self.path).with_context(|| self.cannot_write())?;
+        Ok(self)
+    }
+
+    /// Refuses a name whose extension promises none of the `formats` that can be written.
+    pub fn holding(self, formats: &[Format]) -> Result<Self> {
+        Format::check(self.path, formats)?;
         Ok(self)
     }
 
     /// Refuses to replace what the result is made from.
     pub fn apart_from(self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let Ok(destination) = self.path.canonicalize() else {
-            return Ok(self);
-        };
-        for input in inputs {
-            ensure!(
-                input.as_ref().canonicalize().ok().as_ref() != Some(&destination),
-                "{}: this is one of the inputs; choose another {}",
-                self.path.display(),
-                Choice::Out
-            );
+        if self.existing != Existing::Renumber {
+            Inputs::new(inputs).check_apart(self.path)?;
         }
         Ok(self)
     }
@@ -151,12 +152,27 @@ fn name_is_taken() -> String {
     )
 }
 
-/// Makes a nameless file in the nearest folder above `path` that exists.
+/// Makes a nameless file in the nearest folder above `path` that exists. Those between will be made.
 fn check_writable(path: &Path) -> Result<()> {
-    ensure!(!path.is_dir(), "it is a folder");
+    ensure!(!names_a_folder(path), "it is a folder");
+    match path.metadata() {
+        // Renaming a file over a device or a pipe would remove it.
+        Ok(metadata) => ensure!(metadata.is_file(), "it is not a plain file"),
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) => return Err(error.into()),
+    }
+
     let path = std::path::absolute(path)?;
-    let folder = path.ancestors().skip(1).find(|folder| folder.exists());
-    tempfile::tempfile_in(folder.unwrap_or(&path))?;
+    // A link that leads nowhere is there too, and no folder can be made in its place.
+    let is_there = |folder: &&Path| folder.symlink_metadata().is_ok();
+    let folder = path.ancestors().skip(1).find(is_there).unwrap_or(&path);
+    if let Err(error) = tempfile::tempfile_in(folder) {
+        bail!(
+            "no file can be made in {} ({})",
+            folder.display(),
+            error.kind()
+        );
+    }
     Ok(())
 }
 

@@ -6,7 +6,9 @@ mod attribute;
 mod binary;
 pub mod columns;
 pub mod fields;
+mod format;
 mod h5;
+pub mod inputs;
 pub mod journal;
 pub mod noise;
 mod provenance;
@@ -20,6 +22,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 pub use attribute::Attribute;
+pub use format::{Format, names_a_folder};
 pub use provenance::{
     INFERRED_OMEGA_M, INTERLACED, MIN_HALO_MASS, POINT_DENSITY, SHOT_NOISE, SURVEY_KIND,
     cosmology_attributes, effect_attributes,

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use base64::prelude::*;
 use html_escape::encode_safe;
 
-use crate::io::{PROGRAM, atomic};
+use crate::io::PROGRAM;
+use crate::io::atomic::{self, Output};
 
 /// Every report has this in it, from `page.html`.
 const SIGNATURE: &str = "<title>cosmoflow report<";
@@ -26,6 +27,7 @@ pub(super) struct Row {
 impl Report {
     /// Checks that a report may be written here. It replaces an earlier one, but no other file.
     pub fn check_place(path: &Path) -> Result<()> {
+        Output::new(path, true).check()?;
         if !path.exists() {
             return Ok(());
         }

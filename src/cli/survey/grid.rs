@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::options::SurveyArgs;
+use crate::io::Format;
 use crate::io::atomic::Output;
 use crate::io::columns::split_address;
 use crate::jobs::survey::define::describe;
@@ -34,8 +35,9 @@ impl Args {
         inputs.push(&self.catalogue);
         let input_files = inputs.into_iter().map(|address| split_address(address).0);
         let output = Output::new(&self.out, self.overwrite)
-            .check()?
-            .apart_from(input_files)?;
+            .apart_from(input_files)?
+            .holding(&[Format::Hdf5])?
+            .check()?;
         ensure!(
             self.survey.like_catalogue().is_none(),
             "--like takes a file from `survey grid` or `survey mock`"

@@ -1,5 +1,6 @@
 //! `cosmoflow survey mock`.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,8 @@ use super::options::SurveyArgs;
 use crate::cli::options::{PartArgs, box_size, count_up_to, number_within};
 use crate::gravity::Resolution;
 use crate::grid::BoxSize;
+use crate::io::columns::split_address;
+use crate::io::inputs::Inputs;
 use crate::jobs::survey::define::describe;
 use crate::jobs::survey::mock::{GalaxyModel, MatterSource, MockSet};
 use crate::mocks::Schechter;
@@ -46,6 +49,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
+        self.check_output()?;
         let definition = self.survey.definition()?;
         let like = match self.survey.like_catalogue() {
             Some(path) => Some(self.survey.read_catalogues(path, progress)?),
@@ -57,13 +61,13 @@ impl Args {
              give it as --like"
         );
 
-        let first = self.first as usize;
+        let ids = self.ids();
         let set = MockSet {
             definition,
             like,
             source: self.source.into(),
             galaxies: self.galaxies.into(),
-            ids: first..first + self.count,
+            ids,
             seed: self.seed,
         };
         let part = self.part.part()?;
@@ -75,6 +79,20 @@ impl Args {
             describe(&survey),
             part.remark()
         ))
+    }
+
+    fn ids(&self) -> Range<usize> {
+        let first = self.first as usize;
+        first..first + self.count
+    }
+
+    /// Checks that the mocks can be written, and would replace nothing that they are made from.
+    fn check_output(&self) -> Result<()> {
+        let mut addresses = self.survey.addresses();
+        addresses.extend(&self.source.snapshot);
+        addresses.extend(&self.source.haloes);
+        let files = addresses.iter().map(|address| split_address(address).0);
+        Inputs::new(files).check_numbered(&self.out, self.ids())
     }
 }
 

@@ -4,6 +4,7 @@ mod address;
 mod box_rule;
 mod file_name;
 mod float16;
+mod gaps;
 mod labels;
 mod npy;
 mod overdensity;
@@ -19,7 +20,7 @@ pub use box_rule::BoxRule;
 pub use file_name::{NamedRedshift, has_older_name, redshift_in, starts_as_a_decimal};
 pub use role::Role;
 use stored_array::StoredArray;
-pub use write::{Entry, first_difference, write_fields};
+pub use write::{Entry, first_difference, write_fields, write_npy};
 
 use super::in_file;
 pub use super::provenance::Provenance;
@@ -48,6 +49,14 @@ pub fn as_overdensity(field: Field, provenance: &mut Provenance) -> Result<Field
 /// Lists the arrays of an HDF5 or `.npz` file.
 pub fn dataset_names(path: &Path) -> Result<Vec<String>> {
     in_file(path, || StoredArray::names_in(path))
+}
+
+/// Tells whether an address names the dataset that would be read for this `role` without its name.
+pub fn is_default_dataset(address: &FieldAddress, role: Role) -> bool {
+    let name = address.dataset.as_deref().unwrap_or_default();
+    let name = name.trim_matches('/');
+    StoredArray::open(&address.path, None, role.dataset())
+        .is_ok_and(|(array, _)| array.full_name().as_deref() == Some(name))
 }
 
 /// A cube, or a stack of cubes along a leading axis, which are read one at a time.

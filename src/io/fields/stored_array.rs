@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use hdf5::Dataset;
 
-use super::float16;
 use super::labels::Labels;
 use super::npy::{self, Archive};
+use super::{float16, gaps};
 use crate::grid::MAX_GRID;
 use crate::io::h5::{self, Listing};
 
@@ -64,12 +64,15 @@ impl StoredArray {
 
     fn open_in_hdf5(path: &Path, named: Option<&str>, preferred: &str) -> Result<(Self, Labels)> {
         let file = h5::open(path)?;
-        let dataset = match file.dataset(named.unwrap_or(preferred)) {
-            Ok(dataset) => dataset,
-            Err(_) if file.link_exists("PartType1") => {
+        let dataset = match h5::find_dataset(&file, named.unwrap_or(preferred))? {
+            Some(dataset) => dataset,
+            None if file.link_exists("PartType1") => {
                 bail!("this is a particle snapshot; make a field of it with `cosmoflow grid`")
             }
-            Err(_) => file.dataset(&only_cube(h5::contents(&file)?, named, "file.h5:dataset")?)?,
+            None => {
+                h5::check_links(&file)?;
+                file.dataset(&only_cube(h5::contents(&file)?, named, "file.h5:dataset")?)?
+            }
         };
         let labels = Labels::of_dataset(&file, &dataset);
         Ok((Self::Hdf5(dataset), labels))
@@ -84,11 +87,17 @@ impl StoredArray {
         Ok(contents.into_iter().map(|array| array.name).collect())
     }
 
-    pub fn is_named(&self, name: &str) -> bool {
+    /// Returns the array's name in its file, with any groups that it lies in.
+    pub fn full_name(&self) -> Option<String> {
         match self {
-            Self::Npy(array) => array.name() == Some(name),
-            Self::Hdf5(dataset) => dataset.name().rsplit('/').next() == Some(name),
+            Self::Npy(array) => array.name().map(str::to_owned),
+            Self::Hdf5(dataset) => Some(dataset.name().trim_start_matches('/').to_owned()),
         }
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.full_name()
+            .is_some_and(|full_name| full_name.rsplit('/').next() == Some(name))
     }
 
     pub fn cubes(&self) -> Result<Cubes> {
@@ -109,6 +118,7 @@ impl StoredArray {
             }
             Self::Hdf5(dataset) => read_from_stack(dataset, index, grid)?,
         };
+        gaps::check_filled(&values, grid)?;
         // Of the types that take two bytes, only float16 has infinities.
         if self.element_width()? == 2 {
             float16::check_overflow(&values)?;
@@ -127,13 +137,13 @@ impl StoredArray {
 fn read_from_stack(dataset: &Dataset, index: usize, grid: usize) -> Result<Vec<f32>> {
     let shape = dataset.shape();
     let stack_axis = shape.iter().take_while(|&&side| side == 1).count();
+    h5::check_layer_written(dataset, stack_axis, index)?;
     let values = h5::read_part(dataset, h5::layer(dataset, stack_axis, index))?;
 
     // A stack is filled bit by bit, and HDF5 gives zeros for the rest. Only sparse counts have
     // whole planes of zeros otherwise.
     let is_empty = |plane: &[f32]| plane.iter().all(|&value| value == 0.0);
     if values.chunks(grid * grid).any(is_empty) {
-        h5::check_written(dataset)?;
         let is_counts = values.iter().all(|&value| value >= 0.0) && !is_empty(&values);
         ensure!(
             is_counts,

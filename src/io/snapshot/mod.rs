@@ -152,6 +152,11 @@ impl Snapshot {
         Ok(snapshot)
     }
 
+    /// Lists the files of the snapshot's pieces.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.pieces.iter().map(|piece| piece.path.as_path())
+    }
+
     fn header(&self) -> &Header {
         &self.pieces[0].header
     }

@@ -1,13 +1,15 @@
 //! The observations of a job, and the file that each one's samples go to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::io::Format;
 use crate::io::atomic::{Existing, Output};
-use crate::io::fields::FieldAddress;
+use crate::io::fields::{FieldAddress, Role, is_default_dataset};
+use crate::io::inputs::Inputs;
 use crate::runtime::choice::Choice;
 
 /// At least one observation, each with a result of its own that is none of the inputs.
@@ -25,10 +27,10 @@ pub(super) struct Target {
 impl Targets {
     /// Sends one observation's samples to a file, and checks that it can be written.
     pub fn file(observation: &FieldAddress, output: Output) -> Result<Self> {
-        output.check()?;
-        if output.existing != Existing::Renumber {
-            output.apart_from([&observation.path])?;
-        }
+        output
+            .apart_from([&observation.path])?
+            .holding(&[Format::Hdf5])?
+            .check()?;
         let target = Target {
             observation: observation.clone(),
             result: output.path.to_owned(),
@@ -52,6 +54,8 @@ impl Targets {
             Choice::Out
         );
 
+        Format::check_folder(folder)?;
+
         let mut targets = Vec::new();
         for (observation, name) in observations.iter().zip(result_names(observations)?) {
             targets.push(Target {
@@ -59,12 +63,24 @@ impl Targets {
                 result: folder.join(name),
             });
         }
-        check_apart(&targets)?;
-        Ok(Self {
+        Output::new(&targets[0].result, true).check()?;
+        let targets = Self {
             targets,
             existing: Output::new(folder, overwrite).existing,
             is_folder: true,
-        })
+        };
+        targets.apart_from(observations.iter().map(|observation| &observation.path))
+    }
+
+    /// Refuses a result that would replace any of these files, such as the model's.
+    pub fn apart_from(self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        if self.existing != Existing::Renumber {
+            let inputs = Inputs::new(inputs);
+            for target in &self.targets {
+                inputs.check_apart(&target.result)?;
+            }
+        }
+        Ok(self)
     }
 
     pub(super) fn all(&self) -> &[Target] {
@@ -85,14 +101,9 @@ impl Targets {
 
 /// Names each result after the stem of its observation's file.
 ///
-/// Where one file gives several observations, their datasets and indices are added, so that
-/// `stack.npz:delta[3]` becomes `stack-delta-3.h5`.
+/// What picks the field out of its file is added, so that `stacks.npz:delta[3]` becomes
+/// `stacks-delta-3.h5`. The other observations play no part, so separate jobs can fill one folder.
 fn result_names(observations: &[FieldAddress]) -> Result<Vec<OsString>> {
-    let mut uses: BTreeMap<&Path, usize> = BTreeMap::new();
-    for observation in observations {
-        *uses.entry(&observation.path).or_default() += 1;
-    }
-
     let mut names = Vec::new();
     let mut taken = BTreeMap::new();
     for observation in observations {
@@ -100,13 +111,13 @@ fn result_names(observations: &[FieldAddress]) -> Result<Vec<OsString>> {
         let mut name = stem
             .with_context(|| format!("{observation}: this is not a file's name"))?
             .to_owned();
-        if uses[observation.path.as_path()] > 1 {
-            if let Some(dataset) = &observation.dataset {
-                name.push(format!("-{}", dataset.trim_matches('/').replace('/', "-")));
-            }
-            if let Some(index) = observation.index {
-                name.push(format!("-{index}"));
-            }
+        if let Some(dataset) = &observation.dataset
+            && !is_default_dataset(observation, Role::Observation)
+        {
+            name.push(format!("-{}", dataset.trim_matches('/').replace('/', "-")));
+        }
+        if let Some(index) = observation.index {
+            name.push(format!("-{index}"));
         }
         name.push(".h5");
 
@@ -120,21 +131,4 @@ fn result_names(observations: &[FieldAddress]) -> Result<Vec<OsString>> {
         names.push(name);
     }
     Ok(names)
-}
-
-/// Refuses a result that would replace any of the observations.
-fn check_apart(targets: &[Target]) -> Result<()> {
-    let inputs: BTreeSet<PathBuf> = targets
-        .iter()
-        .filter_map(|target| target.observation.path.canonicalize().ok())
-        .collect();
-    for Target { result, .. } in targets {
-        ensure!(
-            !result.canonicalize().is_ok_and(|own| inputs.contains(&own)),
-            "{}: this is one of the inputs; choose another {}",
-            result.display(),
-            Choice::Out
-        );
-    }
-    Ok(())
 }

@@ -1,16 +1,24 @@
 //! What our HDF5 readers and writers share.
 
+mod references;
+mod sources;
+mod written;
+
+use std::fs::TryLockError;
 use std::io::Read;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hdf5::dataset::Layout;
-use hdf5::{Dataset, File, Hyperslab, Selection, SliceOrIndex};
+use hdf5::{Dataset, File, Hyperslab, MinorErrorCode, Selection, SliceOrIndex};
 use ndarray::IxDyn;
+use sources::check_link;
+pub(super) use sources::files_behind;
+pub(super) use written::{check_layer_written, check_written};
 
 use super::atomic::Output;
-use super::{Attribute, FORMAT_VERSION, PROGRAM, attribute, check_format_version};
+use super::{Attribute, FORMAT_VERSION, Format, PROGRAM, attribute, check_format_version};
 use crate::grid::BoxSize;
 
 pub(super) const SIGNATURE: [u8; 4] = *b"\x89HDF";
@@ -21,6 +29,19 @@ const MAX_DEPTH: usize = 5;
 pub(super) struct Listing {
     pub name: String,
     pub shape: Vec<usize>,
+}
+
+/// A part of a dataset, as its range of indices along each axis.
+struct Block(Vec<Range<usize>>);
+
+impl Block {
+    fn whole(dataset: &Dataset) -> Self {
+        Self(dataset.shape().into_iter().map(|side| 0..side).collect())
+    }
+
+    fn size(&self) -> usize {
+        self.0.iter().map(Range::len).fold(1, usize::saturating_mul)
+    }
 }
 
 /// Reads the first bytes of a file, by which we tell formats apart.
@@ -36,7 +57,17 @@ pub(super) fn signature(path: &Path) -> Result<[u8; 4]> {
 pub(super) fn open(path: &Path) -> Result<File> {
     // This gives the system's plain message for a missing file.
     signature(path)?;
-    let file = File::open(path).map_err(explain_failure_to_open)?;
+    // HDF5 gives up on a file system without locks, as many clusters have. So it takes none, and we
+    // look for a writer's lock ourselves.
+    let lock = std::fs::File::open(path)?.try_lock_shared();
+    ensure!(
+        !matches!(lock, Err(TryLockError::WouldBlock)),
+        "another program has it open for writing; close it there"
+    );
+    let file = File::with_options()
+        .with_fapl(|access| access.file_locking(false))
+        .open(path)
+        .map_err(explain_failure_to_open)?;
 
     if attribute::text(&file, "program").is_some_and(|program| is_our_program(&program)) {
         let version = attribute::number(&file, "format_version").unwrap_or_default();
@@ -46,10 +77,14 @@ pub(super) fn open(path: &Path) -> Result<File> {
 }
 
 fn explain_failure_to_open(error: hdf5::Error) -> anyhow::Error {
-    if error.to_string().contains("lock") {
-        anyhow!("another program has it open for writing; close it there ({error})")
+    if error.contains_minor(MinorErrorCode::Truncated) {
+        anyhow!(
+            "the file is cut short, as a truncated download or copy is; fetch it again ({error})"
+        )
+    } else if error.to_string().contains("already open for write") {
+        anyhow!("another program has it open for writing, or died before closing it ({error})")
     } else {
-        anyhow!("not a whole HDF5 file; if it is a truncated download, fetch it again ({error})")
+        anyhow!("not a whole HDF5 file; if a download was cut short, fetch it again ({error})")
     }
 }
 
@@ -57,48 +92,51 @@ pub(super) fn is_our_program(program: &str) -> bool {
     program.starts_with("cosmoflow")
 }
 
+/// Opens a dataset, if there is one of that name. A link that leads nowhere is an error.
+pub(super) fn find_dataset(file: &File, name: &str) -> Result<Option<Dataset>> {
+    let dataset = file.dataset(name).ok();
+    if dataset.is_none() {
+        check_link(file, name)?;
+    }
+    Ok(dataset)
+}
+
 /// Lists a file's datasets, with those in groups.
 pub(super) fn contents(file: &File) -> Result<Vec<Listing>> {
     let mut found = Vec::new();
-    let mut groups = vec![String::new()];
-    for _ in 0..MAX_DEPTH {
-        for prefix in std::mem::take(&mut groups) {
-            for member in file.group(&format!("/{prefix}"))?.member_names()? {
-                let name = format!("{prefix}{member}");
-                if let Ok(dataset) = file.dataset(&name) {
-                    let shape = dataset.shape();
-                    found.push(Listing { name, shape });
-                } else if file.group(&name).is_ok() {
-                    groups.push(name + "/");
-                }
-            }
+    for name in members(file)? {
+        if let Ok(dataset) = file.dataset(&name) {
+            let shape = dataset.shape();
+            found.push(Listing { name, shape });
         }
     }
     Ok(found)
 }
 
-/// Refuses a dataset with values that were never written, for which HDF5 silently gives zeros.
-pub(super) fn check_written(dataset: &Dataset) -> Result<()> {
-    ensure!(
-        is_written(dataset),
-        "{} has shape {:?}, but not all of it was ever written",
-        dataset.name(),
-        dataset.shape()
-    );
+/// Refuses a file with a link that leads nowhere, whose [`contents`] are thus incomplete.
+pub(super) fn check_links(file: &File) -> Result<()> {
+    for name in members(file)? {
+        check_link(file, &name)?;
+    }
     Ok(())
 }
 
-fn is_written(dataset: &Dataset) -> bool {
-    if dataset.layout() == Layout::Virtual {
-        return true;
+/// Lists the names of everything in a file, the shallowest first.
+fn members(file: &File) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    let mut groups = vec![String::new()];
+    for _ in 0..MAX_DEPTH {
+        for prefix in std::mem::take(&mut groups) {
+            for member in file.group(&format!("/{prefix}"))?.member_names()? {
+                let name = format!("{prefix}{member}");
+                if file.group(&name).is_ok() {
+                    groups.push(format!("{name}/"));
+                }
+                names.push(name);
+            }
+        }
     }
-    let Some(chunk_shape) = dataset.chunk() else {
-        return dataset.storage_size() > 0;
-    };
-    let chunks = std::iter::zip(dataset.shape(), chunk_shape)
-        .map(|(side, chunk_side)| side.div_ceil(chunk_side))
-        .product();
-    dataset.num_chunks().is_none_or(|written| written >= chunks)
+    Ok(names)
 }
 
 /// Explains a failure to read a dataset's values.
@@ -134,7 +172,7 @@ pub(super) fn write(
     settings: &[(&str, Attribute)],
     fill: impl FnOnce(&File) -> Result<()>,
 ) -> Result<PathBuf> {
-    output.write_with(|path| {
+    output.holding(&[Format::Hdf5])?.write_with(|path| {
         // The staged file is locked already. HDF5 can crash as it closes what it has failed to
         // write, as on a full disk, so it buffers no values, and a file that fails stays open.
         let file = File::with_options()
