@@ -71,8 +71,7 @@ impl<'a> Simulation<'a> {
     /// Grids the start, and the end with these `effects`.
     pub fn pair(&self, effects: Effects) -> Result<SimulatedPair> {
         let lagrangian = Lagrangian::new(self.linear_density());
-        let early = lagrangian.positions(self.growth(START_REDSHIFT));
-        let start = self.gridded(early, View::usual(START_REDSHIFT))?;
+        let start = self.gridded_start(&lagrangian, View::usual(START_REDSHIFT))?;
         let today = self.observe(
             lagrangian,
             View {
@@ -84,6 +83,11 @@ impl<'a> Simulation<'a> {
             start: start.to_field()?,
             today: today.to_field()?,
         })
+    }
+
+    /// Grids the start alone, which takes no steps.
+    pub fn start(&self, view: View) -> Result<Grid> {
+        self.gridded_start(&Lagrangian::new(self.linear_density()), view)
     }
 
     /// Gives the linear δ today, on the particles' lattice.
@@ -165,6 +169,10 @@ impl<'a> Simulation<'a> {
         steps
             .evolve(vec![particles], Force::Differenced, MemoryUse::Ample)
             .remove(0)
+    }
+
+    fn gridded_start(&self, lagrangian: &Lagrangian, view: View) -> Result<Grid> {
+        self.gridded(lagrangian.positions(self.growth(view.redshift)), view)
     }
 
     fn observe(&self, lagrangian: Lagrangian, view: View) -> Result<Grid> {

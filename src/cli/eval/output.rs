@@ -63,9 +63,8 @@ impl Selection {
         object["subject"] = json!(evaluation.subject);
         object["data"] = json!(evaluation.origin);
 
-        if let Some(Prediction { scores, conditions }) = &evaluation.prediction {
-            object["predictive"] = scores_as_json(scores, &Prediction::METRICS);
-            object["predictive"]["conditions"] = json!(conditions);
+        if let Some(prediction) = &evaluation.prediction {
+            object["predictive"] = prediction_as_json(prediction);
         }
         object
     }
@@ -83,23 +82,29 @@ pub fn score_table(evaluation: &Evaluation, metrics: &[Metric]) -> String {
             "pairs: {}, samples of each: {}\n",
             scores.pairs, scores.samples
         ));
-        lines.extend(metrics.iter().map(|&metric| score_row(scores, metric)));
+        for &metric in metrics {
+            lines.push(score_row(scores, metric, metric.meaning()));
+        }
     }
 
-    if let Some(Prediction { scores, conditions }) = &evaluation.prediction {
+    if let Some(prediction) = &evaluation.prediction {
+        let scores = &prediction.scores;
         lines.push("\nPredictive check against the observation".into());
         lines.push(format!(
-            "samples: {}, evolved {conditions}\n",
-            scores.samples
+            "samples: {}, evolved {}\n",
+            scores.samples, prediction.conditions
         ));
-        lines.extend(Prediction::METRICS.map(|metric| score_row(scores, metric)));
+        for metric in Prediction::METRICS {
+            lines.push(score_row(scores, metric, &prediction.meaning(metric)));
+        }
+        lines.push(format!("\n{}", prediction.about_reference()));
     }
     lines.join("\n")
 }
 
-fn score_row(scores: &Scores, metric: Metric) -> String {
+fn score_row(scores: &Scores, metric: Metric, meaning: &str) -> String {
     let value = scores.formatted(metric);
-    format!("{:<14} {value:>7}   {}", metric.name(), metric.meaning())
+    format!("{:<14} {value:>7}   {meaning}", metric.name())
 }
 
 fn curve_table(curves: &Curves) -> String {
@@ -118,6 +123,14 @@ fn curve_table(curves: &Curves) -> String {
         lines.push(cells.concat());
     }
     lines.join("\n")
+}
+
+fn prediction_as_json(prediction: &Prediction) -> Value {
+    let as_json = |scores: &Scores| scores_as_json(scores, &Prediction::METRICS);
+    let mut object = as_json(&prediction.scores);
+    object["conditions"] = json!(prediction.conditions);
+    object["reference"] = json!(prediction.reference.as_ref().map(as_json));
+    object
 }
 
 fn scores_as_json(scores: &Scores, metrics: &[Metric]) -> Value {

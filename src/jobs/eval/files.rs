@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::predictive::PredictiveCheck;
+use super::predictive::{PredictiveCheck, Sample};
 use crate::compute::Compute;
 use crate::cosmology::Cosmology;
 use crate::datasets::FieldRules;
@@ -32,7 +32,7 @@ pub struct SampleFiles<'a> {
     /// This takes the place of the observation that `sample` stores beside its samples.
     pub observation: Option<&'a FieldAddress>,
     pub stated_box: Option<BoxSize>,
-    /// This takes the place of any cosmology that the observation records.
+    /// This takes the place of any cosmology that the samples or the observation record.
     pub cosmology: Option<Cosmology>,
 }
 
@@ -65,10 +65,11 @@ impl SampleFiles<'_> {
                 observation: &observed,
                 observation_provenance: &provenance,
                 sample_provenance: &rules.target,
+                stated_cosmology: self.cosmology,
                 compute,
             };
             let count = evolved.min(samples.stack.count);
-            prediction = check.run(count, |index| samples.read(index), progress)?;
+            prediction = check.run(count, |index| samples.with_cosmology(index), progress)?;
             observation = Some(observed.field);
         }
 
@@ -150,7 +151,7 @@ impl SampleFiles<'_> {
         };
         let (field, provenance) = rules.read(address, Role::Observation, self.stated_box)?;
 
-        let cosmology = self.cosmology.or(provenance.cosmology);
+        let cosmology = provenance.cosmology;
         Ok((Observation { field, cosmology }, provenance))
     }
 }
@@ -209,6 +210,19 @@ impl<'a> Samples<'a> {
             scorer.add(&sample)?;
         }
         Ok(Scores::of(&[scorer.finish()?]))
+    }
+
+    /// Reads a sample, with the cosmology that the file records for that one alone.
+    fn with_cosmology(&self, index: usize) -> Result<Sample> {
+        let address = FieldAddress {
+            index: self.address.index.or(Some(index)),
+            ..self.address.clone()
+        };
+        let row = FieldStack::open(&address, SAMPLES, BoxRule::or(self.stack.box_size))?;
+        Ok(Sample {
+            start: self.read(index)?,
+            cosmology: row.provenance.cosmology,
+        })
     }
 
     /// Another program's samples need not average to exactly zero. So unlike other fields, one that

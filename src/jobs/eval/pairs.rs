@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::Scope;
-use super::predictive::PredictiveCheck;
+use super::predictive::{PredictiveCheck, Sample};
 use crate::datasets::Pair;
 use crate::gravity::Resolution;
 use crate::grid::{DeviceNoise, Field, Grid};
@@ -51,6 +51,7 @@ pub fn evaluate_pairs(model: &Model, scope: Scope, progress: &dyn Progress) -> R
             inferred_omega_m: first.inferred_omega_m,
             ..rules.target.clone()
         },
+        stated_cosmology: None,
         compute: model.compute(),
     };
     let kept = first.samples_to_evolve;
@@ -94,7 +95,7 @@ struct ScoredPair {
     truth: Field,
     /// This is the first sample's plane z = N/2.
     sample_plane: Vec<f32>,
-    samples_to_evolve: Vec<Grid>,
+    samples_to_evolve: Vec<Sample>,
     inferred_omega_m: Option<f64>,
 }
 
@@ -135,7 +136,10 @@ fn score_pair(
             sample_plane = sample.plane(truth.grid() / 2)?;
         }
         if number < scope.evolved {
-            samples_to_evolve.push(sample.clone());
+            samples_to_evolve.push(Sample {
+                start: sample.clone(),
+                cosmology: None,
+            });
         }
         scorer.add(sample)
     };

@@ -1,13 +1,20 @@
 //! The posterior predictive check: a right sample, evolved forward, looks like the observation.
+//!
+//! It does not look just the same, since a gridded start s fixes neither the finer modes nor the
+//! tracers and the noise. The observation y is one draw from p(y | s), and an evolved sample is
+//! another. A right sample is a draw from p(s | y), as the true start is, so the pair (s, y) has the
+//! same distribution for both: knowing y gives a sample no edge over the truth. What a right sample
+//! scores is therefore the score of any two draws from p(y | s), which is the check's reference.
 
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, ensure};
+use burn::tensor::Device;
 
 use crate::compute::Compute;
 use crate::cosmology::Cosmology;
-use crate::gravity::{Resolution, START_REDSHIFT, evolve_start};
-use crate::grid::{Grid, Lattice, View, is_start};
+use crate::gravity::{Resolution, START_REDSHIFT, Simulation, evolve_start};
+use crate::grid::{Effects, Grid, Lattice, View, is_start};
 use crate::infer::stages::Observation;
 use crate::io::fields::Provenance;
 use crate::report::Prediction;
@@ -20,12 +27,24 @@ use crate::score::{PairScorer, Scores};
 const OMEGA_M_RANGE: RangeInclusive<f64> = 0.1..=0.52;
 /// A sample, grown linearly, may vary this many times as much as the observation.
 const GREATEST_AMPLITUDE_RATIO: f64 = 10.0;
+/// A sample's own start can give the reference if its mean T(k) is this close to 1.
+const TRANSFER_TOLERANCE: f64 = 0.05;
 const CANNOT_EVOLVE: &str = "cannot evolve the sample";
+
+/// Gridded initial conditions.
+#[derive(Clone)]
+pub(super) struct Sample {
+    pub start: Grid,
+    /// The cosmology that goes with this very sample, if that is known.
+    pub cosmology: Option<Cosmology>,
+}
 
 pub(super) struct PredictiveCheck<'a> {
     pub observation: &'a Observation,
     pub observation_provenance: &'a Provenance,
     pub sample_provenance: &'a Provenance,
+    /// The user's cosmology, which takes the place of any other.
+    pub stated_cosmology: Option<Cosmology>,
     /// The samples are evolved and scored here, or on the CPU if the simulation has no room.
     pub compute: &'a Compute,
 }
@@ -35,13 +54,47 @@ impl PredictiveCheck<'_> {
     pub fn run(
         &self,
         count: usize,
-        sample: impl Fn(usize) -> Result<Grid>,
+        sample: impl Fn(usize) -> Result<Sample>,
         progress: &dyn Progress,
     ) -> Result<Option<Prediction>> {
         if count == 0 {
             return Ok(None);
         }
-        let start = self.sample_provenance.view(START_REDSHIFT);
+        let evolver = self.evolver()?;
+        let field = &self.observation.field;
+        let observed = Lattice::of(field, &evolver.device).grid(field);
+        let has_reference = self.observation_provenance.min_halo_mass.is_none();
+        let simulations = count + usize::from(has_reference);
+        progress.begin("evolving samples forward", 0, simulations);
+
+        let mut scorer = PairScorer::new(&observed)?;
+        let mut cosmologies = Vec::new();
+        let mut reference = None;
+        for index in 0..count {
+            let Sample { start, cosmology } = sample(index)?;
+            check_amplitude(&start, evolver.at_start, &observed, evolver.later)?;
+            let chosen = self.choose_cosmology(cosmology);
+
+            let phases = Stream::new(0).named("predictive").at(index as u64);
+            let evolved = evolver.evolve(&start, chosen.cosmology, phases)?;
+            scorer.add(&evolved)?;
+            progress.advance(1);
+
+            if index == 0 && has_reference {
+                reference = Some(evolver.reference(start, evolved, &observed, chosen.cosmology)?);
+                progress.advance(1);
+            }
+            cosmologies.push(chosen);
+        }
+
+        Ok(Some(Prediction {
+            scores: Scores::of(&[scorer.finish()?]),
+            conditions: self.conditions(&evolver, &cosmologies),
+            reference,
+        }))
+    }
+
+    fn evolver(&self) -> Result<Evolver> {
         let later = self.observation_provenance.view(0.0);
         ensure!(
             !is_start(later.redshift),
@@ -49,9 +102,12 @@ impl PredictiveCheck<'_> {
             later.redshift,
             Choice::Obs
         );
-        let (cosmology, cosmology_in_words) = self.cosmology();
+        // A file of samples records the effects on its observation, which a start does not have.
+        let at_start = View {
+            effects: Effects::default(),
+            ..self.sample_provenance.view(START_REDSHIFT)
+        };
 
-        progress.begin("evolving samples forward", 0, count);
         let field = &self.observation.field;
         let resolution = Resolution::new(
             field.grid(),
@@ -60,38 +116,29 @@ impl PredictiveCheck<'_> {
             field.box_size(),
         )
         .context(CANNOT_EVOLVE)?;
-        let device = resolution.device(self.compute);
-        let observed = Lattice::of(field, &device).grid(field);
-
-        let mut scorer = PairScorer::new(&observed)?;
-        for index in 0..count {
-            let sample = sample(index)?;
-            check_amplitude(&sample, start, &observed, later)?;
-
-            let phases = Stream::new(0).named("predictive").at(index as u64);
-            let evolved = evolve_start(&sample, start, later, cosmology, phases, &device)
-                .context(CANNOT_EVOLVE)?;
-            scorer.add(&evolved)?;
-            progress.advance(1);
-        }
-
-        Ok(Some(Prediction {
-            scores: Scores::of(&[scorer.finish()?]),
-            conditions: format!(
-                "from z = {} to z = {} in {cosmology_in_words}, and seen as {}",
-                start.redshift as f32, later.redshift as f32, later.effects
-            ),
-        }))
+        Ok(Evolver {
+            at_start,
+            later,
+            resolution,
+            device: resolution.device(self.compute),
+        })
     }
 
-    /// Chooses the cosmology to evolve the samples in, and puts it in words.
-    fn cosmology(&self) -> (Cosmology, String) {
-        if let Some(cosmology) = self.observation.cosmology {
-            return (cosmology, cosmology.to_string());
+    /// Chooses the cosmology to evolve a sample in. Its `own` comes before the observation's, since
+    /// only that one agrees with the sample's amplitude.
+    fn choose_cosmology(&self, own: Option<Cosmology>) -> ChosenCosmology {
+        let known = self.stated_cosmology.or(own).or(self.observation.cosmology);
+        if let Some(cosmology) = known {
+            return ChosenCosmology {
+                cosmology,
+                words: cosmology.to_string(),
+            };
         }
         let Some(omega_m) = self.sample_provenance.inferred_omega_m else {
-            let words = "Quijote's fiducial cosmology, as none was given";
-            return (Cosmology::FIDUCIAL, words.into());
+            return ChosenCosmology {
+                cosmology: Cosmology::FIDUCIAL,
+                words: "Quijote's fiducial cosmology, as none was given".into(),
+            };
         };
 
         let cosmology = Cosmology {
@@ -101,8 +148,102 @@ impl PredictiveCheck<'_> {
         let words = format!(
             "Quijote's fiducial cosmology with the Omega_m of {omega_m:.3} that the model inferred"
         );
-        (cosmology, words)
+        ChosenCosmology { cosmology, words }
     }
+
+    /// Says how the samples were evolved, and what of that was assumed.
+    fn conditions(&self, evolver: &Evolver, cosmologies: &[ChosenCosmology]) -> String {
+        let Evolver {
+            at_start, later, ..
+        } = evolver;
+        let mut conditions = format!(
+            "from z = {} to z = {} in {}, and seen as {}",
+            at_start.redshift as f32,
+            later.redshift as f32,
+            cosmologies_in_words(cosmologies),
+            later.effects
+        );
+        if self.observation_provenance.scheme.is_none() {
+            let scheme = later.scheme.name();
+            conditions += &format!(", on a grid that is assumed to be {scheme}");
+        }
+        conditions
+    }
+}
+
+/// The cosmology that a sample is evolved in.
+struct ChosenCosmology {
+    cosmology: Cosmology,
+    words: String,
+}
+
+/// Describes the cosmologies of one sample or more.
+fn cosmologies_in_words(chosen: &[ChosenCosmology]) -> String {
+    let first = &chosen[0];
+    if chosen.iter().all(|own| own.cosmology == first.cosmology) {
+        return first.words.clone();
+    }
+    let omega_m = chosen.iter().map(|own| own.cosmology.omega_m);
+    let lowest = omega_m.clone().fold(f64::INFINITY, f64::min);
+    let highest = omega_m.fold(0.0, f64::max);
+    format!("each sample's own cosmology, with Omega_m from {lowest:.3} to {highest:.3}")
+}
+
+/// Turns gridded starts into fields of the observation's kind.
+struct Evolver {
+    at_start: View,
+    later: View,
+    resolution: Resolution,
+    device: Device,
+}
+
+impl Evolver {
+    fn evolve(&self, start: &Grid, cosmology: Cosmology, phases: Stream) -> Result<Grid> {
+        evolve_start(
+            start,
+            self.at_start,
+            self.later,
+            cosmology,
+            phases,
+            &self.device,
+        )
+        .context(CANNOT_EVOLVE)
+    }
+
+    /// Measures what a right sample scores. A sample that has been `evolved` is a mock observation
+    /// whose true `start` is known, so this takes only one more simulation.
+    fn reference(
+        &self,
+        mut start: Grid,
+        evolved: Grid,
+        observed: &Grid,
+        cosmology: Cosmology,
+    ) -> Result<Scores> {
+        let phases = Stream::new(0).named("predictive reference");
+        let mut mock = evolved;
+
+        // A start that is too faint or too strong, such as the samples' mean, stands out from the
+        // noise by more or less than a right one. So a new universe takes its place.
+        if !has_power_of(&mock, observed)? {
+            let universe = phases.named("start");
+            start = Simulation::new(cosmology, None, self.resolution, universe, &self.device)?
+                .start(self.at_start)?;
+            mock = self.evolve(&start, cosmology, phases.named("mock"))?;
+        }
+        score(&self.evolve(&start, cosmology, phases)?, &mock)
+    }
+}
+
+fn has_power_of(field: &Grid, observed: &Grid) -> Result<bool> {
+    let transfer = score(field, observed)?.curves.transfer.mean;
+    let mean_transfer = transfer.iter().sum::<f64>() / transfer.len() as f64;
+    Ok((mean_transfer - 1.0).abs() < TRANSFER_TOLERANCE)
+}
+
+fn score(field: &Grid, truth: &Grid) -> Result<Scores> {
+    let mut scorer = PairScorer::new(truth)?;
+    scorer.add(field)?;
+    Ok(Scores::of(&[scorer.finish()?]))
 }
 
 /// Refuses a sample in other units, or at an unrecorded redshift, which would evolve into nonsense.

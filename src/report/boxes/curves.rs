@@ -2,40 +2,68 @@
 
 use anyhow::Result;
 
+use super::Prediction;
 use crate::report::chart::{
     CHART_HEIGHT, FIGURE_WIDTH, LineChart, Series, XAxis, YScale, draw_charts,
 };
 use crate::report::figure::{OURS, REFERENCE};
 use crate::score::{Band, Curves};
 
+const SAMPLES: &str = "samples";
+const EVOLVED: &str = "evolved samples";
 /// Calibration is noisy, so its axes are too wide for a small departure to look large.
 const CALIBRATION_SCALE: YScale = YScale::Linear { least_margin: 0.1 };
 
-/// Draws P(k), C(k) and T(k), with these labels for the truth and the samples.
-pub(super) fn spectra(
-    curves: &Curves,
-    truth_label: &'static str,
-    samples_label: &'static str,
-) -> Result<Vec<u8>> {
-    let power = LineChart {
-        title: "Power P(k), (Mpc/h)³",
-        x: XAxis::wavenumbers(&curves.k),
-        y: YScale::Log,
-        series: vec![
-            Series::new(truth_label, curves.power_truth.clone(), REFERENCE),
-            Series::new(samples_label, curves.power_sample.clone(), OURS),
-        ],
-    };
-    let ratio = |title, band: &Band| LineChart {
-        title,
-        x: XAxis::wavenumbers(&curves.k),
-        y: YScale::RATIO,
-        series: against_perfect(samples_label, band.clone()),
-    };
-    let correlation = ratio("Cross-correlation C(k)", &curves.correlation);
-    let transfer = ratio("Transfer function T(k)", &curves.transfer);
+/// Draws P(k), C(k) and T(k) of samples against the truth.
+pub(super) fn spectra(curves: &Curves) -> Result<Vec<u8>> {
+    let correlation = against_perfect(curves.correlation.clone());
+    let transfer = against_perfect(curves.transfer.clone());
+    let power = vec![
+        Series::new("truth", curves.power_truth.clone(), REFERENCE),
+        Series::new(SAMPLES, curves.power_sample.clone(), OURS),
+    ];
+    draw_spectra(&curves.k, power, correlation, transfer)
+}
 
-    draw_charts(FIGURE_WIDTH, CHART_HEIGHT, &[power, correlation, transfer])
+/// Draws the same of evolved samples against the observation, beside a right sample's curves.
+pub(super) fn predicted_spectra(prediction: &Prediction) -> Result<Vec<u8>> {
+    let curves = &prediction.scores.curves;
+    let against_reference = |band_of: fn(&Curves) -> &Band| {
+        let mut series = Vec::new();
+        if let Some(reference) = &prediction.reference {
+            let band = band_of(&reference.curves).clone();
+            series.push(Series::new("a right sample", band, REFERENCE));
+        }
+        series.push(Series::new(EVOLVED, band_of(curves).clone(), OURS));
+        series
+    };
+    let correlation = against_reference(|curves| &curves.correlation);
+    let transfer = against_reference(|curves| &curves.transfer);
+    let power = vec![
+        Series::new("observation", curves.power_truth.clone(), REFERENCE),
+        Series::new(EVOLVED, curves.power_sample.clone(), OURS),
+    ];
+    draw_spectra(&curves.k, power, correlation, transfer)
+}
+
+fn draw_spectra(
+    k: &[f64],
+    power: Vec<Series>,
+    correlation: Vec<Series>,
+    transfer: Vec<Series>,
+) -> Result<Vec<u8>> {
+    let chart = |title, y, series| LineChart {
+        title,
+        x: XAxis::wavenumbers(k),
+        y,
+        series,
+    };
+    let charts = [
+        chart("Power P(k), (Mpc/h)³", YScale::Log, power),
+        chart("Cross-correlation C(k)", YScale::RATIO, correlation),
+        chart("Transfer function T(k)", YScale::RATIO, transfer),
+    ];
+    draw_charts(FIGURE_WIDTH, CHART_HEIGHT, &charts)
 }
 
 /// Draws the spread/skill by wavenumber, and the histogram of the truth's rank among the samples.
@@ -44,7 +72,7 @@ pub(super) fn calibration(curves: &Curves) -> Result<Vec<u8>> {
         title: "Spread/skill",
         x: XAxis::wavenumbers(&curves.k),
         y: CALIBRATION_SCALE,
-        series: against_perfect("samples", Band::line(curves.spread_skill.clone())),
+        series: against_perfect(Band::line(curves.spread_skill.clone())),
     };
 
     let shares = &curves.rank_histogram;
@@ -54,16 +82,16 @@ pub(super) fn calibration(curves: &Curves) -> Result<Vec<u8>> {
         title: "Rank histogram, over a flat one",
         x: XAxis::linear("samples below the truth", &ranks),
         y: CALIBRATION_SCALE,
-        series: against_perfect("samples", Band::line(over_flat.collect())),
+        series: against_perfect(Band::line(over_flat.collect())),
     };
 
     draw_charts(FIGURE_WIDTH, CHART_HEIGHT, &[spread_skill, histogram])
 }
 
-/// Sets a curve beside a line at 1.
-fn against_perfect(label: &'static str, band: Band) -> Vec<Series> {
+/// Sets the samples' curve beside a line at 1.
+fn against_perfect(band: Band) -> Vec<Series> {
     vec![
         Series::line("perfect", vec![1.0; band.mean.len()], REFERENCE),
-        Series::new(label, band, OURS),
+        Series::new(SAMPLES, band, OURS),
     ]
 }

@@ -48,11 +48,39 @@ pub struct Prediction {
     pub scores: Scores,
     /// How the samples were evolved, in words.
     pub conditions: String,
+    /// What a right sample scores. There is none for haloes, which the simulator does not make.
+    pub reference: Option<Scores>,
 }
 
 impl Prediction {
     /// The metrics that mean something for evolved samples.
     pub const METRICS: [Metric; 2] = [Metric::Ck, Metric::Tk];
+
+    /// Explains one of [`Self::METRICS`], with the value that a right sample gets.
+    pub fn meaning(&self, metric: Metric) -> String {
+        let definition = match metric {
+            Metric::Ck => "mean cross-correlation C(k)",
+            _ => "1 − mean |T(k) − 1|",
+        };
+        match &self.reference {
+            Some(reference) => {
+                let value = reference.formatted(metric);
+                format!("{definition}; a right sample gets about {value}")
+            }
+            None => definition.to_owned(),
+        }
+    }
+
+    /// Says in a sentence what the reference is, or why there is none.
+    pub fn about_reference(&self) -> &'static str {
+        if self.reference.is_some() {
+            "A right sample's value is measured by evolving one start twice, with different fine \
+             modes, tracers and noise."
+        } else {
+            "A right sample's value is not known: the observation is of haloes, and the samples \
+             are evolved into matter."
+        }
+    }
 }
 
 impl Report {
@@ -85,7 +113,7 @@ impl Report {
         self.paragraph(&subject);
         self.paragraph(&format!("Data: {}.", evaluation.origin));
         if let Some(scores) = &evaluation.scores {
-            self.add_metrics(scores, &Metric::ALL);
+            self.add_metrics(scores, &Metric::ALL, |metric| metric.meaning().to_owned());
         }
     }
 
@@ -94,7 +122,7 @@ impl Report {
             "Spectra",
             "Lines are means. Bands hold the central 95% of samples, over all pairs. \
              No window is removed.",
-            &curves::spectra(&scores.curves, "truth", "samples")?,
+            &curves::spectra(&scores.curves)?,
         );
         if scores.samples > 1 {
             self.figure(
@@ -113,16 +141,24 @@ impl Report {
             "Samples evolved {}, against the observation. Samples: {}.",
             prediction.conditions, scores.samples
         );
-        let spectra = curves::spectra(&scores.curves, "observation", "evolved samples")?;
+        let spectra = curves::predicted_spectra(prediction)?;
         self.figure("Predictive check", &caption, &spectra);
-        self.add_metrics(scores, &Prediction::METRICS);
+        self.add_metrics(scores, &Prediction::METRICS, |metric| {
+            prediction.meaning(metric)
+        });
+        self.paragraph(prediction.about_reference());
         Ok(())
     }
 
-    fn add_metrics(&mut self, scores: &Scores, metrics: &[Metric]) {
+    fn add_metrics(
+        &mut self,
+        scores: &Scores,
+        metrics: &[Metric],
+        meaning: impl Fn(Metric) -> String,
+    ) {
         let rows = metrics.iter().map(|&metric| Row {
             name: metric.name().to_owned(),
-            cells: vec![scores.formatted(metric), metric.meaning().to_owned()],
+            cells: vec![scores.formatted(metric), meaning(metric)],
         });
         self.table(&[], rows);
     }
