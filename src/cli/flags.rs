@@ -44,6 +44,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::RankTimeout => "--rank-timeout",
         Choice::Redshift => "--redshift",
         Choice::Sample => "--sample",
+        Choice::Seed => "--seed",
         Choice::Set => "--set",
         Choice::SimulationBox => "--simulation-box",
         Choice::Snapshot => "--snapshot",

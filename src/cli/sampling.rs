@@ -19,9 +19,10 @@ pub struct SamplingArgs {
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = one_of::<Solver>(&["euler", "lagged", "heun", "rk4"]))]
     solver: Option<Solver>,
-    /// The same seed gives the same samples
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    /// The same seed gives the same samples, and gives all observations the same noise [default:
+    /// one that differs from one observation to the next, and is the same each time]
+    #[arg(long)]
+    seed: Option<u64>,
     /// Samples to draw together, which changes only speed and memory [default: enough to occupy the
     /// device]
     #[arg(long, value_parser = count_up_to(256))]

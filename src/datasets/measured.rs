@@ -1,6 +1,6 @@
 //! What is learnt of each pair as it is first read, and the checks that need them all.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::rules::FieldRules;
 use super::splits::Pair;
 use super::texture::Texture;
-use crate::grid::{Lattice, Scheme, Spectrum, mean_and_variance, pair_checksum};
+use crate::grid::{Lattice, PhaseFingerprint, Scheme, Spectrum, mean_and_variance, pair_checksum};
 use crate::io::fields::{FieldAddress, Provenance, Role};
 use crate::runtime::progress::{Progress, Silent};
 
@@ -30,6 +30,7 @@ pub(super) struct MeasuredPair<'a> {
     pub target_variance: f64,
     pub target_spectrum: Spectrum,
     pub checksum: u32,
+    pub phases: PhaseFingerprint,
     /// The correlation of the two fields on large scales.
     correlation: f64,
 }
@@ -64,6 +65,7 @@ impl<'a> MeasuredPair<'a> {
             target_spectrum: Spectrum::of(&start)?,
             checksum: pair_checksum(&observation, &target),
             correlation: start.large_scale_correlation(&today)?,
+            phases: PhaseFingerprint::of_modes(start)?,
         })
     }
 
@@ -74,11 +76,6 @@ impl<'a> MeasuredPair<'a> {
         } else {
             (&self.pair.target, &self.target_provenance)
         }
-    }
-
-    /// Returns what only a copy of this pair would share with it.
-    fn identity(&self) -> (u32, u64) {
-        (self.checksum, self.target_variance.to_bits())
     }
 }
 
@@ -188,27 +185,5 @@ pub(super) fn note_conversions(measured: &[MeasuredPair], progress: &dyn Progres
         let count = fields.len();
         let first = fields[0];
         progress.note(&format!("{first}: {remark} (fields like this: {count})"));
-    }
-}
-
-/// Warns of the first held-out pair that is a copy of a training pair.
-pub(super) fn warn_of_copies(
-    training: &[MeasuredPair],
-    held_out: &[MeasuredPair],
-    progress: &dyn Progress,
-) {
-    let trained: HashMap<_, u64> = training
-        .iter()
-        .map(|measured| (measured.identity(), measured.pair.id))
-        .collect();
-    for measured in held_out {
-        if let Some(original) = trained.get(&measured.identity()) {
-            progress.note(&format!(
-                "warning: held-out simulation {} is a copy of {original}, so its scores will \
-                 flatter",
-                measured.pair.id
-            ));
-            return;
-        }
     }
 }

@@ -13,7 +13,7 @@ use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 
 /// A data set's pairs. The lowest simulation numbers train, the next validate and the highest test.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Splits {
     pub train: Vec<Pair>,
     pub validation: Vec<Pair>,
@@ -47,12 +47,8 @@ impl Splits {
         self.train.iter().chain(&self.validation).chain(&self.test)
     }
 
-    /// Points the held-out pairs at the same simulations in the place that `config` now names.
-    pub fn relocate_held_out(
-        &mut self,
-        config: &DataConfig,
-        progress: &dyn Progress,
-    ) -> Result<()> {
+    /// Points the pairs at the same simulations in the place that `config` now names.
+    pub fn relocate(&mut self, config: &DataConfig, progress: &dyn Progress) -> Result<()> {
         let found: BTreeMap<u64, Pair> = find_pairs(config, progress)?
             .into_iter()
             .map(|pair| (pair.id, pair))
@@ -66,7 +62,7 @@ impl Splits {
             pair.clone_from(moved);
         }
         // The test split alone may have been copied.
-        for pair in &mut self.validation {
+        for pair in self.train.iter_mut().chain(&mut self.validation) {
             if let Some(moved) = found.get(&pair.id) {
                 pair.clone_from(moved);
             }

@@ -13,7 +13,7 @@ use super::rules::FieldRules;
 use super::splits::{Pair, Splits};
 use super::texture::{Envelope, Texture};
 use crate::cosmology::Cosmology;
-use crate::grid::{BoxSize, Field, Scheme, Spectrum, pair_checksum};
+use crate::grid::{BoxSize, Field, PhaseFingerprint, Scheme, Spectrum, pair_checksum};
 use crate::infer::stages::Observation;
 use crate::infer::{Normalisation, Standardiser};
 use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, has_older_name, read_field};
@@ -44,6 +44,9 @@ pub struct DataSummary {
     /// The checksum of each pair's values by simulation number, so that files may move but not
     /// change.
     pub checksums: BTreeMap<u64, u32>,
+    /// The phases of each pair's initial conditions by simulation number. An older run has none.
+    #[serde(default)]
+    pub phases: BTreeMap<u64, PhaseFingerprint>,
     /// Each simulation's cosmology by its number, where a table or its file gives one.
     #[serde(default)]
     pub cosmologies: BTreeMap<u64, Cosmology>,
@@ -51,8 +54,13 @@ pub struct DataSummary {
 
 impl DataSummary {
     /// Reads every pair once, so that a bad file stops the run before training does any work. Only
-    /// the training split enters what the model computes with.
-    pub fn measure(config: &DataConfig, splits: &Splits, progress: &dyn Progress) -> Result<Self> {
+    /// the training split enters what the model computes with. The splits that are returned
+    /// have no universe in common.
+    pub fn measure(
+        config: &DataConfig,
+        splits: &Splits,
+        progress: &dyn Progress,
+    ) -> Result<(Self, Splits)> {
         let first = &splits.train[0];
         let mut rules = rules_from_first_pair(config, first)?;
         let pairs: Vec<&Pair> = splits.all().collect();
@@ -61,7 +69,7 @@ impl DataSummary {
             None => None,
         };
 
-        let all = measured::measure_all(&pairs, &rules, progress)?;
+        let mut all = measured::measure_all(&pairs, &rules, progress)?;
         settle_schemes(&mut rules, &all, progress)?;
         if let Some(start) = rules.target.redshift {
             ensure!(
@@ -73,13 +81,17 @@ impl DataSummary {
         measured::check_for_faint_logarithms(&all)?;
         measured::check_correlations(&all)?;
 
-        let (training, held_out) = all.split_at(splits.train.len());
         measured::note_conversions(&all, progress);
-        measured::warn_of_copies(training, held_out, progress);
+
+        let phases = all.iter().map(|one| (one.pair.id, one.phases)).collect();
+        let splits = splits.without_repeats(&phases, config, progress)?;
+        let training_ids: BTreeSet<u64> = splits.train.iter().map(|pair| pair.id).collect();
+        all.sort_by_key(|one| !training_ids.contains(&one.pair.id));
+        let training = &all[..training_ids.len()];
 
         let textures: Vec<&Texture> = all.iter().map(|pair| &pair.texture).collect();
         let envelope = Envelope::of(&textures);
-        Ok(Self {
+        let summary = Self {
             origin: describe_origin(&all, &config.path),
             rules,
             normalisation: pooled_normalisation(training),
@@ -87,8 +99,10 @@ impl DataSummary {
             envelope: Some(envelope),
             prior: mean_target_spectrum(training),
             checksums: all.iter().map(|one| (one.pair.id, one.checksum)).collect(),
+            phases,
             cosmologies: tabulated.unwrap_or_else(|| recorded_cosmologies(&all)),
-        })
+        };
+        Ok((summary, splits))
     }
 
     /// Reads the observation and the target of a pair that was measured. Its checksum stands for

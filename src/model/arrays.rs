@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use ndarray::{Array3, Array4, ArrayView3};
 
-use super::{Model, Posterior};
+use super::{Model, Posterior, Seed};
 use crate::cosmology::Cosmology;
 use crate::grid::{BoxSize, DeviceNoise, Ensemble, Noise};
 use crate::observe::survey::{Observed, Quantity};
@@ -22,7 +22,7 @@ pub struct SampleOptions<'a> {
     pub cosmology: Option<Cosmology>,
     /// How many of the first samples to return, if not all. The mean and σ are of all in any case.
     pub keep: Option<usize>,
-    /// The source of white noise. By default it is made on the device, from the model's seed.
+    /// The source of white noise. By default it is made on the device, from the seed.
     pub noise: Option<&'a dyn Noise>,
     pub progress: Option<&'a dyn Progress>,
 }
@@ -36,6 +36,8 @@ pub struct Samples {
     pub mean: Array3<f32>,
     /// The unbiased σ of all the samples, which is NaN if there are fewer than two.
     pub std: Array3<f32>,
+    /// The seed that gives these samples again.
+    pub seed: u64,
     /// The Ω_m that goes with the samples' amplitude, if the model inferred it.
     pub inferred_omega_m: Option<f64>,
 }
@@ -58,7 +60,8 @@ impl Model {
         observation.cosmology = options.cosmology;
 
         let posterior = self.condition_box(&observation)?;
-        let mut fields = self.collect(&posterior, options)?;
+        let seed = self.seed_for_box(&observation.field);
+        let mut fields = self.collect(&posterior, seed, options)?;
         fields.pop().context("the model gave no field")
     }
 
@@ -74,7 +77,8 @@ impl Model {
         );
         self.check_survey(observed)?;
         let posterior = self.condition_survey(observed)?;
-        let mut fields = self.collect(&posterior, options)?.into_iter();
+        let seed = self.seed_for_survey(observed);
+        let mut fields = self.collect(&posterior, seed, options)?.into_iter();
 
         let mut quantities = BTreeMap::new();
         for quantity in self.run.survey()?.quantities() {
@@ -85,7 +89,12 @@ impl Model {
     }
 
     /// Draws all the samples, and brings each component's to the host.
-    fn collect(&self, posterior: &Posterior, options: &SampleOptions) -> Result<Vec<Samples>> {
+    fn collect(
+        &self,
+        posterior: &Posterior,
+        seed: Seed,
+        options: &SampleOptions,
+    ) -> Result<Vec<Samples>> {
         let side = posterior.lattice().side();
         let components = self.run.config.layout().targets;
         let drawn = self.sampling.samples;
@@ -102,7 +111,7 @@ impl Model {
         progress.begin("sampling", 0, self.sampling.passes(drawn));
         posterior.draw(
             noise,
-            self.stream(),
+            seed.stream(),
             &numbers,
             progress,
             |number, sample| {
@@ -131,6 +140,7 @@ impl Model {
                 samples: Array4::from_shape_vec([kept, side, side, side], stack)?,
                 mean: Array3::from_shape_vec([side; 3], mean)?,
                 std: Array3::from_shape_vec([side; 3], std)?,
+                seed: seed.0,
                 inferred_omega_m: posterior.inferred_omega_m(),
             });
         }

@@ -12,7 +12,7 @@
 //! # fn main() -> anyhow::Result<()> {
 //! # let delta = ndarray::Array3::<f32>::zeros([128; 3]);
 //! let compute = Compute::open(DeviceChoice::Auto, None, &Silent)?;
-//! let options = Options { samples: Some(16), seed: 1, ..Options::default() };
+//! let options = Options { samples: Some(16), seed: Some(1), ..Options::default() };
 //! let model = Model::open(Path::new("runs/lh128"), options, &compute)?;
 //!
 //! // `delta` is the overdensity today, on the model's grid.
@@ -29,6 +29,7 @@ mod arrays;
 pub mod footprint;
 mod networks;
 mod posterior;
+mod seed;
 
 use std::path::Path;
 
@@ -36,6 +37,7 @@ use anyhow::{Result, ensure};
 pub use arrays::{SampleOptions, Samples};
 use footprint::{SamplingPlan, SamplingRequest, plan_sampling};
 pub use posterior::Posterior;
+pub use seed::Seed;
 
 use crate::compute::Compute;
 use crate::config::Inputs;
@@ -49,7 +51,6 @@ use crate::observe::survey::{Observed, Quantity};
 use crate::ode::Solver;
 use crate::run::{Fit, RunFolder};
 use crate::runtime::choice::Choice;
-use crate::runtime::random::Stream;
 
 pub struct Model {
     run: RunFolder,
@@ -68,7 +69,8 @@ pub struct Options {
     /// The solver's steps. Zero gives the Gaussian posterior alone.
     pub steps: Option<usize>,
     pub solver: Option<Solver>,
-    pub seed: u64,
+    /// By default each observation has a seed of its own, which follows from its values.
+    pub seed: Option<u64>,
     /// How many samples to draw together, which changes only speed and memory. By default it is
     /// enough to occupy the device.
     pub batch: Option<usize>,
@@ -133,15 +135,6 @@ impl Model {
     /// no samples, whatever the options ask.
     pub fn sampling(&self) -> SamplingConfig {
         self.sampling
-    }
-
-    pub fn seed(&self) -> u64 {
-        self.options.seed
-    }
-
-    /// Gives the random stream of this seed's samples.
-    pub fn stream(&self) -> Stream {
-        Stream::new(self.options.seed).named("samples")
     }
 
     /// Gives the Gaussian prior of a survey's model.

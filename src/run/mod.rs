@@ -4,6 +4,7 @@ mod checkpoints;
 mod fit;
 mod record;
 mod search;
+mod seen;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ pub use checkpoints::{Checkpoints, named_arrays};
 pub use fit::Fit;
 pub use record::{Pairs, TrainingData};
 pub use search::newest;
+pub use seen::SeenData;
 
 use crate::config::Config;
 use crate::config::SurveyConfig;

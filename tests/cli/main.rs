@@ -19,8 +19,10 @@ mod pipeline;
 #[cfg(feature = "mpi")]
 mod ranks;
 mod recipes;
+mod repeated_phases;
 mod sampling;
 mod scratch;
+mod seeds;
 mod snapshot_formats;
 mod snapshots;
 mod stored;

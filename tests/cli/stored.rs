@@ -43,7 +43,12 @@ fn copied(version: &str) -> Scratch {
 }
 
 fn open(scratch: &Scratch, run: &str) -> Model {
-    Model::open(&scratch.path(run), Options::default(), &Compute::cpu()).unwrap()
+    // The stored samples were drawn with this seed.
+    let options = Options {
+        seed: Some(0),
+        ..Options::default()
+    };
+    Model::open(&scratch.path(run), options, &Compute::cpu()).unwrap()
 }
 
 fn correlation(scratch: &Scratch, samples: &str, truth: &str) -> f64 {
@@ -66,9 +71,15 @@ fn every_versions_run_samples_as_it_did_and_resumes() {
         );
         assert!(difference < tolerance, "{version}: {difference}");
 
-        scratch.ok("sample --model run --obs pairs/2.h5 --out again.h5");
+        // In version 2, pair 2 was trained on.
+        let test = if version == "v2" {
+            "pairs/17.h5"
+        } else {
+            "pairs/2.h5"
+        };
+        scratch.ok(&format!("sample --model run --obs {test} --out again.h5"));
         assert!(correlation(&scratch, "samples.h5", "pairs/2.h5") > 0.3);
-        assert!(correlation(&scratch, "again.h5", "pairs/2.h5") > 0.3);
+        assert!(correlation(&scratch, "again.h5", test) > 0.3);
         assert_eq!(scratch.json("eval --model run")["pairs"], 1);
 
         let (_, log) =
@@ -136,7 +147,7 @@ fn a_surveys_models_reconstruct_its_mock_as_they_did() {
 #[test]
 fn the_library_gives_the_commands_samples_and_makes_its_checks() {
     let scratch = Scratch::with_model();
-    scratch.ok("sample --obs data/tiny/3.h5");
+    scratch.ok("sample --obs data/tiny/3.h5 --seed 0");
     let model = open(&scratch, "runs/tiny");
     let sample =
         |delta: ndarray::Array3<f32>| model.sample(delta.view(), &SampleOptions::default());

@@ -199,7 +199,7 @@ impl Args {
     }
 }
 
-/// Points a run at its held-out data in another folder.
+/// Points a run at its data in another folder.
 fn relocate_data(run: &mut RunFolder, path: &Path, progress: &dyn Progress) -> Result<()> {
     let moved = DataConfig {
         path: path.into(),
@@ -210,7 +210,7 @@ fn relocate_data(run: &mut RunFolder, path: &Path, progress: &dyn Progress) -> R
         run.config.data = moved;
         return Ok(());
     }
-    run.pairs_mut()?.splits.relocate_held_out(&moved, progress)
+    run.pairs_mut()?.splits.relocate(&moved, progress)
 }
 
 fn check_report_path(path: &Path) -> Result<()> {

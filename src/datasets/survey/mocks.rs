@@ -1,5 +1,6 @@
 //! A folder of mocks, split for training, and what an observation must share with them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -32,6 +33,10 @@ pub struct Mocks {
     pub train: Vec<MockEntry>,
     pub validation: Vec<MockEntry>,
     pub test: Vec<MockEntry>,
+    /// The simulations behind the training and validation mocks, which no test may share. An older
+    /// run has none.
+    #[serde(default)]
+    pub seen_simulations: BTreeSet<String>,
 }
 
 impl Mocks {
@@ -69,6 +74,7 @@ impl Mocks {
         if held_out.iter().any(is_trained_on) {
             origin += "; the held-out ones share a simulation with training";
         }
+        let simulation_of = |group: &Group| group.simulation.clone();
         Ok(Self {
             origin,
             frame: first.frame,
@@ -76,7 +82,20 @@ impl Mocks {
             train: entries_of(train),
             validation: entries_of(validation),
             test: entries_of(test),
+            seen_simulations: Self::untested(
+                train.iter().chain(validation).map(simulation_of),
+                test.iter().map(simulation_of),
+            ),
         })
+    }
+
+    /// Lists the `seen` simulations, but for those that a split by mock has `tested` on too.
+    pub fn untested(
+        seen: impl Iterator<Item = String>,
+        tested: impl Iterator<Item = String>,
+    ) -> BTreeSet<String> {
+        let tested: BTreeSet<String> = tested.collect();
+        seen.filter(|name| !tested.contains(name)).collect()
     }
 
     pub fn has_the_files_of(&self, other: &Self) -> bool {
@@ -155,10 +174,17 @@ pub struct MockEntry {
     /// The mock's file, relative to `data.path`.
     pub path: PathBuf,
     /// The checksum of its counts, so that the file may move but not change.
-    checksum: u32,
+    pub checksum: u32,
 }
 
 impl MockEntry {
+    pub fn of(file: &SurveyFile) -> Result<Self> {
+        Ok(Self {
+            path: file.path.file_name().unwrap_or_default().into(),
+            checksum: checksum(&file.read("counts", None, Quantity::Density)?),
+        })
+    }
+
     /// Reads what is observed of the mock, and these true `quantities`.
     pub fn read(&self, folder: &Path, quantities: &[Quantity]) -> Result<(Observed, Matter)> {
         let file = SurveyFile::open(&folder.join(&self.path))?;
@@ -243,10 +269,7 @@ struct Group {
 }
 
 fn add_to_group(groups: &mut Vec<Group>, file: &SurveyFile, split_by: SplitBy) -> Result<()> {
-    let entry = MockEntry {
-        path: file.path.file_name().unwrap_or_default().into(),
-        checksum: checksum(&file.read("counts", None, Quantity::Density)?),
-    };
+    let entry = MockEntry::of(file)?;
     let simulation = file.text(SIMULATION);
     if split_by == SplitBy::Simulation
         && let Some(group) = groups.iter_mut().find(|g| g.simulation == simulation)

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::predictive::{PredictiveCheck, Sample};
+use super::unseen::check_unseen_box;
 use crate::compute::Compute;
 use crate::cosmology::Cosmology;
 use crate::datasets::FieldRules;
@@ -49,17 +50,21 @@ impl SampleFiles<'_> {
         samples.stack.provenance.tell(self.samples, progress)?;
         let rules = samples.rules();
 
+        let found = self.find_observation(&rules, evolved)?;
+
         let mut truth = None;
         let mut scores = None;
         if let Some(address) = self.truth {
             let field = self.read_truth(address, &rules, progress)?;
+            let observed = found.as_ref().map(|(observation, _)| &observation.field);
+            check_unseen_box(self.samples, address, &field, observed, progress)?;
             scores = Some(samples.score(&field, address)?);
             truth = Some(field);
         }
 
         let mut observation = None;
         let mut prediction = None;
-        if let Some((observed, provenance)) = self.find_observation(&rules, evolved)? {
+        if let Some((observed, provenance)) = found {
             provenance.tell(self.observation.unwrap_or(self.samples), progress)?;
             let check = PredictiveCheck {
                 observation: &observed,

@@ -43,7 +43,7 @@ pub fn evaluate_mocks(
             let flag = Choice::Data;
             format!("cannot read a held-out mock; if they have moved, pass {flag}")
         })?;
-        let stream = model.stream().at(number);
+        let stream = model.stream_for_scoring(number);
         score_mock(model, &observed, truth, stream, &mut tally, progress)?;
     }
 

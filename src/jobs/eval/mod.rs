@@ -6,6 +6,7 @@ mod pairs;
 mod predictive;
 mod reconstruction;
 mod survey_tally;
+mod unseen;
 
 use anyhow::Result;
 pub use files::SampleFiles;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use super::Scope;
 use super::predictive::{PredictiveCheck, Sample};
+use super::unseen::unseen_pairs;
 use crate::datasets::Pair;
 use crate::gravity::Resolution;
 use crate::grid::{DeviceNoise, Field, Grid};
@@ -21,8 +22,8 @@ pub fn evaluate_pairs(model: &Model, scope: Scope, progress: &dyn Progress) -> R
     let run = model.run();
     let data = run.pairs()?;
     let split = scope.split.name();
-    let pairs = scope.select(&data.splits.validation, &data.splits.test);
     check_room_to_evolve(model, scope.evolved)?;
+    let pairs = unseen_pairs(run, scope, progress)?;
     let (first_pair, other_pairs) = pairs
         .split_first()
         .with_context(|| format!("the run has no {split} pairs"))?;
@@ -144,7 +145,7 @@ fn score_pair(
         scorer.add(sample)
     };
     let numbers: Vec<usize> = (0..model.sampling().samples).collect();
-    let stream = model.stream().at(pair.id);
+    let stream = model.stream_for_scoring(pair.id);
     posterior.draw(&DeviceNoise, stream, &numbers, progress, take)?;
 
     Ok(ScoredPair {

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::survey_tally::SurveyTally;
+use super::unseen::check_unseen_mock;
 use crate::compute::Compute;
 use crate::datasets::survey::SurveyFile;
 use crate::infer::wiener::lattice_of;
@@ -32,6 +33,7 @@ pub fn evaluate_reconstruction(
     let observed = file.observed()?;
     let quantities = shared_quantities(&file, &mock)?;
     check_same_survey(&file, &observed, &mock)?;
+    check_unseen_mock(&file, &mock, progress)?;
 
     let frame = file.frame;
     let components = quantities.iter().map(|quantity| quantity.components());

@@ -115,7 +115,7 @@ impl<'a, 'b> Draws<'a, 'b> {
             }
             posterior.draw(
                 &DeviceNoise,
-                model.stream(),
+                self.task.seed.stream(),
                 &numbers,
                 progress,
                 |_, sample| self.take_drawn(&sample),

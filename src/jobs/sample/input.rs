@@ -13,8 +13,9 @@ use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
 use crate::io::samples::{BoxHeader, MEAN, SAMPLES_DRAWN, SampleLayout, SampledField};
 use crate::io::{Attribute, INFERRED_OMEGA_M, PROGRAM, cosmology_attributes, effect_attributes};
-use crate::model::{Model, Posterior};
+use crate::model::{Model, Posterior, Seed};
 use crate::observe::survey::{Matter, Observed, Quantity};
+use crate::run::SeenData;
 use crate::runtime::choice::Choice;
 
 type Settings = Vec<(&'static str, Attribute)>;
@@ -30,6 +31,7 @@ pub(super) struct Input {
     data: Data,
     /// This stands for all that a sample depends on, but its number.
     pub key: u64,
+    pub seed: Seed,
 }
 
 enum Data {
@@ -124,16 +126,20 @@ impl<'a> Inputs<'a> {
     fn input(&self, data: Data) -> Result<Input> {
         let model = self.job.model;
         let sampling = model.sampling();
+        let seed = match &data {
+            Data::Box(observation) => model.seed_for_box(&observation.field),
+            Data::Survey(observed) => model.seed_for_survey(observed),
+        };
         let choices = serde_json::to_vec(&(
             PROGRAM,
             self.model_checksum,
             sampling.solver,
             sampling.steps,
-            model.seed(),
+            seed.0,
             model.compute().precision,
         ))?;
         let key = u64::from(crc32fast::hash(&choices)) << 32 | u64::from(data.checksum()?);
-        Ok(Input { data, key })
+        Ok(Input { data, key, seed })
     }
 }
 
@@ -296,6 +302,7 @@ impl<'a> Header<'a> {
             ),
             ("precision", Attribute::text(precision.name())),
             self.task.fingerprint(),
+            SeenData::recorded(run).attribute()?,
         ];
 
         let sampling = model.sampling();
@@ -303,7 +310,7 @@ impl<'a> Header<'a> {
             settings.extend([
                 ("solver", Attribute::text(sampling.solver.name())),
                 ("steps", Attribute::Count(sampling.steps as u64)),
-                ("seed", Attribute::Count(model.seed())),
+                ("seed", Attribute::Count(self.task.seed.0)),
                 (SAMPLES_DRAWN, Attribute::Count(sampling.samples as u64)),
             ]);
         }

@@ -27,7 +27,7 @@ use crate::io::atomic::{Existing, Output};
 use crate::io::fields::first_difference;
 use crate::io::journal::{Journal, Sharing};
 use crate::io::samples::SampleLayout;
-use crate::model::Model;
+use crate::model::{Model, Seed};
 use crate::runtime::prefetch::prefetch;
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks::{self, Part};
@@ -69,6 +69,7 @@ struct ObservationTask<'a> {
     output: Output<'a>,
     /// This stands for all that a sample depends on, but its number.
     key: u64,
+    seed: Seed,
     layout: SampleLayout,
     /// Where the samples are made and summed.
     lattice: Lattice,
@@ -162,6 +163,7 @@ impl SampleJob<'_> {
             target,
             output,
             key: input.key,
+            seed: input.seed,
             layout: input.layout(self.model, self.drawn(), self.kept()),
             lattice: Lattice::new(input.side(), input.box_size(), &plan.field_device),
             is_tiled: plan.tiling.is_some(),

@@ -47,7 +47,7 @@ pub(super) fn find_data(
     let plan = plan(&config, splits.train.len(), splits.validation.len());
     check_training(&config, piece_size(&config, plan), compute)?;
 
-    let summary = ranks::lead(|| DataSummary::measure(&config.data, &splits, progress))?;
+    let (summary, splits) = ranks::lead(|| DataSummary::measure(&config.data, &splits, progress))?;
     config.data.box_size = summary.rules.box_size;
     if config.physics.cosmology == Knowledge::Given
         && let Some(pair) = splits
@@ -154,7 +154,7 @@ pub(super) fn score_validation(
         samples: Some(2),
         steps: Some(config.sample.steps.min(MAX_CALIBRATION_STEPS)),
         solver: None,
-        seed: config.train.seed,
+        seed: Some(config.train.seed),
         batch: Some(1),
     };
     let model = Model::new(run.clone(), options, compute)?;

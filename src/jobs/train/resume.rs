@@ -54,7 +54,10 @@ fn has_same_pairs(stored: &Pairs, now: &Pairs, cosmology: Knowledge) -> bool {
             .map(ToString::to_string)
             .collect()
     };
+    let training_ids =
+        |pairs: &Pairs| Vec::from_iter(pairs.splits.train.iter().map(|pair| pair.id));
     stored.summary.checksums == now.summary.checksums
+        && training_ids(stored) == training_ids(now)
         && stored.summary.rules.agree_with(&now.summary.rules)
         && (cosmology == Knowledge::Unknown || cosmologies(stored) == cosmologies(now))
 }

@@ -174,7 +174,7 @@ pub(super) fn score_validation(
 ) -> Result<SurveyEvaluation> {
     let options = Options {
         samples: Some(2),
-        seed: run.config.train.seed,
+        seed: Some(run.config.train.seed),
         batch: Some(1),
         ..Options::default()
     };
