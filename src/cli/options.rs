@@ -8,6 +8,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use crate::compute::{Compute, DeviceChoice, Precision};
 use crate::config::{self, Config};
+use crate::cosmology::Parameters;
 use crate::grid::{BoxSize, Effects};
 use crate::io::fields::FieldAddress;
 use crate::runtime::progress::Progress;
@@ -93,6 +94,23 @@ impl EffectArgs {
         };
         effects.check()
     }
+}
+
+/// Logs the parameters that keep their fiducial values, if there are any.
+pub fn note_assumed(assumed: Parameters, progress: &dyn Progress) {
+    if !assumed.is_empty() {
+        progress.note(&format!(
+            "assuming the fiducial {assumed}; --cosmology sets others"
+        ));
+    }
+}
+
+/// Logs the seed of a set of universes, since a second set with the same one repeats the first.
+pub fn note_seed(seed: u64, progress: &dyn Progress) {
+    progress.note(&format!(
+        "seed: {seed}; the same seed gives the same phases in any folder, so a separate test set \
+         needs another --seed"
+    ));
 }
 
 /// Makes a parser of numbers from `low` to `high`.

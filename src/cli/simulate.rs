@@ -2,17 +2,20 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::options::{EffectArgs, PartArgs, box_size, count_up_to, field_address, one_of};
+use super::options::{
+    EffectArgs, PartArgs, box_size, count_up_to, field_address, note_assumed, note_seed, one_of,
+};
 use crate::compute::{Compute, DeviceChoice, Precision};
-use crate::cosmology::{Cosmology, Suite};
+use crate::cosmology::{Cosmology, Parameters, SpectrumTable, Suite};
 use crate::gravity::Resolution;
 use crate::grid::{BoxSize, Field, mean_and_variance};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack};
+use crate::io::in_file;
 use crate::io::inputs::Inputs;
 use crate::io::noise::WHITE_NOISE;
-use crate::io::tables::{read_cosmologies, read_spectrum};
+use crate::io::tables::{CosmologyTable, parse_parameters, read_spectrum};
 use crate::jobs::simulate::SimulationSet;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
@@ -39,7 +42,12 @@ pub struct Args {
     /// A table of cosmologies, one a row, in place of the suite's
     #[arg(long, value_name = "TABLE")]
     params: Option<PathBuf>,
-    /// A linear spectrum at z = 0, as columns k and P, in place of the built-in one
+    /// Parameters for every pair, as Omega_m=0.3,sigma_8=0.8. The others come from the suite, the
+    /// table or the white noise
+    #[arg(long, value_name = "PARAMETERS", value_parser = parse_parameters)]
+    cosmology: Option<Parameters>,
+    /// A linear spectrum at z = 0, as columns k and P, in place of the built-in one; it is
+    /// scaled to sigma_8
     #[arg(long, value_name = "TABLE")]
     spectrum: Option<PathBuf>,
     /// Particles along a side, a multiple of the grid [default: enough for the grid]
@@ -70,16 +78,24 @@ pub struct Args {
     device: DeviceChoice,
 }
 
-/// A cube of white noise, with the cosmology that its file records.
+/// A cube of white noise, with whichever parameters its file records.
 struct WhiteNoise {
     field: Field,
-    cosmology: Option<Cosmology>,
+    parameters: Parameters,
 }
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         let noise = match &self.white_noise {
-            Some(address) => Some(read_white_noise(address, self.box_size)?),
+            Some(address) => Some(read_white_noise(address, self.box_size, progress)?),
+            None => None,
+        };
+        let spectrum = match &self.spectrum {
+            Some(path) => Some(read_spectrum(path)?),
+            None => None,
+        };
+        let table = match &self.params {
+            Some(path) => Some(CosmologyTable::read(path, progress)?),
             None => None,
         };
         let part = self.part.part()?;
@@ -88,20 +104,23 @@ impl Args {
             None => self.box_size.unwrap_or(BoxSize::QUIJOTE),
         };
         let resolution = Resolution::new(self.grid, self.particles, self.steps, box_size)?;
-        let cosmologies = self.cosmologies(noise.as_ref().and_then(|noise| noise.cosmology))?;
-        let spectrum = match &self.spectrum {
-            Some(path) => Some(read_spectrum(path)?),
-            None => None,
+
+        let recorded = noise.as_ref().map(|noise| noise.parameters);
+        let stated = self.cosmology.unwrap_or_default();
+        let shared = stated.with(recorded.unwrap_or_default());
+        let cosmologies = match self.params.as_ref().zip(table.as_ref()) {
+            Some((path, table)) => in_file(path, || self.rows_of(table, shared))?,
+            None => self.points_of_suite(shared)?,
         };
-        ensure!(
-            spectrum.is_none() || share_a_shape(&cosmologies),
-            "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave \
-             it out, or simulate them one at a time"
-        );
+        let assumed = self.assumed_parameters(table.as_ref(), shared);
+        if let Some(spectrum) = &spectrum {
+            check_spectrum(spectrum, &cosmologies, assumed)?;
+        }
 
         let noise_file = self.white_noise.iter().map(|address| &address.path);
         let inputs = noise_file.chain(&self.params).chain(&self.spectrum);
         Inputs::new(inputs).check_numbered(&self.out, 0..cosmologies.len())?;
+        self.note_choices(&cosmologies, assumed, progress);
 
         let set = SimulationSet {
             cosmologies,
@@ -128,30 +147,82 @@ impl Args {
         ))
     }
 
-    /// Takes the table's cosmologies, or else the one that the white noise records, or else the
-    /// suite's.
-    fn cosmologies(&self, recorded: Option<Cosmology>) -> Result<Vec<Cosmology>> {
-        if let Some(path) = &self.params {
-            let mut rows = read_cosmologies(path)?;
-            let count = self.count.unwrap_or(rows.len());
+    /// Takes the table's first rows, with the `shared` parameters for the columns that it lacks.
+    fn rows_of(&self, table: &CosmologyTable, shared: Parameters) -> Result<Vec<Cosmology>> {
+        for (name, _) in self.cosmology.unwrap_or_default().known() {
             ensure!(
-                count <= rows.len(),
-                "{}: --count is {count}, but the table has {} rows",
-                path.display(),
-                rows.len()
+                table.first().known().all(|(column, _)| column != name),
+                "it gives {name}, and so does --cosmology; leave it out of one of them"
             );
-            rows.truncate(count);
-            return Ok(rows);
         }
-
-        let count = self.count.unwrap_or_default();
-        Ok(match recorded {
-            Some(cosmology) => vec![cosmology; count],
-            None => self
-                .suite
-                .cosmologies(count, Stream::new(self.seed).named("suite")),
-        })
+        let mut rows = table.cosmologies(shared)?;
+        let count = self.count.unwrap_or(rows.len());
+        ensure!(
+            count <= rows.len(),
+            "--count is {count}, but the table has {} rows",
+            rows.len()
+        );
+        rows.truncate(count);
+        Ok(rows)
     }
+
+    /// Takes the suite's cosmologies, with the `shared` parameters held fixed.
+    fn points_of_suite(&self, shared: Parameters) -> Result<Vec<Cosmology>> {
+        let count = self.count.unwrap_or_default();
+        let stream = Stream::new(self.seed).named("suite");
+        let points = self.suite.cosmologies(count, stream).into_iter();
+        points
+            .map(|point| shared.or(point).context("--cosmology"))
+            .collect()
+    }
+
+    /// Returns the parameters that nothing gives or varies, which keep their fiducial values.
+    fn assumed_parameters(&self, table: Option<&CosmologyTable>, shared: Parameters) -> Parameters {
+        match (table, self.suite) {
+            (Some(table), _) => table.first().with(shared).fiducial_rest(),
+            (None, Suite::Fiducial | Suite::Fnl) => shared.fiducial_rest(),
+            (None, Suite::Lh | Suite::Bsq) => Parameters::default(),
+        }
+    }
+
+    /// Logs what the universes depend on, and the user may not have chosen.
+    fn note_choices(
+        &self,
+        cosmologies: &[Cosmology],
+        assumed: Parameters,
+        progress: &dyn Progress,
+    ) {
+        if self.cosmology.is_some() && cosmologies.iter().all(|one| *one == cosmologies[0]) {
+            progress.note(&format!("cosmology: {}", cosmologies[0]));
+        }
+        note_assumed(assumed, progress);
+        if self.box_size.is_none() && self.white_noise.is_none() {
+            progress.note(&format!(
+                "assuming a box of {}; --box-size sets another",
+                BoxSize::QUIJOTE
+            ));
+        }
+        note_seed(self.seed, progress);
+    }
+}
+
+/// Refuses a table that cannot be the spectrum of all these cosmologies.
+fn check_spectrum(
+    spectrum: &SpectrumTable,
+    cosmologies: &[Cosmology],
+    assumed: Parameters,
+) -> Result<()> {
+    ensure!(
+        share_a_shape(cosmologies),
+        "--spectrum fits one cosmology, but these differ in Omega_m, Omega_b, h or n_s; leave it \
+         out, or simulate them one at a time"
+    );
+    ensure!(
+        !spectrum.needs_h() || assumed.h.is_none(),
+        "--spectrum has k in 1/Mpc, which takes its own h to turn into h/Mpc; give that, as \
+         --cosmology h=0.6711"
+    );
+    Ok(())
 }
 
 /// Tells whether the cosmologies' linear spectra differ only in amplitude.
@@ -162,7 +233,11 @@ fn share_a_shape(cosmologies: &[Cosmology]) -> bool {
         .all(|one| shape(one) == shape(&cosmologies[0]))
 }
 
-fn read_white_noise(address: &FieldAddress, stated: Option<BoxSize>) -> Result<WhiteNoise> {
+fn read_white_noise(
+    address: &FieldAddress,
+    stated: Option<BoxSize>,
+    progress: &dyn Progress,
+) -> Result<WhiteNoise> {
     let rule = BoxRule {
         stated,
         fallback: Some(BoxSize::QUIJOTE),
@@ -175,8 +250,9 @@ fn read_white_noise(address: &FieldAddress, stated: Option<BoxSize>) -> Result<W
         "{address}: this is not one cube of white noise, whose σ is 1; `cosmoflow export --to \
          monofonic` makes one"
     );
+    stack.provenance.tell(address, progress)?;
     Ok(WhiteNoise {
         field,
-        cosmology: stack.provenance.cosmology,
+        parameters: stack.provenance.parameters,
     })
 }

@@ -2,17 +2,23 @@
 
 mod distance;
 mod growth;
+mod parameters;
 mod shape;
 mod spectrum;
+mod spectrum_table;
 mod suite;
 mod transfer;
+
+use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 pub use distance::{Distances, SPEED_OF_LIGHT};
 pub use growth::{Growth, GrowthHistory, omega_m_for_growth};
+pub use parameters::Parameters;
 use serde::{Deserialize, Serialize};
 pub use shape::{MeasuredPower, ShapeTable};
-pub use spectrum::{LinearSpectrum, SpectrumTable, spectrum_shape};
+pub use spectrum::{LinearSpectrum, spectrum_shape};
+pub use spectrum_table::{SpectrumTable, WavenumberUnit};
 pub use suite::Suite;
 
 /// The parameters of a flat ΛCDM universe.
@@ -41,6 +47,16 @@ impl Cosmology {
     /// The parameters' names as tables and files spell them, in the order of [`Self::values`].
     pub const NAMES: [&str; 6] = ["Omega_m", "Omega_b", "h", "n_s", "sigma_8", "f_NL"];
 
+    /// The values that each parameter could have, in the same order.
+    const RANGES: [RangeInclusive<f64>; 6] = [
+        0.05..=1.0,
+        0.001..=0.2,
+        0.2..=1.5,
+        0.5..=1.5,
+        0.01..=2.0,
+        -5000.0..=5000.0,
+    ];
+
     pub fn values(&self) -> [f64; 6] {
         [
             self.omega_m,
@@ -54,15 +70,7 @@ impl Cosmology {
 
     /// Takes values in the order of [`Self::NAMES`], and checks that each is plausible.
     pub fn from_values(values: [f64; 6]) -> Result<Self> {
-        let ranges = [
-            0.05..=1.0,
-            0.001..=0.2,
-            0.2..=1.5,
-            0.5..=1.5,
-            0.01..=2.0,
-            -5000.0..=5000.0,
-        ];
-        for ((name, value), range) in Self::NAMES.iter().zip(values).zip(ranges) {
+        for ((name, value), range) in Self::NAMES.iter().zip(values).zip(Self::RANGES) {
             ensure!(
                 range.contains(&value),
                 "{name} is {value}, but must be from {} to {}",
@@ -89,12 +97,7 @@ impl Cosmology {
 
 impl std::fmt::Display for Cosmology {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let pairs: Vec<String> = Self::NAMES
-            .iter()
-            .zip(self.values())
-            .map(|(name, value)| format!("{name}={}", value as f32))
-            .collect();
-        f.write_str(&pairs.join(","))
+        Parameters::from(*self).fmt(f)
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::f64::consts::PI;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::{Cosmology, GrowthHistory, interpolate, transfer};
-use crate::runtime::random::Stream;
+use super::{Cosmology, GrowthHistory, SpectrumTable, transfer};
 
 /// The radius, in Mpc/h, of the spheres in which σ8 is measured.
 const SIGMA_8_RADIUS: f64 = 8.0;
@@ -20,8 +19,8 @@ pub struct LinearSpectrum {
 impl LinearSpectrum {
     /// Takes the shape from `table`, continued as power laws, or else from the built-in fit.
     pub fn new(cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Self> {
-        let shape: Box<dyn Fn(f64) -> f64 + Sync> = match table.cloned() {
-            Some(table) => Box::new(move |k| table.power(k)),
+        let shape: Box<dyn Fn(f64) -> f64 + Sync> = match table {
+            Some(table) => Box::new(table.shape(cosmology)?),
             None => Box::new(spectrum_shape(cosmology)?),
         };
         let amplitude = cosmology.sigma_8.powi(2) / top_hat_variance(&shape, SIGMA_8_RADIUS);
@@ -35,7 +34,7 @@ impl LinearSpectrum {
     /// Checks that [`Self::new`] would succeed, without doing its work.
     pub fn check(cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<()> {
         match table {
-            Some(_) => Ok(()),
+            Some(table) => table.check_unit(cosmology),
             None => transfer::check_range(&cosmology),
         }
     }
@@ -70,59 +69,6 @@ pub fn spectrum_shape(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
     Ok(move |k: f64| k.powf(cosmology.n_s) * transfer(k).powi(2))
 }
 
-/// A spectrum's shape. Its amplitude is ignored, since Quijote's tables are not normalised.
-#[derive(Clone, Debug)]
-pub struct SpectrumTable {
-    /// The points (ln k, ln P), with k rising.
-    log_points: Vec<(f64, f64)>,
-}
-
-impl SpectrumTable {
-    /// Takes the points (k, P), and checks that they cover the scales that set σ8.
-    pub fn new(points: &[(f64, f64)]) -> Result<Self> {
-        ensure!(
-            points.len() >= 10,
-            "a spectrum needs at least 10 rows, and this has {}",
-            points.len()
-        );
-        ensure!(
-            points.iter().all(|&(k, power)| k > 0.0 && power > 0.0),
-            "k and P must be positive; give them as they are, not as logarithms"
-        );
-        ensure!(
-            points.is_sorted_by(|(k, _), (next_k, _)| k < next_k),
-            "k must rise from row to row"
-        );
-
-        let (k_min, _) = points[0];
-        let (k_max, _) = points[points.len() - 1];
-        ensure!(
-            k_min <= 0.01 && k_max >= 1.0,
-            "k runs from {k_min} to {k_max} h/Mpc, and σ8 needs at least 0.01 to 1"
-        );
-
-        let log_points = points
-            .iter()
-            .map(|(k, power)| (k.ln(), power.ln()))
-            .collect();
-        Ok(Self { log_points })
-    }
-
-    /// Returns a number that tells one table from another in a file's settings.
-    pub fn checksum(&self) -> u32 {
-        let bits = |value: f64| u64::from((value as f32).to_bits());
-        let mut hash = Stream::new(0);
-        for &(ln_k, ln_power) in &self.log_points {
-            hash = hash.at(bits(ln_k)).at(bits(ln_power));
-        }
-        hash.key()
-    }
-
-    fn power(&self, k: f64) -> f64 {
-        interpolate(&self.log_points, k.ln()).exp()
-    }
-}
-
 /// σ²(R) = ∫ d ln k k³ P W²(kR) / 2π², for R in Mpc/h.
 fn top_hat_variance(power: impl Fn(f64) -> f64, radius: f64) -> f64 {
     const K_MIN: f64 = 1e-4;
@@ -149,7 +95,7 @@ mod tests {
     fn a_table_is_scaled_to_sigma_8() {
         let wavenumbers = (0..20).map(|i| 1e-3 * 1.6_f64.powi(i));
         let points: Vec<_> = wavenumbers.map(|k| (k, 7.0 / (k * k))).collect();
-        let table = SpectrumTable::new(&points).unwrap();
+        let table = SpectrumTable::new(&points, None).unwrap();
         let spectrum = LinearSpectrum::new(Cosmology::FIDUCIAL, Some(&table)).unwrap();
 
         let k = 0.1;

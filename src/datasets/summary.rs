@@ -65,7 +65,7 @@ impl DataSummary {
         let mut rules = rules_from_first_pair(config, first)?;
         let pairs: Vec<&Pair> = splits.all().collect();
         let tabulated = match &config.params {
-            Some(path) => Some(tabulated_cosmologies(path, &pairs)?),
+            Some(path) => Some(tabulated_cosmologies(path, &pairs, progress)?),
             None => None,
         };
 
@@ -293,8 +293,12 @@ fn recorded_cosmologies(all: &[MeasuredPair]) -> BTreeMap<u64, Cosmology> {
 }
 
 /// Looks up each pair's cosmology in a table whose row i is simulation i.
-fn tabulated_cosmologies(path: &Path, pairs: &[&Pair]) -> Result<BTreeMap<u64, Cosmology>> {
-    let rows = read_cosmologies(path)?;
+fn tabulated_cosmologies(
+    path: &Path,
+    pairs: &[&Pair],
+    progress: &dyn Progress,
+) -> Result<BTreeMap<u64, Cosmology>> {
+    let rows = read_cosmologies(path, progress)?;
     let mut cosmologies = BTreeMap::new();
     for pair in pairs {
         let Some(&cosmology) = rows.get(pair.id as usize) else {

@@ -12,6 +12,7 @@ pub mod inputs;
 pub mod journal;
 pub mod noise;
 mod provenance;
+mod quantities;
 pub mod samples;
 pub mod snapshot;
 pub mod tables;

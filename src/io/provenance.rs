@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Attribute;
-use crate::cosmology::Cosmology;
+use crate::cosmology::{Cosmology, Parameters};
 use crate::grid::{Effects, Scheme, View};
 use crate::runtime::progress::Progress;
 
@@ -46,6 +46,9 @@ pub struct Provenance {
     pub is_interlaced: bool,
     #[serde(skip)]
     pub cosmology: Option<Cosmology>,
+    /// Whichever of the cosmology's parameters are recorded, even if the rest are not.
+    #[serde(skip)]
+    pub parameters: Parameters,
     /// The Ω_m whose growth the model inferred, in a file of samples.
     #[serde(skip)]
     pub inferred_omega_m: Option<f64>,

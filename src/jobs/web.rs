@@ -9,7 +9,6 @@ use crate::io::arrays::write_arrays;
 use crate::io::atomic::Output;
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::observe::survey::Quantity;
-use crate::runtime::choice::Choice;
 use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
 
@@ -45,7 +44,7 @@ impl WebSettings {
             mut attributes,
             mask,
         } = Source::find(address)?;
-        let stack = self.open(&address, progress)?;
+        let stack = self.open(&address)?;
         let work = format!("the web of {address}");
         check_cube(stack.grid, BYTES_PER_CELL, &work, "use a coarser grid")?;
         let (field, provenance) = stack.into_overdensity()?;
@@ -86,7 +85,7 @@ impl WebSettings {
         Ok(shares)
     }
 
-    fn open(&self, address: &FieldAddress, progress: &dyn Progress) -> Result<FieldStack> {
+    fn open(&self, address: &FieldAddress) -> Result<FieldStack> {
         let open_with = |fallback: Option<BoxSize>| {
             let box_rule = BoxRule {
                 stated: self.stated_box,
@@ -101,13 +100,7 @@ impl WebSettings {
         }
 
         // Only smoothing has a length, so without it any box will do.
-        let stack = open_with(Some(BoxSize::QUIJOTE))?;
-        progress.note(&format!(
-            "the file records no box, so {} is written; {} sets another",
-            BoxSize::QUIJOTE,
-            Choice::BoxSize
-        ));
-        Ok(stack)
+        open_with(Some(BoxSize::QUIJOTE))
     }
 }
 

@@ -106,7 +106,7 @@ fn parse_table(path: &Path, choice: u8) -> Result<()> {
     if has(choice, SPECTRUM) {
         LinearSpectrum::check(Cosmology::FIDUCIAL, Some(&read_spectrum(path)?))?;
     } else {
-        read_cosmologies(path)?;
+        read_cosmologies(path, &Silent)?;
     }
     Ok(())
 }

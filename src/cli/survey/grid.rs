@@ -43,7 +43,7 @@ impl Args {
             "--like takes a file from `survey grid` or `survey mock`"
         );
 
-        let definition = self.survey.definition()?;
+        let definition = self.survey.definition(progress)?;
         let catalogues = self.survey.read_catalogues(&self.catalogue, progress)?;
         let gridded = grid_catalogue(&catalogues, &definition, output, progress)?;
         Ok(format!(

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::options::SurveyArgs;
-use crate::cli::options::{PartArgs, box_size, count_up_to, number_within};
+use crate::cli::options::{PartArgs, box_size, count_up_to, note_seed, number_within};
 use crate::gravity::Resolution;
 use crate::grid::BoxSize;
 use crate::io::columns::split_address;
@@ -50,7 +50,7 @@ pub struct Args {
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
         self.check_output()?;
-        let definition = self.survey.definition()?;
+        let definition = self.survey.definition(progress)?;
         let like = match self.survey.like_catalogue() {
             Some(path) => Some(self.survey.read_catalogues(path, progress)?),
             None => None,
@@ -61,6 +61,7 @@ impl Args {
              give it as --like"
         );
 
+        note_seed(self.seed, progress);
         let ids = self.ids();
         let set = MockSet {
             definition,

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::cli::options::{box_size, count_within, number_within, one_of};
-use crate::cosmology::{Cosmology, Distances};
+use crate::cli::options::{box_size, count_within, note_assumed, number_within, one_of};
+use crate::cosmology::{Cosmology, Distances, Parameters};
 use crate::datasets::survey::{Angles, Catalogue, CatalogueFormat, ColumnNames, SurveyFile};
 use crate::grid::BoxSize;
 use crate::io::tables::parse_cosmology;
@@ -73,12 +73,15 @@ pub struct SurveyArgs {
 
 impl SurveyArgs {
     /// Gathers what the options say of the survey.
-    pub fn definition(&self) -> Result<SurveyDefinition> {
+    pub fn definition(&self, progress: &dyn Progress) -> Result<SurveyDefinition> {
         let like = self.like.clone().filter(|path| SurveyFile::is_one(path));
         if like.is_some()
             && let Some(flag) = self.first_flag_that_a_file_settles()
         {
             bail!("--like a survey's file settles what {flag} would; leave out one of them");
+        }
+        if like.is_none() {
+            note_assumed(self.stated_parameters().fiducial_rest(), progress);
         }
         Ok(SurveyDefinition {
             like,
@@ -147,14 +150,18 @@ impl SurveyArgs {
     }
 
     fn cosmology(&self) -> Result<Option<Cosmology>> {
-        let Some(omega_m) = self.omega_m else {
-            return Ok(self.cosmology);
+        match self.omega_m {
+            Some(_) => self.stated_parameters().or(Cosmology::FIDUCIAL).map(Some),
+            None => Ok(self.cosmology),
+        }
+    }
+
+    fn stated_parameters(&self) -> Parameters {
+        let omega_m_alone = Parameters {
+            omega_m: self.omega_m,
+            ..Parameters::default()
         };
-        let unchecked = Cosmology {
-            omega_m,
-            ..Cosmology::FIDUCIAL
-        };
-        Ok(Some(Cosmology::from_values(unchecked.values())?))
+        self.cosmology.map_or(omega_m_alone, Parameters::from)
     }
 }
 

@@ -9,12 +9,13 @@ use anyhow::{Result, ensure};
 use hdf5::{Container, Dataset, File, Group, Location};
 
 use super::role::Role;
-use crate::cosmology::Cosmology;
+use crate::cosmology::Parameters;
 use crate::grid::{BoxSize, Effects, Scheme, is_start};
 use crate::io::provenance::{
     INFERRED_OMEGA_M, INTERLACED, MIN_HALO_MASS, NOISE, POINT_DENSITY, Provenance, REDSHIFT_SPACE,
     SHOT_NOISE, SURVEY_KIND, TRACER_DENSITY,
 };
+use crate::io::quantities::{Given, Quantity, Series};
 use crate::io::{attribute, h5, letters_of};
 
 const BOX: &str = "box_size";
@@ -29,6 +30,15 @@ const SYNONYMS: [&[&str]; 5] = [
     &[UNIT, "unit", "length_unit"],
     &[REDSHIFT, "z"],
     &[SCHEME, "mass_assignment", "scheme"],
+];
+
+/// The groups in which SWIFT, Gadget-4 and users' own scripts keep the cosmology.
+const PARAMETER_GROUPS: [&str; 5] = [
+    "Cosmology",
+    "cosmology",
+    "Parameters",
+    "parameters",
+    "params",
 ];
 
 /// A label may have this many values, which is enough for one for each field of a stack.
@@ -55,11 +65,32 @@ impl Label {
             Err(_) => attribute::texts_in(stored).map(Self::Texts),
         }
     }
+
+    /// Returns the label's number. Several count as one if they are equal.
+    fn number(&self) -> Option<f64> {
+        let Self::Numbers(numbers) = self else {
+            return self.text()?.trim().parse().ok();
+        };
+        let first = *numbers.first()?;
+        let equals_first = |other: &f64| (other - first).abs() <= 1e-6 * first.abs();
+        numbers.iter().all(equals_first).then_some(first)
+    }
+
+    /// Returns the label's text. Several count as one if they are equal.
+    fn text(&self) -> Option<&str> {
+        let Self::Texts(texts) = self else {
+            return None;
+        };
+        let first = texts.first()?;
+        texts.iter().all(|other| other == first).then_some(first)
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Labels {
     by_key: BTreeMap<String, Label>,
+    /// The labels that give the cosmology, with their names as they are spelt.
+    quantities: BTreeMap<Quantity, (String, Label)>,
     /// The keys of the array's own labels. The others may be about another array in its file.
     own_keys: Vec<String>,
 }
@@ -84,6 +115,15 @@ impl Labels {
         }
         for group in groups.iter().filter(|group| group.len() <= MAX_MEMBERS) {
             labels.add_datasets(group);
+        }
+
+        for group in PARAMETER_GROUPS.iter().flat_map(|name| file.group(name)) {
+            let mut found = Self::default();
+            found.add_attributes(&group);
+            found.add_datasets(&group);
+            for (quantity, label) in found.quantities {
+                labels.quantities.entry(quantity).or_insert(label);
+            }
         }
         labels
     }
@@ -112,11 +152,16 @@ impl Labels {
 
     /// Tells whether an array of this name beside a field is a label.
     pub fn is_known(name: &str) -> bool {
-        is_among(name, &Cosmology::NAMES) || SYNONYMS.iter().any(|names| is_among(name, names))
+        quantity_named(name).is_some() || SYNONYMS.iter().any(|names| is_among(name, names))
     }
 
     /// Adds a label, unless there is one already under this name or a synonym.
     pub fn add(&mut self, name: &str, label: Label) {
+        if let Some(quantity) = quantity_named(name) {
+            let named = (name.to_owned(), label);
+            self.quantities.entry(quantity).or_insert(named);
+            return;
+        }
         // A row of z is an axis, and no redshift.
         let is_row = matches!(&label, Label::Numbers(numbers) if numbers.len() > 1);
         if is_row && letters_of(name) == "z" {
@@ -150,7 +195,8 @@ impl Labels {
 
     /// Keeps only one field's value of each label that has a value for every field of a stack.
     pub fn keep_row(&mut self, row: usize, count: usize) {
-        for label in self.by_key.values_mut() {
+        let of_cosmology = self.quantities.values_mut().map(|(_, label)| label);
+        for label in self.by_key.values_mut().chain(of_cosmology) {
             match label {
                 Label::Numbers(numbers) if numbers.len() == count => *numbers = vec![numbers[row]],
                 Label::Texts(texts) if texts.len() == count => *texts = vec![texts[row].clone()],
@@ -161,6 +207,7 @@ impl Labels {
 
     pub fn provenance(&self) -> Result<Provenance> {
         let scheme = self.text(SCHEME).map(str::trim);
+        let parameters = self.parameters();
         let inferred_omega_m = self.number(INFERRED_OMEGA_M);
         Ok(Provenance {
             redshift: self.number(REDSHIFT),
@@ -171,7 +218,8 @@ impl Labels {
             point_density: self.number(POINT_DENSITY).filter(|_| self.is_ours()),
             shot_noise: self.number(SHOT_NOISE).filter(|_| self.is_ours()),
             is_interlaced: self.number(INTERLACED).is_some_and(|flag| flag != 0.0),
-            cosmology: self.cosmology(),
+            cosmology: parameters.whole().ok(),
+            parameters,
             inferred_omega_m: inferred_omega_m.filter(|value| PLAUSIBLE_OMEGA_M.contains(value)),
             is_survey: self.is_ours() && self.text("kind") == Some(SURVEY_KIND),
             ..Provenance::default()
@@ -191,14 +239,33 @@ impl Labels {
         effects.check().map(Some)
     }
 
-    /// Returns the cosmology if every parameter but f_NL is recorded, and is plausible.
-    fn cosmology(&self) -> Option<Cosmology> {
-        let values = Cosmology::NAMES.map(|name| match self.number(name) {
-            Some(value) => value,
-            None if name == "f_NL" => 0.0,
-            None => f64::NAN,
-        });
-        Cosmology::from_values(values).ok()
+    /// Works out whichever parameters are recorded. Densities whose convention cannot be told are
+    /// left out, since a label is no reason to refuse a field.
+    fn parameters(&self) -> Parameters {
+        let convert = |is_wanted: fn(Quantity) -> bool| {
+            let mut series = Vec::new();
+            for (&quantity, (name, label)) in &self.quantities {
+                if let Some(value) = label.number()
+                    && is_wanted(quantity)
+                {
+                    series.push(Series {
+                        name: name.clone(),
+                        quantity,
+                        values: vec![value],
+                    });
+                }
+            }
+            Given::new(series)?.parameters(0)
+        };
+        let mut parameters = convert(|_| true)
+            .or_else(|_| convert(Quantity::is_plain))
+            .unwrap_or_default();
+
+        // Other programs record h = 1 to say that their units include it.
+        if !self.is_ours() {
+            parameters.h = parameters.h.filter(|&h| h != 1.0);
+        }
+        parameters.plausible()
     }
 
     /// Returns the recorded box size. Another program's box of 10⁴ or more is in Gadget's kpc/h,
@@ -261,24 +328,17 @@ impl Labels {
         self.by_key.get(&letters_of(name))
     }
 
-    /// Returns a label's number. Several count as one if they are equal.
     fn number(&self, name: &str) -> Option<f64> {
-        let Label::Numbers(numbers) = self.find(name)? else {
-            return self.text(name)?.trim().parse().ok();
-        };
-        let first = *numbers.first()?;
-        let equals_first = |other: &f64| (other - first).abs() <= 1e-6 * first.abs();
-        numbers.iter().all(equals_first).then_some(first)
+        self.find(name)?.number()
     }
 
-    /// Returns a label's text. Several count as one if they are equal.
     fn text(&self, name: &str) -> Option<&str> {
-        let Label::Texts(texts) = self.find(name)? else {
-            return None;
-        };
-        let first = texts.first()?;
-        texts.iter().all(|other| other == first).then_some(first)
+        self.find(name)?.text()
     }
+}
+
+fn quantity_named(name: &str) -> Option<Quantity> {
+    Quantity::named(name).filter(|quantity| quantity.gives_a_parameter())
 }
 
 fn is_among(name: &str, known: &[&str]) -> bool {

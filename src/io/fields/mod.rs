@@ -95,12 +95,17 @@ impl FieldStack {
 
             let mut provenance = labels.provenance()?;
             let recorded = labels.box_size(grid, box_rule.expected(), &mut provenance.remarks)?;
+            let box_size = box_rule.apply(recorded)?;
+            if recorded.is_none() && box_rule.stated.is_none() {
+                let remark = format!("it records no box size, so {box_size} is assumed");
+                provenance.remarks.push(remark);
+            }
             Ok(Self {
                 address: address.clone(),
                 array,
                 count,
                 grid,
-                box_size: box_rule.apply(recorded)?,
+                box_size,
                 provenance,
             })
         })

@@ -41,7 +41,7 @@ impl Separator {
         if self == Self::Any {
             // Such a table holds no text, so a comment needs no blank before it. A line that is all
             // comment may be the header, and keeps its cells.
-            let line = line.trim_start_matches(['#', ' ', '\t']);
+            let line = line.trim_start_matches(['#', '"', ' ', '\t']);
             return line.split('#').next().unwrap_or_default();
         }
         let mut is_quoted = false;

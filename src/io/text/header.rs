@@ -79,13 +79,33 @@ pub(super) fn find(text: &str, lines: &[Line], wanted: &impl WantedNames) -> Res
 }
 
 fn names_in(line: &str, separator: Separator) -> Vec<String> {
+    let line = without_comment_mark(line);
+    let cells = separator.cells(&line).take(MAX_COLUMNS);
+    if separator == Separator::Blanks {
+        with_units_joined(cells)
+    } else {
+        cells.map(str::to_owned).collect()
+    }
+}
+
+/// Removes a leading `#`, and any quotes that a spreadsheet has put round the cell that has it.
+fn without_comment_mark(line: &str) -> String {
+    let unquoted = if line.starts_with("\"#") {
+        line.replacen('"', "", 2)
+    } else {
+        line.to_owned()
+    };
+    unquoted.trim_start_matches(['#', ' ']).to_owned()
+}
+
+/// Joins what is in brackets, such as a unit, to the name before it.
+pub(super) fn with_units_joined<'a>(cells: impl Iterator<Item = &'a str>) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
-    let line = line.trim_start_matches(['#', ' ']);
-    for cell in separator.cells(line).take(MAX_COLUMNS) {
-        // A unit in brackets belongs to the name before it.
-        let is_unit = separator == Separator::Blanks && cell.starts_with(['(', '[']);
+    for cell in cells {
+        let is_open =
+            |name: &str| name.matches(['(', '[']).count() > name.matches([')', ']']).count();
         match names.last_mut() {
-            Some(name) if is_unit => name.push_str(cell),
+            Some(name) if is_open(name) || cell.starts_with(['(', '[']) => name.push_str(cell),
             _ => names.push(cell.to_owned()),
         }
     }

@@ -39,7 +39,15 @@ pub(super) struct TextTable {
 pub(super) struct Heading<'a> {
     pub line_number: usize,
     pub is_comment: bool,
+    pub text: &'a str,
     pub cells: Vec<&'a str>,
+}
+
+impl Heading<'_> {
+    /// Returns the cells, with each unit in brackets joined to the name before it.
+    pub fn names(&self) -> Vec<String> {
+        header::with_units_joined(self.cells.iter().copied())
+    }
 }
 
 impl TextTable {
@@ -138,6 +146,7 @@ impl TextTable {
             Heading {
                 line_number: line.number,
                 is_comment: is_comment(content),
+                text: content,
                 cells: self.separator.cells(content).collect(),
             }
         };
@@ -252,7 +261,16 @@ fn split_lines(mut text: String) -> (String, Vec<Line>) {
 
 /// A spreadsheet's error is no comment: taking it for one would silently drop its row.
 fn is_comment(line: &str) -> bool {
-    let line = line.trim_start();
+    let mut line = line.trim_start();
+    // A spreadsheet quotes a comment's first cell. A row's may start with # too, but numbers follow.
+    if let Some((quoted, rest)) = line.strip_prefix('"').and_then(|line| line.split_once('"'))
+        && quoted.starts_with('#')
+        && Separator::Any
+            .cells(rest)
+            .all(|cell| parse_number(cell).is_none())
+    {
+        line = quoted;
+    }
     line.starts_with('#') && !SPREADSHEET_ERRORS.iter().any(|&e| line.starts_with(e))
 }
 
