@@ -111,6 +111,23 @@ class Checker:
             ratios = np.array([found["k"], found["modes"], found["power"]]) / [k, modes, power]
             self.at_most(f"P(k) at {name}, window {mas}, against Pylians", float(abs(ratios - 1).max()), 1e-4)
 
+    def multipoles_and_cross_spectra(self) -> None:
+        _, _, monopole, quadrupole, hexadecapole, _, z127, cross = np.loadtxt(
+            self.data / "pylians/101_spectra_32.txt"
+        ).T
+        fields = [self.data / f"pairs/101_{name}_32.npy" for name in ("z0", "z127")]
+        found = self.run_json("power", *fields, "--multipoles", "--box-size=1000")
+        expected = {
+            "power": monopole,
+            "quadrupole": quadrupole,
+            "hexadecapole": hexadecapole,
+            "other_power": z127,
+            "cross_power": cross,
+            "correlation": cross / np.sqrt(monopole * z127),
+        }
+        for name, pylians in expected.items():
+            self.at_most(f"{name} against Pylians", float(abs(np.array(found[name]) / pylians - 1).max()), 1e-4)
+
     def scores(self, model: Path, observation: Path, truth: Path, *options: str) -> dict[str, Any]:
         out = self.scratch / "samples.h5"
         self.run("sample", "--obs", observation, "--model", model, "--out", out, "--overwrite", *options)
@@ -255,6 +272,7 @@ def main() -> None:
                 checker.binary_snapshots,
                 checker.resampled_start,
                 checker.spectra,
+                checker.multipoles_and_cross_spectra,
                 checker.tables,
                 checker.linear_spectrum,
                 checker.snapshot_to_scores,

@@ -30,6 +30,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::MemoryGb => "--memory-gb",
         Choice::MinMass => "--min-mass",
         Choice::Model => "--model",
+        Choice::Multipoles => "--multipoles",
         Choice::Nz => "--nz",
         Choice::Obs => "--obs",
         Choice::OmegaM => "--omega-m",

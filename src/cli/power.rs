@@ -1,26 +1,38 @@
-//! `cosmoflow power` prints a field's power spectrum.
+//! `cosmoflow power` prints power spectra, cross-spectra and their multipoles.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
 use super::options::{box_size, field_address};
-use crate::grid::{BoxSize, Scheme, Spectrum, power_spectrum};
-use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
-use crate::runtime::memory::check_cube;
+use crate::grid::{BoxSize, Scheme};
+use crate::io::fields::FieldAddress;
+use crate::jobs::power::{AutoSpectrum, Measurement, NoiseLevels, Power, PowerJob, Window};
 use crate::runtime::progress::Progress;
 
-/// The field and its modes are held together.
-const BYTES_PER_CELL: f64 = 8.0;
-
-/// Print a field's power spectrum, in Pylians' bins
+/// Print a field's power spectrum, or two fields' cross-spectrum, in Pylians' bins
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cosmoflow power z0.h5")]
+#[command(after_help = "Examples:\n  \
+    cosmoflow power z0.h5\n  \
+    cosmoflow power z0.h5 --multipoles\n  \
+    cosmoflow power z0.h5 z127.h5")]
 pub struct Args {
     /// A .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field of a stack
     #[arg(value_parser = field_address)]
     field: FieldAddress,
-    /// The window to divide out [default: the scheme that the file records, or none]
-    #[arg(long, ignore_case = true, value_parser = ["none", "ngp", "cic", "tsc", "pcs"])]
-    mas: Option<String>,
+    /// A second field, which adds its spectrum, the cross-spectrum and the correlation coefficient
+    #[arg(value_parser = field_address)]
+    other: Option<FieldAddress>,
+    /// Add the quadrupole and the hexadecapole of each spectrum
+    #[arg(long)]
+    multipoles: bool,
+    /// The line of sight of the multipoles
+    #[arg(long, default_value = "z", ignore_case = true, requires = "multipoles")]
+    axis: Axis,
+    /// The window to divide out, or one for each field, as in pcs,cic [default: the scheme that the
+    /// file records or its name gives, or none]
+    #[arg(long, ignore_case = true, value_delimiter = ',')]
+    #[arg(value_parser = ["none", "ngp", "cic", "tsc", "pcs"])]
+    mas: Vec<String>,
     /// In Mpc/h, for a file that does not record it
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
@@ -29,44 +41,181 @@ pub struct Args {
     json: bool,
 }
 
+/// An axis of the array, which Pylians' users know by its number.
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Axis {
+    #[value(alias = "0")]
+    X,
+    #[value(alias = "1")]
+    Y,
+    #[value(alias = "2")]
+    Z,
+}
+
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let box_rule = BoxRule {
-            stated: self.box_size,
-            fallback: None,
+        let [window, other_window] = self.windows()?;
+        let job = PowerJob {
+            field: &self.field,
+            window,
+            other: self.other.as_ref(),
+            other_window,
+            stated_box: self.box_size,
+            line_of_sight: self.multipoles.then_some(self.axis as usize),
         };
-        let stack = FieldStack::open(&self.field, Role::Any.dataset(), box_rule)?;
-        let work = format!("the spectrum of {}", self.field);
-        check_cube(stack.grid, BYTES_PER_CELL, &work, "use a coarser grid")?;
-
-        let (field, provenance) = stack.into_overdensity()?;
-        provenance.tell(&self.field, progress)?;
-        let scheme = match &self.mas {
-            Some(name) => Scheme::from_name(name),
-            None => provenance.scheme,
-        };
-        progress.note(&format!(
-            "box: {}; window removed: {}",
-            field.box_size(),
-            scheme.map_or("none", Scheme::name)
-        ));
-
-        let spectrum = power_spectrum(&field, scheme);
+        let measurement = job.measure(progress)?;
         if self.json {
-            Ok(serde_json::to_string(&spectrum)?)
+            Ok(as_json(&measurement).to_string())
         } else {
-            Ok(table(&spectrum))
+            Ok(table(&measurement))
+        }
+    }
+
+    /// Gives the window of each of two fields.
+    fn windows(&self) -> Result<[Window; 2]> {
+        let window = |name: &String| Scheme::from_name(name).map_or(Window::Kept, Window::Of);
+        match &self.mas[..] {
+            [] => Ok([Window::Recorded; 2]),
+            [both] => Ok([window(both); 2]),
+            [first, second] if self.other.is_some() => Ok([window(first), window(second)]),
+            names => bail!(
+                "--mas has {} schemes, which is more than there are fields",
+                names.len()
+            ),
         }
     }
 }
 
-fn table(spectrum: &Spectrum) -> String {
-    let mut lines = vec!["# k [h/Mpc]  P [(Mpc/h)^3]  modes".to_owned()];
-    for bin in 0..spectrum.k.len() {
-        lines.push(format!(
-            "{:.8e} {:.8e} {}",
-            spectrum.k[bin], spectrum.power[bin], spectrum.modes[bin]
+/// Values for each bin, with their names in the table and in JSON.
+struct Column<'a> {
+    heading: String,
+    key: String,
+    values: &'a [f64],
+}
+
+/// Lists the columns that follow k, P and the number of modes.
+fn further_columns(measurement: &Measurement) -> Vec<Column<'_>> {
+    let mut columns = columns_of(&measurement.field.power, None);
+    columns.remove(0);
+    if let Some(comparison) = &measurement.comparison {
+        columns.extend(columns_of(&comparison.other.power, Some("other")));
+        columns.extend(columns_of(&comparison.cross, Some("cross")));
+        columns.push(Column {
+            heading: "r".into(),
+            key: "correlation".into(),
+            values: &comparison.correlation,
+        });
+    }
+    columns
+}
+
+/// Lists one spectrum's multipoles, with `label` in their names.
+fn columns_of<'a>(power: &'a Power, label: Option<&str>) -> Vec<Column<'a>> {
+    let column = |symbol: &str, name: &str, values: &'a [f64]| match label {
+        Some(label) => Column {
+            heading: format!("{symbol}_{label}"),
+            key: format!("{label}_{name}"),
+            values,
+        },
+        None => Column {
+            heading: symbol.into(),
+            key: name.into(),
+            values,
+        },
+    };
+    let mut columns = vec![column("P", "power", &power.monopole)];
+    if let Some(values) = &power.quadrupole {
+        columns.push(column("P2", "quadrupole", values));
+    }
+    if let Some(values) = &power.hexadecapole {
+        columns.push(column("P4", "hexadecapole", values));
+    }
+    columns
+}
+
+/// Lays out a row for each bin. All else is in `#` comments, which `numpy.loadtxt` skips.
+fn table(measurement: &Measurement) -> String {
+    let columns = further_columns(measurement);
+    let mut header = "# k [h/Mpc]  P [(Mpc/h)^3]  modes".to_owned();
+    for column in &columns {
+        header += &format!("  {}", column.heading);
+    }
+
+    let mut lines = vec![header];
+    for (bin, &k) in measurement.bins.k.iter().enumerate() {
+        let power = measurement.field.power.monopole[bin];
+        let mut row = format!("{k:.8e} {power:.8e} {}", measurement.bins.modes[bin]);
+        for column in &columns {
+            row += &format!(" {:.8e}", column.values[bin]);
+        }
+        if k > measurement.k_nyquist {
+            row += " # past Nyquist";
+        }
+        lines.push(row);
+    }
+    lines.extend(footnotes(measurement));
+    lines.join("\n")
+}
+
+fn footnotes(measurement: &Measurement) -> Vec<String> {
+    let mut notes = vec![format!(
+        "# Nyquist is at k = {:.5} h/Mpc. Rows past it lack some directions, and are aliased.",
+        measurement.k_nyquist
+    )];
+    if let Some(share) = measurement.mask_share {
+        notes.push(format!(
+            "# Measured inside the survey's mask, and divided by its share of the box, {share:.4}."
         ));
     }
-    lines.join("\n")
+    notes.extend(noise_notes("P", measurement.field.noise));
+    if let Some(comparison) = &measurement.comparison {
+        notes.extend(noise_notes("P_other", comparison.other.noise));
+    }
+    notes
+}
+
+fn noise_notes(heading: &str, noise: NoiseLevels) -> Vec<String> {
+    let level = match noise.shot_noise {
+        Some(level) => format!("Its Poisson level is {level:.5e} (Mpc/h)^3"),
+        None => "The file does not give its level".into(),
+    };
+    let mut notes = vec![format!(
+        "# Any shot noise is still in {heading}, not subtracted. {level}."
+    )];
+    if let Some(level) = noise.cell_noise {
+        notes.push(format!(
+            "# So is the cells' noise: {level:.5e} (Mpc/h)^3, over the square of any window removed."
+        ));
+    }
+    notes
+}
+
+fn as_json(measurement: &Measurement) -> Value {
+    let k = &measurement.bins.k;
+    let is_past_nyquist: Vec<bool> = k.iter().map(|&k| k > measurement.k_nyquist).collect();
+    let mut object = json!({
+        "k": k,
+        "power": measurement.field.power.monopole,
+        "modes": measurement.bins.modes,
+        "k_nyquist": measurement.k_nyquist,
+        "past_nyquist": is_past_nyquist,
+        "shot_noise_subtracted": false,
+    });
+    for column in further_columns(measurement) {
+        object[column.key] = json!(column.values);
+    }
+    if let Some(share) = measurement.mask_share {
+        object["mask_share"] = json!(share);
+    }
+
+    let mut describe = |prefix: &str, field: &AutoSpectrum| {
+        object[format!("{prefix}window")] = json!(field.scheme);
+        object[format!("{prefix}shot_noise")] = json!(field.noise.shot_noise);
+        object[format!("{prefix}cell_noise")] = json!(field.noise.cell_noise);
+    };
+    describe("", &measurement.field);
+    if let Some(comparison) = &measurement.comparison {
+        describe("other_", &comparison.other);
+    }
+    object
 }

@@ -35,6 +35,6 @@ pub use particles::{Mesh, Particles, Positions, Vectors};
 pub use resample::resampled;
 pub use scheme::{Scheme, is_start};
 pub use shells::Shells;
-pub use spectrum::{Spectrum, SpectrumBins, power_spectrum};
+pub use spectrum::{Multipoles, Spectrum, SpectrumBins, power_spectrum};
 pub use values::{Domain, Filter, Grid, Values};
 pub use web::Web;

@@ -48,11 +48,28 @@ impl Spectrum {
 /// Measures P(k) on the host, divided by the squared window of `scheme` if one is given.
 pub fn power_spectrum(field: &Field, scheme: Option<Scheme>) -> Spectrum {
     let lattice = Lattice::on_host(field.grid(), field.box_size());
-    let mut products = lattice.grid(field).modes().power();
-    if let Some(scheme) = scheme {
-        products = products / lattice.window(scheme).squared();
+    let products = lattice.grid(field).modes().power();
+    Spectrum::from_products(&products.without_windows(scheme, scheme)).expect("only a GPU can fail")
+}
+
+impl Filter {
+    /// Divides products of two fields' modes by the window of each field that has a scheme.
+    pub fn without_windows(self, first: Option<Scheme>, second: Option<Scheme>) -> Self {
+        // A scheme's window is NGP's to the power of its order.
+        let order_of = |scheme: Option<Scheme>| scheme.map_or(0, |scheme| scheme as i32);
+        let order = order_of(first) + order_of(second);
+        if order == 0 {
+            return self;
+        }
+        &self * self.lattice().sinc_power(-order)
     }
-    Spectrum::from_products(&products).expect("only a GPU can fail")
+}
+
+/// The even multipoles of a spectrum about a line of sight, in (Mpc/h)³.
+pub struct Multipoles {
+    pub monopole: Vec<f64>,
+    pub quadrupole: Vec<f64>,
+    pub hexadecapole: Vec<f64>,
 }
 
 /// Shells on one lattice, with their modes counted, in which any number of spectra can be measured.
@@ -116,6 +133,28 @@ impl SpectrumBins {
             }
         }
         Ok(spectra)
+    }
+
+    /// Turns products of modes into P_ℓ = (2ℓ + 1) ⟨P L_ℓ(μ)⟩, where L_ℓ is Legendre's polynomial and
+    /// μ is the cosine of a mode's angle to `axis`.
+    pub fn multipoles(&self, products: &Filter, axis: usize) -> Result<Multipoles> {
+        let lattice = products.lattice();
+        let along_sight = lattice.along_frequency(axis, |n| (n * n) as f32);
+        // The mean has no direction, and is in no bin.
+        let mu_squared = along_sight / lattice.norm_squared().max(1.0);
+        let legendre_2 = (3.0 * &mu_squared - 1.0) / 2.0;
+        let legendre_4 = (35.0 * mu_squared.squared() - 30.0 * &mu_squared + 3.0) / 8.0;
+
+        let [monopole, quadrupole, hexadecapole] = self.power([
+            products,
+            &(5.0 * legendre_2 * products),
+            &(9.0 * legendre_4 * products),
+        ])?;
+        Ok(Multipoles {
+            monopole,
+            quadrupole,
+            hexadecapole,
+        })
     }
 }
 

@@ -5,6 +5,7 @@ pub mod check;
 pub mod eval;
 pub mod export;
 pub mod grid;
+pub mod power;
 pub mod sample;
 pub mod simulate;
 pub mod survey;

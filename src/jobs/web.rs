@@ -1,6 +1,6 @@
 //! Writes the cosmic web of a density field.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::datasets::survey::{SurveyFile, survey_attributes};
 use crate::grid::{BoxSize, Lattice, Web};
@@ -15,8 +15,6 @@ use crate::runtime::progress::Progress;
 const BYTES_PER_CELL: f64 = 40.0;
 /// Unless a dataset is named, a survey's file gives the first of these that it has.
 const DEFAULT_DATASETS: [&str; 2] = ["density/mean", "density"];
-/// The name of each overdensity in a survey's file has one of these words in it.
-const OVERDENSITY_WORDS: [&str; 3] = ["delta", "density", "initial"];
 
 /// Each of [`Web::CLASSES`] has a share of the cells.
 pub type ClassShares = [f64; Web::CLASSES.len()];
@@ -129,11 +127,7 @@ impl Source {
             address.dataset = name.map(String::from);
         }
         if let Some(name) = &address.dataset {
-            let has_the_word = OVERDENSITY_WORDS.iter().any(|word| name.contains(word));
-            ensure!(
-                has_the_word && !name.ends_with("std"),
-                "{address}: this is not an overdensity"
-            );
+            file.check_is_overdensity(name)?;
         }
 
         Ok(Self {

@@ -72,7 +72,7 @@ pub(super) fn mean_curve<'a>(curves: impl ExactSizeIterator<Item = &'a Vec<f64>>
 }
 
 /// Returns the cross-correlation C(k) = P_ab / √(P_a P_b) in each bin.
-pub(super) fn correlation(cross: &[f64], power_a: &[f64], power_b: &[f64]) -> Vec<f64> {
+pub fn correlation(cross: &[f64], power_a: &[f64], power_b: &[f64]) -> Vec<f64> {
     (0..cross.len())
         .map(|bin| cross[bin] / (power_a[bin] * power_b[bin]).sqrt())
         .collect()

@@ -16,6 +16,8 @@ mod limits;
 mod observations;
 mod parts;
 mod pipeline;
+mod power;
+mod predictive;
 #[cfg(feature = "mpi")]
 mod ranks;
 mod recipes;

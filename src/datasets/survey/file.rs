@@ -17,6 +17,8 @@ pub const SIMULATION: &str = "simulation";
 const MIN_GRID: usize = 8;
 /// A cell with this many galaxies is a sign of damage.
 const MAX_COUNT: f32 = 1e9;
+/// The name of each overdensity in a survey's file has one of these words in it.
+const OVERDENSITY_WORDS: [&str; 3] = ["delta", "density", "initial"];
 
 /// A survey's file that is open for reading.
 pub struct SurveyFile {
@@ -86,6 +88,17 @@ impl SurveyFile {
             self.path.display()
         );
         Ok(observed)
+    }
+
+    /// Refuses a dataset that holds something else, such as counts, velocities or error bars.
+    pub fn check_is_overdensity(&self, name: &str) -> Result<()> {
+        let has_the_word = OVERDENSITY_WORDS.iter().any(|word| name.contains(word));
+        ensure!(
+            has_the_word && !name.ends_with("std"),
+            "{}:{name}: this is not an overdensity",
+            self.path.display()
+        );
+        Ok(())
     }
 
     pub fn shape(&self, name: &str) -> Option<Vec<usize>> {
