@@ -2,12 +2,14 @@
 
 import argparse
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import h5py
 import hdf5plugin
@@ -126,6 +128,141 @@ def check_labels(binary: str, folder: Path) -> Iterator[tuple[str, bool]]:
     yield "the scheme in an archive", "250 Mpc/h; window removed: tsc" in run(binary, "power", folder / "a.npz").stderr
 
 
+class Reader:
+    """Compares what `power` makes of a file with what it makes of the plain field."""
+
+    def __init__(self, binary: str, folder: Path) -> None:
+        self.binary = binary
+        self.folder = folder
+        self.field = faint_field()
+        np.save(folder / "plain.npy", self.field)
+        self.expected = self.power("plain.npy").stdout
+
+    def power(self, name: str) -> subprocess.CompletedProcess[str]:
+        return run(self.binary, "power", self.folder / name, "--box-size=100")
+
+    def reads(self, name: str) -> bool:
+        result = self.power(name)
+        return result.returncode == 0 and result.stdout == self.expected
+
+    def refuses(self, name: str, *words: str) -> bool:
+        result = self.power(name)
+        return result.returncode == 1 and all(word in result.stderr for word in words)
+
+    def spares(self, name: str, source: str) -> bool:
+        """Tells whether `web` declines to write its result over the `source` that `name` draws on."""
+        result = run(self.binary, "web", self.folder / name, "--out", self.folder / source, "--overwrite")
+        return "one of the inputs" in result.stderr
+
+    def save(self, name: str, **members: object) -> None:
+        with h5py.File(self.folder / name, "w") as file:
+            file.update(members)
+
+    def join(self, name: str, shape: tuple[int, ...], sources: dict[str, Any]) -> None:
+        """Makes a virtual dataset from the dataset `d` of each of `sources`, at the place that is given for it."""
+        layout = h5py.VirtualLayout(shape, "f4")
+        for source, place in sources.items():
+            layout[place] = h5py.VirtualSource(source, "d", np.empty(shape)[place].shape)
+        with h5py.File(self.folder / name, "w") as file:
+            file.create_virtual_dataset("d", layout)
+
+
+def check_virtual_fields(binary: str, folder: Path) -> Iterator[tuple[str, bool]]:
+    """HDF5 gives zeros for any source that it cannot find. The halves interleave, so that no slab is empty."""
+    reader = Reader(binary, folder)
+    field = reader.field
+    even, odd = np.s_[:, 0::2], np.s_[:, 1::2]
+    reader.save("even.h5", d=field[even])
+    reader.save("odd.h5", d=field[odd])
+    reader.join("joined.h5", field.shape, {"even.h5": even, "/moved/away/odd.h5": odd})
+    reader.join("nested.h5", field.shape, {"joined.h5": np.s_[...]})
+    reader.join("half.h5", field.shape, {"even.h5": even})
+    reader.join("stack.h5", (3, *field.shape), {"absent.h5": 0, "joined.h5": 1})
+    reader.join("circle.h5", field.shape, {"circle.h5": np.s_[...]})
+
+    yield "a virtual field", reader.reads("joined.h5") and reader.reads("nested.h5")
+    yield "a virtual field's sources as the output", reader.spares("nested.h5", "odd.h5")
+    yield "a virtual field with a gap", reader.refuses("half.h5", "ever written")
+    yield "a virtual field that is its own source", reader.refuses("circle.h5", "nested too deep")
+    yield "a row of an unfinished virtual stack", reader.reads("stack.h5[1]")
+    yield "a row whose source is missing", reader.refuses("stack.h5[0]", "absent.h5", "missing")
+    yield "a row without a source", reader.refuses("stack.h5[2]", "ever written")
+
+    reader.save("odd.h5", d=field[odd][:3])
+    yield "a source that is too small", reader.refuses("joined.h5", "odd.h5", "too small")
+    reader.save("odd.h5", renamed=field[odd])
+    yield "a source without its dataset", reader.refuses("joined.h5", "odd.h5", "no dataset d")
+    os.truncate(folder / "odd.h5", 3000)
+    yield "a source that is cut short", reader.refuses("joined.h5", "odd.h5", "is cut short")
+    (folder / "odd.h5").unlink()
+    yield "a missing source", reader.refuses("nested.h5", "odd.h5", "missing")
+
+
+def check_external_values(binary: str, folder: Path) -> Iterator[tuple[str, bool]]:
+    reader = Reader(binary, folder)
+    reader.save("far.h5", d=reader.field)
+    reader.save("link.h5", d=h5py.ExternalLink("far.h5", "d"))
+    reader.save("two.h5", near=reader.field, far=h5py.ExternalLink("far.h5", "/"))
+    yield "an external link", reader.reads("link.h5") and reader.spares("link.h5", "far.h5")
+    reader.save("far.h5", renamed=reader.field)
+    yield "a link to no dataset", reader.refuses("link.h5", "far.h5", "cannot be found")
+    (folder / "far.h5").unlink()
+    for name in ("link.h5", "two.h5", "two.h5:far/d"):
+        yield f"a link to no file, in {name}", reader.refuses(name, "far.h5", "missing")
+    yield "a dataset beside a broken link", reader.reads("two.h5:near")
+
+    raw = folder / "values"
+    with h5py.File(folder / "outside.h5", "w") as file:
+        file.create_dataset("d", data=reader.field, external=[(raw, 8, h5py.h5f.UNLIMITED)])
+    yield "external storage", reader.reads("outside.h5") and reader.spares("outside.h5", raw.name)
+    os.truncate(raw, reader.field.nbytes)
+    yield "external storage that is cut short", reader.refuses("outside.h5", str(raw), "cut short")
+    raw.unlink()
+    yield "external storage that is missing", reader.refuses("outside.h5", str(raw), "missing")
+
+
+def check_unfinished_fields(binary: str, folder: Path) -> Iterator[tuple[str, bool]]:
+    reader = Reader(binary, folder)
+    field = reader.field
+    with h5py.File(folder / "a.h5", "w") as file:
+        file.create_dataset("untouched", field.shape, "f4")
+        file.create_dataset("slab", field.shape, "f4")[:, :, :9] = field[:, :, :9]
+        stack = file.create_dataset("stack", (2, *field.shape), "f4", chunks=(1, 6, 6, 6))
+        stack[0] = field
+        stack[1, :6] = field[:6]
+        stack[1, 6:, :6] = field[6:, :6]
+    yield "the finished row of a stack", reader.reads("a.h5:stack[0]")
+    for name in ("untouched", "slab", "stack[1]"):
+        yield f"the unfinished {name}", reader.refuses(f"a.h5:{name}", "ever written")
+
+    for version in ("earliest", "latest"):
+        with h5py.File(folder / "a.h5", "w", libver=version) as file:
+            file["d"] = field
+        for length in (5000, 40, 6):
+            os.truncate(folder / "a.h5", length)
+            yield f"{length} bytes of the {version} format", reader.refuses("a.h5", "cut short")
+
+
+def check_locks(binary: str, folder: Path) -> Iterator[tuple[str, bool]]:
+    """Imitates the file systems of clusters that have no locks, by replacing the C library's `flock`."""
+    reader = Reader(binary, folder)
+    reader.save("source.h5", d=reader.field)
+    reader.join("virtual.h5", reader.field.shape, {"source.h5": np.s_[...]})
+    reader.save("link.h5", d=h5py.ExternalLink("virtual.h5", "d"))
+    with h5py.File(folder / "source.h5", "a"):
+        yield "a file that is open for writing", reader.refuses("source.h5", "another program")
+    if sys.platform != "linux":
+        return
+
+    for code in (37, 95, 524):
+        library = folder / f"flock{code}.so"
+        source = f"#include <errno.h>\nint flock(int file, int operation) {{ errno = {code}; return -1; }}"
+        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+        with mock.patch.dict(os.environ, LD_PRELOAD=str(library)):
+            written = run(binary, "web", folder / "link.h5", "--out", folder / f"web{code}.h5")
+            yield f"flock fails with {code}", reader.reads("link.h5") and written.returncode == 0
+
+
 def write_swift_header(file: h5py.File, here: int, total: int, files: int) -> None:
     file.create_group("Header").attrs.update(
         BoxSize=[200.0] * 3,
@@ -178,6 +315,10 @@ def main() -> None:
             *check_float16(binary, folder),
             *check_labels(binary, folder),
             *check_virtual_snapshot(binary, folder),
+            *check_virtual_fields(binary, folder),
+            *check_external_values(binary, folder),
+            *check_unfinished_fields(binary, folder),
+            *check_locks(binary, folder),
         ]
     failed = [description for description, passed in outcomes if not passed]
     print(*(f"FAIL {description}" for description in failed), f"{len(outcomes) - len(failed)} passed", sep="\n")

@@ -6,7 +6,7 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::axis::Axis;
-use super::figure::{LABEL, Panel, TITLE, draw_row, short_number};
+use super::figure::{LABEL, Panel, TITLE, draw_row};
 use crate::score::Band;
 
 /// The usual height of a figure of charts, in pixels.
@@ -21,6 +21,12 @@ const LOG_MARGIN: f64 = 1.15;
 /// A line with fewer points than this has a dot at each.
 const FEW_POINTS: usize = 8;
 const BAND_OPACITY: f64 = 0.18;
+/// A linear vertical axis has at most this many labels.
+const Y_LABELS: usize = 7;
+/// The room that a character of a label takes, in pixels.
+const DIGIT_WIDTH: u32 = 13;
+/// Charts keep room for this many characters, so that most of them line up.
+const USUAL_DIGITS: usize = 5;
 
 /// Several series over one axis.
 pub(super) struct LineChart<'a> {
@@ -37,21 +43,22 @@ pub(super) fn draw_charts(width: u32, height: u32, charts: &[LineChart]) -> Resu
 
 impl LineChart<'_> {
     fn draw(&self, panel: &Panel) -> Result<()> {
+        let y_axis = self.y_axis();
+        let longest_label = y_axis.labels(Y_LABELS).iter().map(String::len).max();
+        let label_width = DIGIT_WIDTH * longest_label.unwrap_or_default().max(USUAL_DIGITS) as u32;
         let mut chart = ChartBuilder::on(panel)
             .caption(self.title, TITLE)
             .margin(18)
             .x_label_area_size(55)
-            .y_label_area_size(65)
-            .build_cartesian_2d(self.x.axis.clone(), self.y_axis())?;
+            .y_label_area_size(label_width)
+            .build_cartesian_2d(self.x.axis.clone(), y_axis)?;
         chart
             .configure_mesh()
             .light_line_style(TRANSPARENT)
             .bold_line_style(BLACK.mix(0.08))
             .label_style(LABEL)
             .x_desc(self.x.label)
-            .y_labels(7)
-            .x_label_formatter(&short_number)
-            .y_label_formatter(&short_number)
+            .y_labels(Y_LABELS)
             .draw()?;
 
         let dot_size = if self.x.values.len() < FEW_POINTS {
@@ -96,7 +103,7 @@ impl LineChart<'_> {
             YScale::Linear { least_margin } => {
                 let Range { start, end } = self.range_above(f64::MIN);
                 let margin = LINEAR_MARGIN * (end - start) + least_margin;
-                Axis::Linear(start - margin..end + margin)
+                Axis::linear(start - margin..end + margin)
             }
         }
     }
@@ -148,7 +155,7 @@ impl<'a> XAxis<'a> {
         Self {
             label,
             values,
-            axis: Axis::Linear(range),
+            axis: Axis::linear(range),
         }
     }
 }

@@ -49,14 +49,14 @@ fn encode_png(pixels: &[u8], width: u32, height: u32) -> Result<Vec<u8>> {
 
 /// Formats a number to three significant figures, without trailing zeros.
 pub(super) fn short_number(value: &f64) -> String {
-    // An axis can put its zero a rounding error away.
-    if value.abs() < 1e-14 {
-        return "0".to_owned();
-    }
-    let rounded: f64 = format!("{value:.2e}").parse().unwrap_or(*value);
-    if (1e-4..1e6).contains(&rounded.abs()) {
-        rounded.to_string()
+    exact_number(&format!("{value:.2e}").parse().unwrap_or(*value))
+}
+
+/// Formats a number with as few digits as tell it from all others.
+pub(super) fn exact_number(value: &f64) -> String {
+    if *value == 0.0 || (1e-4..1e6).contains(&value.abs()) {
+        value.to_string()
     } else {
-        format!("{rounded:e}")
+        format!("{value:e}")
     }
 }

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use plotters::prelude::*;
 
-use super::figure::{LABEL, Panel, TITLE, draw_row, short_number};
+use super::axis::Axis;
+use super::figure::{LABEL, Panel, TITLE, draw_row};
 use crate::grid::BoxSize;
 
 const PANEL_WIDTH: u32 = 460;
@@ -61,15 +62,13 @@ impl Slice {
             .margin_right(28)
             .x_label_area_size(55)
             .y_label_area_size(55)
-            .build_cartesian_2d(0.0..length, 0.0..length)?;
+            .build_cartesian_2d(Axis::linear(0.0..length), Axis::linear(0.0..length))?;
         chart
             .configure_mesh()
             .disable_mesh()
             .label_style(LABEL)
             .x_labels(3)
             .y_labels(3)
-            .x_label_formatter(&short_number)
-            .y_label_formatter(&short_number)
             .x_desc("x and y, Mpc/h")
             .draw()?;
 
@@ -92,14 +91,13 @@ impl Slice {
             .margin_left(67)
             .margin_right(28)
             .x_label_area_size(32)
-            .build_cartesian_2d(-self.limit..self.limit, 0.0..1.0)?;
+            .build_cartesian_2d(Axis::linear(-self.limit..self.limit), 0.0..1.0)?;
         bar.configure_mesh()
             .disable_mesh()
             .disable_y_axis()
             .set_all_tick_mark_size(5)
             .label_style(LABEL)
             .x_labels(4)
-            .x_label_formatter(&short_number)
             .draw()?;
 
         let value_at = |step: i32| self.limit * f64::from(step) / f64::from(BAR_STEPS);

@@ -4,6 +4,7 @@ mod bad_input;
 #[path = "../common/binary_files.rs"]
 mod binary_files;
 mod configs;
+mod cosmologies;
 mod export;
 mod fields;
 #[cfg(feature = "wgpu")]
@@ -14,6 +15,7 @@ mod large_boxes;
 mod layouts;
 mod limits;
 mod observations;
+mod outputs;
 mod parts;
 mod pipeline;
 mod power;

@@ -345,3 +345,33 @@ fn is_among(name: &str, known: &[&str]) -> bool {
     let letters = letters_of(name);
     known.iter().any(|known| letters_of(known) == letters)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whichever_parameters_are_recorded_are_kept() {
+        let cases: [(&[(&str, f64)], &str); 7] = [
+            (&[("OmegaM", 0.2)], "Omega_m=0.2"),
+            (&[("Omega0", 0.2), ("HubbleParam", 1.0)], "Omega_m=0.2"),
+            (&[("omega_m", 0.3), ("H0", 70.0)], "Omega_m=0.3,h=0.7"),
+            (&[("sigma8", 0.8), ("ns", 16.0)], "sigma_8=0.8"),
+            (&[("omega_m", 0.14), ("ns", 0.96)], "n_s=0.96"),
+            (&[("omch2", 0.1), ("Om", 0.3)], "Omega_m=0.3"),
+            (
+                &[("omega_b", 0.0245), ("omega_m", 0.147), ("h", 0.7)],
+                "Omega_m=0.3,Omega_b=0.05,h=0.7",
+            ),
+        ];
+        for (recorded, expected) in cases {
+            let mut labels = Labels::default();
+            for &(name, value) in recorded {
+                labels.add(name, Label::Numbers(vec![value]));
+            }
+            let provenance = labels.provenance().unwrap();
+            assert_eq!(provenance.parameters.to_string(), expected);
+            assert_eq!(provenance.cosmology, None);
+        }
+    }
+}

@@ -6,6 +6,7 @@ use anyhow::Result;
 use plotters::prelude::*;
 
 use super::WHOLE_MASK;
+use crate::report::axis::Axis;
 use crate::report::figure::{LABEL, OURS, Panel, REFERENCE, TITLE, draw_row, short_number};
 use crate::score::survey::{FieldScores, Histogram, Line, REGIONS, Structure};
 
@@ -88,15 +89,13 @@ impl<'a> Relation<'a> {
             .margin(18)
             .x_label_area_size(55)
             .y_label_area_size(75)
-            .build_cartesian_2d(-limit..limit, -limit..limit)?;
+            .build_cartesian_2d(Axis::linear(-limit..limit), Axis::linear(-limit..limit))?;
         chart
             .configure_mesh()
             .disable_mesh()
             .label_style(LABEL)
             .x_labels(5)
             .y_labels(5)
-            .x_label_formatter(&short_number)
-            .y_label_formatter(&short_number)
             .x_desc(format!("true {quantity}"))
             .y_desc("estimate")
             .draw()?;
