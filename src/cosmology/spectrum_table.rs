@@ -195,7 +195,7 @@ mod tests {
             let transfer = |k: f64| (power(k) / k.powf(cosmology.n_s)).sqrt();
             for k_min in [1e-4, 1e-3, 1e-2] {
                 let table = table_of(k_min, &power);
-                table.check_is_linear().expect(&cosmology.to_string());
+                assert!(table.check_is_linear().is_ok(), "{cosmology}");
                 table.check_unit(cosmology).unwrap();
 
                 let delta_squared = table_of(k_min, |k| k.powi(3) * power(k));
