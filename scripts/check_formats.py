@@ -297,10 +297,8 @@ def check_virtual_snapshot(binary: str, folder: Path) -> Iterator[tuple[str, boo
         with h5py.File(folder / "field.h5") as file:
             yield name, "100 Mpc/h" in said and np.allclose(file["delta"], counts / counts.mean() - 1, atol=1e-6)
     (folder / "snap.1.hdf5").unlink()
-    yield (
-        "a missing piece",
-        f"not here is {folder}/snap.1.hdf5" in run(binary, "grid", folder / "snap.hdf5", *options).stderr,
-    )
+    said = run(binary, "grid", folder / "snap.hdf5", *options).stderr
+    yield "a missing piece", "snap.1.hdf5: that file is missing" in said
 
 
 def main() -> None:

@@ -93,15 +93,15 @@ impl SpectrumTable {
     /// Refuses a table whose slopes are those of something other than a linear spectrum or a power
     /// law. They hardly depend on the cosmology or on the unit of k.
     pub fn check_is_linear(&self) -> Result<()> {
-        let k_first = self.log_points[0].0.exp().max(K_HORIZON);
-        let large_scales = self.slope(k_first, 2.0 * k_first);
-        let small_scales = self.slope(K_PAST_WIGGLES, K_HIGH);
-        if (large_scales - small_scales).abs() < SLOPE_TOLERANCE {
+        if self.is_power_law() {
             return Ok(());
         }
+        let large_scales = self.large_scale_slope();
+        let small_scales = self.small_scale_slope();
 
         let starts_flat = large_scales < SLOPE_TOLERANCE;
-        let should_start_rising = k_first <= K_BEFORE_TURNOVER || small_scales > STEEPEST_TRANSFER;
+        let should_start_rising =
+            self.k_first() <= K_BEFORE_TURNOVER || small_scales > STEEPEST_TRANSFER;
         let suspect = if large_scales > SHALLOWEST_DELTA_SQUARED && small_scales > 0.0 {
             "Δ² = k³P/2π²; if so, head its columns `# k Delta^2`"
         } else if small_scales > 0.0 || (starts_flat && should_start_rising) {
@@ -121,17 +121,19 @@ impl SpectrumTable {
     /// Refuses a table that states no unit, and is much more like this cosmology's spectrum if k is
     /// in 1/Mpc.
     pub(super) fn check_unit(&self, cosmology: Cosmology) -> Result<()> {
-        /// A table that misses by more than this in ln P is of another kind, whatever its unit.
-        const MAX_MISFIT: f64 = 0.2;
+        /// The wrong unit raises the misfit by about 1.2 |ln h|, and the limit is half of that.
+        const LIMIT_PER_LN_H: f64 = 0.6;
+        /// The baryon wiggles move the misfit by this much.
+        const MARGIN: f64 = 0.03;
 
-        if self.unit.is_some() {
+        if self.unit.is_some() || self.is_power_law() {
             return Ok(());
         }
-        let per_mpc = self.misfit(cosmology, cosmology.h);
+        let gain = self.misfit(cosmology, 1.0) - self.misfit(cosmology, cosmology.h);
         ensure!(
-            per_mpc > MAX_MISFIT || 2.0 * per_mpc >= self.misfit(cosmology, 1.0),
-            "{} states no unit, and has the shape of {cosmology} only if k is in 1/Mpc; head its \
-             columns `# k [1/Mpc] P` or `# k [h/Mpc] P`, and give its own cosmology",
+            gain < LIMIT_PER_LN_H * cosmology.h.ln().abs() + MARGIN,
+            "{} states no unit, and is far more like the spectrum of {cosmology} if k is in 1/Mpc; \
+             head its columns `# k [1/Mpc] P` or `# k [h/Mpc] P`, and give its own cosmology",
             Choice::Spectrum
         );
         Ok(())
@@ -152,7 +154,7 @@ impl SpectrumTable {
 
         let mut sum = 0.0;
         let mut sum_of_squares = 0.0;
-        let k_first = self.log_points[0].0.exp().max(K_HORIZON);
+        let k_first = self.k_first();
         for point in 0..POINTS {
             let own_k = k_first * (K_HIGH / k_first).powf(point as f64 / (POINTS - 1) as f64);
             let k = own_k / to_own_unit;
@@ -165,6 +167,23 @@ impl SpectrumTable {
         (sum_of_squares / POINTS as f64 - mean * mean)
             .max(0.0)
             .sqrt()
+    }
+
+    fn is_power_law(&self) -> bool {
+        (self.large_scale_slope() - self.small_scale_slope()).abs() < SLOPE_TOLERANCE
+    }
+
+    fn large_scale_slope(&self) -> f64 {
+        self.slope(self.k_first(), 2.0 * self.k_first())
+    }
+
+    fn small_scale_slope(&self) -> f64 {
+        self.slope(K_PAST_WIGGLES, K_HIGH)
+    }
+
+    /// Returns the lowest k at which the table is judged.
+    fn k_first(&self) -> f64 {
+        self.log_points[0].0.exp().max(K_HORIZON)
     }
 
     /// Returns the mean of d ln P / d ln k between two wavenumbers.

@@ -98,16 +98,14 @@ impl ArrayFile {
         let count: f64 = found.iter().map(|&side| side as f64).product();
         let bytes = count * size_of::<f32>() as f64;
         Limit::of_host().check(bytes, name, "use a coarser grid")?;
-        match index {
-            Some(index) => h5::check_layer_written(&dataset, 0, index)?,
-            None => h5::check_written(&dataset)?,
-        }
 
-        let part = match index {
-            Some(index) => h5::layer(&dataset, 0, index),
-            None => Selection::All,
+        let values = match index {
+            Some(index) => h5::read_layer(&dataset, 0, index)?,
+            None => {
+                h5::check_written(&dataset)?;
+                h5::read_part(&dataset, Selection::All)?
+            }
         };
-        let values = h5::read_part(&dataset, part)?;
         ensure!(all_finite(&values), "{name} has a value that is not finite");
         Ok(values)
     }

@@ -4,6 +4,7 @@
 //! `omega`. Many people write Ω in lower case too, so there the values must decide.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -14,6 +15,9 @@ use crate::cosmology::Parameters;
 const MAX_H: f64 = 2.0;
 /// Densities that should agree may differ by this much in Ω, which leaves room for neutrinos.
 const DENSITY_TOLERANCE: f64 = 0.005;
+/// The values of ω_b and ω_c that lie near the measured ones.
+const MEASURED_BARYONS: Range<f64> = 0.02..0.025;
+const MEASURED_COLD: Range<f64> = 0.1..0.14;
 
 /// Something that a table's column, a label or an item of text says about a cosmology.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +54,7 @@ pub(super) enum Convention {
     Fraction,
     /// ω = Ωh².
     Physical,
-    /// `omega` in lower case, which may be either.
+    /// `omega` in a single case, which may be either.
     Unclear,
 }
 
@@ -93,7 +97,7 @@ impl Quantity {
 
         let convention = if has_h_squared || name.contains('ω') {
             Convention::Physical
-        } else if name.contains("omega") {
+        } else if name.contains("omega") || name.contains("OMEGA") {
             Convention::Unclear
         } else {
             Convention::Fraction
@@ -264,6 +268,13 @@ impl Given {
         match (cold, baryons) {
             (Some(cold), Some(baryons)) => {
                 let sum = cold + baryons;
+                let looks_physical =
+                    MEASURED_COLD.contains(&cold) && MEASURED_BARYONS.contains(&baryons);
+                ensure!(
+                    !looks_physical || fractions.contains_key(&Species::Matter),
+                    "Ω is {baryons} for baryons and {cold} for cold dark matter, which are the \
+                     usual values of Ωh²; call them ombh2 and omch2, or add Omega_m if Ω is meant"
+                );
                 let matter = *fractions.entry(Species::Matter).or_insert(sum);
                 ensure!(
                     (matter - sum).abs() < DENSITY_TOLERANCE,
@@ -314,7 +325,7 @@ fn convention_of_unclear(series: &[Series]) -> Result<Convention> {
     for one in series {
         match one.quantity {
             Quantity::Density(species, Convention::Unclear) => {
-                is_spelt_as_in_class |= one.name.contains("cdm");
+                is_spelt_as_in_class |= one.name.to_lowercase().contains("cdm");
                 let mean = one.values.iter().sum::<f64>() / one.values.len() as f64;
                 if mean < species.watershed() {
                     low.push(one);
@@ -342,6 +353,6 @@ fn convention_of_unclear(series: &[Series]) -> Result<Convention> {
     bail!(
         "{name} = {} could be Ω or CLASS's ω = Ωh²; write {} for Ω, or {name}_h2 for Ωh²",
         doubtful.values[0],
-        name.replacen("omega", "Omega", 1)
+        name.to_lowercase().replacen("omega", "Omega", 1)
     )
 }

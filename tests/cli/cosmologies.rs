@@ -46,7 +46,7 @@ fn stated_parameters_hold_for_every_pair_and_the_rest_are_logged() {
 fn a_spectrum_without_h_gives_the_same_universe() {
     /// The formula of Bardeen, Bond, Kaiser and Szalay, for k in h/Mpc.
     fn power(k: f64) -> f64 {
-        let q = k / 0.18;
+        let q = k / 0.15;
         let series = 1.0 + 3.89 * q + (16.1 * q).powi(2) + (5.46 * q).powi(3) + (6.71 * q).powi(4);
         k * ((1.0 + 2.34 * q).ln() / (2.34 * q)).powi(2) / series.sqrt()
     }

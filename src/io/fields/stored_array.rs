@@ -137,8 +137,7 @@ impl StoredArray {
 fn read_from_stack(dataset: &Dataset, index: usize, grid: usize) -> Result<Vec<f32>> {
     let shape = dataset.shape();
     let stack_axis = shape.iter().take_while(|&&side| side == 1).count();
-    h5::check_layer_written(dataset, stack_axis, index)?;
-    let values = h5::read_part(dataset, h5::layer(dataset, stack_axis, index))?;
+    let values = h5::read_layer(dataset, stack_axis, index)?;
 
     // A stack is filled bit by bit, and HDF5 gives zeros for the rest. Only sparse counts have
     // whole planes of zeros otherwise.

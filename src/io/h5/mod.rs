@@ -15,7 +15,7 @@ use hdf5::{Dataset, File, Hyperslab, MinorErrorCode, Selection, SliceOrIndex};
 use ndarray::IxDyn;
 use sources::check_link;
 pub(super) use sources::files_behind;
-pub(super) use written::{check_layer_written, check_written};
+pub(super) use written::{check_written, read_layer};
 
 use super::atomic::Output;
 use super::{Attribute, FORMAT_VERSION, Format, PROGRAM, attribute, check_format_version};

@@ -10,7 +10,7 @@ use hdf5::dataset::Layout;
 
 use super::references::{Reference, virtual_sources};
 use super::sources::{Route, raw_pieces};
-use super::{Block, MAX_DEPTH, find_dataset, open};
+use super::{Block, MAX_DEPTH, find_dataset, layer, open, read_part};
 
 /// In a source's name, this stands for the number of each in a series that ends at its first gap.
 const SERIES_PATTERN: &str = "%b";
@@ -20,18 +20,26 @@ pub(in crate::io) fn check_written(dataset: &Dataset) -> Result<()> {
     check_block(dataset, &Block::whole(dataset), MAX_DEPTH)
 }
 
-/// Refuses one `index` along `axis` if any of its values are not there. The rest of a stack may be
-/// unfinished.
-pub(in crate::io) fn check_layer_written(
-    dataset: &Dataset,
-    axis: usize,
-    index: usize,
-) -> Result<()> {
+/// Reads one `index` along `axis`, and refuses it if any of its values are not there. The rest of a
+/// stack may be unfinished.
+pub(in crate::io) fn read_layer(dataset: &Dataset, axis: usize, index: usize) -> Result<Vec<f32>> {
     let mut block = Block::whole(dataset);
     if let Some(range) = block.0.get_mut(axis) {
         *range = index..index + 1;
     }
-    check_block(dataset, &block, MAX_DEPTH)
+    if !dataset.is_chunked() {
+        check_block(dataset, &block, MAX_DEPTH)?;
+    }
+    let values = read_part(dataset, layer(dataset, axis, index))?;
+
+    // Going through a long stack's chunks is slow, and a missing one would have left its filling.
+    if dataset.is_chunked() {
+        let filling: f32 = dataset.dcpl()?.fill_value_as().unwrap_or_default();
+        if filling.is_nan() || values.contains(&filling) {
+            check_block(dataset, &block, MAX_DEPTH)?;
+        }
+    }
+    Ok(values)
 }
 
 /// A virtual dataset's sources may be virtual too, up to `depth` times.

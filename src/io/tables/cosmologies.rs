@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{counts_from_zero, is_text, numbers_in, read_text, with_text_column};
+use super::{counts_from_zero, is_text, numbers_in, read_text, table_with_text};
 use crate::cosmology::{Cosmology, Parameters};
 use crate::io::in_file;
 use crate::io::quantities::{Given, Quantity, Series};
@@ -155,7 +155,7 @@ fn is_parameter(name: &str) -> bool {
 
 /// Finds the rows, and the name of each column.
 fn named_columns(text: String) -> Result<(TextTable, Vec<String>)> {
-    if let Some(found) = with_text_column(&text, &AnyParameter) {
+    if let Some(found) = table_with_text(&text, &AnyParameter) {
         return Ok(found);
     }
     let table = TextTable::of_numbers(text)?;
@@ -268,6 +268,7 @@ mod tests {
     fn other_codes_names_are_converted() {
         for text in [
             "omega_b omega_cdm h\n0.02237 0.12 0.6736",
+            "OMEGA B,OMEGA CDM,H\n0.02237,0.12,0.6736",
             "omega_b omega_m h\n0.02237 0.14237 0.6736",
             "ombh2,omch2,H0,tau,mnu,w\n0.02237,0.12,67.36,0.054,0,-1",
             "ω_b ω_c H0 [km/s/Mpc]\n0.02237 0.12 67.36",
@@ -301,6 +302,7 @@ mod tests {
             ("Omega_m A_s\n0.3 2.1e-9\n", "sigma_8"),
             ("Omega_m M_nu\n0.3 0.1\n", "massless"),
             ("Omega_m Omega_Lambda\n0.3 0.6\n", "flat"),
+            ("Omega_b Omega_cdm\n0.0224 0.12\n", "ombh2"),
             ("h H0\n0.7 67\n", "twice"),
             ("Omega_m h\n0.3 67.11\n", "h is 67.11"),
         ] {

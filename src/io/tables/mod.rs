@@ -15,12 +15,13 @@ fn read_text(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).context("cannot read it as UTF-8 text")
 }
 
-/// Reads a table with its header's names, if it has a column of text. Its cells may then hold blanks
-/// or be empty, which those of a table of numbers may not.
-fn with_text_column(text: &str, wanted: &impl WantedNames) -> Option<(TextTable, Vec<String>)> {
+/// Reads a table with its header's names, if it has a column of text or a name with a blank. Its
+/// cells may then hold blanks or be empty, which those of a table of numbers may not.
+fn table_with_text(text: &str, wanted: &impl WantedNames) -> Option<(TextTable, Vec<String>)> {
     let (table, names) = TextTable::under_header(text.to_owned(), wanted).ok()?;
     let has_text = (0..table.width()).any(|column| is_text(&table, column));
-    (has_text && table.row_count() > 0).then_some((table, names))
+    let has_blanks = names.iter().any(|name| name.contains(' '));
+    ((has_text || has_blanks) && table.row_count() > 0).then_some((table, names))
 }
 
 /// Tells whether a column is one of names or remarks, none of which is a number.

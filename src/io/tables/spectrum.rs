@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{counts_from_zero, numbers_in, read_text, with_text_column};
+use super::{counts_from_zero, numbers_in, read_text, table_with_text};
 use crate::cosmology::{SpectrumTable, WavenumberUnit};
 use crate::io::text::{Heading, TextTable, WantedNames};
 use crate::io::{in_file, letters_of};
@@ -33,7 +33,7 @@ pub fn read_spectrum(path: &Path) -> Result<SpectrumTable> {
 }
 
 fn spectrum_in(text: String) -> Result<SpectrumTable> {
-    let (table, names) = match with_text_column(&text, &Wavenumber) {
+    let (table, names) = match table_with_text(&text, &Wavenumber) {
         Some(found) => found,
         None => {
             let table = TextTable::of_numbers(text)?;
@@ -183,10 +183,12 @@ fn choose_columns(table: &TextTable, names: &[String]) -> Result<(Column, Column
         .map(|(place, name)| Column::named(place, name))
         .collect();
     let is_k = |column: &&Column| column.content == Content::Wavenumber;
-    let Some(k) = columns.iter().find(is_k) else {
-        // pandas writes the rows' numbers first.
-        let has_index = table.width() > 2 && counts_from_zero(&table.numbers(0));
-        let first = usize::from(has_index);
+    // pandas writes the rows' numbers first.
+    let has_index = table.width() > 2 && counts_from_zero(&table.numbers(0));
+    let first = usize::from(has_index);
+    // A title such as `Power spectrum, k in h/Mpc` can pass for a header.
+    let is_credible = |k: &&Column| is_in_order(table, k.place) || !is_in_order(table, first);
+    let Some(k) = columns.iter().find(is_k).filter(is_credible) else {
         return Ok((Column::named(first, "k"), Column::named(first + 1, "P")));
     };
 
@@ -203,6 +205,12 @@ fn choose_columns(table: &TextTable, names: &[String]) -> Result<(Column, Column
         }
         _ => Ok((k.clone(), spectrum.clone())),
     }
+}
+
+/// Tells whether a column's numbers only rise or only fall.
+fn is_in_order(table: &TextTable, place: usize) -> bool {
+    let numbers = table.numbers(place);
+    numbers.is_sorted() || numbers.iter().rev().is_sorted()
 }
 
 /// Returns the names in the last line above the rows that has one for each column, with k among
@@ -294,9 +302,10 @@ mod tests {
         let plain: RowOf = |k, p| format!("{k} {p}");
         let per_mpc: RowOf = |k, p| format!("{} {}", k * H, p / H.powi(3));
         let logarithms: RowOf = |k, p| format!("{} {}", k.log10(), p.log10());
-        let tables: [(&str, RowOf); 16] = [
+        let tables: [(&str, RowOf); 17] = [
             ("", plain),
             ("0 0", plain),
+            ("# Power spectrum, k in h/Mpc", plain),
             ("\"# k P\"", plain),
             (
                 "# pivot k_0 = 0.05/Mpc\n#   1:k (h/Mpc)   2:P (Mpc/h)^3",
