@@ -52,6 +52,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::Spectrum => "--spectrum",
         Choice::Steps => "--steps",
         Choice::Suite => "--suite",
+        Choice::TrustBox => "--trust-box",
         Choice::Types => "--types",
         Choice::ZRange => "--z-range",
     }

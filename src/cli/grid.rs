@@ -9,16 +9,18 @@ use crate::grid::{BoxSize, MAX_GRID, Scheme};
 use crate::io::Format;
 use crate::io::atomic::Output;
 use crate::io::fields::BoxRule;
-use crate::io::snapshot::{Request, Snapshot, Types};
+use crate::io::snapshot::{ColumnRoles, Origin, Request, Snapshot, TableFormat, Types};
 use crate::jobs::grid::GridJob;
 use crate::runtime::progress::Progress;
 
-/// Turn a snapshot or a halo catalogue into a density field
+/// Turn a snapshot, a halo catalogue or a table of positions into a density field
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cosmoflow grid snapdir_004/snap_004 --grid 128 --out z0.h5")]
+#[command(after_help = "Examples:
+  cosmoflow grid snapdir_004/snap_004 --grid 128 --out z0.h5
+  cosmoflow grid positions.npy --box-size 1000 --redshift 0 --grid 128 --out z0.h5")]
 pub struct Args {
     /// Any piece of a Gadget or SWIFT snapshot or of a FoF catalogue, or their base name, such as
-    /// snapdir_004/snap_004
+    /// snapdir_004/snap_004; or positions in a NumPy, text, HDF5 or FITS file, as FILE or FILE:NAME
     snapshot: PathBuf,
     /// Cells along a side
     #[arg(long, value_parser = count_within(2, MAX_GRID))]
@@ -27,6 +29,9 @@ pub struct Args {
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = one_of::<Scheme>(&["ngp", "cic", "tsc", "pcs"]))]
     mas: Option<Scheme>,
+    /// Average two grids half a cell apart, which removes most aliasing from a power spectrum
+    #[arg(long)]
+    interlace: bool,
     /// The particle types to add up by mass, as 0,1,4 or all; 1 is dark matter
     #[arg(long, default_value = "1")]
     types: Types,
@@ -36,7 +41,7 @@ pub struct Args {
     /// The box's side in Mpc/h, for a file that gives no box, or no unit for it
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// The redshift of a catalogue, which records none
+    /// The redshift, for a file that records none
     #[arg(long, value_parser = number_within(0.0, 1e3))]
     redshift: Option<f64>,
     /// Ω_m, for redshift space before today, if the file records none
@@ -53,6 +58,27 @@ pub struct Args {
     /// Replace that file if it exists
     #[arg(long)]
     overwrite: bool,
+    #[command(flatten)]
+    table: TableArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tables of positions")]
+struct TableArgs {
+    /// The columns to use, as x=X,y=Y,z=Z,vz=VZ,mass=M200c,weight=W; or, where they have no names,
+    /// all of them in order, as id,x,y,z,mass
+    #[arg(long, value_name = "COLUMNS")]
+    columns: Option<ColumnRoles>,
+    /// The unit of the positions in Mpc/h, which is h for Mpc [default: Mpc/h, kpc/h or the box's
+    /// side, whichever fills the box]
+    #[arg(long, value_name = "UNIT", value_parser = number_within(1e-30, 1e5))]
+    length_unit: Option<f64>,
+    /// The unit of the masses in M☉/h, such as 1e10 [default: 1]
+    #[arg(long, value_name = "UNIT", value_parser = number_within(1e-40, 1e17))]
+    mass_unit: Option<f64>,
+    /// Grid points that do not fill the box, or wrap those that overflow it
+    #[arg(long)]
+    trust_box: bool,
 }
 
 impl Args {
@@ -61,6 +87,7 @@ impl Args {
             .apart_from([&self.snapshot])?
             .holding(&[Format::Hdf5, Format::Npy])?
             .check()?;
+        let effects = self.effects.effects()?;
         let request = Request {
             types: self.types,
             min_mass: self.min_mass,
@@ -70,8 +97,15 @@ impl Args {
             },
             redshift: self.redshift,
             omega_m: self.omega_m,
+            is_for_redshift_space: effects.redshift_space,
+            table: TableFormat {
+                columns: self.table.columns.unwrap_or_default(),
+                length_unit: self.table.length_unit,
+                mass_unit: self.table.mass_unit,
+                trusts_box: self.table.trust_box,
+            },
         };
-        let snapshot = Snapshot::open(&self.snapshot, &request)?;
+        let snapshot = Snapshot::open_any(&self.snapshot, &request)?;
         output.apart_from(snapshot.files())?;
 
         let job = GridJob {
@@ -79,17 +113,22 @@ impl Args {
             path: &self.snapshot,
             grid: self.grid,
             scheme: self.mas,
-            effects: self.effects.effects()?,
+            is_interlaced: self.interlace,
+            effects,
             seed: self.seed,
         };
         let scheme = job.write(output, progress)?;
 
         let field = match snapshot.min_halo_mass {
             Some(_) => format!("δ of {} haloes", snapshot.particles),
+            None if snapshot.origin == Origin::Table => {
+                format!("δ of {} points", snapshot.particles)
+            }
             None => "δ".to_owned(),
         };
+        let interlaced = if self.interlace { "interlaced " } else { "" };
         Ok(format!(
-            "{}: {field} at z = {:.2} on {}³ cells by {}, in a box of {}",
+            "{}: {field} at z = {:.2} on {}³ cells by {interlaced}{}, in a box of {}",
             self.out.display(),
             snapshot.redshift,
             self.grid,

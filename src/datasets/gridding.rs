@@ -1,8 +1,11 @@
 //! Turns a snapshot's particles into a density field.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::grid::{Assignment, Field, Scheme, View, is_start, keep_tracers, resampled};
+use crate::grid::{
+    Assignment, Field, Scheme, View, interlaced, is_start, keep_tracers, move_half_a_cell,
+    resampled,
+};
 use crate::io::snapshot::{Extent, Snapshot};
 use crate::runtime::memory::Limit;
 use crate::runtime::prefetch::prefetch;
@@ -18,29 +21,74 @@ pub struct Gridding {
     pub view: View,
     /// A side to assign to first, from [`intermediate_grid`].
     pub through: Option<usize>,
+    /// Whether to average in a second grid, half a cell away, which cancels the nearest aliases.
+    pub is_interlaced: bool,
     /// The random numbers for choosing tracers and adding noise.
     pub stream: Stream,
+}
+
+/// A field, and the points that it was made of.
+pub struct Gridded {
+    pub field: Field,
+    /// How many points were assigned, per (Mpc/h)³.
+    pub point_density: f64,
+    /// Their Poisson power, V Σw²/(Σw)², in (Mpc/h)³.
+    pub shot_noise: f64,
 }
 
 impl Gridding {
     /// Makes the field, and counts its progress in particles. Decompression overlaps assignment,
     /// and only a few chunks are ever in memory.
-    pub fn apply(&self, snapshot: &Snapshot, progress: &dyn Progress) -> Result<Field> {
+    pub fn apply(&self, snapshot: &Snapshot, progress: &dyn Progress) -> Result<Gridded> {
+        let (side, scheme) = self.assigned_to();
+        self.check_memory(side, snapshot.particles)?;
+        let new_grid = || Assignment::new(side, scheme, snapshot.box_length, snapshot.particles);
+        let mut plain = new_grid();
+        let mut moved = self.is_interlaced.then(new_grid);
+        self.assign(snapshot, &mut plain, moved.as_mut(), progress)?;
+
+        let volume = snapshot.box_size.mpc_per_h().powi(3);
+        let point_density = plain.particles() as f64 / volume;
+        let shot_noise = volume / plain.effective_particles();
+        ensure!(shot_noise.is_finite(), "all its masses or weights are zero");
+
+        let mut delta = self.overdensity(plain);
+        if let Some(moved) = moved {
+            delta = interlaced(delta, self.overdensity(moved), self.grid)?;
+        }
+        self.view.effects.add_noise(&mut delta, self.stream);
+        Ok(Gridded {
+            field: Field::new(delta, self.grid, snapshot.box_size)?,
+            point_density,
+            shot_noise,
+        })
+    }
+
+    /// Returns the side and the scheme of the grid that the particles are assigned to.
+    fn assigned_to(&self) -> (usize, Scheme) {
+        match self.through {
+            // PCS lets the least of the lattice through.
+            Some(side) => (side, Scheme::Pcs),
+            None => (self.grid, self.view.scheme),
+        }
+    }
+
+    /// Adds the tracers to the `plain` grid, and half a cell further on to any `moved` one.
+    fn assign(
+        &self,
+        snapshot: &Snapshot,
+        plain: &mut Assignment,
+        mut moved: Option<&mut Assignment>,
+        progress: &dyn Progress,
+    ) -> Result<()> {
         let effects = self.view.effects;
         let tracer_share = effects.tracer_share(snapshot.particles, snapshot.box_size)?;
-        let shift = if effects.redshift_space {
+        let shift = if effects.redshift_space && !snapshot.is_shifted {
             Some(snapshot.shift_per_velocity()?)
         } else {
             None
         };
-        let (side, scheme) = match self.through {
-            // PCS lets the least of the lattice through.
-            Some(side) => (side, Scheme::Pcs),
-            None => (self.grid, self.view.scheme),
-        };
-        self.check_memory(side, snapshot.particles)?;
 
-        let mut assignment = Assignment::new(side, scheme, snapshot.box_length, snapshot.particles);
         let warning = prefetch(snapshot.chunks(shift), |chunks| {
             let mut extent = Extent::EMPTY;
             let mut first = 0;
@@ -53,7 +101,11 @@ impl Gridding {
                 if let Some(masses) = &mut chunk.masses {
                     keep_tracers(masses, first, tracer_share, self.stream);
                 }
-                assignment.add(&chunk.positions, chunk.masses.as_deref());
+                plain.add(&chunk.positions, chunk.masses.as_deref());
+                if let Some(moved) = &mut moved {
+                    move_half_a_cell(&mut chunk.positions, snapshot.box_length, self.grid);
+                    moved.add(&chunk.positions, chunk.masses.as_deref());
+                }
 
                 first += count;
                 progress.advance(count);
@@ -63,19 +115,25 @@ impl Gridding {
         if let Some(warning) = warning {
             progress.note(&warning);
         }
+        Ok(())
+    }
 
-        let mut delta = assignment.into_overdensity();
-        if self.through.is_some() {
-            delta = resampled(delta, (side, scheme), (self.grid, self.view.scheme));
+    /// Returns δ on the grid that is wanted.
+    fn overdensity(&self, assignment: Assignment) -> Vec<f32> {
+        let delta = assignment.into_overdensity();
+        if self.through.is_none() {
+            return delta;
         }
-        effects.add_noise(&mut delta, self.stream);
-        Field::new(delta, self.grid, snapshot.box_size)
+        resampled(delta, self.assigned_to(), (self.grid, self.view.scheme))
     }
 
     /// Checks that there is room to assign `particles` to a grid of this `side`, and to finish.
     fn check_memory(&self, side: usize, particles: usize) -> Result<()> {
         let cube = |side: usize| size_of::<f32>() as f64 * (side as f64).powi(3);
         let mut bytes = CHUNK_BYTES + Assignment::bytes(side, particles);
+        if self.is_interlaced {
+            bytes += Assignment::bytes(side, particles) + 2.0 * cube(self.grid);
+        }
         if self.through.is_some() {
             bytes += cube(side) + 2.0 * cube(self.grid);
         }

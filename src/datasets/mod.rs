@@ -6,6 +6,7 @@ mod names;
 mod patterns;
 mod repeats;
 mod rules;
+mod snapshot_choice;
 mod snapshot_tree;
 mod splits;
 mod summary;
@@ -15,7 +16,7 @@ mod texture;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-pub use gridding::{Gridding, intermediate_grid};
+pub use gridding::{Gridded, Gridding, intermediate_grid};
 pub use names::patterns_in;
 pub use patterns::numbered;
 pub use repeats::Repeat;

@@ -1,18 +1,19 @@
 //! Grids a tree of snapshots, one folder for each simulation, into pair files that are then reused.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::DataConfig;
 use super::gridding::{Gridding, intermediate_grid};
 use super::patterns::{ID, numbered};
-use crate::grid::{BoxSize, Field, View, is_start};
+use super::snapshot_choice::{Contents, Shortlist, name_within, only_one, open};
+use crate::grid::{BoxSize, Field, View};
 use crate::io::atomic::Output;
-use crate::io::fields::{BoxRule, Entry, Role, first_difference, write_fields};
-use crate::io::snapshot::{Piece, Request, Snapshot, sibling};
+use crate::io::fields::{Entry, Role, first_difference, write_fields};
+use crate::io::snapshot::{Piece, Snapshot, sibling};
 use crate::io::{Attribute, effect_attributes, in_file};
 use crate::runtime::progress::{Progress, Silent};
 use crate::runtime::random::Stream;
@@ -20,6 +21,9 @@ use crate::runtime::ranks::{self, Part};
 
 /// This many simulations are looked at to tell whether a folder is a tree of snapshots.
 const FOLDERS_PROBED: usize = 8;
+
+/// The attribute that counts the particles of the observed snapshot.
+const PARTICLE_COUNT: &str = "particle_count";
 
 /// Folders or files, by the number of their simulation.
 type PathsById = BTreeMap<u64, PathBuf>;
@@ -112,8 +116,8 @@ fn grid_simulations(
             continue;
         }
         // Opening every snapshot now finds a missing piece before hours of gridding.
-        match simulation.whole_snapshots() {
-            Ok(snapshots) => pending.push((simulation, snapshots)),
+        match simulation.contents()?.shortlist() {
+            Ok(shortlist) => pending.push((simulation, shortlist)),
             // Snapshots are often deleted once they are gridded.
             Err(_) if simulation.pair_file.exists() => purged += 1,
             Err(error) => return Err(error),
@@ -128,7 +132,15 @@ fn grid_simulations(
         let done = folders.len() - pending.len();
         progress.begin("gridding snapshots", done, folders.len());
     }
-    for (simulation, snapshots) in pending {
+    // A suite's folders are alike, so their snapshots are named only where the names change.
+    let mut last_names = String::new();
+    for (simulation, shortlist) in pending {
+        let snapshots = simulation.choose(&shortlist)?;
+        let names = simulation.describe(&snapshots)?;
+        if names != last_names {
+            progress.note(&format!("from simulation {} on, {names}", simulation.id));
+            last_names = names;
+        }
         simulation.write_pair(&snapshots)?;
         progress.advance(1);
     }
@@ -148,9 +160,10 @@ struct Simulation<'a> {
 }
 
 /// A piece of each of the two snapshots that make a pair.
-struct SnapshotPaths {
-    start: PathBuf,
-    observed: PathBuf,
+struct SnapshotPaths<'a> {
+    start: &'a Path,
+    observed: &'a Path,
+    box_size: BoxSize,
 }
 
 impl<'a> Simulation<'a> {
@@ -180,7 +193,16 @@ impl<'a> Simulation<'a> {
     fn is_gridded(&self) -> Result<bool> {
         Ok(self.pair_file.exists()
             && first_difference(&self.pair_file, &self.settings)?.is_none()
-            && !self.has_box_changed())
+            && !self.has_box_changed()
+            && !self.may_be_of_wrong_snapshot()?)
+    }
+
+    /// A pair file that does not count its particles is of the first snapshots that had the right
+    /// redshifts, which need not be the right ones.
+    fn may_be_of_wrong_snapshot(&self) -> Result<bool> {
+        let uncounted = (PARTICLE_COUNT, Attribute::Count(0));
+        Ok(first_difference(&self.pair_file, &[uncounted])?.is_none()
+            && self.contents()?.has_rivals())
     }
 
     /// A change of data.box_size can change the box of a snapshot that names no unit.
@@ -188,9 +210,9 @@ impl<'a> Simulation<'a> {
         if self.records_box(self.config.box_size) {
             return false;
         }
-        self.find_snapshots()
-            .and_then(|paths| self.open(&paths.observed))
-            .is_ok_and(|snapshot| !self.records_box(snapshot.box_size))
+        self.contents()
+            .and_then(|contents| contents.shortlist())
+            .is_ok_and(|shortlist| !self.records_box(shortlist.box_size))
     }
 
     fn records_box(&self, size: BoxSize) -> bool {
@@ -198,73 +220,35 @@ impl<'a> Simulation<'a> {
         matches!(first_difference(&self.pair_file, &[setting]), Ok(None))
     }
 
-    fn whole_snapshots(&self) -> Result<SnapshotPaths> {
-        let paths = self.find_snapshots()?;
-        self.open(&paths.start)?;
-        self.open(&paths.observed)?;
-        Ok(paths)
+    fn contents(&self) -> Result<Contents<'a>> {
+        Contents::read(self.config, self.folder, &self.files)
     }
 
-    /// Finds the snapshots by their headers, since a snapshot's number differs between suites.
-    fn find_snapshots(&self) -> Result<SnapshotPaths> {
-        let mut found = Vec::new();
-        // What the folder holds, in words, for the message if a snapshot is lacking.
-        let mut contents = Vec::new();
-        let mut first_pieces_seen = HashSet::new();
-        for path in &self.files {
-            let first_piece = sibling(path, 0);
-            if first_pieces_seen.contains(&first_piece) {
-                continue;
-            }
-            let header = match Piece::open(path) {
-                Ok(piece) => piece.header,
-                // Other products may lie beside the snapshots.
-                Err(error) => {
-                    contents.push(format!("{error:#}"));
-                    continue;
-                }
-            };
-            if first_piece.is_some() && !header.is_whole() {
-                first_pieces_seen.insert(first_piece);
-            }
-            if let Some(redshift) = header.redshift {
-                contents.push(format!("{} (z = {redshift:.2})", path.display()));
-                found.push((redshift, path));
-            }
-        }
-
-        let lacking = |what: &str| {
-            let folder = self.folder.display();
-            let contents = contents.join("; ");
-            format!("{folder}: there is no snapshot {what}. Found: [{contents}]")
-        };
-        let &(_, start) = found
-            .iter()
-            .filter(|(redshift, _)| is_start(*redshift))
-            .max_by(|(redshift, _), (other, _)| redshift.total_cmp(other))
-            .with_context(|| lacking("of the initial conditions"))?;
-        let &(_, observed) = found
-            .iter()
-            .find(|(redshift, _)| self.config.is_observed_at(*redshift))
-            .with_context(|| lacking(&format!("at z = {}", self.config.redshift)))?;
+    fn choose<'b>(&self, shortlist: &'b Shortlist) -> Result<SnapshotPaths<'b>> {
+        let box_size = shortlist.box_size;
         Ok(SnapshotPaths {
-            start: start.clone(),
-            observed: observed.clone(),
+            start: only_one(self.config, &shortlist.starts, box_size)?,
+            observed: only_one(self.config, &shortlist.observed, box_size)?,
+            box_size,
         })
     }
 
-    fn open(&self, path: &Path) -> Result<Snapshot> {
-        let request = Request {
-            types: self.config.types.clone().unwrap_or_default(),
-            box_rule: BoxRule::or(self.config.box_size),
-            ..Request::default()
-        };
-        Snapshot::open(path, &request)
+    fn describe(&self, snapshots: &SnapshotPaths) -> Result<String> {
+        Ok(format!(
+            "the start is {} and the observation is {}, in a box of {}",
+            name_within(self.folder, snapshots.start)?,
+            name_within(self.folder, snapshots.observed)?,
+            snapshots.box_size
+        ))
     }
 
     fn write_pair(&self, snapshots: &SnapshotPaths) -> Result<()> {
-        let (target, target_view) = self.grid(&snapshots.start, Role::Target)?;
-        let (observation, view) = self.grid(&snapshots.observed, Role::Observation)?;
+        let start = open(self.config, snapshots.start, snapshots.box_size)?;
+        let observed = open(self.config, snapshots.observed, snapshots.box_size)?;
+        let (target, target_view) = in_file(snapshots.start, || self.grid(&start, Role::Target))?;
+        let (observation, view) = in_file(snapshots.observed, || {
+            self.grid(&observed, Role::Observation)
+        })?;
         let entries = [
             Entry {
                 name: Role::Target.dataset(),
@@ -277,11 +261,14 @@ impl<'a> Simulation<'a> {
                 view,
             },
         ];
-        write_fields(Output::new(&self.pair_file, true), &entries, &self.settings)
+
+        let mut attributes = self.settings.clone();
+        attributes.push((PARTICLE_COUNT, Attribute::Count(observed.particles as u64)));
+        let output = Output::new(&self.pair_file, true).apart_from(&self.files)?;
+        write_fields(output, &entries, &attributes)
     }
 
-    fn grid(&self, path: &Path, role: Role) -> Result<(Field, View)> {
-        let snapshot = self.open(path)?;
+    fn grid(&self, snapshot: &Snapshot, role: Role) -> Result<(Field, View)> {
         let mut view = View::usual(snapshot.redshift);
         if let Some(scheme) = self.config.scheme(role) {
             view.scheme = scheme;
@@ -293,11 +280,11 @@ impl<'a> Simulation<'a> {
         let gridding = Gridding {
             grid: self.config.grid,
             view,
-            through: intermediate_grid(&snapshot, self.config.grid),
+            through: intermediate_grid(snapshot, self.config.grid),
+            is_interlaced: false,
             stream: Stream::new(self.id),
         };
-        let field = in_file(path, || gridding.apply(&snapshot, &Silent))?;
-        Ok((field, view))
+        Ok((gridding.apply(snapshot, &Silent)?.field, view))
     }
 }
 

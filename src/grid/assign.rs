@@ -7,7 +7,9 @@ use crate::kernels::fields::Counts;
 pub struct Assignment {
     counts: Counts,
     cells: usize,
+    particles: usize,
     mass: f64,
+    squared_mass: f64,
 }
 
 impl Assignment {
@@ -16,7 +18,9 @@ impl Assignment {
         Self {
             counts: Counts::new(grid, scheme as usize, box_length, expected_particles),
             cells: grid.pow(3),
+            particles: 0,
             mass: 0.0,
+            squared_mass: 0.0,
         }
     }
 
@@ -27,11 +31,28 @@ impl Assignment {
 
     /// Positions must lie from 0 to the box's length, both included. The default mass is 1.
     pub fn add(&mut self, positions: &[[f32; 3]], masses: Option<&[f32]>) {
-        self.mass += match masses {
-            Some(masses) => masses.iter().map(|&mass| f64::from(mass)).sum(),
-            None => positions.len() as f64,
-        };
+        self.particles += positions.len();
+        if let Some(masses) = masses {
+            for &mass in masses {
+                self.mass += f64::from(mass);
+                self.squared_mass += f64::from(mass).powi(2);
+            }
+        } else {
+            self.mass += positions.len() as f64;
+            self.squared_mass += positions.len() as f64;
+        }
         self.counts.add(positions, masses);
+    }
+
+    /// Returns how many particles have been added.
+    pub fn particles(&self) -> usize {
+        self.particles
+    }
+
+    /// Returns (Σm)²/Σm², which is how many equal particles would have the same shot noise. It is
+    /// NaN if there is no mass.
+    pub fn effective_particles(&self) -> f64 {
+        self.mass.powi(2) / self.squared_mass
     }
 
     /// Returns δ = ρ/ρ̄ − 1.

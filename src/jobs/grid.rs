@@ -1,15 +1,17 @@
-//! Turns a snapshot or a halo catalogue into a file with its density field.
+//! Turns a snapshot, a halo catalogue or a table of positions into a file with its density field.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::datasets::{Gridding, intermediate_grid};
+use crate::datasets::{Gridded, Gridding, intermediate_grid};
 use crate::grid::{Effects, Scheme, View, is_start};
 use crate::io::atomic::Output;
 use crate::io::fields::{Entry, Role, write_fields};
-use crate::io::snapshot::{Snapshot, Types};
-use crate::io::{Attribute, MIN_HALO_MASS, effect_attributes};
+use crate::io::snapshot::{Origin, Snapshot, Types};
+use crate::io::{
+    Attribute, Format, INTERLACED, MIN_HALO_MASS, POINT_DENSITY, SHOT_NOISE, effect_attributes,
+};
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
@@ -23,6 +25,7 @@ pub struct GridJob<'a> {
     pub grid: usize,
     /// Without a scheme, the usual one for the snapshot's redshift is used.
     pub scheme: Option<Scheme>,
+    pub is_interlaced: bool,
     pub effects: Effects,
     /// The seed of the noise and of the choice of tracers. Without one, a new one is drawn.
     pub seed: Option<u64>,
@@ -33,6 +36,7 @@ impl GridJob<'_> {
     pub fn write(&self, output: Output, progress: &dyn Progress) -> Result<Scheme> {
         let snapshot = self.snapshot;
         let view = self.view()?;
+        snapshot.tell(self.path, progress);
         if !snapshot.other_types.is_empty() {
             progress.note(&format!(
                 "leaving out particles of types {:?}; {} all adds them, by mass",
@@ -48,19 +52,26 @@ impl GridJob<'_> {
             grid: self.grid,
             view,
             through: self.avoid_beats(progress),
+            is_interlaced: self.is_interlaced,
             stream: Stream::new(seed),
         };
         progress.begin("gridding", 0, snapshot.particles);
-        let field = gridding
+        let gridded = gridding
             .apply(snapshot, progress)
             .with_context(|| self.path.display().to_string())?;
 
+        if Format::of(output.path) == Some(Format::Npy) {
+            progress.note(
+                "a .npy file records nothing of the field, such as its box, scheme, shot noise or \
+                 interlacing; an HDF5 file does",
+            );
+        }
         let entry = Entry {
             name: Role::Any.dataset(),
-            field: &field,
+            field: &gridded.field,
             view,
         };
-        write_fields(output, &[entry], &self.attributes(seed))?;
+        write_fields(output, &[entry], &self.attributes(&gridded, seed))?;
         Ok(view.scheme)
     }
 
@@ -98,11 +109,12 @@ impl GridJob<'_> {
         Some(side)
     }
 
-    fn attributes(&self, seed: u64) -> Vec<(&'static str, Attribute)> {
+    fn attributes(&self, gridded: &Gridded, seed: u64) -> Vec<(&'static str, Attribute)> {
         let snapshot = self.snapshot;
-        let origin = match snapshot.min_halo_mass {
-            Some(_) => "FoF haloes",
-            None => "N-body snapshots",
+        let origin = match snapshot.origin {
+            Origin::Snapshot => "N-body snapshots",
+            Origin::FofCatalogue => "FoF haloes",
+            Origin::Table => "tables of positions",
         };
         let mut attributes = vec![
             ("origin", Attribute::text(origin)),
@@ -111,11 +123,21 @@ impl GridJob<'_> {
                 "particle_count",
                 Attribute::Count(snapshot.particles as u64),
             ),
+            (POINT_DENSITY, Attribute::Number(gridded.point_density)),
+            ("weighted", Attribute::Count(snapshot.is_weighted.into())),
+            (INTERLACED, Attribute::Count(self.is_interlaced.into())),
         ];
+        // A start's particles are evenly spaced, and have no Poisson noise.
+        if !is_start(snapshot.redshift) {
+            attributes.push((SHOT_NOISE, Attribute::Number(gridded.shot_noise)));
+        }
+        if let Some(omega_m) = snapshot.omega_m {
+            attributes.push(("Omega_m", Attribute::Number(omega_m)));
+        }
 
         if let Some(mass) = snapshot.min_halo_mass {
             attributes.push((MIN_HALO_MASS, Attribute::Number(mass)));
-        } else {
+        } else if snapshot.origin == Origin::Snapshot {
             let types = Types::Listed(snapshot.types.clone());
             attributes.push(("types", Attribute::Text(types.into())));
         }

@@ -57,6 +57,7 @@ pub enum Choice {
     Spectrum,
     Steps,
     Suite,
+    TrustBox,
     Types,
     ZRange,
 }
@@ -116,6 +117,7 @@ impl Choice {
             Self::Spectrum => "the linear spectrum",
             Self::Steps => "the step count",
             Self::Suite => "the suite",
+            Self::TrustBox => "the choice to trust the box",
             Self::Types => "the particle types",
             Self::ZRange => "the redshift range",
         }

@@ -6,13 +6,13 @@ use crate::binary_files::{Gadget, Species, catalogue};
 use crate::scratch::{Scratch, largest_difference, write_number};
 
 /// In kpc/h.
-const BOX: f32 = 80_000.0;
-const GRID: &str = "--grid 8 --mas cic --out field.h5 --overwrite";
+pub const BOX: f32 = 80_000.0;
+pub const GRID: &str = "--grid 8 --mas cic --out field.h5 --overwrite";
 /// At z = 1, with Ω_m = 0.3: the kpc/h that a peculiar km/s shifts by, 1000 (1 + z)/H.
-const SHIFT: f32 = 11.359_237;
+pub const SHIFT: f32 = 11.359_237;
 
 /// Some lie on the box's faces, and some outside it. Velocities are peculiar.
-fn scattered(count: usize, mass: f64) -> Species {
+pub fn scattered(count: usize, mass: f64) -> Species {
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(count as u64);
     let mut draw = |low: f32, high: f32| {
         (0..count)
@@ -50,7 +50,7 @@ fn universe() -> Vec<Species> {
     ]
 }
 
-fn scaled(species: &[Species], length: f32, speed: f32) -> Vec<Species> {
+pub fn scaled(species: &[Species], length: f32, speed: f32) -> Vec<Species> {
     let times = |rows: &[[f32; 3]], factor: f32| {
         rows.iter()
             .map(|row| row.map(|value| value * factor))
@@ -65,7 +65,7 @@ fn scaled(species: &[Species], length: f32, speed: f32) -> Vec<Species> {
 }
 
 /// By the definition of CIC, one cell at a time.
-fn expected(species: &[Species], shift: f32) -> ArrayD<f32> {
+pub fn expected(species: &[Species], shift: f32) -> ArrayD<f32> {
     let density = Array3::from_shape_fn((8, 8, 8), |(x, y, z)| {
         let along = |position: f32, cell: usize| {
             let distance = f64::from(position / BOX * 8.0 - cell as f32).rem_euclid(8.0);
@@ -89,7 +89,7 @@ fn expected(species: &[Species], shift: f32) -> ArrayD<f32> {
         .into_dyn()
 }
 
-fn assert_gives(scratch: &Scratch, command: &str, exact: &ArrayD<f32>) {
+pub fn assert_gives(scratch: &Scratch, command: &str, exact: &ArrayD<f32>) {
     let said = scratch.ok(&format!("grid {command} {GRID}")).0;
     assert!(said.contains("z = 1.00"), "{command}: {said}");
     let box_size = scratch.h5("field.h5", |file| {
@@ -180,15 +180,31 @@ fn a_box_without_a_size_or_a_unit_is_asked_for_and_checked() {
             ..gadget()
         };
         scratch.write("snap", file.bytes(0, 1));
-        scratch.refuses(&format!("grid snap {GRID}"), &["snap", "--box-size"]);
         assert_gives(&scratch, "snap --box-size 80", &exact);
-        if box_length == 0.0 {
+        if box_length > 0.0 {
+            let (_, log) = scratch.ok(&format!("grid snap {GRID}"));
+            assert!(log.contains("taken to mean 80 Mpc/h"), "{log}");
+        } else {
+            scratch.refuses(&format!("grid snap {GRID}"), &["snap", "--box-size"]);
             scratch.refuses(
                 &format!("grid snap {GRID} --box-size 83"),
                 &["positions run from", "83 Mpc/h"],
             );
         }
     }
+    // This could be in either unit.
+    let file = Gadget {
+        species: scaled(&universe(), 0.025, 1.0),
+        box_length: 2000.0,
+        omega_m: 0.0,
+        ..gadget()
+    };
+    scratch.write("snap", file.bytes(0, 1));
+    scratch.refuses(
+        &format!("grid snap {GRID}"),
+        &["no clear unit", "--box-size"],
+    );
+
     // These masses make up Ω_m only if the box of 8000 is in kpc/h.
     let mut species = scaled(&universe()[..2], 0.1, 1.0);
     species[1].mass = 0.85 * 0.3 * 27.75 * 512.0 / 2000.0;
@@ -337,6 +353,59 @@ fn each_programs_hdf5_gives_the_same_field_from_its_own_units() {
     assert_is_the_universe(&scratch, "snap_004");
     write_hdf5(&scratch, &universe(), false, &[160.0, 160.0, 80.0], &swift);
     scratch.refuses(&format!("grid snap_004 {GRID}"), &["not a cube"]);
+
+    // Initial conditions for SWIFT have its units, and no h. Here it is 0.5.
+    for (unit, side) in [(megaparsec, 160.0), (megaparsec / 1e3, 160_000.0)] {
+        let units = [
+            ("Unit length in cgs (U_L)", unit),
+            ("Unit time in cgs (U_t)", unit / 1e5),
+        ];
+        let species = scaled(&universe(), side as f32 / BOX, 1.0);
+        write_hdf5(&scratch, &species, true, &[side], &[("Units", &units)]);
+        assert_is_the_universe(&scratch, "snap_004 --box-size 80 --omega-m 0.3");
+        let grid = format!("grid snap_004 {GRID}");
+        scratch.refuses(&grid, &["160.000 Mpc", "--box-size"]);
+        scratch.refuses(&format!("{grid} --box-size 320"), &["h = 2.0"]);
+    }
+}
+
+#[test]
+fn what_a_flag_supplies_need_not_be_in_the_header() {
+    let scratch = Scratch::new();
+    let matter = scaled(&gadget().species[1..2], 1e-3, 1.0).remove(0);
+    let write = |header: &[(&str, f64)]| {
+        scratch.write_h5("snap.hdf5", |file| {
+            for (name, rows) in [
+                ("PartType1/Coordinates", &matter.positions),
+                ("PartType1/Velocities", &matter.velocities),
+            ] {
+                let values = Array2::from(rows.clone());
+                let builder = file.new_dataset_builder().with_data(&values);
+                builder.create(name).unwrap();
+            }
+            for (name, value) in header {
+                let group = file
+                    .group("Header")
+                    .or_else(|_| file.create_group("Header"));
+                write_number(&group.unwrap(), name, *value);
+            }
+        });
+    };
+
+    write(&[("BoxSize", 80.0)]);
+    scratch.refuses(&format!("grid snap {GRID}"), &["no Redshift", "--redshift"]);
+    assert_gives(
+        &scratch,
+        "snap --redshift 1",
+        &expected(&universe()[1..2], 0.0),
+    );
+
+    write(&[]);
+    assert_gives(
+        &scratch,
+        "snap --redshift 1 --box-size 80 --omega-m 0.3 --redshift-space",
+        &expected(&universe()[1..2], SHIFT),
+    );
 }
 
 #[test]

@@ -131,7 +131,7 @@ pub fn catalogue(haloes: &Species, index: usize, pieces: usize) -> Vec<u8> {
         .collect()
 }
 
-/// `shape` is as Python writes it.
+/// `shape` is as Python writes it, and so is a `descriptor` that lists the members of records.
 pub fn npy(
     descriptor: &str,
     shape: &str,
@@ -139,8 +139,10 @@ pub fn npy(
     data: impl IntoIterator<Item = u8>,
 ) -> Vec<u8> {
     let order = if is_fortran { "True" } else { "False" };
-    let header =
-        format!("{{'descr': '{descriptor}', 'fortran_order': {order}, 'shape': {shape}, }}\n");
+    let quote = if descriptor.starts_with('[') { "" } else { "'" };
+    let header = format!(
+        "{{'descr': {quote}{descriptor}{quote}, 'fortran_order': {order}, 'shape': {shape}, }}\n"
+    );
     let start = [
         &b"\x93NUMPY\x01\x00"[..],
         &(header.len() as u16).to_le_bytes(),

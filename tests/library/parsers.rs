@@ -78,6 +78,7 @@ fn parse_field(path: &Path, choice: u8) -> Result<()> {
 fn parse_snapshot(path: &Path, choice: u8) -> Result<()> {
     let mut request = Request {
         box_rule: BoxRule::or(BoxSize::new(100.0)?),
+        is_for_redshift_space: has(choice, REDSHIFT_SPACE),
         ..Request::default()
     };
     if has(choice, ALL_TYPES) {
@@ -87,7 +88,7 @@ fn parse_snapshot(path: &Path, choice: u8) -> Result<()> {
         request.min_mass = Some(1e10);
         request.redshift = Some(0.0);
     }
-    let snapshot = Snapshot::open(path, &request)?;
+    let snapshot = Snapshot::open_any(path, &request)?;
 
     let grid = 3;
     let mut view = View::usual(snapshot.redshift);
@@ -96,6 +97,7 @@ fn parse_snapshot(path: &Path, choice: u8) -> Result<()> {
         grid,
         view,
         through: intermediate_grid(&snapshot, grid),
+        is_interlaced: has(choice, HALOES),
         stream: Stream::new(0),
     };
     gridding.apply(&snapshot, &Silent)?;

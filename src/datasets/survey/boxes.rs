@@ -7,7 +7,9 @@ use anyhow::{Result, bail, ensure};
 
 use crate::gravity::PhaseSpace;
 use crate::grid::BoxSize;
-use crate::io::columns::{Columns, split_address};
+use crate::io::columns::{
+    Columns, POSITION, Quantity, VELOCITY, VectorNames, check_speeds, split_address,
+};
 use crate::io::fields::BoxRule;
 use crate::io::in_file;
 use crate::io::snapshot::{Extent, Piece, Request, Snapshot};
@@ -33,30 +35,8 @@ const MASS: &[&str] = &[
     "vmax",
     "m",
 ];
-const POSITION: VectorNames = VectorNames {
-    whole: &["position", "positions", "pos", "coordinates", "subhalo_pos"],
-    x: &["x", "pos_x"],
-    y: &["y", "pos_y"],
-    z: &["z", "pos_z"],
-};
-const VELOCITY: VectorNames = VectorNames {
-    whole: &["velocity", "velocities", "vel", "subhalo_vel"],
-    x: &["vx", "vel_x"],
-    y: &["vy", "vel_y"],
-    z: &["vz", "vel_z"],
-};
 /// Haloes must span this share of their box's side.
 const PLAUSIBLE_SPANS: Range<f32> = 0.9..1.02;
-/// The rms of haloes' velocities along an axis lies here, in km/s.
-const PLAUSIBLE_SPEEDS: Range<f64> = 20.0..3000.0;
-
-/// The names that a vector goes by, as one column or as three.
-struct VectorNames {
-    whole: &'static [&'static str],
-    x: &'static [&'static str],
-    y: &'static [&'static str],
-    z: &'static [&'static str],
-}
 
 /// A snapshot that is read from its files each time, so that it need not fit in memory.
 pub struct SnapshotParticles(pub Snapshot);
@@ -91,7 +71,7 @@ pub fn read_haloes(
         return read_fof_catalogue(path, box_size, redshift);
     }
 
-    let table = Columns::open(path, &[MASS, &[POSITION.whole, POSITION.x].concat()])?;
+    let table = Columns::open(path, &[MASS, &POSITION.telltale()])?;
     let mass_column = in_file(path, || table.require(MASS))?;
     let haloes = in_file(path, || read_table(&table, mass_column, box_size))?;
     progress.note(&format!(
@@ -158,18 +138,15 @@ fn read_table(
 }
 
 fn read_vectors(table: &Columns, names: &VectorNames) -> Result<Vec<[f32; 3]>> {
-    let narrowed = |vector: [f64; 3]| vector.map(|x| x as f32);
-    if let Some(column) = table.find(names.whole) {
-        let components = table.numbers(column, 3)?;
-        let (vectors, _) = components.as_chunks();
-        return Ok(vectors.iter().copied().map(narrowed).collect());
-    }
-
-    let x = table.numbers(table.require(names.x)?, 1)?;
-    let y = table.numbers(table.require(names.y)?, 1)?;
-    let z = table.numbers(table.require(names.z)?, 1)?;
-    let vectors = (0..table.rows()).map(|row| narrowed([x[row], y[row], z[row]]));
-    Ok(vectors.collect())
+    let axes = names.find(table)?;
+    ensure!(
+        axes[0].rows() == table.rows(),
+        "{} does not have a value for each of the {} haloes",
+        axes[0].name,
+        table.rows()
+    );
+    let components = Quantity::read_together(&axes, 0..table.rows())?;
+    Ok(components.as_chunks().0.to_vec())
 }
 
 /// Checks that the coordinates span the box, and wraps any that stray outside it.
@@ -185,15 +162,5 @@ fn wrap_into_box(coordinates: &mut [f32], box_size: BoxSize) -> Result<()> {
     for x in coordinates {
         *x = x.rem_euclid(side);
     }
-    Ok(())
-}
-
-fn check_speeds(components: &[f32]) -> Result<()> {
-    let sum_of_squares: f64 = components.iter().map(|&v| f64::from(v).powi(2)).sum();
-    let rms = (sum_of_squares / components.len() as f64).sqrt();
-    ensure!(
-        rms == 0.0 || PLAUSIBLE_SPEEDS.contains(&rms),
-        "its velocities have an rms of {rms:.3}; give them in km/s"
-    );
     Ok(())
 }

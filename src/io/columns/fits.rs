@@ -11,6 +11,7 @@ use fitsio_pure::value::Value;
 
 use super::names::{Candidate, Wanted, choose_table};
 use super::source::Source;
+use crate::io::letters_of;
 
 /// The FITS standard allows no more columns than this.
 const MAX_COLUMNS: usize = 999;
@@ -126,5 +127,16 @@ impl Source for FitsTable {
 
     fn keyword(&self, name: &str) -> Option<String> {
         keyword(&self.hdu, name)
+    }
+
+    fn label(&self, name: &str) -> Option<Vec<f64>> {
+        let mut cards = self.hdu.cards.iter();
+        let card = cards
+            .find(|card| letters_of(&String::from_utf8_lossy(&card.keyword)) == letters_of(name))?;
+        match *card.value.as_ref()? {
+            Value::Float(number) => Some(vec![number]),
+            Value::Integer(number) => Some(vec![number as f64]),
+            _ => None,
+        }
     }
 }

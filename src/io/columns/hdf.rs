@@ -7,16 +7,22 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hdf5::types::{CompoundField, CompoundType, TypeDescriptor};
-use hdf5::{Dataset, File, H5Type};
+use hdf5::{Dataset, File, H5Type, Location};
 
-use super::names::{Candidate, Wanted, choose_table, find};
+use super::names::{Candidate, Wanted, choose_array, choose_table, find};
+use super::reader::ColumnReader;
 use super::source::Source;
-use crate::io::{attribute, h5};
+use crate::io::{attribute, h5, letters_of};
 use crate::runtime::memory::Limit;
+
+/// The groups in which simulation codes describe a catalogue.
+const SETTINGS_GROUPS: [&str; 2] = ["Header", "Parameters"];
 
 pub(super) struct HdfTable {
     columns: Vec<Column>,
     rows: usize,
+    /// Where the table's attributes may be, with the nearest first.
+    surroundings: Vec<Location>,
 }
 
 struct Column {
@@ -32,22 +38,61 @@ pub(super) fn open(
     table_name: Option<&str>,
     wanted: Wanted,
 ) -> Result<(HdfTable, Vec<String>)> {
+    let file = h5::open(path)?;
     let mut tables = Vec::new();
-    for (name, columns) in columns_by_table(&h5::open(path)?)? {
+    for (name, columns) in columns_by_table(&file)? {
         tables.push(Candidate {
             name,
             column_names: columns.iter().map(|column| column.name.clone()).collect(),
             table: columns,
         });
     }
+    // A column that is behind a broken link would pass for one that the table lacks.
+    h5::check_links(&file)?;
     let chosen = choose_table(tables, table_name, wanted)?;
     let names = chosen.column_names;
     let columns = chosen.table;
 
     // A group may hold other arrays too, so it is a wanted column that gives the length.
     let first_wanted = wanted.first().and_then(|synonyms| find(&names, synonyms));
-    let rows = columns[first_wanted.unwrap_or(0)].dataset.shape()[0];
-    Ok((HdfTable { columns, rows }, names))
+    let table = HdfTable::new(&file, columns, first_wanted.unwrap_or(0));
+    Ok((table, names))
+}
+
+/// Returns the dataset with two axes that has this `name`, or else the only one, as a table of one
+/// column.
+pub(super) fn open_array(path: &Path, name: Option<&str>) -> Result<(HdfTable, Vec<String>)> {
+    let file = h5::open(path)?;
+    let listings = h5::contents(&file)?;
+    let name = &listings[choose_array(&listings, name)?].name;
+    let column = Column {
+        name: name.clone(),
+        dataset: file.dataset(name)?,
+        is_in_records: false,
+    };
+    Ok((HdfTable::new(&file, vec![column], 0), vec![name.clone()]))
+}
+
+impl HdfTable {
+    /// Makes a table that is as long as its `main` column.
+    fn new(file: &File, columns: Vec<Column>, main: usize) -> Self {
+        let dataset = &columns[main].dataset;
+        let mut surroundings = vec![Location::clone(dataset)];
+        let name = dataset.name();
+        let enclosing = Path::new(&name)
+            .ancestors()
+            .skip(1)
+            .filter_map(Path::to_str);
+        let groups = enclosing.chain(SETTINGS_GROUPS);
+        for group in groups.flat_map(|place| file.group(place)) {
+            surroundings.push(Location::clone(&group));
+        }
+        Self {
+            rows: dataset.shape()[0],
+            columns,
+            surroundings,
+        }
+    }
 }
 
 /// Sorts every array that could be a column under the name of its group or its dataset of records.
@@ -93,8 +138,27 @@ impl Source for HdfTable {
             return h5::decoded(dataset, dataset.read_raw());
         }
         MEMBER_NAME.set(column.name.clone());
-        let members: Vec<RecordMember> = h5::decoded(dataset, dataset.read_raw())?;
-        Ok(members.into_iter().map(|member| member.0).collect())
+        if is_vector(dataset, &column.name) {
+            read_member::<[f64; 3]>(dataset).map(Vec::into_flattened)
+        } else {
+            read_member(dataset)
+        }
+    }
+
+    fn reader(&self, column: usize) -> Result<ColumnReader> {
+        let stored = &self.columns[column];
+        if stored.is_in_records {
+            return Ok(ColumnReader::in_memory(self.numbers(column)?, self.rows));
+        }
+        ColumnReader::of_dataset(&stored.dataset)
+    }
+
+    fn label(&self, name: &str) -> Option<Vec<f64>> {
+        self.surroundings.iter().find_map(|place| {
+            let mut names = place.attr_names().ok()?.into_iter();
+            let spelling = names.find(|other| letters_of(other) == letters_of(name))?;
+            attribute::numbers(place, &spelling)
+        })
     }
 
     fn texts(&self, column: usize) -> Result<Vec<String>> {
@@ -111,15 +175,31 @@ thread_local! {
     static MEMBER_NAME: RefCell<String> = RefCell::default();
 }
 
+fn is_vector(records: &Dataset, member_name: &str) -> bool {
+    let descriptor = records.dtype().and_then(|dtype| dtype.to_descriptor());
+    let Ok(TypeDescriptor::Compound(record)) = descriptor else {
+        return false;
+    };
+    record.fields.iter().any(|member| {
+        member.name == member_name && matches!(member.ty, TypeDescriptor::FixedArray(_, 3))
+    })
+}
+
+/// Reads the member that [`MEMBER_NAME`] names.
+fn read_member<T: H5Type>(records: &Dataset) -> Result<Vec<T>> {
+    let members: Vec<RecordMember<T>> = h5::decoded(records, records.read_raw())?;
+    Ok(members.into_iter().map(|member| member.0).collect())
+}
+
 /// One member of a record. HDF5 picks it by name, which is known only at run time.
 #[repr(transparent)]
-struct RecordMember(f64);
+struct RecordMember<T>(T);
 
-// SAFETY: under any name, this describes one f64 at offset 0.
+// SAFETY: under any name, this describes one `T` at offset 0.
 #[allow(unsafe_code)]
-unsafe impl H5Type for RecordMember {
+unsafe impl<T: H5Type> H5Type for RecordMember<T> {
     fn type_descriptor() -> TypeDescriptor {
-        let member = MEMBER_NAME.with_borrow(|name| CompoundField::typed::<f64>(name, 0, 0));
+        let member = MEMBER_NAME.with_borrow(|name| CompoundField::typed::<T>(name, 0, 0));
         TypeDescriptor::Compound(CompoundType {
             fields: vec![member],
             size: size_of::<Self>(),

@@ -1,17 +1,22 @@
-//! Tables with named columns, in FITS, HDF5 or text.
+//! Tables with named columns, in FITS, HDF5, NumPy's formats or text.
 
 mod fits;
 mod hdf;
 mod names;
+mod numpy;
+mod reader;
 mod source;
+mod vectors;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 pub use names::{Wanted, plain};
+use reader::ColumnReader;
 use source::Source;
+pub use vectors::{POSITION, Quantity, VELOCITY, VectorNames, check_speeds};
 
-use super::text::{TextTable, WantedNames};
+use super::text::{TextTable, WantedNames, parse_number};
 use super::{h5, in_file};
 
 /// A table whose columns are found by name, without regard to case or punctuation.
@@ -24,18 +29,42 @@ impl Columns {
     /// Opens the table in a file that has the `wanted` columns. An address of the form `file:name`
     /// picks an HDF5 group or a FITS extension.
     pub fn open(address: &Path, wanted: Wanted) -> Result<Self> {
+        in_file(address, || Self::named(address, wanted))
+    }
+
+    /// Does the same as [`Self::open`], but its messages do not name the file.
+    pub(super) fn named(address: &Path, wanted: Wanted) -> Result<Self> {
         let (path, table_name) = split_address(address);
-        in_file(address, || match h5::signature(path)? {
+        match h5::signature(path)? {
             h5::SIGNATURE => hdf::open(path, table_name, wanted).map(Self::new),
             signature if fits::is_fits(signature) => {
                 fits::open(path, table_name, wanted).map(Self::new)
             }
-            _ => {
-                let text = std::fs::read_to_string(address)
-                    .context("it is not FITS, HDF5 or UTF-8 text")?;
-                TextTable::under_header(text, &wanted).map(Self::new)
+            signature if numpy::is_numpy(signature) => {
+                numpy::open(path, table_name, wanted).map(Self::new)
             }
-        })
+            _ => TextTable::under_header(read_text(address)?, &wanted).map(Self::new),
+        }
+    }
+
+    /// Opens rows of numbers whose columns have no names: text, or an array with two axes, which
+    /// makes one wide column.
+    pub(super) fn unnamed(address: &Path) -> Result<Self> {
+        let (path, array_name) = split_address(address);
+        match h5::signature(path)? {
+            h5::SIGNATURE => hdf::open_array(path, array_name).map(Self::new),
+            signature if fits::is_fits(signature) => bail!("a FITS table is read by its names"),
+            signature if numpy::is_numpy(signature) => {
+                numpy::open_array(path, array_name).map(Self::new)
+            }
+            _ => {
+                let table = TextTable::of_numbers(read_text(address)?)?;
+                check_no_row_is_a_title(&table)?;
+                let names = (1..=table.width()).map(|number| number.to_string());
+                let names = names.collect();
+                Ok(Self::new((table, names)))
+            }
+        }
     }
 
     fn new((source, names): (impl Source + 'static, Vec<String>)) -> Self {
@@ -81,6 +110,18 @@ impl Columns {
             .with_context(|| format!("cannot read the column `{}`", self.names[column]))
     }
 
+    fn reader(&self, column: usize) -> Result<ColumnReader> {
+        self.source
+            .reader(column)
+            .with_context(|| format!("cannot read the column `{}`", self.names[column]))
+    }
+
+    /// Returns the numbers that the file records beside the table under the earliest of these
+    /// names: as an HDF5 attribute, a FITS keyword or a small array of an archive.
+    pub fn label(&self, synonyms: &[&str]) -> Option<Vec<f64>> {
+        synonyms.iter().find_map(|name| self.source.label(name))
+    }
+
     pub fn texts(&self, column: usize) -> Result<Vec<String>> {
         self.source
             .texts(column)
@@ -104,6 +145,23 @@ impl Columns {
     pub fn locate(&self, row: usize) -> String {
         self.source.locate(row)
     }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).context("it is not FITS, HDF5, a NumPy file or UTF-8 text")
+}
+
+/// A first row that holds `nan` passes for a title, and must not be lost as one.
+fn check_no_row_is_a_title(table: &TextTable) -> Result<()> {
+    for heading in table.preamble() {
+        let is_value = |cell: &&str| parse_number(cell).is_some() || cell.parse::<f64>().is_ok();
+        ensure!(
+            heading.is_comment || !heading.cells.iter().all(is_value),
+            "line {} has a value that is not a finite number",
+            heading.line_number
+        );
+    }
+    Ok(())
 }
 
 /// Splits an address into the file and the name of any table in it.

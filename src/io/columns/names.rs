@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
+use crate::io::h5::Listing;
 use crate::io::letters_of;
 use crate::io::text::WantedNames;
 
@@ -86,6 +87,26 @@ pub(super) fn choose_table<T>(
         list_names(&tables)
     );
     Ok(tables.swap_remove(0))
+}
+
+/// Picks the only array with two axes, which must have this `name` if one is given.
+pub(super) fn choose_array(arrays: &[Listing], name: Option<&str>) -> Result<usize> {
+    let fits = |array: &Listing| array.shape.len() == 2 && name.is_none_or(|it| it == array.name);
+    let fitting: Vec<usize> = (0..arrays.len()).filter(|&at| fits(&arrays[at])).collect();
+
+    let describe = |Listing { name, shape }: &Listing| format!("{name} {shape:?}");
+    let contents: Vec<String> = arrays.iter().map(describe).collect();
+    let contents: String = contents
+        .join(", ")
+        .trim()
+        .chars()
+        .take(QUOTED_LENGTH)
+        .collect();
+    match fitting[..] {
+        [index] => Ok(index),
+        [] => bail!("it has no such array of shape (n, 3) or (3, n), only: {contents}"),
+        _ => bail!("it has several arrays, {contents}; choose one as FILE:NAME"),
+    }
 }
 
 fn list_names<T>(tables: &[Candidate<T>]) -> String {

@@ -2,12 +2,18 @@
 
 use anyhow::Result;
 
+use super::reader::ColumnReader;
 use crate::io::text::TextTable;
 
 /// A table in one of the formats. Its columns and rows count from 0.
-pub(super) trait Source {
+pub(super) trait Source: Send + Sync {
     /// Gives NaN for a cell that is empty or holds no number. A row's values follow each other.
     fn numbers(&self, column: usize) -> Result<Vec<f64>>;
+
+    /// Prepares to read a column in runs of rows. By default, all of it is read at once.
+    fn reader(&self, column: usize) -> Result<ColumnReader> {
+        Ok(ColumnReader::in_memory(self.numbers(column)?, self.rows()))
+    }
 
     fn texts(&self, column: usize) -> Result<Vec<String>>;
 
@@ -15,6 +21,11 @@ pub(super) trait Source {
 
     /// Looks up a keyword of the header, which only FITS has.
     fn keyword(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    /// Looks up the numbers that the file records under a name, whatever its case and punctuation.
+    fn label(&self, _name: &str) -> Option<Vec<f64>> {
         None
     }
 

@@ -6,7 +6,7 @@ mod file_name;
 mod float16;
 mod gaps;
 mod labels;
-mod npy;
+pub(super) mod npy;
 mod overdensity;
 mod role;
 mod stored_array;

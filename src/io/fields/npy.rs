@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
@@ -16,8 +17,8 @@ use crate::io::binary::ElementType;
 use crate::io::h5::Listing;
 use crate::runtime::memory::Limit;
 
-pub(super) const SIGNATURE: [u8; 4] = *b"\x93NUM";
-pub(super) const ARCHIVE_SIGNATURE: [u8; 4] = *b"PK\x03\x04";
+pub(in crate::io) const SIGNATURE: [u8; 4] = *b"\x93NUM";
+pub(in crate::io) const ARCHIVE_SIGNATURE: [u8; 4] = *b"PK\x03\x04";
 /// The bytes that give the format's version and the header's length, in any version.
 const PRELUDE: usize = 12;
 /// NumPy's own limit on a header, in bytes.
@@ -27,14 +28,21 @@ const MAX_COMPRESSION: u64 = 1032;
 const MAX_LABEL_BYTES: usize = 16 * MAX_LABEL_LENGTH;
 /// Two stacks stay unpacked, which serves a set's observations and its targets.
 const UNPACKED_STACKS: usize = 2;
+/// A header nests this deep where a member of its records has a shape.
+const MAX_NESTING: usize = 4;
+const MAX_RECORD_BYTES: usize = 1 << 20;
+/// NumPy's letter for the type of a record.
+const RECORD: char = 'V';
 const DAMAGED_HEADER: &str = "the .npy header is damaged or truncated";
 
 /// An array whose header has been read.
 #[derive(Clone, PartialEq)]
-pub(super) struct Array {
+pub(in crate::io) struct Array {
     pub shape: Vec<usize>,
     pub element: ElementType,
-    is_fortran: bool,
+    /// The parts of each element, if the elements are records.
+    pub members: Vec<Member>,
+    pub is_fortran: bool,
     header_length: u64,
     path: PathBuf,
     /// The array's file name, if it is in an archive.
@@ -43,6 +51,15 @@ pub(super) struct Array {
     start: Option<u64>,
     /// This keeps a replaced file from passing for one that was unpacked before.
     modified: SystemTime,
+}
+
+/// A named part of a record, with one number or several.
+#[derive(Clone, PartialEq)]
+pub(in crate::io) struct Member {
+    pub name: String,
+    element: ElementType,
+    /// Where it lies in the record.
+    bytes: Range<usize>,
 }
 
 impl Array {
@@ -57,7 +74,19 @@ impl Array {
         let bytes = read_header_bytes(reader)?;
         let header_length = bytes.len() as u64;
         let header = parse_header(&bytes)?;
-        let element = element_type(&header)
+        let members = members_of(&header).unwrap_or_default();
+        let element = match members.last() {
+            Some(last) => Some(ElementType {
+                kind: RECORD,
+                width: last.bytes.end,
+                is_big_endian: false,
+            }),
+            None => header
+                .type_descriptor
+                .as_string()
+                .and_then(|text| element_type(text)),
+        };
+        let element = element
             .context("the array does not hold plain numbers; save it as float32 or float64")?;
 
         let sides = header.shape.iter().map(|&side| side as u64);
@@ -72,6 +101,7 @@ impl Array {
             is_fortran: header.layout.is_fortran(),
             shape: header.shape,
             element,
+            members,
             header_length,
             path: path.to_owned(),
             member: None,
@@ -90,15 +120,43 @@ impl Array {
         if cells == self.element_count() {
             return self.read_all();
         }
-        if let Some(start) = self.start
-            && !self.is_fortran
-        {
-            let offset = (index * cells * self.element.width) as u64;
-            let mut file = File::open(&self.path)?;
-            file.seek(SeekFrom::Start(start + self.header_length + offset))?;
-            return self.element.read(&mut file, cells);
+        if !self.is_compressed() && !self.is_fortran {
+            return self.read_run(index * cells..(index + 1) * cells);
         }
         Ok(self.unpacked()?[index * cells..][..cells].to_vec())
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.start.is_none()
+    }
+
+    /// Reads a run of an uncompressed array's elements, in the order that they are stored.
+    pub fn read_run(&self, run: Range<usize>) -> Result<Vec<f32>> {
+        let start = self.start.context("the array is compressed")?;
+        let offset = (run.start * self.element.width) as u64;
+        let mut file = File::open(&self.path)?;
+        file.seek(SeekFrom::Start(start + self.header_length + offset))?;
+        self.element.read(&mut file, run.len())
+    }
+
+    /// Reads one member of every record.
+    pub fn read_member(&self, member: &Member) -> Result<Vec<f32>> {
+        let length = self.element_count() * member.bytes.len();
+        Limit::of_host().check(4.0 * length as f64, "this column", "use a plain array")?;
+
+        let mut bytes = Vec::with_capacity(length);
+        let mut record = vec![0; self.element.width];
+        self.with_data(|reader| {
+            let mut reader = BufReader::new(reader);
+            for _ in 0..self.element_count() {
+                reader.read_exact(&mut record)?;
+                bytes.extend_from_slice(&record[member.bytes.clone()]);
+            }
+            Ok(())
+        })?;
+        member
+            .element
+            .read(&mut &bytes[..], length / member.element.width)
     }
 
     fn element_count(&self) -> usize {
@@ -120,7 +178,8 @@ impl Array {
         Ok(values)
     }
 
-    fn read_all(&self) -> Result<Vec<f32>> {
+    /// Reads all the values, in C order.
+    pub fn read_all(&self) -> Result<Vec<f32>> {
         let count = self.element_count();
         let copies = if self.is_fortran { 2 } else { 1 };
         Limit::of_host().check(
@@ -157,7 +216,7 @@ impl Array {
     }
 
     /// Reads the array as a label, if it is no more than a row of texts or numbers.
-    pub fn label(&self) -> Option<Label> {
+    pub(super) fn label(&self) -> Option<Label> {
         if self.shape.len() > 1 || self.element_count() > MAX_LABEL_LENGTH {
             return None;
         }
@@ -206,17 +265,64 @@ fn read_header_bytes(reader: &mut impl Read) -> Result<Vec<u8>> {
 
 fn parse_header(mut bytes: &[u8]) -> Result<Header> {
     // The parser's time doubles with each level of nesting.
-    let brackets = bytes[PRELUDE..].iter().filter(|byte| b"([{".contains(byte));
     ensure!(
-        brackets.count() <= 2,
-        "this is an array of records, or its header is damaged; save the field alone"
+        nesting(&bytes[PRELUDE..]) <= MAX_NESTING,
+        "this is an array of nested records, or its header is damaged; save plain arrays"
     );
     Header::from_reader(&mut bytes).ok().context(DAMAGED_HEADER)
 }
 
+/// Returns how deep the brackets of a Python literal go, outside its strings.
+fn nesting(literal: &[u8]) -> usize {
+    let mut depth = 0_usize;
+    let mut deepest = 0;
+    let mut open_quote = None;
+    let mut bytes = literal.iter();
+    while let Some(&byte) = bytes.next() {
+        match (open_quote, byte) {
+            (Some(_), b'\\') => _ = bytes.next(),
+            (Some(quote), _) if byte == quote => open_quote = None,
+            (None, b'\'' | b'"') => open_quote = Some(byte),
+            (None, b'(' | b'[' | b'{') => depth += 1,
+            (None, b')' | b']' | b'}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}
+
+/// Parses the type of records, such as `[('id', '<i8'), ('position', '<f4', (3,))]`.
+fn members_of(header: &Header) -> Option<Vec<Member>> {
+    let mut members = Vec::new();
+    let mut start = 0;
+    for item in header.type_descriptor.as_list()? {
+        let [name, descriptor, shapes @ ..] = &item.as_tuple()?[..] else {
+            return None;
+        };
+        let element = element_type(descriptor.as_string()?)?;
+        let mut length = element.width;
+        for shape in shapes {
+            for side in shape.as_tuple()? {
+                length = length.checked_mul(usize::try_from(side.as_integer()?).ok()?)?;
+            }
+        }
+        let end = length
+            .checked_add(start)
+            .filter(|&end| end <= MAX_RECORD_BYTES)?;
+        members.push(Member {
+            name: name.as_string()?.clone(),
+            element,
+            bytes: start..end,
+        });
+        start = end;
+    }
+    (start > 0).then_some(members)
+}
+
 /// Parses a type such as `<f4`.
-fn element_type(header: &Header) -> Option<ElementType> {
-    let mut letters = header.type_descriptor.as_string()?.chars();
+fn element_type(descriptor: &str) -> Option<ElementType> {
+    let mut letters = descriptor.chars();
     let is_big_endian = letters.next()? == '>';
     let kind = letters.next()?;
     let size: u16 = letters.as_str().parse().ok().filter(|&size| size > 0)?;
@@ -230,7 +336,7 @@ fn element_type(header: &Header) -> Option<ElementType> {
 }
 
 /// An `.npz` file, which is a zip archive of `.npy` files.
-pub(super) struct Archive {
+pub(in crate::io) struct Archive {
     zip: ZipArchive<BufReader<File>>,
     path: PathBuf,
 }

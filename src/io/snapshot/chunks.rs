@@ -11,9 +11,7 @@ use super::extent::Extent;
 use super::piece::Piece;
 
 /// How many particles are read at once: a whole number of Quijote's compressed chunks.
-const CHUNK_PARTICLES: usize = 16 * 65_536;
-/// Gadget's unit of mass, in M☉/h.
-const MASS_UNIT: f64 = 1e10;
+pub(super) const CHUNK_PARTICLES: usize = 16 * 65_536;
 /// A chunk's extent is taken from every seventh coordinate, which visits each axis in turn.
 const EXTENT_STRIDE: usize = 7;
 /// A position this many boxes away is not a stray, but has another unit than the box.
@@ -22,7 +20,7 @@ const MAX_BOXES_AWAY: f32 = 100.0;
 /// The particles that are read at once.
 pub struct Chunk {
     pub positions: Vec<[f32; 3]>,
-    /// There are no masses if the particles all count the same.
+    /// The masses or other weights. There are none if the particles all count the same.
     pub masses: Option<Vec<f32>>,
     /// The extent of some of the coordinates, as they are stored.
     pub extent: Extent,
@@ -77,10 +75,7 @@ impl Snapshot {
     fn rows_by_chunk(&self) -> impl Iterator<Item = Rows<'_>> + Send {
         self.parts().flat_map(|(piece, kind)| {
             let count = piece.header.counts[kind] as usize;
-            (0..count).step_by(CHUNK_PARTICLES).map(move |start| {
-                let range = start..count.min(start + CHUNK_PARTICLES);
-                Rows { piece, kind, range }
-            })
+            runs_of_rows(count).map(move |range| Rows { piece, kind, range })
         })
     }
 
@@ -97,14 +92,21 @@ impl Snapshot {
         }
         self.wrap(&mut positions, rows)?;
 
-        if let Some(min_mass) = self.min_halo_mass {
-            let least = (min_mass / MASS_UNIT) as f32;
-            let mut masses = rows.read(Column::Masses)?.into_iter();
-            positions.retain(|_| masses.next().is_some_and(|mass| mass >= least));
+        let mut weights = None;
+        if self.is_weighted {
+            weights = Some(rows.piece.read_weights(rows.kind, rows.range.clone())?);
+        }
+        if let Some(min_mass) = self.min_halo_mass.filter(|&mass| mass > 0.0) {
+            let least = rows.piece.stored_mass(min_mass);
+            let masses = rows.read(Column::Masses)?;
+            keep_heavy(&mut positions, &masses, least);
+            if let Some(weights) = &mut weights {
+                keep_heavy(weights, &masses, least);
+            }
         }
         Ok(Chunk {
             positions,
-            masses: self.read_weights(rows)?,
+            masses: weights,
             extent,
         })
     }
@@ -122,24 +124,6 @@ impl Snapshot {
             }
         }
         Ok(())
-    }
-
-    /// Reads the particles' masses, if they count by them.
-    fn read_weights(&self, rows: &Rows) -> Result<Option<Vec<f32>>> {
-        if !self.is_weighted {
-            return Ok(None);
-        }
-        let mass_of_type = rows.piece.header.masses[rows.kind];
-        if mass_of_type > 0.0 {
-            return Ok(Some(vec![mass_of_type as f32; rows.range.len()]));
-        }
-        let masses = rows.read(Column::Masses)?;
-        ensure!(
-            masses.iter().all(|&mass| mass >= 0.0),
-            "{}: a mass is negative",
-            rows.file()
-        );
-        Ok(Some(masses))
     }
 
     fn read_phase_space(&self, rows: &Rows) -> Result<(Chunk, Vec<[f32; 3]>)> {
@@ -160,6 +144,18 @@ impl Snapshot {
         }
         Ok((chunk, into_vectors(velocities)))
     }
+}
+
+/// Splits so many rows into the runs that are read at once.
+pub(super) fn runs_of_rows(count: usize) -> impl Iterator<Item = Range<usize>> {
+    let starts = (0..count).step_by(CHUNK_PARTICLES);
+    starts.map(move |start| start..count.min(start + CHUNK_PARTICLES))
+}
+
+/// Keeps the values of the haloes that have at least the `least` mass.
+fn keep_heavy<T>(values: &mut Vec<T>, masses: &[f32], least: f32) {
+    let mut masses = masses.iter();
+    values.retain(|_| masses.next().is_some_and(|&mass| mass >= least));
 }
 
 fn into_vectors(components: Vec<f32>) -> Vec<[f32; 3]> {

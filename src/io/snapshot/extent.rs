@@ -8,6 +8,8 @@ use super::header::{Header, MPC_PER_KPC};
 
 /// Positions that span this share of a box need no warning.
 const USUAL_SHARES: Range<f64> = 0.85..1.15;
+/// A box's faces lie, together, within this many mean spacings of the outermost random points.
+pub(super) const SPACINGS_TO_FACES: f64 = 20.0;
 
 /// The least and the greatest coordinate, on any axis.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +45,7 @@ impl Extent {
         // This share of the box may lie between the outermost particles and its faces.
         let gap = match lattice {
             Some(side) => 1.0 / side as f64,
-            None => 20.0 / particles as f64,
+            None => SPACINGS_TO_FACES / particles as f64,
         };
         // Particles that were never wrapped overhang both faces.
         let overhang = if self.low < 0.0 { 0.1 } else { 0.02 };
@@ -72,7 +74,7 @@ impl Extent {
         Ok(Some(warning))
     }
 
-    fn share_of(self, length: f64) -> f64 {
+    pub(super) fn share_of(self, length: f64) -> f64 {
         f64::from(self.high - self.low) / length
     }
 }

@@ -150,6 +150,7 @@ fn read_header(file: &BinaryFile, start: u64) -> Result<Header> {
 
     let scale_factor = double(in_header::SCALE_FACTOR)?;
     let header = Header {
+        is_catalogue: false,
         counts,
         totals,
         masses,
@@ -160,6 +161,7 @@ fn read_header(file: &BinaryFile, start: u64) -> Result<Header> {
         omega_lambda: Some(double(in_header::OMEGA_LAMBDA)?),
         h: Some(double(in_header::H)?),
         length_unit: None,
+        unit_without_h: None,
         velocity_unit: VelocityUnit::GADGET,
     };
     header.checked()
@@ -272,6 +274,7 @@ pub(super) fn open_catalogue(path: &Path) -> Result<(Header, Blocks)> {
     );
 
     let header = Header {
+        is_catalogue: true,
         redshift: None,
         box_length: None,
         counts: vec![0, haloes],
@@ -279,6 +282,7 @@ pub(super) fn open_catalogue(path: &Path) -> Result<(Header, Blocks)> {
         masses: Vec::new(),
         pieces: file.word(in_catalogue::PIECES)? as usize,
         length_unit: Some(MPC_PER_KPC),
+        unit_without_h: None,
         velocity_unit: VelocityUnit {
             km_per_s: 1.0,
             power: -1.0,

@@ -1,38 +1,43 @@
 //! HDF5 snapshots, with a group for each particle type: Gadget-3's, Gadget-4's and SWIFT's.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use hdf5::dataset::Layout;
+use anyhow::{Context, Result, ensure};
 use hdf5::{Dataset, File, Group, Selection};
 
 use super::column::Column;
-use super::header::{Header, VelocityUnit, redshift};
+use super::header::{Header, MAX_TYPES, VelocityUnit, redshift, side_of_cube};
 use crate::io::{attribute, h5};
 
 const CM_PER_MPC: f64 = 3.085678e24;
 const CM_PER_KM: f64 = 1e5;
 /// The groups whose attributes describe a snapshot, in the order that they are searched.
 const SETTINGS_GROUPS: [&str; 4] = ["Header", "Parameters", "Cosmology", "Units"];
+/// The attribute in which SWIFT records its unit of length, which has no h.
+pub(super) const SWIFT_LENGTH_UNIT: &str = "Unit length in cgs (U_L)";
+
+/// Tells whether an HDF5 file has a snapshot's particles, or counts them as its empty pieces do.
+pub(super) fn is_snapshot(file: &File) -> bool {
+    recorded_counts(file).is_some() || counts_by_shape(file).is_some()
+}
 
 pub(super) fn read_header(path: &Path) -> Result<Header> {
     let file = h5::open(path)?;
-    let group = file.group("Header").ok();
-    let group = group.context("there is no Header group, so this is not a snapshot")?;
     let settings = Settings::of(&file);
+    let counts = recorded_counts(&file).or_else(|| counts_by_shape(&file));
 
-    let box_length = box_length(&group)?;
     let scale_factor = settings.first_of(&["Scale-factor", "Time"]);
-    let redshift = redshift(settings.number("Redshift"), scale_factor);
     let header = Header {
-        redshift: Some(redshift.context("the header has no Redshift")?),
-        box_length,
-        counts: counts(&group, "NumPart_ThisFile").context("the header has no NumPart_ThisFile")?,
-        totals: totals(&group),
-        masses: attribute::numbers(&group, "MassTable").unwrap_or_default(),
+        is_catalogue: false,
+        redshift: redshift(settings.number("Redshift"), scale_factor),
+        box_length: side_of_cube(&in_header(&file, "BoxSize").unwrap_or_default())?,
+        counts: counts.context("there is no PartType group, so this is not a snapshot")?,
+        totals: totals(&file),
+        masses: in_header(&file, "MassTable").unwrap_or_default(),
         pieces: settings.number("NumFilesPerSnapshot").unwrap_or_default() as usize,
         length_unit: settings.length_unit(),
+        unit_without_h: settings.unit_without_h(),
         velocity_unit: settings.velocity_unit(),
         omega_m: settings.omega_m(),
         omega_lambda: settings.first_of(&["OmegaLambda", "Omega_lambda"]),
@@ -41,24 +46,40 @@ pub(super) fn read_header(path: &Path) -> Result<Header> {
     header.checked()
 }
 
-fn box_length(header: &Group) -> Result<Option<f64>> {
-    let sides = attribute::numbers(header, "BoxSize").unwrap_or_default();
-    let matches_first = |&side: &f64| side == 0.0 || (side / sides[0] - 1.0).abs() < 1e-6;
-    ensure!(
-        sides.iter().all(matches_first),
-        "the box is not a cube: {sides:?}"
-    );
-    Ok(sides.first().copied())
+fn in_header(file: &File, name: &str) -> Option<Vec<f64>> {
+    attribute::numbers(&*file.group("Header").ok()?, name)
 }
 
-fn counts(header: &Group, name: &str) -> Option<Vec<u64>> {
-    let numbers = attribute::numbers(header, name)?;
+fn recorded_counts(file: &File) -> Option<Vec<u64>> {
+    counts(file, "NumPart_ThisFile")
+}
+
+/// Counts each type's positions, if there are any.
+fn counts_by_shape(file: &File) -> Option<Vec<u64>> {
+    let count = |kind: usize| {
+        let positions = file.dataset(&format!("PartType{kind}/Coordinates")).ok()?;
+        Some(*positions.shape().first()? as u64)
+    };
+    let counts: Vec<Option<u64>> = (0..MAX_TYPES).map(count).collect();
+    let last = counts.iter().rposition(Option::is_some)?;
+    // Every piece of a snapshot must list as many types as its totals do.
+    let types = (last + 1).max(totals(file).len()).min(MAX_TYPES);
+    Some(
+        counts[..types]
+            .iter()
+            .map(|count| count.unwrap_or_default())
+            .collect(),
+    )
+}
+
+fn counts(file: &File, name: &str) -> Option<Vec<u64>> {
+    let numbers = in_header(file, name)?;
     Some(numbers.into_iter().map(|count| count as u64).collect())
 }
 
-fn totals(header: &Group) -> Vec<u64> {
-    let mut totals = counts(header, "NumPart_Total").unwrap_or_default();
-    let high_words = counts(header, "NumPart_Total_HighWord").unwrap_or_default();
+fn totals(file: &File) -> Vec<u64> {
+    let mut totals = counts(file, "NumPart_Total").unwrap_or_default();
+    let high_words = counts(file, "NumPart_Total_HighWord").unwrap_or_default();
     for (total, high_word) in totals.iter_mut().zip(high_words) {
         *total |= high_word << 32;
     }
@@ -100,7 +121,13 @@ impl Settings {
 
     /// Returns the unit of length in cm, if it is recorded as SWIFT does it.
     fn swift_length_unit(&self) -> Option<f64> {
-        self.number("Unit length in cgs (U_L)")
+        self.number(SWIFT_LENGTH_UNIT)
+    }
+
+    /// Returns SWIFT's unit of length in Mpc, if there is no h to convert it by.
+    fn unit_without_h(&self) -> Option<f64> {
+        let cm = self.swift_length_unit()?;
+        self.length_unit().is_none().then(|| in_mpc(cm))
     }
 
     /// Returns the unit of length in Mpc/h.
@@ -178,30 +205,7 @@ pub(super) fn read(
         Column::Masses => Selection::from(rows),
         Column::Positions | Column::Velocities => Selection::from((rows, ..)),
     };
-    let values = h5::read_part(&dataset, part)?;
-
-    // SWIFT joins its pieces in virtual datasets, where HDF5 gives zeros for a file that it cannot
-    // open. Two particles in a row at the origin show that.
-    if column == Column::Positions
-        && dataset.layout() == Layout::Virtual
-        && values.as_chunks().0.contains(&[0.0; 6])
-    {
-        bail!(
-            "one of the pieces that it joins is missing or damaged; the first that is not here \
-             is {}",
-            first_missing_piece(path).display()
-        );
-    }
-    Ok(values)
-}
-
-fn first_missing_piece(joined: &Path) -> PathBuf {
-    let piece = |index: usize| {
-        let numbered = joined.with_extension(index.to_string());
-        numbered.with_added_extension("hdf5")
-    };
-    let missing = (0..).map(piece).find(|piece| !piece.exists());
-    missing.unwrap_or_default()
+    h5::read_part(&dataset, part)
 }
 
 /// Finds a column's dataset, which must have the shape that the header implies.
@@ -212,8 +216,10 @@ fn find(file: &File, header: &Header, column: Column, kind: usize) -> Result<Opt
         Column::Masses => &["Masses", "Mass", "DynamicalMasses"],
     };
     let in_group = |name: &str| format!("PartType{kind}/{name}");
-    let mut datasets = names.iter().flat_map(|name| file.dataset(&in_group(name)));
-    let Some(dataset) = datasets.next() else {
+    let mut datasets = names
+        .iter()
+        .filter_map(|name| h5::find_dataset(file, &in_group(name)).transpose());
+    let Some(dataset) = datasets.next().transpose()? else {
         return Ok(None);
     };
 

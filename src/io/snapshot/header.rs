@@ -4,16 +4,22 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 
+use super::types::DARK_MATTER;
 use crate::grid::BoxSize;
 
 pub(super) const MPC_PER_KPC: f64 = 1e-3;
 /// The critical density today, in 10¹⁰ M☉/h per (Mpc/h)³.
 const CRITICAL_DENSITY: f64 = 27.7537;
-const MAX_TYPES: usize = 64;
+pub(super) const MAX_TYPES: usize = 64;
+/// A box whose length lies here is in Mpc/h, since in kpc/h it would hold no linear scale.
+const LENGTHS_IN_MPC: RangeInclusive<f64> = 10.0..=1000.0;
+/// A greater `Time` than this is no scale factor.
+const MAX_SCALE_FACTOR: f64 = 10.0;
 
 #[derive(Clone, Debug)]
 pub struct Header {
-    /// Halo catalogues have no redshift.
+    /// Whether the file lists haloes or other points, and not a simulation's particles.
+    pub(super) is_catalogue: bool,
     pub redshift: Option<f64>,
     /// The box's side, in the unit of the positions.
     pub(super) box_length: Option<f64>,
@@ -27,6 +33,8 @@ pub struct Header {
     pub(super) pieces: usize,
     /// The unit of length in Mpc/h, if the file names it.
     pub(super) length_unit: Option<f64>,
+    /// The unit of length in Mpc, if the file names it so and does not record h.
+    pub(super) unit_without_h: Option<f64>,
     pub(super) velocity_unit: VelocityUnit,
     pub(super) omega_m: Option<f64>,
     pub(super) omega_lambda: Option<f64>,
@@ -44,6 +52,11 @@ impl VelocityUnit {
     pub const GADGET: Self = Self {
         km_per_s: 1.0,
         power: 0.5,
+    };
+
+    pub const PECULIAR: Self = Self {
+        km_per_s: 1.0,
+        power: 0.0,
     };
 
     /// Returns the peculiar velocity in km/s that a stored 1 stands for.
@@ -93,6 +106,20 @@ impl Header {
         }
     }
 
+    /// Counts the whole snapshot's particles of dark matter, which no physics makes or destroys. If
+    /// there are none, it counts those of every type.
+    pub fn dark_matter_or_all(&self) -> u64 {
+        let mut totals = self.totals.clone();
+        if !self.has_totals() {
+            let in_all_pieces = |&count: &u64| count.saturating_mul(self.pieces.max(1) as u64);
+            totals = self.counts.iter().map(in_all_pieces).collect();
+        }
+        match totals.get(DARK_MATTER) {
+            Some(&count) if count > 0 => count,
+            _ => totals.into_iter().fold(0, u64::saturating_add),
+        }
+    }
+
     pub(super) fn has_totals(&self) -> bool {
         self.totals.iter().any(|&total| total > 0)
     }
@@ -132,6 +159,24 @@ impl Header {
     }
 }
 
+/// Returns the unit, in Mpc/h, in which people give a box of this `length`, if there is only one.
+pub(super) fn usual_unit(length: f64) -> Option<f64> {
+    if BoxSize::must_be_in_kpc(length, None) {
+        return Some(MPC_PER_KPC);
+    }
+    LENGTHS_IN_MPC.contains(&length).then_some(1.0)
+}
+
+/// Returns the side of a box that is recorded as one length, or as one for each axis.
+pub(super) fn side_of_cube(sides: &[f64]) -> Result<Option<f64>> {
+    let matches_first = |&side: &f64| side == 0.0 || (side / sides[0] - 1.0).abs() < 1e-6;
+    ensure!(
+        sides.iter().all(matches_first),
+        "the box is not a cube: {sides:?}"
+    );
+    Ok(sides.first().copied())
+}
+
 fn check_range(name: &str, value: f64, range: RangeInclusive<f64>) -> Result<()> {
     ensure!(
         range.contains(&value),
@@ -143,7 +188,7 @@ fn check_range(name: &str, value: f64, range: RangeInclusive<f64>) -> Result<()>
 /// Returns the recorded redshift, or the scale factor's for the starts that give only that.
 pub(super) fn redshift(recorded: Option<f64>, scale_factor: Option<f64>) -> Option<f64> {
     match (recorded, scale_factor) {
-        (None, Some(a)) if a > 0.0 => Some(1.0 / a - 1.0),
+        (None, Some(a)) if a > 0.0 && a < MAX_SCALE_FACTOR => Some(1.0 / a - 1.0),
         (Some(0.0), Some(a)) if a > 0.0 && a < 0.1 => Some(1.0 / a - 1.0),
         _ => recorded,
     }

@@ -1,5 +1,6 @@
-//! Snapshots and halo catalogues, in one or many pieces, streamed a chunk at a time.
+//! Snapshots, halo catalogues and tables of positions, streamed a chunk at a time.
 
+mod box_size;
 mod chunks;
 mod column;
 mod extent;
@@ -7,6 +8,8 @@ mod gadget;
 mod groups;
 mod header;
 mod piece;
+mod request;
+mod table;
 mod types;
 
 use std::path::{Path, PathBuf};
@@ -15,25 +18,26 @@ use anyhow::{Context, Result, bail, ensure};
 pub use chunks::Chunk;
 use column::Column;
 pub use extent::Extent;
-use header::{Header, MPC_PER_KPC};
+use header::Header;
 pub use piece::{Piece, sibling};
+pub use request::Request;
+pub use table::{ColumnRoles, TableFormat};
 use types::DARK_MATTER;
 pub use types::Types;
 
-use super::fields::BoxRule;
 use super::in_file;
 use crate::grid::BoxSize;
 use crate::runtime::choice::Choice;
+use crate::runtime::progress::Progress;
 
 /// A snapshot may have as many particles as a lattice of this side.
 const MAX_SIDE: u64 = 8192;
-/// Fewer particles than this can lie anywhere, so their extent says nothing of their unit.
-const MIN_PARTICLES_FOR_UNIT: usize = 1000;
 /// What may follow a snapshot's base name in the name of one of its pieces.
 const PIECE_ENDINGS: [&str; 8] = ["", "0.hdf5", "hdf5", "0", "0.h5", "h5", "1.hdf5", "1"];
 
 /// The chosen particles of a snapshot whose pieces are all present.
 pub struct Snapshot {
+    pub origin: Origin,
     pub redshift: f64,
     pub box_size: BoxSize,
     /// The box's side, in the unit of the positions.
@@ -47,46 +51,21 @@ pub struct Snapshot {
     /// The least mass in M☉/h, if the particles are haloes.
     pub min_halo_mass: Option<f64>,
     pub omega_m: Option<f64>,
-    /// Whether the particles differ in mass, and so count by it.
-    is_weighted: bool,
+    /// What was assumed or worked out in opening it.
+    remarks: Vec<String>,
+    /// Whether the particles differ in mass or have weights, and so count by them.
+    pub is_weighted: bool,
+    /// Whether the positions are in redshift space as they are stored.
+    pub is_shifted: bool,
     pieces: Vec<Piece>,
 }
 
-/// What to take from a snapshot, and what its files may not say.
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    pub types: Types,
-    /// The least mass of the haloes to take, in M☉/h.
-    pub min_mass: Option<f64>,
-    pub box_rule: BoxRule,
-    pub redshift: Option<f64>,
-    pub omega_m: Option<f64>,
-}
-
-impl Request {
-    /// Refuses a request that a header contradicts.
-    fn check(&self, header: &Header) -> Result<()> {
-        if let Some(recorded) = header.redshift {
-            ensure!(
-                self.min_mass.is_none(),
-                "{} is for halo catalogues, and this is a snapshot",
-                Choice::MinMass
-            );
-            if let Some(stated) = self.redshift {
-                ensure!(
-                    (stated - recorded).abs() < 0.01,
-                    "the header's redshift is {recorded:.2}, not {stated}"
-                );
-            }
-        }
-        if let (Some(stated), Some(recorded)) = (self.omega_m, header.omega_m) {
-            ensure!(
-                (stated - recorded).abs() < 0.005,
-                "the header's Omega0 is {recorded}, not {stated}"
-            );
-        }
-        Ok(())
-    }
+/// The kind of file that the particles come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Snapshot,
+    FofCatalogue,
+    Table,
 }
 
 impl Snapshot {
@@ -97,12 +76,37 @@ impl Snapshot {
         in_file(&given, || Self::select(pieces, &totals, request))
     }
 
+    /// Opens a snapshot or a FoF catalogue as [`Self::open`] does, or else a table of positions.
+    pub fn open_any(address: &Path, request: &Request) -> Result<Self> {
+        if !Piece::seems_a_table(address) {
+            let snapshot = Self::open(address, request)?;
+            ensure!(
+                request.table == TableFormat::default(),
+                "{}: {}, {}, {} and {} are for tables of positions, and this is none",
+                address.display(),
+                Choice::Columns,
+                Choice::LengthUnit,
+                Choice::MassUnit,
+                Choice::TrustBox
+            );
+            return Ok(snapshot);
+        }
+        in_file(address, || {
+            table::open(address, request)?.cut_by_mass(request)
+        })
+    }
+
     /// Takes the requested particles from pieces that hold `totals` of each type.
     fn select(pieces: Vec<Piece>, totals: &[u64], request: &Request) -> Result<Self> {
         let header = &pieces[0].header;
         request.check(header)?;
-        let is_catalogue = header.redshift.is_none();
+        let is_catalogue = header.is_catalogue;
         let Some(redshift) = header.redshift.or(request.redshift) else {
+            ensure!(
+                is_catalogue,
+                "the header has no Redshift; pass {}",
+                Choice::Redshift
+            );
             bail!(
                 "a FoF catalogue records no redshift or box size; pass {} and {}",
                 Choice::Redshift,
@@ -116,12 +120,10 @@ impl Snapshot {
         other_types.retain(|kind| !types.contains(kind));
         let counts = types.iter().map(|&kind| totals[kind]);
         let particles = counts.fold(0, u64::saturating_add);
-        ensure!(
-            particles <= MAX_SIDE.pow(3),
-            "it has {particles} particles, and the limit is {MAX_SIDE}³"
-        );
+        check_count(particles)?;
 
         let mut snapshot = Self {
+            origin: Origin::Snapshot,
             redshift,
             // The box and the weighting are settled below, since they may need the particles.
             box_size: BoxSize::QUIJOTE,
@@ -133,10 +135,13 @@ impl Snapshot {
             other_types,
             min_halo_mass: None,
             omega_m: header.omega_m.or(request.omega_m),
+            remarks: Vec::new(),
+            is_shifted: false,
             pieces,
         };
         snapshot.require(Column::Positions)?;
         if is_catalogue {
+            snapshot.origin = Origin::FofCatalogue;
             snapshot.min_halo_mass = Some(request.min_mass.unwrap_or_default());
         } else {
             snapshot.lattice = lattice_side(totals, &snapshot.types);
@@ -146,15 +151,19 @@ impl Snapshot {
             snapshot.require(Column::Masses)?;
         }
         (snapshot.box_size, snapshot.box_length) = snapshot.find_box(totals, request.box_rule)?;
-        if let Some(min_mass) = request.min_mass {
-            snapshot.particles = snapshot.count_haloes(min_mass)?;
-        }
-        Ok(snapshot)
+        snapshot.cut_by_mass(request)
     }
 
     /// Lists the files of the snapshot's pieces.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.pieces.iter().map(|piece| piece.path.as_path())
+    }
+
+    /// Tells the user what was assumed or worked out in opening the snapshot at `path`.
+    pub fn tell(&self, path: &Path, progress: &dyn Progress) {
+        for remark in &self.remarks {
+            progress.note(&format!("{}: {remark}", path.display()));
+        }
     }
 
     fn header(&self) -> &Header {
@@ -197,8 +206,11 @@ impl Snapshot {
         Ok(false)
     }
 
-    /// Counts the haloes that pass the cut at `min_mass`, of which there must be some.
-    fn count_haloes(&self, min_mass: f64) -> Result<usize> {
+    /// Counts the haloes that pass any cut in mass, of which there must be some.
+    fn cut_by_mass(mut self, request: &Request) -> Result<Self> {
+        let Some(min_mass) = request.min_mass else {
+            return Ok(self);
+        };
         let mut kept = 0;
         for chunk in self.chunks(None) {
             kept += chunk?.positions.len();
@@ -208,77 +220,8 @@ impl Snapshot {
             "none of its {} haloes has a mass of {min_mass:e} M☉/h or more",
             self.particles
         );
-        Ok(kept)
-    }
-
-    /// Returns the box's side in Mpc/h, and in the unit of the positions.
-    fn find_box(&self, totals: &[u64], rule: BoxRule) -> Result<(BoxSize, f64)> {
-        if let Some(length) = self.header().box_length {
-            return Ok((self.size_of_box(length, totals, rule)?, length));
-        }
-        let Some(size) = rule.expected() else {
-            bail!(
-                "the header has no box size; pass {}, in Mpc/h",
-                Choice::BoxSize
-            );
-        };
-        Ok((size, self.length_from_extent(size)?))
-    }
-
-    /// Returns the size of a box whose header gives its `length` in some unit.
-    fn size_of_box(&self, length: f64, totals: &[u64], rule: BoxRule) -> Result<BoxSize> {
-        let header = self.header();
-        let Some(recorded) = header.box_size(totals, rule.expected())? else {
-            let fits = |size: &BoxSize| {
-                let ratio = length / size.mpc_per_h();
-                (ratio - 1.0).abs() < 1e-4 || (ratio * MPC_PER_KPC - 1.0).abs() < 1e-4
-            };
-            return rule.stated.or(rule.fallback.filter(fits)).with_context(|| {
-                format!(
-                    "the header's BoxSize of {length} has no clear unit; pass {}, in Mpc/h",
-                    Choice::BoxSize
-                )
-            });
-        };
-
-        // The file's lengths may be in kpc or Mpc, without h.
-        if let (Some(stated), Some(h)) = (rule.stated, header.h)
-            && (stated.mpc_per_h() / recorded.mpc_per_h() / h - 1.0).abs() < 1e-3
-        {
-            return Ok(stated);
-        }
-        rule.apply(Some(recorded))
-    }
-
-    /// Where the header has no box, only the positions can tell their unit, and whether the user's
-    /// `size` is the right one.
-    fn length_from_extent(&self, size: BoxSize) -> Result<f64> {
-        let extent = self.extent()?;
-        let units = match self.header().length_unit {
-            Some(unit) => vec![unit],
-            None => vec![1.0, MPC_PER_KPC],
-        };
-        for unit in units {
-            let length = size.mpc_per_h() / unit;
-            if extent.fills(length, self.particles, self.lattice) {
-                return Ok(length);
-            }
-        }
-        bail!(
-            "its positions run from {} to {}, which is not a box of {size} in its unit; check {}",
-            extent.low,
-            extent.high,
-            Choice::BoxSize
-        )
-    }
-
-    /// Refuses positions in another unit than the box's, given the `extent` of all the chunks.
-    /// It returns any warning.
-    pub fn check_unit(&self, extent: Extent) -> Result<Option<String>> {
-        if self.particles < MIN_PARTICLES_FOR_UNIT {
-            return Ok(None);
-        }
-        extent.check_unit(self.box_length, self.header())
+        self.particles = kept;
+        Ok(self)
     }
 
     /// Returns how far a unit of stored velocity shifts a stored position in redshift space. The
@@ -304,7 +247,7 @@ impl Snapshot {
         let Some(matter) = self.omega_m else {
             ensure!(
                 self.redshift.abs() < 1e-3,
-                "the header has no Omega0, which redshift space needs at z = {:.2}; pass {}",
+                "it records no Omega0, which redshift space needs at z = {:.2}; pass {}",
                 self.redshift,
                 Choice::OmegaM
             );
@@ -319,6 +262,14 @@ impl Snapshot {
     }
 }
 
+fn check_count(particles: u64) -> Result<()> {
+    ensure!(
+        particles <= MAX_SIDE.pow(3),
+        "it has {particles} particles, and the limit is {MAX_SIDE}³"
+    );
+    Ok(())
+}
+
 fn find_piece(name: &Path) -> Result<PathBuf> {
     for ending in PIECE_ENDINGS {
         let path = name.with_added_extension(ending);
@@ -327,8 +278,8 @@ fn find_piece(name: &Path) -> Result<PathBuf> {
         }
     }
     bail!(
-        "{}: no such snapshot; give one of its pieces, or their base name, such as \
-         snapdir_004/snap_004",
+        "{}: no such snapshot or table; for a snapshot, give one of its pieces, or their base \
+         name, such as snapdir_004/snap_004",
         name.display()
     )
 }
@@ -340,6 +291,10 @@ fn lattice_side(totals: &[u64], types: &[usize]) -> Option<usize> {
     } else {
         totals[types[0]]
     };
+    whole_cube_root(count)
+}
+
+fn whole_cube_root(count: u64) -> Option<usize> {
     let side = (count as f64).cbrt().round() as u64;
     (side.pow(3) == count).then_some(side as usize)
 }

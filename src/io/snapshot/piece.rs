@@ -9,7 +9,12 @@ use super::column::Column;
 use super::gadget::{self, Blocks};
 use super::groups;
 use super::header::Header;
+use super::table::Table;
+use crate::io::columns::split_address;
 use crate::io::{all_finite, h5, in_file};
+
+/// Gadget's unit of mass, in M☉/h.
+const MASS_UNIT: f64 = 1e10;
 
 /// One file of a snapshot or a halo catalogue, whose header has been read.
 pub struct Piece {
@@ -22,6 +27,7 @@ enum Format {
     Hdf5,
     /// Gadget's own formats, with where their arrays lie.
     Binary(Blocks),
+    Table(Box<Table>),
 }
 
 impl Piece {
@@ -32,6 +38,26 @@ impl Piece {
             path: path.to_owned(),
             format,
         })
+    }
+
+    pub(super) fn of_table(path: &Path, header: Header, table: Table) -> Self {
+        Self {
+            header,
+            path: path.to_owned(),
+            format: Format::Table(Box::new(table)),
+        }
+    }
+
+    /// Tells whether an address names a file that is neither a snapshot nor a FoF catalogue, or a
+    /// table within a file.
+    pub(super) fn seems_a_table(address: &Path) -> bool {
+        let (path, table_name) = split_address(address);
+        match h5::signature(path) {
+            Ok(_) if table_name.is_some() => true,
+            Ok(h5::SIGNATURE) => h5::open(path).is_ok_and(|file| !groups::is_snapshot(&file)),
+            Ok(start) => !gadget::is_snapshot(start) && !gadget::is_catalogue(path, start),
+            Err(_) => false,
+        }
     }
 
     /// Tells whether a file begins as a snapshot does, though it may be damaged further on.
@@ -122,6 +148,7 @@ impl Piece {
         in_file(&self.path, || match &self.format {
             Format::Hdf5 => groups::has(&self.path, &self.header, column, kind),
             Format::Binary(blocks) => Ok(blocks.has(column)),
+            Format::Table(table) => Ok(table.has(column)),
         })
     }
 
@@ -132,6 +159,7 @@ impl Piece {
             let values = match &self.format {
                 Format::Hdf5 => groups::read(path, header, column, kind, rows)?,
                 Format::Binary(blocks) => blocks.read(path, header, column, kind, rows)?,
+                Format::Table(table) => return table.read(column, rows),
             };
             ensure!(
                 all_finite(&values),
@@ -140,6 +168,33 @@ impl Piece {
             );
             Ok(values)
         })
+    }
+
+    /// Reads what some particles count for: a table's weights, or else their masses.
+    pub(super) fn read_weights(&self, kind: usize, rows: Range<usize>) -> Result<Vec<f32>> {
+        if let Format::Table(table) = &self.format {
+            return in_file(&self.path, || table.read_weights(rows));
+        }
+        let mass_of_type = self.header.masses[kind];
+        if mass_of_type > 0.0 {
+            return Ok(vec![mass_of_type as f32; rows.len()]);
+        }
+        let masses = self.read(Column::Masses, kind, rows)?;
+        ensure!(
+            masses.iter().all(|&mass| mass >= 0.0),
+            "{}: a mass is negative",
+            self.path.display()
+        );
+        Ok(masses)
+    }
+
+    /// Returns the number that this file would store for a `mass` in M☉/h.
+    pub(super) fn stored_mass(&self, mass: f64) -> f32 {
+        let in_table = match &self.format {
+            Format::Table(table) => table.stored_mass(mass),
+            Format::Hdf5 | Format::Binary(_) => None,
+        };
+        in_table.unwrap_or((mass / MASS_UNIT) as f32)
     }
 }
 

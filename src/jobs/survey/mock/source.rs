@@ -73,7 +73,7 @@ impl MatterSource {
     ) -> Result<LoadedEpochs> {
         let mut epochs = Vec::new();
         for index in 0..self.count_epochs()? {
-            let mut epoch = self.open_epoch(index)?;
+            let mut epoch = self.open_epoch(index, progress)?;
             if let Some(path) = self.haloes.get(index) {
                 let box_size = epoch.box_size;
                 let (haloes, masses) = read_haloes(path, box_size, epoch.redshift, progress)?;
@@ -118,7 +118,7 @@ impl MatterSource {
     }
 
     /// Settles an epoch's redshift and box, and opens its snapshot if it has one.
-    fn open_epoch(&self, index: usize) -> Result<LoadedEpoch> {
+    fn open_epoch(&self, index: usize, progress: &dyn Progress) -> Result<LoadedEpoch> {
         let redshift = self.redshifts.get(index).copied();
         let Some(path) = self.snapshots.get(index) else {
             let (Some(redshift), Some(box_size)) = (redshift, self.box_size) else {
@@ -147,6 +147,7 @@ impl MatterSource {
             ..Request::default()
         };
         let snapshot = Snapshot::open(path, &request)?;
+        snapshot.tell(path, progress);
         ensure!(
             snapshot.min_halo_mass.is_none(),
             "{} is for particles; give haloes as {}",

@@ -1,0 +1,80 @@
+//! What a table's file may record beside its columns.
+
+use anyhow::{Context, Result, ensure};
+
+use crate::grid::BoxSize;
+use crate::io::columns::Columns;
+use crate::io::snapshot::groups::SWIFT_LENGTH_UNIT;
+use crate::io::snapshot::header::{Header, MPC_PER_KPC, VelocityUnit, side_of_cube, usual_unit};
+use crate::io::snapshot::request::Request;
+use crate::runtime::choice::Choice;
+
+const BOX: &[&str] = &["box_size", "Lbox"];
+const PIECES: &[&str] = &["NumFiles", "NumFilesPerSnapshot"];
+
+/// Makes a header of a table's labels. It has no particles yet.
+pub(super) fn read_header(table: &Columns) -> Result<Header> {
+    let number = |names: &[&str]| table.label(names)?.first().copied();
+    let pieces = number(PIECES).unwrap_or_default();
+    ensure!(
+        pieces <= 1.0,
+        "it is one of {pieces} pieces of a catalogue, and a table must be whole; join their \
+         columns in one file"
+    );
+
+    let header = Header {
+        is_catalogue: true,
+        redshift: number(&["redshift"]),
+        box_length: side_of_cube(&table.label(BOX).unwrap_or_default())?,
+        counts: Vec::new(),
+        totals: Vec::new(),
+        masses: Vec::new(),
+        pieces: 1,
+        length_unit: None,
+        unit_without_h: None,
+        velocity_unit: VelocityUnit::PECULIAR,
+        omega_m: number(&["Omega_m", "Omega0"]),
+        omega_lambda: None,
+        h: None,
+    };
+    header.checked()
+}
+
+/// Returns the box that the user states, or else the one that the table records if its unit is
+/// clear enough.
+pub(super) fn find_box(
+    table: &Columns,
+    header: &Header,
+    request: &Request,
+    remarks: &mut Vec<String>,
+) -> Result<BoxSize> {
+    let choice = Choice::BoxSize;
+    let stated = request.box_rule.expected();
+    let stated_unit = request.table.length_unit;
+    let Some(length) = header.box_length else {
+        return stated.with_context(|| format!("it records no box size; pass {choice}, in Mpc/h"));
+    };
+
+    if let Some(size) = stated {
+        let units = [1.0, MPC_PER_KPC, size.mpc_per_h()]
+            .into_iter()
+            .chain(stated_unit);
+        let mut sizes = units.flat_map(|unit| BoxSize::new(length * unit));
+        ensure!(
+            sizes.any(|recorded| recorded.matches(size)),
+            "it records a box of {length}, but {choice} says {size}; if its lengths are in Mpc, \
+             pass h as {}",
+            Choice::LengthUnit
+        );
+        return Ok(size);
+    }
+
+    let is_without_h = table.label(&[SWIFT_LENGTH_UNIT]).is_some();
+    let unit = stated_unit.or(usual_unit(length).filter(|_| !is_without_h));
+    let unit = unit.with_context(|| {
+        format!("its box size of {length} has no clear unit; pass {choice}, in Mpc/h")
+    })?;
+    let size = BoxSize::new(length * unit)?;
+    remarks.push(format!("its box size of {length} is taken to mean {size}"));
+    Ok(size)
+}
