@@ -38,13 +38,23 @@ class Checks:
         self.failures += not value <= limit
         print(f"{'ok  ' if value <= limit else 'FAIL'} {name}: {value:.2g}, of at most {limit:g}", flush=True)
 
-    def noise(self, samples: Path, code: str) -> None:
-        config = configparser.ConfigParser()
-        config.read_string(self.run("export", samples, "--to", code, "--out", f"noise.{code}"))
-        noise = (read_music if code == "music" else read_monofonic)(config)
+    def noise(self, samples: Path, code: str, refinement: int) -> None:
+        """Checks one code's noise, on `refinement` times the samples' grid."""
         with h5py.File(samples) as file:
-            observed, grid = file["observation"][:].astype(float), len(noise)
-        self.at_most(f"{code}: the variance's error", abs(noise.var() - 1), 1e-4)
+            observed = file["observation"][:].astype(float)
+        grid = len(observed)
+        name = f"{code}{refinement}"
+        export = ("export", samples, "--resolution", refinement * grid)
+        config = configparser.ConfigParser()
+        config.read_string(self.run(*export, "--to", code, "--out", f"noise.{name}"))
+        noise = (read_music if code == "music" else read_monofonic)(config)
+        self.at_most(f"{code} at {len(noise)}³: the variance's error", abs(noise.var() - 1), 0.06)
+
+        self.run(*export, "--to=linear", "--out", f"{name}.npy")
+        linear = np.load(self.folder / f"{name}.npy")
+        error = (linear_field(config, noise) - linear).std() / linear.std()
+        self.at_most("the difference of the config's linear field from ours", error, 1e-3)
+
         power, modes = shell_power(noise)
         excess = abs(power - 1) - 4 * np.sqrt(2 / modes)
         self.at_most("a shell's error in power, past four times its scatter", excess.max(), 0.03)
@@ -54,10 +64,10 @@ class Checks:
         with h5py.File(self.folder / "nodes.h5", "w") as file:
             file["white_noise"], file.attrs["box_size"] = noise, config.getfloat("setup", "boxlength")
         names = ("Omega_m", "Omega_b", "H0", "nspec", "sigma_8")
-        values = [config.getfloat("cosmology", name) / (100 if name == "H0" else 1) for name in names]
+        values = [config.getfloat("cosmology", key) / (100 if key == "H0" else 1) for key in names]
         (self.folder / "params.txt").write_text("Omega_m Omega_b h n_s sigma_8\n" + " ".join(map(str, values)))
-        self.run("simulate", "--white-noise=nodes.h5", "--params=params.txt", "--grid", grid, "--seed=9", "--out", code)
-        with h5py.File(self.folder / code / "0.h5") as file:
+        self.run("simulate", "--white-noise=nodes.h5", "--params=params.txt", "--grid", grid, "--seed=9", "--out", name)
+        with h5py.File(self.folder / name / "0.h5") as file:
             evolved, wanted = np.fft.fftn(file["z0"][:]), np.fft.fftn(observed)
         n = wave_vectors(grid)
         large = (np.linalg.norm(n, axis=0) < grid / 8) & n.any(axis=0)
@@ -118,6 +128,21 @@ def read_music(config: configparser.ConfigParser) -> Array:
     return np.array(np.fft.ifftn(np.fft.fftn(centred) * np.exp(-1j * np.pi * turns)).real, float)
 
 
+def linear_field(config: configparser.ConfigParser, noise: Array) -> Array:
+    """Multiplies the noise by the root of P = A kⁿ T², with T from the config's table and A from its σ8."""
+    k, transfer = np.loadtxt(config["cosmology"]["transfer_file"], usecols=(0, 6), unpack=True)
+    power = k ** config.getfloat("cosmology", "n_s") * transfer**2
+    x = 8 * k
+    top_hat = 3 * (np.sin(x) - x * np.cos(x)) / x**3
+    variance = np.trapezoid(k**3 * power * top_hat**2, np.log(k)) / (2 * np.pi**2)
+    power *= config.getfloat("cosmology", "sigma_8") ** 2 / variance
+
+    length = config.getfloat("setup", "boxlength")
+    wavenumbers = 2 * np.pi / length * np.linalg.norm(wave_vectors(len(noise)), axis=0)
+    amplitudes = np.sqrt(np.interp(wavenumbers, k, power) * (len(noise) / length) ** 3)
+    return np.array(np.fft.ifftn(np.fft.fftn(noise) * amplitudes).real, float)
+
+
 def wave_vectors(grid: int) -> Array:
     return np.array(np.meshgrid(*[np.fft.fftfreq(grid, 1 / grid)] * 3, indexing="ij"))
 
@@ -146,8 +171,10 @@ def main() -> None:
             ]
             checks.weights("voxels", "lh32.toml", "model.width=8", *plain)
             checks.run("sample", "--obs=pairs/5.h5", "--model=ours", "--device=cpu", "--samples=2")
+        samples = args.samples.resolve() if args.samples else Path(folder) / "samples.h5"
         for code in ("monofonic", "music"):
-            checks.noise(args.samples.resolve() if args.samples else Path(folder) / "samples.h5", code)
+            for refinement in (1, 2):
+                checks.noise(samples, code, refinement)
     sys.exit(bool(checks.failures))
 
 

@@ -4,40 +4,48 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::options::{box_size, field_address};
-use crate::cosmology::Cosmology;
-use crate::grid::BoxSize;
+use super::options::{box_size, count_up_to, field_address};
+use crate::cosmology::Parameters;
+use crate::grid::{BoxSize, MAX_GRID};
 use crate::io::Format;
 use crate::io::atomic::Output;
 use crate::io::fields::FieldAddress;
-use crate::io::tables::{parse_cosmology, read_spectrum};
-use crate::jobs::export::{Code, NoiseExport, export_weights};
+use crate::io::tables::{parse_parameters, read_spectrum};
+use crate::jobs::export::{Code, Product, SampleExport, export_weights};
 use crate::runtime::progress::Progress;
 
-/// Write a sample as white noise for monofonIC or MUSIC, and print the lines for its config; or a
-/// model's weights for PyTorch
+/// Write a sample as white noise for monofonIC or MUSIC, and print that code's config; or write it
+/// as an array, or as the linear field; or write a model's weights for PyTorch
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  cosmoflow export samples.h5 --to monofonic --out noise.h5
+  cosmoflow export samples.h5 --to monofonic --resolution 512 --out noise.h5 > run.conf
+  cosmoflow export samples.h5 --to linear --out linear.npy
   cosmoflow export runs/demo --to pytorch --out demo.safetensors")]
 pub struct Args {
     /// A file from `cosmoflow sample`, or any gridded initial conditions; for PyTorch, a run folder
     #[arg(value_parser = field_address)]
     source: FieldAddress,
-    /// The program that will read the file
+    /// What to write
     #[arg(long, value_enum, ignore_case = true)]
-    to: Program,
+    to: Destination,
     /// The file to write
     #[arg(long)]
     out: PathBuf,
     /// Which sample, counted from 0 [default: the first]
     #[arg(long, value_name = "NUMBER")]
     sample: Option<usize>,
-    /// The cosmology, written as for `sample` [default: the recorded one, or else one that is
-    /// fitted to the sample]
-    #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
-    cosmology: Option<Cosmology>,
-    /// The linear spectrum that the code will use, as columns k and P, in place of the built-in one
+    /// Cells along a side, which should be the N-body run's particles along one; modes finer than
+    /// the sample's are drawn [default: the sample's grid]
+    #[arg(long, value_name = "SIDE", value_parser = count_up_to(MAX_GRID))]
+    resolution: Option<usize>,
+    /// Another seed draws other fine modes; different samples never share them [default: 0]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Parameters such as Omega_m=0.3,sigma_8=0.8 [default: the sample's own, or else those that
+    /// fit it]
+    #[arg(long, value_name = "PARAMETERS", value_parser = parse_parameters)]
+    cosmology: Option<Parameters>,
+    /// The linear spectrum, as columns k and P, in place of the built-in one
     #[arg(long, value_name = "TABLE")]
     spectrum: Option<PathBuf>,
     /// The box's side in Mpc/h, for a file that does not record it
@@ -49,56 +57,57 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Program {
+enum Destination {
+    /// White noise in HDF5, with a config for monofonIC
     Monofonic,
+    /// White noise in Fortran records, with a config for MUSIC
     Music,
+    /// White noise as a NumPy array
+    Npy,
+    /// The linear density today, with no window, as .h5 or .npy
+    Linear,
+    /// A run's weights, as a state dict
     Pytorch,
-}
-
-impl Program {
-    fn format(self) -> Format {
-        match self {
-            Self::Monofonic => Format::Hdf5,
-            Self::Music => Format::Music,
-            Self::Pytorch => Format::Safetensors,
-        }
-    }
 }
 
 impl Args {
     pub fn run(self, progress: &dyn Progress) -> Result<String> {
-        let output = Output::new(&self.out, self.overwrite)
-            .holding(&[self.to.format()])?
-            .check()?;
-        match self.to {
-            Program::Monofonic => self.write_noise(Code::Monofonic, output, progress),
-            Program::Music => self.write_noise(Code::Music, output, progress),
-            Program::Pytorch => self.write_weights(output),
-        }
+        let product = match self.to {
+            Destination::Monofonic => Product::NoiseFor(Code::Monofonic),
+            Destination::Music => Product::NoiseFor(Code::Music),
+            Destination::Npy => Product::NoiseArray,
+            Destination::Linear => Product::LinearField,
+            Destination::Pytorch => return self.write_weights(),
+        };
+        self.write_sample(product, progress)
     }
 
-    fn write_noise(&self, code: Code, output: Output, progress: &dyn Progress) -> Result<String> {
+    fn output(&self, formats: &[Format]) -> Result<Output<'_>> {
+        Output::new(&self.out, self.overwrite)
+            .holding(formats)?
+            .check()
+    }
+
+    fn write_sample(&self, product: Product, progress: &dyn Progress) -> Result<String> {
+        let output = self.output(product.formats())?;
         let sample = self.sample_address()?;
         let spectrum = match &self.spectrum {
             Some(path) => Some(read_spectrum(path)?),
             None => None,
         };
-        let export = NoiseExport {
+        let export = SampleExport {
             sample: &sample,
             stated_box: self.box_size,
-            cosmology: self.cosmology,
+            cosmology: self.cosmology.unwrap_or_default(),
             spectrum,
-            code,
+            product,
+            resolution: self.resolution,
+            seed: self.seed.unwrap_or_default(),
         };
 
         let mut inputs = vec![&sample.path];
         inputs.extend(&self.spectrum);
-        let config_lines = export.write(output.apart_from(inputs)?, progress)?;
-        progress.note(&format!(
-            "{}: white noise; put these lines in the code's config",
-            self.out.display()
-        ));
-        Ok(config_lines)
+        export.write(output.apart_from(inputs)?, progress)
     }
 
     /// Joins the source's address with `--sample`.
@@ -118,13 +127,17 @@ impl Args {
         })
     }
 
-    fn write_weights(&self, output: Output) -> Result<String> {
+    fn write_weights(&self) -> Result<String> {
+        let output = self.output(&[Format::Safetensors])?;
         ensure!(
             self.sample.is_none()
+                && self.resolution.is_none()
+                && self.seed.is_none()
                 && self.cosmology.is_none()
                 && self.spectrum.is_none()
                 && self.box_size.is_none(),
-            "--sample, --cosmology, --spectrum and --box-size are for white noise, not for weights"
+            "--sample, --resolution, --seed, --cosmology, --spectrum and --box-size are for a \
+             sample, not for weights"
         );
         let folder = PathBuf::from(self.source.to_string());
         let output = output.apart_from(crate::run::files(&folder))?;

@@ -44,6 +44,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::Randoms => "--randoms",
         Choice::RankTimeout => "--rank-timeout",
         Choice::Redshift => "--redshift",
+        Choice::Resolution => "--resolution",
         Choice::Sample => "--sample",
         Choice::Seed => "--seed",
         Choice::Set => "--set",

@@ -50,10 +50,10 @@ pub(super) fn lattice_phase(n: WaveVector, side: usize) -> Complex32 {
 }
 
 /// Draws a mode by its wave vector alone, so a seed gives the same universe at any resolution.
-fn drawn_mode(stream: Stream, n: WaveVector) -> Complex32 {
+pub(super) fn drawn_mode(stream: Stream, n: WaveVector) -> Complex32 {
     let [x, y, z] = n;
-    if z == 0 && (x, y) < (0, 0) {
-        return drawn_mode(stream, [-x, -y, 0]).conj();
+    if (z, x, y) < (0, 0, 0) {
+        return drawn_mode(stream, [-x, -y, -z]).conj();
     }
     let key = u64::from(x as u16) << 32 | u64::from(y as u16) << 16 | u64::from(z as u16);
     let mut rng = stream.at(key).rng();

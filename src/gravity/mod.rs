@@ -2,9 +2,11 @@
 
 mod bullfrog;
 mod constrained;
+mod finer_noise;
 mod force;
 mod lagrangian;
 mod linear;
+mod noise_modes;
 mod resolution;
 mod simulation;
 mod white_noise;
@@ -12,6 +14,7 @@ mod white_noise;
 pub use bullfrog::Steps;
 pub use force::Force;
 pub use linear::Phases;
+pub use noise_modes::NoiseModes;
 pub use resolution::{MAX_PARTICLES, Resolution};
 pub use simulation::{PhaseSpace, START_REDSHIFT, SimulatedPair, Simulation, evolve_start};
 pub use white_noise::{Start, Whitened};

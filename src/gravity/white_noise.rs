@@ -4,14 +4,13 @@
 //! A(n) = Σⱼ W²(m) P(m). The noise is the mode over √A. Removing the window alone would leave too
 //! much power near the Nyquist frequency.
 
-use std::f32::consts::TAU;
-
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::NoiseModes;
 use crate::cosmology::{
-    Cosmology, GrowthHistory, LinearSpectrum, MeasuredPower, ShapeTable, SpectrumTable, Suite,
-    spectrum_shape,
+    Cosmology, GrowthHistory, LinearSpectrum, MeasuredPower, Parameters, ShapeTable, SpectrumTable,
+    Suite, spectrum_shape,
 };
 use crate::grid::{Field, Filter, Lattice, Modes, Scheme, SpectrumBins, View};
 use crate::kernels::fields::frequency;
@@ -43,6 +42,10 @@ impl Start {
             modes: lattice.grid(field).modes(),
             view,
         }
+    }
+
+    pub fn redshift(&self) -> f64 {
+        self.view.redshift
     }
 
     /// Divides the modes by the root of the power that they would have in this cosmology, whose
@@ -88,27 +91,29 @@ impl Start {
         Ok(powers.collect())
     }
 
-    /// Finds a cosmology with this Ω_m that has the start's spectrum. It has Quijote's fiducial
-    /// Ω_b, h and n_s unless the spectrum rules them out. With a `table`, only σ8 is fitted.
-    pub fn fit_cosmology(&self, omega_m: f64, table: Option<&SpectrumTable>) -> Result<Cosmology> {
-        let fiducial = Cosmology {
-            omega_m,
-            ..Cosmology::FIDUCIAL
-        };
+    /// Finds a cosmology with the `known` parameters that has the start's spectrum. An unknown Ω_m
+    /// is Quijote's fiducial one, as are Ω_b, h and n_s unless the spectrum rules them out. With a
+    /// `table`, only σ8 is fitted.
+    pub fn fit_cosmology(
+        &self,
+        known: Parameters,
+        table: Option<&SpectrumTable>,
+    ) -> Result<Cosmology> {
         let mut best = match table {
-            Some(_) => fiducial,
-            None => self.fit_shape(fiducial)?,
+            Some(_) => known.or(Cosmology::FIDUCIAL)?,
+            None => self.fit_shape(known)?,
         };
         best.sigma_8 *= self.whiten(best, table)?.amplitude();
 
         let to_four_decimals = |value: f64| (value * 1e4).round() / 1e4;
-        Cosmology::from_values(best.values().map(to_four_decimals))
+        known.or(Cosmology::from_values(best.values().map(to_four_decimals))?)
     }
 
-    fn fit_shape(&self, fiducial: Cosmology) -> Result<Cosmology> {
+    fn fit_shape(&self, known: Parameters) -> Result<Cosmology> {
+        let fiducial = known.or(Cosmology::FIDUCIAL)?;
         let mut whitened = self.whiten(fiducial, None)?;
         let k: Vec<f64> = whitened.trusted().iter().map(|shell| shell.k).collect();
-        let candidates = ShapeTable::new(candidates(fiducial), &k)?;
+        let candidates = ShapeTable::new(candidates(fiducial, known), &k)?;
 
         let mut best = best_candidate(&candidates, &whitened.measured_powers(fiducial)?);
         for _ in 1..FIT_ROUNDS {
@@ -119,14 +124,16 @@ impl Start {
     }
 }
 
-/// Lists the fiducial cosmology, and then others over Quijote's ranges with the same Ω_m.
-fn candidates(fiducial: Cosmology) -> Vec<Cosmology> {
+/// Lists the fiducial cosmology, and then others over Quijote's ranges with the same Ω_m and the
+/// `known` parameters.
+fn candidates(fiducial: Cosmology, known: Parameters) -> Vec<Cosmology> {
+    let fixed = Parameters {
+        omega_m: Some(fiducial.omega_m),
+        ..known
+    };
     let mut candidates = vec![fiducial];
     for other in Suite::Bsq.cosmologies(CANDIDATES, Stream::new(0)) {
-        candidates.push(Cosmology {
-            omega_m: fiducial.omega_m,
-            ..other
-        });
+        candidates.extend(fixed.or(other).ok());
     }
     candidates
 }
@@ -263,16 +270,21 @@ impl Whitened {
             .max_by(|(_, a), (_, b)| a.ln().abs().total_cmp(&b.ln().abs()))
     }
 
-    /// Returns noise of unit variance, at the grid points plus `offset` cells along each axis.
-    pub fn values(self, offset: f32) -> Result<Vec<f32>> {
-        let noise = shifted(&self.modes * self.outer_gains(), offset).grid();
-        drop(self);
-        let scale = noise.variance()?.sqrt().recip() as f32;
+    /// Scales the modes so that [`Self::amplitude`] is 1.
+    pub fn with_unit_amplitude(mut self) -> Self {
+        let mean_power = self.mean_power();
+        for shell in &mut self.shells {
+            shell.power /= mean_power;
+        }
+        Self {
+            modes: self.modes / mean_power.sqrt() as f32,
+            shells: self.shells,
+        }
+    }
 
-        // Scaling them where they are spares a second cube.
-        let mut values = noise.into_vec()?;
-        values.par_iter_mut().for_each(|value| *value *= scale);
-        Ok(values)
+    /// Gives the noise, which is these modes with any outer shells made white.
+    pub fn into_noise(self) -> NoiseModes {
+        NoiseModes::new(&self.modes * self.outer_gains())
     }
 
     /// Up to three quarters of the Nyquist frequency, a start's power does not depend on its
@@ -299,8 +311,7 @@ impl Whitened {
 
     /// Makes the filter that brings outlying shells beyond the trusted ones back to the mean power.
     ///
-    /// With about one particle a cell, those shells lack aliases. The others must not make up the
-    /// variance.
+    /// With about one particle a cell, those shells lack aliases.
     fn outer_gains(&self) -> Filter {
         let mean_power = self.mean_power();
 
@@ -317,30 +328,10 @@ impl Whitened {
     }
 }
 
-/// Moves the grid points on by `offset` cells along each axis. A wave at the Nyquist frequency has
-/// no direction. [`Modes::shifted`] would weaken it, but here it must stay as it is, to stay white.
-fn shifted(mut modes: Modes, offset: f32) -> Modes {
-    let lattice = modes.lattice().clone();
-    let side = lattice.side() as i32;
-    let phase = |n: i32| {
-        if 2 * n == side {
-            0.0
-        } else {
-            TAU * offset * n as f32 / side as f32
-        }
-    };
-
-    for axis in 0..3 {
-        modes = modes.times(&Modes {
-            re: lattice.along_frequency(axis, |n| phase(n).cos()),
-            im: lattice.along_frequency(axis, |n| phase(n).sin()),
-        });
-    }
-    modes
-}
-
 #[cfg(test)]
 mod tests {
+    use std::f32::consts::TAU;
+
     use super::*;
     use crate::grid::BoxSize;
 
@@ -360,16 +351,5 @@ mod tests {
         for power in &whitened_powers[1..] {
             assert!((power - 1.0).abs() < 0.01, "{power}");
         }
-    }
-
-    #[test]
-    fn a_shift_moves_a_wave_but_leaves_one_at_the_nyquist_frequency() {
-        let lattice = Lattice::on_host(8, BoxSize::QUIJOTE);
-        let wave = |offset: f32| lattice.along_axis(0, |x| (TAU * (x as f32 + offset) / 8.0).sin());
-        let nyquist = lattice.along_axis(1, |y| if y % 2 == 0 { 1.0 } else { -1.0 });
-
-        let found = shifted((wave(0.0) + &nyquist).modes(), 0.5).grid();
-        let error = found - wave(0.5) - nyquist;
-        assert!(error.abs().mean().unwrap() < 1e-6);
     }
 }

@@ -18,6 +18,7 @@ pub mod snapshot;
 pub mod tables;
 pub mod tensors;
 mod text;
+pub mod transfer_table;
 
 use std::path::Path;
 

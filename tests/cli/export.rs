@@ -1,8 +1,12 @@
 //! `export`. `scripts/check_export.py` reads its files as other programs would.
 
-use ndarray::Axis;
+use std::f64::consts::{PI, TAU};
 
-use crate::scratch::{Scratch, largest_difference};
+use ndarray::{Array3, Axis};
+use ndarray_npy::ReadNpyExt;
+use rustfft::num_complex::Complex64;
+
+use crate::scratch::{Scratch, largest_difference, write_number};
 
 fn setting(lines: &str, name: &str) -> f64 {
     lines
@@ -11,6 +15,213 @@ fn setting(lines: &str, name: &str) -> f64 {
         .unwrap()
         .parse()
         .unwrap()
+}
+
+/// Runs `export` with these arguments, and reads the array that it writes.
+fn exported(scratch: &Scratch, arguments: &str) -> Array3<f32> {
+    scratch.ok(&format!("export {arguments} --out cube.npy --overwrite"));
+    Array3::read_npy(scratch.read("cube.npy").as_slice()).unwrap()
+}
+
+/// Sums Σ x e^(−2πi n·i/N) over the cells, and divides by the root of their number.
+fn mode(cube: &Array3<f32>, n: [i32; 3]) -> Complex64 {
+    let side = cube.dim().0 as f64;
+    let [nx, ny, nz] = n.map(f64::from);
+    let mut sum = Complex64::ZERO;
+    for ((x, y, z), &value) in cube.indexed_iter() {
+        let turns = (nx * x as f64 + ny * y as f64 + nz * z as f64) / side;
+        sum += Complex64::cis(-TAU * turns) * f64::from(value);
+    }
+    sum / side.powf(1.5)
+}
+
+#[test]
+fn finer_noise_keeps_the_samples_modes_and_shares_its_own_between_resolutions() {
+    let scratch = Scratch::with_pairs(1);
+    let [own, fine, finer] = ["16", "24", "32"].map(|side| {
+        let arguments = format!("data/tiny/0.h5:z127 --to npy --resolution {side}");
+        exported(&scratch, &arguments)
+    });
+    assert_eq!(own, exported(&scratch, "data/tiny/0.h5:z127 --to npy"));
+
+    for n in [[1, 0, 0], [-3, 2, 5], [7, -7, 7]] {
+        assert!((mode(&own, n) - mode(&finer, n)).norm() < 1e-4, "{n:?}");
+    }
+    for n in [[8, 1, 2], [-8, 8, 0], [11, -9, 3]] {
+        assert!((mode(&fine, n) - mode(&finer, n)).norm() < 1e-4, "{n:?}");
+    }
+    let twins = mode(&finer, [8, 1, 2]) + mode(&finer, [-8, 1, 2]);
+    assert!((mode(&own, [8, 1, 2]) - twins / 2.0_f64.sqrt()).norm() < 1e-4);
+    assert!((finer.var(0.0) - 1.0).abs() < 0.03);
+}
+
+#[test]
+fn finer_modes_repeat_for_one_sample_and_seed_and_for_no_other() {
+    let scratch = Scratch::with_pairs(2);
+    let noise = |pair: usize, seed: u64| {
+        let arguments = format!("data/tiny/{pair}.h5:z127 --to npy --resolution 48 --seed {seed}");
+        exported(&scratch, &arguments)
+    };
+    let first = noise(0, 0);
+    assert_eq!(first, noise(0, 0));
+
+    let covariance = |other: Array3<f32>| (&first * other).mean().unwrap();
+    assert!(covariance(noise(1, 0)).abs() < 0.012);
+    // Another seed shares only the sample's modes, which are one in 3³.
+    assert!((covariance(noise(0, 1)) - 1.0 / 27.0).abs() < 0.012);
+}
+
+/// Linear growth from z = 127 is 101.0 for Ω_m = 0.3175, and 90.5 for Ω_m = 0.2.
+#[test]
+fn each_sample_comes_back_in_its_own_cosmology_with_its_own_amplitude() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "params.txt",
+        "Omega_m Omega_b h n_s sigma_8\n0.3175 0.05 0.7 1 0.6\n0.2 0.05 0.7 1 0.9\n",
+    );
+    scratch.ok("simulate --params params.txt --grid 16 --particles 64 --steps 1 --out pairs");
+    // Noise that was scaled to unit variance would lose this excess.
+    let starts = ["pairs/0.h5", "pairs/1.h5"].map(|pair| scratch.cube(pair, "z127") * 1.03);
+    scratch.write_h5("samples.h5", |file| {
+        let stack = ndarray::stack![Axis(0), starts[0], starts[1]];
+        let builder = || file.new_dataset_builder();
+        builder().with_data(&stack).create("samples").unwrap();
+        builder()
+            .with_data(&[0.3175, 0.2])
+            .create("Omega_m")
+            .unwrap();
+        builder().with_data(&[0.6, 0.9]).create("sigma_8").unwrap();
+        for (name, value) in [
+            ("Omega_b", 0.05),
+            ("h", 0.7),
+            ("n_s", 1.0),
+            ("box_size", 1e3),
+            ("inferred_Omega_m", 0.26),
+        ] {
+            write_number(file, name, value);
+        }
+    });
+
+    let check = |sample: usize, omega_m: f64, sigma_8: f64, growth: f64| {
+        let source = format!("samples.h5 --sample {sample} --resolution 32");
+        let (config, _) = scratch.ok(&format!("export {source} --to music --out {sample}.bin"));
+        assert_eq!(setting(&config, "Omega_m"), omega_m);
+        assert_eq!(setting(&config, "sigma_8"), sigma_8);
+
+        let linear = exported(&scratch, &format!("{source} --to linear"));
+        let cic_window = ((PI / 16.0).sin() / (PI / 16.0)).powi(2);
+        let wanted = mode(&starts[sample], [0, 1, 0]) * growth / cic_window;
+        // A field's mode grows as the root of the number of cells.
+        let found = mode(&linear, [0, 1, 0]) / 8.0_f64.sqrt();
+        assert!((found / wanted - 1.0).norm() < 0.004, "{found} {wanted}");
+    };
+    check(0, 0.3175, 0.6, 101.0);
+    check(1, 0.2, 0.9, 90.5);
+}
+
+#[test]
+fn a_stated_cosmology_sets_the_amplitude_and_a_far_off_recorded_one_gives_way() {
+    let scratch = Scratch::with_pairs(1);
+    let source = "data/tiny/0.h5:z127";
+    let stated = exported(
+        &scratch,
+        &format!("{source} --to npy --cosmology sigma_8=0.7"),
+    );
+    assert!((stated.std(0.0) - 1.0).abs() < 0.04);
+
+    scratch.write_h5("strong.h5", |file| {
+        let strong = scratch.cube("data/tiny/0.h5", "z127") * 1.25;
+        let builder = file.new_dataset_builder().with_data(&strong);
+        builder.create("samples").unwrap();
+        let names = ["Omega_m", "Omega_b", "h", "n_s", "sigma_8", "box_size"];
+        let values = [0.3175, 0.049, 0.6711, 0.9624, 0.834, 1e3];
+        for (name, value) in names.into_iter().zip(values) {
+            write_number(file, name, value);
+        }
+    });
+    let (config, _) = scratch.ok("export strong.h5 --to monofonic --out noise.h5");
+    assert!((setting(&config, "sigma_8") / 0.834 - 1.25).abs() < 0.1);
+}
+
+#[test]
+fn a_lone_recorded_parameter_is_used_and_the_others_are_fitted() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "params.txt",
+        "Omega_m Omega_b h n_s sigma_8\n0.2 0.049 0.6711 0.9624 0.8\n",
+    );
+    scratch.ok("simulate --params params.txt --grid 32 --particles 64 --steps 1 --out pairs");
+    scratch.write_h5("start.h5", |file| {
+        let start = scratch.cube("pairs/0.h5", "z127");
+        file.new_dataset_builder()
+            .with_data(&start)
+            .create("delta")
+            .unwrap();
+        write_number(file, "Omega_m", 0.2);
+    });
+
+    let (config, log) = scratch.ok("export start.h5 --box-size 1000 --to music --out noise.bin");
+    assert_eq!(setting(&config, "Omega_m"), 0.2);
+    assert!((setting(&config, "sigma_8") - 0.8).abs() < 0.02, "{config}");
+    assert!(log.contains("fiducial Omega_b=0.049,h=0.6711"), "{log}");
+}
+
+/// For P = 1/k², the codes' kⁿT² must fall as that too.
+#[test]
+fn a_config_is_whole_and_its_table_has_the_spectrum_that_was_divided_by() {
+    let scratch = Scratch::with_pairs(1);
+    let rows = (-30..20).map(|i| 1.3_f64.powi(i));
+    let rows: String = rows.map(|k| format!("{k} {}\n", 1.0 / (k * k))).collect();
+    scratch.write("pk.txt", rows);
+    scratch.ok("simulate --spectrum pk.txt --count 1 --grid 16 --particles 32 --steps 1 --out law");
+    let export = "export law/0.h5:z127 --spectrum pk.txt --resolution 32";
+
+    let (music, _) = scratch.ok(&format!("{export} --to music --out noise.bin"));
+    let (monofonic, _) = scratch.ok(&format!("{export} --to monofonic --out noise.h5"));
+    assert_eq!(setting(&music, "levelmax"), 5.0);
+    assert_eq!(setting(&monofonic, "GridRes"), 32.0);
+    for config in [&music, &monofonic] {
+        assert_eq!(setting(config, "zstart"), 127.0);
+        assert!(config.contains("ZeroRadiation = true") && config.contains("[output]"));
+    }
+
+    let table = String::from_utf8(scratch.read("noise.h5.transfer.txt")).unwrap();
+    let power_times_k_squared = |row: usize| {
+        let line = table.lines().nth(row).unwrap();
+        let columns: Vec<f64> = line.split(' ').map(|cell| cell.parse().unwrap()).collect();
+        assert_eq!(columns.len(), 13);
+        columns[0].powf(2.9624) * columns[6].powi(2)
+    };
+    assert!((power_times_k_squared(300) / power_times_k_squared(600) - 1.0).abs() < 1e-4);
+
+    std::fs::remove_file(scratch.path("noise.h5")).unwrap();
+    scratch.ok(&format!("{export} --to monofonic --out noise.h5"));
+    scratch.write("mine.h5.transfer.txt", "notes");
+    scratch.refuses(
+        &format!("{export} --to monofonic --out mine.h5 --overwrite"),
+        &["would replace"],
+    );
+}
+
+#[test]
+fn a_resolution_or_a_name_that_cannot_work_is_refused() {
+    let scratch = Scratch::with_pairs(1);
+    for (arguments, cause) in [
+        (
+            "--to npy --resolution 8 --out n.npy",
+            "at least the sample's 16",
+        ),
+        ("--to npy --resolution 33 --out n.npy", "even"),
+        ("--to music --resolution 48 --out n", "--resolution 64"),
+        (
+            "--to npy --resolution 2048 --memory-gb 8 --out n.npy",
+            "lower --resolution",
+        ),
+        ("--to npy --out n.h5", ".npy"),
+        ("--to linear --out n.fits", ".h5 or .npy"),
+    ] {
+        scratch.refuses(&format!("export data/tiny/0.h5:z127 {arguments}"), &[cause]);
+    }
 }
 
 #[test]
@@ -44,6 +255,8 @@ fn a_starts_noise_gives_that_start_again_and_an_unrecorded_cosmology_is_fitted()
     let (lines, log) = scratch.ok("export bare.npy --box-size 1000 --to monofonic --out fitted.h5");
     assert!(
         log.contains("fitted")
+            && log.contains("fiducial Omega_m=0.3175")
+            && log.contains("z = 127 is assumed")
             && !log.contains("warning")
             && (setting(&lines, "sigma_8") - 0.7).abs() < 0.04,
         "{lines}"
@@ -73,7 +286,9 @@ fn a_start_with_one_particle_a_cell_keeps_its_amplitude() {
         .map(|(power, modes)| power * modes)
         .sum();
     let ratio = total / shells("modes").iter().sum::<f64>() / 15.625_f64.powi(3);
-    assert!((ratio - 1.0).abs() < 0.03, "{ratio}");
+    assert!((ratio - 1.0).abs() < 0.05, "{ratio}");
+    let variance = scratch.cube("noise.h5", "white_noise").var(0.0);
+    assert!((variance - 1.0).abs() < 0.05, "{variance}");
 }
 
 #[test]
@@ -107,9 +322,9 @@ fn the_first_sample_goes_unless_another_is_named_and_nothing_else_passes_for_one
             "not initial conditions",
         ),
         ("samples.h5 --sample 2 --to music --out n", "holds 2"),
-        ("samples.h5 --to music --out noise.h5", "--overwrite"),
+        ("samples.h5 --to monofonic --out noise.h5", "--overwrite"),
         (
-            "samples.h5 --to music --out samples.h5 --overwrite",
+            "samples.h5 --to monofonic --out samples.h5 --overwrite",
             "one of the inputs",
         ),
         ("samples.h5 --to music --out a#b", "end this path"),

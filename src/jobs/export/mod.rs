@@ -1,9 +1,10 @@
 //! Hands results to other programs.
 
 mod codes;
-mod noise;
+mod sample;
 mod weights;
+mod whitening;
 
 pub use codes::Code;
-pub use noise::NoiseExport;
+pub use sample::{Product, SampleExport};
 pub use weights::export_weights;
