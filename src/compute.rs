@@ -11,6 +11,7 @@ use crate::kernels::transfer::is_host;
 use crate::runtime::choice::Choice;
 use crate::runtime::memory::Limit;
 use crate::runtime::progress::Progress;
+use crate::runtime::ranks;
 
 const CPU_BATCH_CELLS: usize = 1 << 18;
 
@@ -25,7 +26,9 @@ pub struct Compute {
     pub batch_cells: usize,
     /// The GPU's own memory, if its driver reports that.
     pub memory: Option<Limit>,
-    /// At most this many of the node's ranks use a CUDA card. It is too high where Slurm shows each
+    /// The size of the largest buffer that CubeCL makes on the GPU, however much memory is free.
+    pub largest_buffer: Option<Limit>,
+    /// At most this many of the node's ranks use this GPU. It is too high where Slurm shows each
     /// rank only its own, so it decides where work goes and never refuses any.
     pub ranks_on_card: usize,
 }
@@ -40,11 +43,13 @@ impl Compute {
             name: format!("CPU ({}, {threads} threads)", Isa::best().name()),
             batch_cells: CPU_BATCH_CELLS,
             memory: None,
+            largest_buffer: None,
             ranks_on_card: 1,
         }
     }
 
-    /// Opens a device. Without a `precision`, CUDA computes in bf16 and the rest in f32.
+    /// Opens a device. Without a `precision`, CUDA computes in bf16 and the rest in f32. All ranks
+    /// must call this together.
     pub fn open(
         choice: DeviceChoice,
         precision: Option<Precision>,
@@ -55,6 +60,7 @@ impl Compute {
         if let Some(precision) = precision {
             compute.precision = precision;
         }
+        compute.ranks_on_card = ranks::count_alike(&compute.name)?;
         progress.note(&format!(
             "device: {}, {}",
             compute.name,
@@ -66,7 +72,7 @@ impl Compute {
     /// Chooses where physics runs that needs these many bytes in all, and in its largest array.
     /// That is this device if it has the room, and otherwise the CPU.
     pub fn physics_device(&self, total_bytes: f64, largest_bytes: f64) -> Device {
-        // wgpu does not tell a card's memory, and most of its drivers limit one buffer to this.
+        // wgpu does not tell a card's memory.
         const ASSUMED_BYTES: f64 = 2e9;
         // CubeCL cuts buffers from pages as large as the largest one, and part of each is wasted.
         const PAGE_WASTE: f64 = 1.35;
@@ -78,13 +84,14 @@ impl Compute {
         let has_room = match self.memory {
             Some(card) => {
                 let needed = PAGE_WASTE * total_bytes + largest_bytes + DRIVER_BYTES;
-                // CubeCL caps one buffer at a quarter of the card.
-                let largest_allowed = (card.bytes / 4.0).min(LARGEST_INDEXED_BYTES);
-                needed <= card.bytes / sharers && largest_bytes <= largest_allowed
+                needed <= card.bytes / sharers
             }
             None => total_bytes <= ASSUMED_BYTES,
         };
-        if has_room {
+        let buffer_bytes = self
+            .largest_buffer
+            .map_or(f64::INFINITY, |limit| limit.bytes);
+        if has_room && largest_bytes <= buffer_bytes.min(LARGEST_INDEXED_BYTES) {
             self.device.clone()
         } else {
             Device::flex()
@@ -178,26 +185,29 @@ fn open_gpu(
 #[cfg(feature = "cuda")]
 fn open_cuda(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Compute>> {
     const BATCH_CELLS: usize = 1 << 23;
+    // CubeCL's CUDA runtime takes this share of the card as its largest page.
+    const LARGEST_BUFFER_SHARE: f64 = 0.25;
 
-    let place = crate::runtime::ranks::on_node();
     let cards = gpu::cuda_count().unwrap_or(1).max(1);
     let index = match choice {
         DeviceChoice::Cuda(Some(index)) => index,
         // Slurm may show each rank only its own GPU.
-        _ => place.rank % cards,
+        _ => ranks::on_node().rank % cards,
     };
     let label = format!("cuda:{index}");
     let Some((device, name)) = usable(gpu::open_cuda(index), &label, choice, progress)? else {
         return Ok(None);
     };
+    let card_bytes = gpu::cuda_memory(index).map(|bytes| bytes as f64);
     Ok(Some(Compute {
         device,
         precision: Precision::Bf16,
         is_gpu: true,
         name: format!("{label} ({name})"),
         batch_cells: BATCH_CELLS,
-        memory: gpu::cuda_memory(index).map(|bytes| Limit::of_gpu(bytes as f64)),
-        ranks_on_card: place.count.div_ceil(cards),
+        memory: card_bytes.map(Limit::of_gpu),
+        largest_buffer: card_bytes.map(|bytes| Limit::of_gpu_buffer(LARGEST_BUFFER_SHARE * bytes)),
+        ranks_on_card: 1,
     }))
 }
 
@@ -222,6 +232,7 @@ fn open_wgpu(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Com
     let Some((device, name)) = usable(gpu::open_wgpu(adapter), "wgpu", choice, progress)? else {
         return Ok(None);
     };
+    let buffer_bytes = gpu::largest_wgpu_buffer(&device) as f64;
     Ok(Some(Compute {
         device,
         precision: Precision::F32,
@@ -229,6 +240,7 @@ fn open_wgpu(choice: DeviceChoice, progress: &dyn Progress) -> Result<Option<Com
         name: format!("wgpu ({name})"),
         batch_cells: BATCH_CELLS,
         memory: None,
+        largest_buffer: Some(Limit::of_gpu_buffer(buffer_bytes)),
         ranks_on_card: 1,
     }))
 }
@@ -284,6 +296,7 @@ mod tests {
             let compute = Compute {
                 device: Device::cuda(0),
                 memory: Some(Limit::of_gpu(card_bytes)),
+                largest_buffer: Some(Limit::of_gpu_buffer(card_bytes / 4.0)),
                 ranks_on_card,
                 ..Compute::cpu()
             };

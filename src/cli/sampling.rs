@@ -40,6 +40,9 @@ impl SamplingArgs {
     ) -> Result<Model> {
         let folder = run.folder.display();
         progress.note(&format!("model: {folder}, trained on {}", run.origin()));
+        if let Some(caveat) = run.caveat() {
+            progress.note(&caveat);
+        }
         let asks_for_samples = samples.is_some() || self.steps.is_some() || self.solver.is_some();
         if asks_for_samples && run.config.is_pix2pix() {
             progress.note(

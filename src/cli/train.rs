@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::options::{ConfigArgs, DeviceArgs};
 use crate::jobs::train::train;
-use crate::run::RUNS;
+use crate::run::{Completion, RUNS};
 use crate::runtime::progress::Progress;
 
 /// Train a model, or resume one with the same command
@@ -29,6 +29,13 @@ impl Args {
         let folder = self.out.unwrap_or_else(|| Path::new(RUNS).join(name));
         let compute = self.device.open(progress)?;
         let trained = train(config, &folder, &compute, progress)?;
+
+        if let Completion::Trial { .. } = trained.run.completion() {
+            progress.note(
+                "train.max_steps cut this run short, so `sample` and `eval` use it only if --model \
+                 names it",
+            );
+        }
 
         let outcome = match trained.best {
             Some(best) => format!(

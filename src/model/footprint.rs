@@ -45,6 +45,8 @@ const SCORING_A_COMPONENT: f64 = 20.0;
 
 /// Bytes for each parameter, in training.
 const STATE: f64 = 24.0;
+/// Of those, these are in one array: the weights, their average and Adam's two moments.
+const FLAT_STATE: f64 = 16.0;
 /// Bytes for each parameter, in the host's copies that checkpoints are written through.
 const STATE_COPIES: f64 = 30.0;
 /// Bytes for each parameter, in sampling.
@@ -87,6 +89,8 @@ struct Needs {
     host: f64,
     /// These must be on the network's device.
     network: f64,
+    /// Of those, these are in one array, which a GPU cannot split.
+    largest_in_network: f64,
     /// A box's fields go on that device too if it has the room, and otherwise on the host.
     fields: f64,
     largest_field: f64,
@@ -117,9 +121,11 @@ pub fn check_training(config: &Config, batch: usize, compute: &Compute) -> Resul
         CPU_TRAINING_OVERHEAD
     };
     let activations = batch as f64 * size.training * bytes_per_value(compute) * overhead;
+    let largest_activation = batch as f64 * size.largest_in_training * bytes_per_value(compute);
     let needs = Needs {
         host: size.parameters * STATE_COPIES,
         network: activations + size.parameters * STATE,
+        largest_in_network: largest_activation.max(size.parameters * FLAT_STATE),
         ..Needs::default()
     };
 
@@ -257,6 +263,8 @@ fn plan_tiles(
         stages.push(Needs {
             host: flow.parameters * WEIGHT_COPIES,
             network: activations + TILE * tile_cells,
+            largest_in_network: flow.largest_in_pass.max(stem.largest_in_stem())
+                * bytes_per_value(compute),
             ..Needs::of_fields(config, grid, TILED_FLOW)
         });
     }
@@ -297,6 +305,9 @@ fn check_whole(
         let stem = size.stem * bytes_per_value(compute);
         needs.host += size.parameters * WEIGHT_COPIES;
         needs.network += (batch as f64 * sample).max(stem) + size.parameters * WEIGHTS;
+        let largest_volume = (batch as f64 * size.largest_in_pass).max(size.largest_in_stem());
+        let context = cells(grid) * (config.layout().context * size_of::<f32>()) as f64;
+        needs.largest_in_network = context.max(largest_volume * bytes_per_value(compute));
     }
 
     let smaller = "use a smaller model or grid";
@@ -348,6 +359,10 @@ impl Needs {
         if let Some(gpu) = compute.memory {
             gpu.check(self.network, work, remedy)?;
         }
+        if let Some(buffer) = compute.largest_buffer {
+            let array = format!("the largest array in {work}");
+            buffer.check(self.largest_in_network, &array, remedy)?;
+        }
         Limit::of_host().check(self.on_host(field_device, compute), work, remedy)
     }
 
@@ -375,6 +390,8 @@ fn network_size(config: &Config, side: usize, compute: &Compute) -> Size {
             training: training * cells,
             pass: pass * cells,
             stem: 0.0,
+            largest_in_pass: shape.largest_windows() * cells,
+            largest_in_training: shape.largest_windows() * cells,
         };
     }
     Size::new(

@@ -139,13 +139,17 @@ impl Pix2PixShape {
             .map(|level| self.channels(level) as f64 / 8f64.powi(level as i32 + 1))
             .sum();
 
-        // A GPU also stores one layer's windows, as a matrix to multiply.
-        let largest_windows = (8 * self.inputs.max(self.outputs)).max(self.width);
-        let windows = if is_gpu { largest_windows as f64 } else { 0.0 };
+        let windows = if is_gpu { self.largest_windows() } else { 0.0 };
 
         let in_pass = inputs + 2.0 * outputs + 3.5 * hidden + windows;
         let in_training = inputs + 6.0 * outputs + 7.0 * hidden + windows;
         [in_pass, in_training]
+    }
+
+    /// A GPU stores one layer's windows as a matrix to multiply, which is its largest array. This
+    /// counts their values for each cell of the box.
+    pub fn largest_windows(&self) -> f64 {
+        (8 * self.inputs.max(self.outputs)).max(self.width) as f64
     }
 
     /// How many channels the encoder makes at a level.

@@ -17,6 +17,10 @@ pub struct Size {
     pub pass: f64,
     /// The values that are alive at once in the stem.
     pub stem: f64,
+    /// The values in the largest volume that one example's pass makes.
+    pub largest_in_pass: f64,
+    /// The same for training, which never cuts the stem into slabs.
+    pub largest_in_training: f64,
 }
 
 impl Size {
@@ -29,12 +33,18 @@ impl Size {
         size
     }
 
+    /// Counts the values in the stem's largest volume in sampling, of which two are alive at once.
+    pub fn largest_in_stem(&self) -> f64 {
+        self.stem / 2.0
+    }
+
     fn of_unet(config: &ModelConfig, side: usize, in_wavelets: bool) -> Self {
         let cells = (side as f64).powi(3);
         let blocks = config.blocks as f64;
         let widths = config.level_widths();
 
         let mut size = Self::default();
+        let mut finer_width = config.width as f64;
         for (level, &width) in widths.iter().enumerate() {
             let width = width as f64;
             let coarser_width = widths.get(level + 1).map_or(0.0, |&width| width as f64);
@@ -48,7 +58,14 @@ impl Size {
             size.parameters += TAPS * width * width * convolutions;
             size.training += level_cells * (width * kept_volumes + 4.0 * coarser_width);
             size.pass += level_cells * width * (blocks + 5.0);
+
+            // A decoder block joins its input to a skip. The first's input comes from the coarser
+            // level, and the last's skip from the finer one.
+            let joined_width = width + width.max(coarser_width).max(finer_width);
+            size.largest_in_pass = size.largest_in_pass.max(level_cells * joined_width);
+            finer_width = width;
         }
+        size.largest_in_training = size.largest_in_pass;
         size
     }
 
@@ -65,5 +82,6 @@ impl Size {
         self.parameters += TAPS * width * width * blocks;
         self.training += cells * width * (2.0 * blocks + 1.0);
         self.stem = 2.0 * width * cells / slabs as f64;
+        self.largest_in_training = self.largest_in_training.max(cells * width);
     }
 }

@@ -1,6 +1,7 @@
 //! A run folder: everything that training leaves for `sample`, `eval` and a restart.
 
 mod checkpoints;
+mod completion;
 mod fit;
 mod record;
 mod search;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 pub use checkpoints::{Checkpoints, named_arrays};
+pub use completion::{Completion, plan};
 pub use fit::Fit;
 pub use record::{Pairs, TrainingData};
 pub use search::newest;

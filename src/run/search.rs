@@ -1,27 +1,65 @@
 //! Finds a model under `runs/`, for a command that names none.
+//!
+//! A finished run comes before any that is unfinished, and a trial is never chosen.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-use super::{PHYSICS, RUNS, RunFolder, WEIGHTS, read_config};
+use super::{Completion, PHYSICS, RUNS, RunFolder, WEIGHTS};
 use crate::config::Config;
 use crate::grid::BoxSize;
 use crate::runtime::choice::Choice;
 
+/// Says whether a run with this config will do.
+type Wish<'a> = &'a dyn Fn(&Config) -> bool;
+
 /// Finds the run with the latest weights among those that are `wanted`. The `description` puts that
 /// wish in words, for the error.
 pub fn newest(description: &str, wanted: impl Fn(&Config) -> bool) -> Result<PathBuf> {
-    for folder in newest_first() {
-        let config = read_config(&folder)?;
-        let is_ready = config.train.epochs == 0 || folder.join(WEIGHTS).exists();
-        if is_ready && wanted(&config) {
-            return Ok(folder);
+    let run = find(description, &[&wanted])?;
+    Ok(run.with_context(|| no_run(description))?.folder)
+}
+
+/// Finds the best run for the first of the `wishes` that any meets. It fails if only trials do.
+fn find(description: &str, wishes: &[Wish]) -> Result<Option<RunFolder>> {
+    let mut trial = None;
+    for is_wanted in wishes {
+        let mut unfinished = None;
+        for folder in newest_first() {
+            let run = RunFolder::open(&folder)?;
+            let is_ready = run.config.train.epochs == 0 || folder.join(WEIGHTS).exists();
+            if !is_ready || !is_wanted(&run.config) {
+                continue;
+            }
+            match run.completion() {
+                Completion::Finished => return Ok(Some(run)),
+                Completion::Unfinished { .. } => unfinished = unfinished.or(Some(run)),
+                Completion::Trial { .. } => trial = trial.or(Some(folder)),
+            }
+        }
+        if unfinished.is_some() {
+            return Ok(unfinished);
         }
     }
-    bail!(
+
+    if let Some(folder) = trial {
+        let folder = folder.to_string_lossy();
+        bail!(
+            "there is no trained run{description} in {RUNS}/ but {folder}, a trial that \
+             train.max_steps cuts short; pass {} {} to use it all the same, or train without \
+             train.max_steps",
+            Choice::Model,
+            shell_words::quote(&folder)
+        );
+    }
+    Ok(None)
+}
+
+fn no_run(description: &str) -> String {
+    format!(
         "there is no trained run{description} in {RUNS}/; pass {}, or make one with `cosmoflow \
          train` or `cosmoflow demo`",
         Choice::Model
@@ -39,24 +77,22 @@ impl RunFolder {
                 Choice::BoxSize
             );
         }
-        let find = |fits: &dyn Fn(&Config) -> bool| {
-            newest(&description, |config| {
-                config.survey.is_none() && fits(config)
-            })
-        };
 
-        let has_grid = |config: &Config| config.data.grid == grid;
+        let has_grid = |config: &Config| config.survey.is_none() && config.data.grid == grid;
         let has_cells = |Config { data, .. }: &Config| {
             box_size.is_some_and(|size| data.box_size.has_cells_of(data.grid, size, grid))
         };
+        let has_box =
+            |config: &Config| has_grid(config) && (box_size.is_none() || has_cells(config));
         let extends = |config: &Config| {
-            config.data.grid < grid && config.has_stem() && config.model.is_local()
+            let is_smaller_box = config.survey.is_none() && config.data.grid < grid;
+            is_smaller_box && has_cells(config) && config.has_stem() && config.model.is_local()
         };
-        let folder = find(&|config| has_grid(config) && (box_size.is_none() || has_cells(config)))
-            .or_else(|_| find(&|config| extends(config) && has_cells(config)))
-            // This model is of another box, as it will say when it is used.
-            .or_else(|_| find(&has_grid))?;
-        Self::open(&folder)
+        if let Some(run) = find(&description, &[&has_box, &extends])? {
+            return Ok(run);
+        }
+        // This model is of another box, as it will say when it is used.
+        Self::open(&newest(&description, has_grid)?)
     }
 }
 

@@ -6,10 +6,10 @@ use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Result, ensure};
 use rlimit::Resource;
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::System;
 
 use super::choice::Choice;
-use super::ranks;
+use super::{cgroup, ranks};
 
 const BYTES_PER_GB: f64 = 1e9;
 
@@ -46,6 +46,14 @@ impl Limit {
         }
     }
 
+    /// The limit on any one buffer of a GPU.
+    pub fn of_gpu_buffer(bytes: f64) -> Self {
+        Self {
+            bytes,
+            source: LimitSource::GpuBuffer,
+        }
+    }
+
     /// Fails if `work` needs more `bytes` than the limit, and suggests the `remedy`.
     pub fn check(self, bytes: f64, work: &str, remedy: &str) -> Result<()> {
         ensure!(
@@ -76,6 +84,7 @@ pub enum LimitSource {
     AddressSpace,
     DataSegment,
     Gpu,
+    GpuBuffer,
 }
 
 impl fmt::Display for LimitSource {
@@ -83,12 +92,13 @@ impl fmt::Display for LimitSource {
         let words = match self {
             Self::Machine => "this machine has",
             Self::ShareOfMachine => "each rank's share of the node is",
-            Self::Cgroup => "this job's cgroup (Slurm's --mem) allows",
+            Self::Cgroup => "this job's cgroup (Slurm's --mem, or a container's limit) allows",
             Self::ShareOfCgroup => "each rank's share of the cgroup (Slurm's --mem) is",
             Self::Stated => return write!(formatter, "{} allows", Choice::MemoryGb),
             Self::AddressSpace => "ulimit -v allows",
             Self::DataSegment => "ulimit -d allows",
             Self::Gpu => "the GPU has",
+            Self::GpuBuffer => "one buffer on this GPU holds at most",
         };
         formatter.write_str(words)
     }
@@ -107,7 +117,7 @@ fn tightest_host_limit() -> Limit {
     let mut system = System::new();
     system.refresh_memory();
     let machine_bytes = Some(system.total_memory()).filter(|&bytes| bytes > 0);
-    let cgroup_bytes = cgroup_limit(&mut system);
+    let cgroup_bytes = cgroup::memory_limit();
 
     let sharers = ranks::on_node().count as u64;
     let (machine, cgroup) = match sharers {
@@ -137,12 +147,4 @@ fn tightest_host_limit() -> Limit {
         }
     }
     tightest
-}
-
-/// The bytes that this process's control group may use.
-fn cgroup_limit(system: &mut System) -> Option<u64> {
-    let id = Pid::from_u32(std::process::id());
-    let only_this = ProcessesToUpdate::Some(&[id]);
-    system.refresh_processes_specifics(only_this, false, ProcessRefreshKind::nothing());
-    Some(system.process(id)?.cgroup_limits()?.total_memory)
 }

@@ -1,6 +1,7 @@
 //! What any long job needs of its process: memory limits, signals, ranks, progress and random
 //! streams.
 
+mod cgroup;
 pub mod choice;
 pub mod interrupt;
 pub mod memory;

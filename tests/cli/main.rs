@@ -5,6 +5,7 @@ mod bad_input;
 mod binary_files;
 mod configs;
 mod cosmologies;
+mod default_model;
 mod export;
 mod fields;
 #[cfg(feature = "wgpu")]
@@ -27,6 +28,7 @@ mod repeated_phases;
 mod sampling;
 mod scratch;
 mod seeds;
+mod slurm_shells;
 mod snapshot_choice;
 mod snapshot_formats;
 mod snapshot_interlacing;

@@ -30,7 +30,7 @@ fn each_box_has_its_own_draws_which_its_recorded_seed_repeats() {
     ));
     let in_doubles = scratch.cube("data/tiny/3.h5", "z0").mapv(f64::from);
     scratch.npy("renamed.npy", &in_doubles);
-    for part in ["1/2", "2/2"] {
+    for part in ["0/2", "1/2"] {
         scratch.ok(&format!(
             "sample --obs renamed.npy --part {part} --out renamed.h5"
         ));

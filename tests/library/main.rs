@@ -5,5 +5,6 @@ mod binary_files;
 mod cases;
 mod fields;
 mod fuzz;
+mod gpu_memory;
 mod parsers;
 mod properties;

@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(metric_names()))]
     metrics: Vec<String>,
-    /// A run folder [default: the newest in runs/]
+    /// A run folder [default: the newest finished one in runs/, but never a trial]
     #[arg(long, value_name = "RUN")]
     model: Option<PathBuf>,
     /// A file from `cosmoflow sample`, or any stack of cubes

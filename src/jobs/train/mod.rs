@@ -21,7 +21,8 @@ use crate::config::Config;
 use crate::infer::stages::Estimates;
 use crate::model::footprint::check_training;
 use crate::report::{Evaluation, Report, SurveyEvaluation};
-use crate::run::{Fit, RunFolder, TrainingData, report_path};
+pub use crate::run::plan;
+use crate::run::{Fit, RunFolder, report_path};
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
 use crate::score::Metric;
@@ -76,7 +77,7 @@ pub fn train(
     if is_resumed {
         resume::check_resumable(&mut run)?;
     }
-    let plan = plan_of(&run);
+    let plan = run.plan();
     progress.note(&describe_data(&run, plan));
 
     let job = Job {
@@ -111,33 +112,8 @@ pub fn train(
     })
 }
 
-/// Plans training on splits of these sizes.
-pub fn plan(config: &Config, training: usize, validation: usize) -> Plan {
-    let (side, margin) = config.example_shape();
-    let crops_per_box = config.data.grid.pow(3) / (side - 2 * margin).pow(3);
-    Plan::new(&config.train, crops_per_box, training, validation)
-}
-
-fn plan_of(run: &RunFolder) -> Plan {
-    let [training, validation, _] = split_sizes(&run.data);
-    plan(&run.config, training, validation)
-}
-
-/// Counts the data for training, validation and testing.
-fn split_sizes(data: &TrainingData) -> [usize; 3] {
-    match data {
-        TrainingData::Boxes(pairs) => {
-            let splits = &pairs.splits;
-            [&splits.train, &splits.validation, &splits.test].map(Vec::len)
-        }
-        TrainingData::Surveys(mocks) => {
-            [&mocks.train, &mocks.validation, &mocks.test].map(Vec::len)
-        }
-    }
-}
-
 fn describe_data(run: &RunFolder, plan: Plan) -> String {
-    let [training, validation, test] = split_sizes(&run.data);
+    let [training, validation, test] = run.data.split_sizes();
     let noun = if run.is_survey() { "mocks" } else { "pairs" };
     let mut used = format!("{} {noun} to train", plan.training_pairs);
     if plan.training_pairs < training {

@@ -13,7 +13,6 @@ use crate::infer::stages::Overflow;
 use crate::kernels::transfer::is_host;
 use crate::model::footprint::check_training;
 use crate::runtime::memory::Limit;
-use crate::runtime::ranks;
 use crate::train::{Budget, Plan, SurveyExamples};
 
 /// The estimate of what training needs is rough, so examples take only this part of the rest.
@@ -64,7 +63,7 @@ impl Room {
             return Ok(room);
         }
 
-        let sharers = ranks_on_this_gpu(compute)? as f64;
+        let sharers = compute.ranks_on_card as f64;
         let Some(memory) = compute.memory else {
             // Its memory may be the host's own.
             room.device_bytes = room.host_bytes.min(BYTES_ON_UNKNOWN_GPU / sharers);
@@ -148,12 +147,4 @@ fn noise_pool_bytes(config: &Config) -> f64 {
     }
     let fields = SurveyExamples::POOL_SIZE * config.layout().targets;
     (fields * config.data.grid.pow(3) * size_of::<f32>()) as f64
-}
-
-/// Counts the ranks whose GPU may be this one. Slurm can show different GPUs under one number,
-/// which only makes the budget smaller than it might be.
-fn ranks_on_this_gpu(compute: &Compute) -> Result<usize> {
-    let own = (sysinfo::System::host_name(), compute.name.clone());
-    let all = ranks::gather(ranks::count(), |_| Ok(own.clone()))?;
-    Ok(all.iter().filter(|other| **other == own).count())
 }

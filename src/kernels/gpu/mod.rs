@@ -33,7 +33,7 @@ pub(super) use layout::overwrite;
 #[cfg(feature = "cuda")]
 pub use open_cuda::{cuda_count, cuda_memory, cuda_requirements, open_cuda};
 #[cfg(feature = "wgpu")]
-pub use open_wgpu::{Adapter, open_wgpu};
+pub use open_wgpu::{Adapter, largest_wgpu_buffer, open_wgpu};
 
 /// Why a GPU cannot be used.
 pub enum Unusable {

@@ -5,6 +5,7 @@ use burn::tensor::{Device, DeviceKind};
 use cubecl::device::WgpuDeviceKind;
 
 use super::Unusable;
+use super::cube::Gpu;
 use crate::runtime::choice::Choice;
 
 /// Which of wgpu's adapters may be used.
@@ -36,6 +37,11 @@ pub fn open_wgpu(adapter: Adapter) -> Result<(Device, String), Unusable> {
         None => "unnamed".into(),
     };
     Ok((device, name))
+}
+
+/// Gives the bytes in the largest buffer that an open adapter's driver can bind.
+pub fn largest_wgpu_buffer(device: &Device) -> u64 {
+    Gpu::of(device).client.properties().memory.max_page_size
 }
 
 /// One kind of adapter, as each library names it. Only CubeCL can say whether it exists.

@@ -5,6 +5,7 @@
 //! that leads to one of them may not depend on a rank's own clock or signals, unless it has gone
 //! through [`max`].
 
+mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod part;
@@ -59,7 +60,7 @@ trait Link: Send + Sync {
 /// From then on, the process ends if it has to wait `timeout` for another rank.
 #[cfg_attr(not(feature = "mpi"), expect(unused_variables))]
 pub fn join(timeout: Duration) -> Result<Option<String>> {
-    let tasks = launched_tasks();
+    let tasks = launcher::launched_tasks();
     if tasks <= 1 {
         return Ok(None);
     }
@@ -84,24 +85,6 @@ pub fn join(timeout: Duration) -> Result<Option<String>> {
     let otherwise = format!("were given different commands; pass {alone} if each is to do its own");
     agree(&arguments, &otherwise)?;
     Ok(None)
-}
-
-/// How many tasks `mpirun` or `srun` started.
-fn launched_tasks() -> usize {
-    if let Some(tasks) = number_in_environment("OMPI_COMM_WORLD_SIZE") {
-        return tasks;
-    }
-    // What is typed into the shell of `srun --pty` runs in one task, however many that has.
-    if std::env::var_os("SLURM_PTY_PORT").is_some() {
-        return 1;
-    }
-    number_in_environment("PMI_SIZE")
-        .or_else(|| number_in_environment("SLURM_STEP_NUM_TASKS"))
-        .unwrap_or(1)
-}
-
-fn number_in_environment(name: &str) -> Option<usize> {
-    std::env::var(name).ok()?.parse().ok()
 }
 
 /// Names the MPI library that this build uses.
@@ -146,15 +129,16 @@ pub fn own_cores() -> Result<usize> {
     let allowed_cores = status
         .lines()
         .find(|line| line.starts_with("Cpus_allowed:"));
-    let own_place = (
-        sysinfo::System::host_name(),
-        allowed_cores.map(String::from),
-    );
-
-    let places = gather(count(), |_| Ok(own_place.clone()))?;
-    let sharers = places.iter().filter(|place| **place == own_place).count();
+    let sharers = count_alike(allowed_cores.unwrap_or_default())?;
     let cores = std::thread::available_parallelism()?.get();
     Ok((cores / sharers).max(1))
+}
+
+/// Counts the ranks on this node, with this one, that name the same `resource`.
+pub fn count_alike(resource: &str) -> Result<usize> {
+    let own = (sysinfo::System::host_name(), resource.to_owned());
+    let all = gather(count(), |_| Ok(own.clone()))?;
+    Ok(all.iter().filter(|other| **other == own).count())
 }
 
 /// Sums each value over the ranks.

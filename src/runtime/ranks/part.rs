@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::launcher::number_in_environment;
 use crate::runtime::choice::Choice;
 
 const MAX_PARTS: usize = 1 << 24;
@@ -22,7 +23,7 @@ impl Part {
 
     /// The part that falls to this task of a Slurm array.
     pub fn of_array() -> Result<Self> {
-        let read = |name: &str| super::number_in_environment(&format!("SLURM_ARRAY_TASK_{name}"));
+        let read = |name: &str| number_in_environment(&format!("SLURM_ARRAY_TASK_{name}"));
         let [Some(id), Some(first), Some(last), Some(count)] =
             ["ID", "MIN", "MAX", "COUNT"].map(read)
         else {
