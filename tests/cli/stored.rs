@@ -78,7 +78,11 @@ fn every_versions_run_samples_as_it_did_and_resumes() {
             "pairs/2.h5"
         };
         scratch.ok(&format!("sample --model run --obs {test} --out again.h5"));
-        assert!(correlation(&scratch, "samples.h5", "pairs/2.h5") > 0.3);
+        if test == "pairs/2.h5" {
+            assert!(correlation(&scratch, "samples.h5", test) > 0.3);
+        } else {
+            scratch.refuses("eval --samples samples.h5 --truth pairs/2.h5", &["no test"]);
+        }
         assert!(correlation(&scratch, "again.h5", test) > 0.3);
         assert_eq!(scratch.json("eval --model run")["pairs"], 1);
 
