@@ -22,7 +22,7 @@ fn expects_company(name: &str, has_terminal: bool, script: &str) -> bool {
     let binary = shell_words::quote(env!("CARGO_BIN_EXE_cosmoflow"));
     let output = command
         .current_dir(scratch.path(""))
-        .env("run", format!("{binary} eval"))
+        .env("run", format!("{binary} sample --obs z0.h5 --model none"))
         .env("SLURM_PTY_PORT", "1")
         .env("SLURM_STEP_NUM_TASKS", "2")
         .stdin(Stdio::null())
@@ -31,7 +31,7 @@ fn expects_company(name: &str, has_terminal: bool, script: &str) -> bool {
 
     let log = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     let expects = log.contains("2 tasks");
-    assert!(expects || log.contains("no trained run"), "{log}");
+    assert!(expects || log.contains("not a run folder"), "{log}");
     expects
 }
 

@@ -71,11 +71,11 @@ fn every_versions_run_samples_as_it_did_and_resumes() {
         );
         assert!(difference < tolerance, "{version}: {difference}");
 
-        // In version 2, pair 2 was trained on.
-        let test = if version == "v2" {
-            "pairs/17.h5"
-        } else {
-            "pairs/2.h5"
+        // Only in version 1 is the stored sample's box, pair 2, the test split.
+        let test = match version {
+            "v1" => "pairs/2.h5",
+            "v2" => "pairs/17.h5",
+            _ => "pairs/stack.npz[4]",
         };
         scratch.ok(&format!("sample --model run --obs {test} --out again.h5"));
         if test == "pairs/2.h5" {
