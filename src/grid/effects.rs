@@ -7,6 +7,9 @@ use super::Scheme;
 use crate::grid::BoxSize;
 use crate::runtime::random::{Stream, normal_values};
 
+/// Chance moves a count by less than this many of its standard deviations.
+const POISSON_SIGMAS: f64 = 4.0;
+
 /// When and how a universe is turned into a field.
 #[derive(Clone, Copy, Debug)]
 pub struct View {
@@ -58,13 +61,15 @@ impl Effects {
         }
         let volume = box_size.mpc_per_h().powi(3);
         let tracers = self.tracer_density * volume;
+        // Points that are tracers already may fall short of their density by chance.
+        let most = particles as f64 + POISSON_SIGMAS * (particles as f64).sqrt();
         ensure!(
-            (100.0..=particles as f64).contains(&tracers),
+            (100.0..=most).contains(&tracers),
             "a tracer density of {:e} (h/Mpc)³ means {tracers:.0} tracers in this box, and \
              there must be from 100 to its {particles} particles",
             self.tracer_density
         );
-        Ok(tracers / particles as f64)
+        Ok(f64::min(tracers / particles as f64, 1.0))
     }
 
     /// Draws the noise of each cell, if there is any.

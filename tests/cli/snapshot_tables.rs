@@ -1,6 +1,6 @@
 //! `grid` on plain positions, against CIC by its definition.
 
-use ndarray::{Array1, Array2, ArrayD, ShapeBuilder, s};
+use ndarray::{Array1, Array2, ArrayD, Axis, ShapeBuilder, s};
 
 use crate::binary_files::{Species, npy, npz};
 use crate::scratch::{Scratch, write_number};
@@ -237,6 +237,11 @@ fn the_field_records_its_points_and_their_shot_noise() {
         assert!((recorded("point_density") * volume - HALOES as f64).abs() < 1e-6);
     }
 
+    // This density is of 922 tracers, and the table falls short of that by chance.
+    let sparse = format!("t.txt {KNOWN} --tracer-density 1.8e-3 --columns weight=none");
+    assert_gives(&scratch, &sparse, &plain_field());
+    assert_eq!(scratch.attribute("field.h5", "tracer_density"), [1.8e-3]);
+
     let shifted = format!("t.txt {KNOWN} --redshift-space --columns weight=none,velocity=none");
     assert_gives(&scratch, &shifted, &plain_field());
     assert_eq!(scratch.attribute("field.h5", "redshift_space"), [1.0]);
@@ -265,6 +270,17 @@ fn columns_without_names_are_taken_only_where_there_is_no_doubt() {
             scratch.refuses(&format!("grid {name} {KNOWN} {options} {GRID}"), &[cause]);
         }
     }
+
+    // Names that are not the usual ones still tell the axes' order, and the weights.
+    let reversed = table.select(Axis(1), &[3, 2, 1, WEIGHT]);
+    scratch.write("t.txt", text("z_mpc,y_mpc,x_mpc,weight\n", &reversed, ","));
+    assert_gives(
+        &scratch,
+        &format!("t.txt {KNOWN}"),
+        &field(|row| row[WEIGHT], 0.0),
+    );
+    scratch.write("t.txt", text("# weight free haloes\n", &positions(), " "));
+    assert_gives(&scratch, &format!("t.txt {KNOWN}"), &plain_field());
 
     table.column_mut(0).mapv_inplace(|id| id % 81.0);
     scratch.write("t.txt", text("", &table, " "));
@@ -360,8 +376,10 @@ fn values_that_would_spoil_the_field_are_refused() {
     scratch.write("t.txt", named_text(&table()).replace("mass", "mass[Msun]"));
     refuses(" --min-mass 1e13", &["no h", "--mass-unit"]);
 
-    scratch.write("t.txt", text("nan 1 2\n", &positions(), " "));
-    refuses("", &["line 1"]);
+    for first_row in ["nan nan nan\n", "n/a 1 2\n"] {
+        scratch.write("t.txt", text(first_row, &positions(), " "));
+        refuses("", &["line 1"]);
+    }
 
     scratch.write_h5("groups.0.hdf5", |file| {
         write_number(&file.create_group("Header").unwrap(), "NumFiles", 8.0);

@@ -1,5 +1,6 @@
 use std::f32::consts::{PI, TAU};
 
+use cosmoflow::runtime::random::{Stream, normal_values};
 use hdf5::filters::{Blosc, BloscShuffle};
 use ndarray::{Array2, Array3, s};
 
@@ -13,11 +14,32 @@ const SPEED: f32 = 200.0;
 /// A lattice displaced by a wave along y, so that δ = `amplitude` cos(ky) to first order, written
 /// as Quijote is: in kpc/h, in uneven pieces, compressed by Blosc.
 pub fn write_snapshot(scratch: &Scratch, base: &str, redshift: f64, amplitude: f32) {
+    write_displaced(scratch, base, redshift, amplitude, |_| 0.0);
+}
+
+/// Writes the same with a faint random field, so that each `id` has phases of its own.
+fn write_universe(scratch: &Scratch, id: u64, base: &str, redshift: f64, amplitude: f32) {
+    let jitter = normal_values(Stream::new(id), 3 * SIDE.pow(3));
+    let base = format!("quijote/{id}/{base}");
+    write_displaced(scratch, &base, redshift, amplitude, |index| {
+        0.01 * jitter[index]
+    });
+}
+
+/// `jitter` moves each coordinate, in units of the box times the `amplitude`.
+fn write_displaced(
+    scratch: &Scratch,
+    base: &str,
+    redshift: f64,
+    amplitude: f32,
+    jitter: impl Fn(usize) -> f32,
+) {
     let total = SIDE.pow(3);
     let positions = Array2::from_shape_fn((total, 3), |(particle, axis)| {
         let q = ((particle / SIDE.pow(2 - axis as u32) % SIDE) as f32 + 0.5) / SIDE as f32;
         // Some programs leave positions outside the box.
-        BOX * [q - 1.0, q - amplitude / TAU * (TAU * q).sin(), q][axis]
+        let in_wave = [q - 1.0, q - amplitude / TAU * (TAU * q).sin(), q][axis];
+        BOX * (in_wave + amplitude * jitter(3 * particle + axis))
     });
     let velocities = Array2::from_shape_fn((total, 3), |(particle, axis)| {
         [
@@ -180,15 +202,10 @@ fn a_damaged_snapshot_is_refused() {
 fn a_snapshot_tree_is_gridded_once_by_redshift_and_again_when_it_changes() {
     let scratch = Scratch::new();
     for id in 0..3 {
-        write_snapshot(&scratch, &format!("quijote/{id}/ICs/ics"), 127.0, 0.003);
+        write_universe(&scratch, id, "ICs/ics", 127.0, 0.003);
         // As in BSQ, number 004 is not z = 0.
-        write_snapshot(
-            &scratch,
-            &format!("quijote/{id}/snapdir_004/snap_004"),
-            2.0,
-            0.1,
-        );
-        write_snapshot(&scratch, &format!("quijote/{id}/snap_010"), 1e-15, 0.3);
+        write_universe(&scratch, id, "snapdir_004/snap_004", 2.0, 0.1);
+        write_universe(&scratch, id, "snap_010", 1e-15, 0.3);
     }
     scratch.write("quijote/NCV_0/notes.txt", "");
     let train = "train --config tiny.toml --set data.path=quijote";
@@ -210,7 +227,7 @@ fn a_snapshot_tree_is_gridded_once_by_redshift_and_again_when_it_changes() {
         scratch.dataset(cached.to_str().unwrap(), "z0") == scratch.dataset("direct.h5", "delta")
     };
     assert!(matches_snapshot());
-    write_snapshot(&scratch, "quijote/1/snap_010", 0.0, 0.4);
+    write_universe(&scratch, 1, "snap_010", 0.0, 0.4);
     assert!(!matches_snapshot());
     scratch.ok(&format!("{train} --out third"));
     assert!(matches_snapshot());

@@ -10,7 +10,7 @@ mod vectors;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 pub use names::{Wanted, plain};
 use reader::ColumnReader;
 use source::Source;
@@ -47,24 +47,24 @@ impl Columns {
         }
     }
 
-    /// Opens rows of numbers whose columns have no names: text, or an array with two axes, which
-    /// makes one wide column.
-    pub(super) fn unnamed(address: &Path) -> Result<Self> {
+    /// Opens rows of numbers whose columns need no names: text, or an array with two axes, which
+    /// makes one wide column. FITS has no such thing.
+    pub(super) fn unnamed(address: &Path) -> Result<Option<Self>> {
         let (path, array_name) = split_address(address);
-        match h5::signature(path)? {
-            h5::SIGNATURE => hdf::open_array(path, array_name).map(Self::new),
-            signature if fits::is_fits(signature) => bail!("a FITS table is read by its names"),
+        let table = match h5::signature(path)? {
+            h5::SIGNATURE => Self::new(hdf::open_array(path, array_name)?),
+            signature if fits::is_fits(signature) => return Ok(None),
             signature if numpy::is_numpy(signature) => {
-                numpy::open_array(path, array_name).map(Self::new)
+                Self::new(numpy::open_array(path, array_name)?)
             }
             _ => {
                 let table = TextTable::of_numbers(read_text(address)?)?;
                 check_no_row_is_a_title(&table)?;
-                let names = (1..=table.width()).map(|number| number.to_string());
-                let names = names.collect();
-                Ok(Self::new((table, names)))
+                let names = names_above(&table);
+                Self::new((table, names))
             }
-        }
+        };
+        Ok(Some(table))
     }
 
     fn new((source, names): (impl Source + 'static, Vec<String>)) -> Self {
@@ -151,13 +151,27 @@ fn read_text(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).context("it is not FITS, HDF5, a NumPy file or UTF-8 text")
 }
 
-/// A first row that holds `nan` passes for a title, and must not be lost as one.
+/// Returns the words of the last line above the rows that has one for each column, or else the
+/// columns' numbers.
+fn names_above(table: &TextTable) -> Vec<String> {
+    let mut headings = table.preamble().into_iter();
+    match headings.rfind(|heading| heading.cells.len() == table.width()) {
+        Some(heading) => heading.cells.into_iter().map(str::to_owned).collect(),
+        None => (1..=table.width())
+            .map(|number| number.to_string())
+            .collect(),
+    }
+}
+
+/// A first row with `nan` or a word among its numbers passes for a title, and must not be lost as
+/// one.
 fn check_no_row_is_a_title(table: &TextTable) -> Result<()> {
+    let is_value = |cell: &&&str| parse_number(cell).is_some() || cell.parse::<f64>().is_ok();
     for heading in table.preamble() {
-        let is_value = |cell: &&str| parse_number(cell).is_some() || cell.parse::<f64>().is_ok();
+        let values = heading.cells.iter().filter(is_value).count();
         ensure!(
-            heading.is_comment || !heading.cells.iter().all(is_value),
-            "line {} has a value that is not a finite number",
+            heading.is_comment || 2 * values <= heading.cells.len(),
+            "line {} has a value that is not a finite number; if it is a title, start it with #",
             heading.line_number
         );
     }

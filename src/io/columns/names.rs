@@ -44,11 +44,13 @@ pub fn plain(name: &str) -> String {
 
 /// Finds the earliest of the `synonyms` among `names`, where the closest spelling of it wins.
 pub(super) fn find(names: &[String], synonyms: &[&str]) -> Option<usize> {
+    let plain_names: Vec<String> = names.iter().map(|name| plain(name)).collect();
     synonyms.iter().find_map(|synonym| {
+        let plain_synonym = plain(synonym);
         let position = |matches: &dyn Fn(&str) -> bool| names.iter().position(|name| matches(name));
         position(&|name| name == *synonym)
             .or_else(|| position(&|name| name.eq_ignore_ascii_case(synonym)))
-            .or_else(|| position(&|name| plain(name) == plain(synonym)))
+            .or_else(|| plain_names.iter().position(|name| *name == plain_synonym))
     })
 }
 

@@ -118,6 +118,11 @@ impl Quantity {
         })
     }
 
+    /// Tells whether two quantities of one table are the same numbers.
+    pub fn is(&self, other: &Self) -> bool {
+        self.column == other.column && self.place == other.place
+    }
+
     pub fn rows(&self) -> usize {
         self.reader.rows()
     }

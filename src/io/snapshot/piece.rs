@@ -155,25 +155,27 @@ impl Piece {
     /// Reads some particles' values, row by row. They must be finite.
     pub(super) fn read(&self, column: Column, kind: usize, rows: Range<usize>) -> Result<Vec<f32>> {
         let Self { header, path, .. } = self;
-        in_file(path, || {
-            let values = match &self.format {
-                Format::Hdf5 => groups::read(path, header, column, kind, rows)?,
-                Format::Binary(blocks) => blocks.read(path, header, column, kind, rows)?,
-                Format::Table(table) => return table.read(column, rows),
-            };
-            ensure!(
-                all_finite(&values),
-                "some {} of type {kind} are non-finite",
-                column.name()
-            );
-            Ok(values)
-        })
+        let values = match &self.format {
+            Format::Hdf5 => in_file(path, || groups::read(path, header, column, kind, rows))?,
+            Format::Binary(blocks) => {
+                in_file(path, || blocks.read(path, header, column, kind, rows))?
+            }
+            // A table has one file, which the caller names, and it checks its own values.
+            Format::Table(table) => return table.read(column, rows),
+        };
+        ensure!(
+            all_finite(&values),
+            "{}: some {} of type {kind} are non-finite",
+            path.display(),
+            column.name()
+        );
+        Ok(values)
     }
 
     /// Reads what some particles count for: a table's weights, or else their masses.
     pub(super) fn read_weights(&self, kind: usize, rows: Range<usize>) -> Result<Vec<f32>> {
         if let Format::Table(table) = &self.format {
-            return in_file(&self.path, || table.read_weights(rows));
+            return table.read_weights(rows);
         }
         let mass_of_type = self.header.masses[kind];
         if mass_of_type > 0.0 {

@@ -198,7 +198,7 @@ impl Table {
             masses = Some(Scaled { quantity, scale });
         }
 
-        let weights = Weights::find(&roles)?;
+        let weights = Weights::find(&roles, &positions)?;
         let mut others: Vec<&Quantity> = velocities.iter().collect();
         others.extend(masses.iter().map(|masses| &masses.quantity));
         others.extend(weights.iter().map(|weights| &weights.quantity));
@@ -286,12 +286,12 @@ impl Table {
 }
 
 impl Weights {
-    fn find(roles: &Roles) -> Result<Option<Self>> {
-        let Some(quantity) = roles.weights()? else {
+    fn find(roles: &Roles, positions: &[Quantity]) -> Result<Option<Self>> {
+        let Some(quantity) = roles.weights(positions)? else {
             return Ok(None);
         };
         let masses = roles.masses().unwrap_or_default();
-        let is_mass = masses.is_some_and(|masses| masses.name == quantity.name);
+        let is_mass = masses.is_some_and(|masses| masses.is(&quantity));
         let logarithms = if is_mass {
             MassScale::if_logarithms(&roles.table, &quantity)?
         } else {

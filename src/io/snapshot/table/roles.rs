@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use super::bounds::{Bounds, extents_of};
 use super::format::{ColumnRoles, Role};
@@ -35,7 +35,7 @@ const MAX_UNNAMED_COLUMNS: usize = 100;
 pub(super) struct Roles<'a> {
     pub table: Columns,
     given: &'a ColumnRoles,
-    /// Every number of a row, if the columns have no names.
+    /// Every number of a row, if no names tell which are the positions.
     unnamed: Option<Vec<Quantity>>,
 }
 
@@ -49,16 +49,12 @@ impl<'a> Roles<'a> {
         let table = match Columns::named(address, &[&telltale]) {
             Ok(table) => table,
             Err(error) if given_name.is_some() => return Err(error),
-            Err(error) => {
-                let table = Columns::unnamed(address).map_err(|as_rows| {
-                    anyhow!(
-                        "it is no snapshot, FoF catalogue or table of positions. As rows of \
-                         numbers, {as_rows:#}. As a table with names, {error:#}. {} names other \
-                         columns, as x=A,y=B,z=C",
-                        Choice::Columns
-                    )
-                })?;
-                return Self::without_names(table, given);
+            Err(by_names) => {
+                return match Columns::unnamed(address) {
+                    Ok(Some(table)) => Self::without_names(table, given),
+                    Ok(None) => Err(explain_failure(&by_names, None)),
+                    Err(as_rows) => Err(explain_failure(&by_names, Some(&as_rows))),
+                };
             }
         };
         ensure!(
@@ -74,15 +70,22 @@ impl<'a> Roles<'a> {
     }
 
     fn without_names(table: Columns, given: &'a ColumnRoles) -> Result<Self> {
+        let check_width = |width: usize, least: usize| {
+            ensure!(
+                (least..=MAX_UNNAMED_COLUMNS).contains(&width),
+                "each row has {width} numbers, and must be one point's: from 3 to \
+                 {MAX_UNNAMED_COLUMNS}"
+            );
+            Ok(())
+        };
+        // An array is one wide column.
+        check_width(table.names().len(), 1)?;
         let mut quantities = Vec::new();
-        for column in 0..table.names().len().min(MAX_UNNAMED_COLUMNS + 1) {
+        for column in 0..table.names().len() {
             quantities.extend(Quantity::all_in(&table, column)?);
         }
         let width = quantities.len();
-        ensure!(
-            (3..=MAX_UNNAMED_COLUMNS).contains(&width),
-            "a point needs from 3 to {MAX_UNNAMED_COLUMNS} numbers, and each row has {width}"
-        );
+        check_width(width, 3)?;
         if let Some(listed) = given.listed {
             ensure!(
                 listed == width,
@@ -114,7 +117,7 @@ impl<'a> Roles<'a> {
         }
 
         let mut axes = match &self.unnamed {
-            Some(all) => three_that_fill(all, size, unit)?,
+            Some(all) => self.in_named_order(three_that_fill(all, size, unit)?),
             None => POSITION.find(&self.table)?,
         };
         for (axis, given) in axes.iter_mut().zip(given) {
@@ -123,6 +126,16 @@ impl<'a> Roles<'a> {
             }
         }
         Ok(axes)
+    }
+
+    /// Sorts three columns whose names differ only in an x, a y and a z, as `z_mpc` and `x_mpc` do.
+    fn in_named_order(&self, mut axes: [Quantity; 3]) -> [Quantity; 3] {
+        let name = |axis: &Quantity| self.table.names()[axis.column].to_lowercase();
+        let stem = |axis: &Quantity| name(axis).replace(['y', 'z'], "x");
+        if axes.iter().all(|axis| stem(axis) == stem(&axes[0])) {
+            axes.sort_by_key(name);
+        }
+        axes
     }
 
     /// Finds the velocities along z. There are none if the user says that they have been applied.
@@ -164,7 +177,8 @@ impl<'a> Roles<'a> {
         self.given_or_usual(Role::Mass, &names)
     }
 
-    pub fn weights(&self) -> Result<Option<Quantity>> {
+    /// Finds the weights, which are not among the `positions` unless the user says so.
+    pub fn weights(&self, positions: &[Quantity]) -> Result<Option<Quantity>> {
         if self.is_weighted_by_mass() {
             return self
                 .masses()?
@@ -176,7 +190,10 @@ impl<'a> Roles<'a> {
         if self.find(&["u"]).is_none() || self.find(&["v"]).is_none() {
             names.push("w");
         }
-        self.given_or_usual(Role::Weight, &names)
+        let weights = self.given_or_usual(Role::Weight, &names)?;
+        // A title above the rows may pass for their names.
+        let is_given = self.given.given(Role::Weight).is_some();
+        Ok(weights.filter(|weights| is_given || !positions.iter().any(|axis| axis.is(weights))))
     }
 
     /// Tells whether the user said `weight=mass`, which stands for whatever the masses are called.
@@ -204,11 +221,17 @@ impl<'a> Roles<'a> {
     }
 
     fn find(&self, synonyms: &[&str]) -> Option<usize> {
-        self.table.find(synonyms).filter(|_| self.unnamed.is_none())
+        // The name of a lone array is not that of any of its numbers.
+        self.table
+            .find(synonyms)
+            .filter(|_| self.table.names().len() > 1)
     }
 
     fn given_or_usual(&self, role: Role, usual: &[&str]) -> Result<Option<Quantity>> {
-        if self.given.declines(role) || self.given.given(role).is_some() {
+        if self.given.declines(role)
+            || self.given.given(role).is_some()
+            || self.given.listed.is_some()
+        {
             return self.given_scalar(role);
         }
         let column = self.find(usual);
@@ -222,10 +245,10 @@ impl<'a> Roles<'a> {
         let Some(name) = self.given.given(role) else {
             return Ok(None);
         };
-        let Some(all) = &self.unnamed else {
+        let (Some(all), Some(number)) = (&self.unnamed, number_in(name)) else {
             return Quantity::scalar(&self.table, self.table.require(&[name])?).map(Some);
         };
-        let quantity = number_in(name).and_then(|number| all.get(number.checked_sub(1)?));
+        let quantity = number.checked_sub(1).and_then(|index| all.get(index));
         let quantity = quantity.with_context(|| {
             format!(
                 "there is no column `{name}`: its columns are numbered from 1 to {}",
@@ -234,6 +257,20 @@ impl<'a> Roles<'a> {
         })?;
         Ok(Some(quantity.clone()))
     }
+}
+
+/// Says why a file could be read neither `by_names` nor `as_rows` of numbers.
+fn explain_failure(by_names: &Error, as_rows: Option<&Error>) -> Error {
+    let by_names = format!("{by_names:#}");
+    let cause = match as_rows.map(|error| format!("{error:#}")) {
+        Some(as_rows) if as_rows != by_names => format!("{as_rows}; and by names, {by_names}"),
+        _ => by_names,
+    };
+    anyhow!(
+        "this is not a snapshot, a FoF catalogue or a table of positions: {cause}. A table's \
+         columns can be named as {} x=A,y=B,z=C",
+        Choice::Columns
+    )
 }
 
 fn number_in(name: &str) -> Option<usize> {
@@ -271,7 +308,7 @@ fn three_that_fill(all: &[Quantity], size: BoxSize, unit: Option<f64>) -> Result
         extents: &extents,
     };
     bail!(
-        "its columns have no names, and {how_many} three neighbours fill a box of {size}: {}. \
+        "no column is named x, and {how_many} three neighbours fill a box of {size}: {}. \
          Check {}, or say what the columns are, as in {} id,x,y,z,mass",
         bounds.describe(),
         Choice::BoxSize,
