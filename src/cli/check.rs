@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use super::options::{ConfigArgs, DeviceArgs, one_of};
+use crate::io::Format;
 use crate::io::atomic::Output;
 use crate::jobs::check::{Difference, NetworkTrial, Subject, compare};
 use crate::runtime::progress::Progress;
@@ -38,7 +39,9 @@ impl Args {
 
         if let Some(path) = self.dump {
             let trial = NetworkTrial::new(&config, trained)?;
-            Output::new(&path, false).check()?;
+            Output::new(&path, false)
+                .holding(&[Format::Safetensors])?
+                .check()?;
             trial.dump(&compute, &path)?;
             return Ok(path.display().to_string());
         }

@@ -97,7 +97,7 @@ impl Slice {
             .disable_y_axis()
             .set_all_tick_mark_size(5)
             .label_style(LABEL)
-            .x_labels(4)
+            .x_labels(5)
             .draw()?;
 
         let value_at = |step: i32| self.limit * f64::from(step) / f64::from(BAR_STEPS);
