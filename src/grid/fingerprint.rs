@@ -19,14 +19,14 @@ const BITS: u32 = WORDS as u32 * u64::BITS;
 /// Each mode takes two bits.
 const MODES_PER_WORD: usize = u64::BITS as usize / 2;
 /// Two boxes share their phases if at most this many signs differ, which allows for a mean phase
-/// error of 45°. Unrelated boxes differ in 128 ± 8, and come this close with a chance of 2e-16. Over
-/// 48 orientations, both signs and all pairs of 32,768 boxes, that adds up to 1e-5.
+/// error of 45°. Unrelated boxes differ in 128 ± 8, and come this close with a chance of 2e-16.
+/// Over 48 orientations, both signs and all pairs of 32,768 boxes, that adds up to 1e-5.
 const MOST_DIFFERENCES: u32 = 64;
 /// The first word holds the largest scales, which are the least disturbed. If more of its 64 signs
 /// than this differ, the other words are not compared.
 const MOST_DIFFERENCES_IN_FIRST_WORD: u32 = 20;
 
-/// One of each pair of modes ±n, from the largest scale down. Stored fingerprints rely on the order.
+/// One of each pair of modes ±n, largest scale first. Stored fingerprints rely on this order.
 static WAVE_VECTORS: LazyLock<Vec<WaveVector>> = LazyLock::new(|| {
     let mut vectors = Vec::new();
     for x in -REACH..=REACH {

@@ -126,7 +126,7 @@ impl SeenData {
         Ok((ATTRIBUTE, Attribute::Text(serde_json::to_string(self)?)))
     }
 
-    /// Finds what the model behind a file of samples has seen. Another program's file gives nothing.
+    /// Finds what the model behind a file of samples has seen. Another program's gives none.
     pub fn behind_samples(path: &Path, progress: &dyn Progress) -> Result<Self> {
         let Ok(file) = ArrayFile::open(path) else {
             return Ok(Self::default());
@@ -180,7 +180,7 @@ fn seen_mocks(mocks: &Mocks) -> impl Iterator<Item = &MockEntry> {
     mocks.train.iter().chain(&mocks.validation)
 }
 
-/// Reads what [`Mocks::seen_simulations`] would hold from those of a run's mocks that are still there.
+/// Reads what [`Mocks::seen_simulations`] would hold, from the run's mocks that are still there.
 fn read_simulations(run: &RunFolder, mocks: &Mocks) -> BTreeSet<String> {
     let simulation_of = |entry: &MockEntry| {
         let file = SurveyFile::open(&run.config.data.path.join(&entry.path)).ok()?;

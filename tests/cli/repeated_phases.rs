@@ -57,6 +57,13 @@ fn two_suites_of_the_same_phases_are_split_by_universe() {
     assert_eq!(ids(&scratch, "validation"), [2, 6]);
     assert_eq!(ids(&scratch, "test"), [3, 7]);
 
+    // An older release would have trained on other boxes, and such a run cannot go on.
+    scratch.ok(FIT);
+    let mut old = record(&scratch);
+    old["splits"]["train"][2]["id"] = 2.into();
+    scratch.write(RECORD, old.to_string());
+    scratch.refuses(FIT, &["cannot change its splits", "--out"]);
+
     for id in 1..8 {
         copy(&scratch, "again/0.h5", id);
     }

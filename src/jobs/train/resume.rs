@@ -29,6 +29,7 @@ pub(super) fn check_resumable(run: &mut RunFolder) -> Result<()> {
         TrainingData::Surveys(mocks) => stored.mocks()?.has_the_files_of(mocks),
     };
 
+    let has_same_split = training_ids(&stored) == training_ids(run);
     check_settings(stored.config, run)?;
     ensure!(
         has_same_data,
@@ -36,7 +37,23 @@ pub(super) fn check_resumable(run: &mut RunFolder) -> Result<()> {
         run.folder.display(),
         Choice::Out
     );
+    // An older release did not look at the boxes' phases when it split them.
+    ensure!(
+        has_same_split,
+        "{}: this run's held-out boxes share their phases with its training boxes, and it cannot \
+         change its splits; train into another folder with {}",
+        run.folder.display(),
+        Choice::Out
+    );
     Ok(())
+}
+
+/// Lists the numbers of the training boxes. A survey's run has none.
+fn training_ids(run: &RunFolder) -> Vec<u64> {
+    match &run.data {
+        TrainingData::Boxes(pairs) => pairs.splits.train.iter().map(|pair| pair.id).collect(),
+        TrainingData::Surveys(_) => Vec::new(),
+    }
 }
 
 fn has_same_schemes(stored: &FieldRules, now: &FieldRules) -> bool {
@@ -54,10 +71,7 @@ fn has_same_pairs(stored: &Pairs, now: &Pairs, cosmology: Knowledge) -> bool {
             .map(ToString::to_string)
             .collect()
     };
-    let training_ids =
-        |pairs: &Pairs| Vec::from_iter(pairs.splits.train.iter().map(|pair| pair.id));
     stored.summary.checksums == now.summary.checksums
-        && training_ids(stored) == training_ids(now)
         && stored.summary.rules.agree_with(&now.summary.rules)
         && (cosmology == Knowledge::Unknown || cosmologies(stored) == cosmologies(now))
 }

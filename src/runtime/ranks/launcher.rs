@@ -1,8 +1,8 @@
 //! Finds out how many tasks were started together with this process.
 //!
 //! Slurm's variables alone do not tell, since they are inherited. A command that is typed in the
-//! shell of `srun --pty` has the task count of that shell's step, and so has a batch script that was
-//! submitted there. The tasks of an `srun` that is typed there have the shell's `SLURM_PTY_PORT`.
+//! shell of `srun --pty` has the task count of that shell's step, and so has a batch script that
+//! was submitted there. An `srun` that is typed there passes on the shell's `SLURM_PTY_PORT`.
 
 use std::fs;
 
