@@ -129,6 +129,12 @@ fn a_stated_cosmology_sets_the_amplitude_and_a_far_off_recorded_one_gives_way() 
     );
     assert!((stated.std(0.0) - 1.0).abs() < 0.04);
 
+    let wave = |options: &str| {
+        let linear = exported(&scratch, &format!("{source} --to linear{options}"));
+        mode(&linear, [1, 0, 0])
+    };
+    assert!((wave(" --cosmology h=0.75") / wave("") - 1.0).norm() < 1e-3);
+
     scratch.write_h5("strong.h5", |file| {
         let strong = scratch.cube("data/tiny/0.h5", "z127") * 1.25;
         let builder = file.new_dataset_builder().with_data(&strong);

@@ -37,13 +37,21 @@ impl Whitening<'_> {
     /// Takes each parameter as it is `stated`, or else as it is recorded, or else from a fit.
     pub fn run(self, stated: Parameters) -> Result<SampleNoise> {
         let recorded = self.provenance.parameters;
-        let known = stated.with(recorded);
+        let has_recorded_growth = self.has_recorded_growth();
+        let mut known = stated.with(recorded);
+        // The recorded σ8 belongs to the recorded shape. With the growth unchanged, fitting it
+        // again keeps the sample's amplitude.
+        let changes_only_shape =
+            known != recorded && stated.omega_m.is_none() && stated.sigma_8.is_none();
+        if changes_only_shape && has_recorded_growth {
+            known.sigma_8 = None;
+        }
         let cosmology = match known.whole() {
             Ok(cosmology) => cosmology,
             Err(_) => self.fit_cosmology(known)?,
         };
 
-        let is_own = known == recorded && self.has_recorded_growth();
+        let is_own = known == recorded && has_recorded_growth;
         if is_own || known.sigma_8.is_none() {
             self.keep_amplitude(cosmology)
         } else {
@@ -109,8 +117,8 @@ impl Whitening<'_> {
             .with_context(|| format!("{}: no cosmology has this field's spectrum", self.address))?;
 
         self.progress.note(&format!(
-            "no whole cosmology is recorded, so one was fitted to the sample's spectrum; if you \
-             know yours, pass {}",
+            "what is not known of the cosmology was fitted to the sample's spectrum; if you know \
+             it, pass {}",
             Choice::Cosmology
         ));
         let assumed = left_fiducial(known, fitted);
