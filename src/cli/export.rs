@@ -18,7 +18,7 @@ use crate::runtime::progress::Progress;
 /// as an array, or as the linear field; or write a model's weights for PyTorch
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  cosmoflow export samples.h5 --to monofonic --resolution 512 --out noise.h5 > run.conf
+  cosmoflow export samples.h5 --to monofonic --resolution 512 --out noise.h5
   cosmoflow export samples.h5 --to linear --out linear.npy
   cosmoflow export runs/demo --to pytorch --out demo.safetensors")]
 pub struct Args {
