@@ -8,4 +8,4 @@ pub mod survey;
 
 pub use curves::{Band, correlation};
 pub use metric::Metric;
-pub use periodic::{Curves, PairScorer, PairScores, Scores};
+pub use periodic::{Curves, PairScorer, PairScores, Reference, Scores};

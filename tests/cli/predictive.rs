@@ -35,7 +35,7 @@ fn the_reference_is_what_the_true_start_scores_even_beside_a_wrong_sample() {
     }
     let report = String::from_utf8(scratch.read("faint.report.html")).unwrap();
     let reference = number(&of_faint["reference"]["ck"]);
-    assert!(report.contains(&format!("a right sample gets about {reference:.4}")));
+    assert!(report.contains(&format!("a right sample gets {reference:.4} ±")));
     assert!(!report.contains("1 is perfect"));
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::report::{Evaluation, Prediction};
-use crate::score::{Curves, Metric, Scores};
+use crate::score::{Curves, Metric, Reference, Scores};
 
 /// Asked for like a metric, this adds a table of the spectra.
 const SPECTRA: &str = "pk";
@@ -126,10 +126,18 @@ fn curve_table(curves: &Curves) -> String {
 }
 
 fn prediction_as_json(prediction: &Prediction) -> Value {
-    let as_json = |scores: &Scores| scores_as_json(scores, &Prediction::METRICS);
-    let mut object = as_json(&prediction.scores);
+    let mut object = scores_as_json(&prediction.scores, &Prediction::METRICS);
     object["conditions"] = json!(prediction.conditions);
-    object["reference"] = json!(prediction.reference.as_ref().map(as_json));
+    object["reference"] = json!(prediction.reference.as_ref().map(reference_as_json));
+    object
+}
+
+fn reference_as_json(reference: &Reference) -> Value {
+    let mut object = json!({ "curves": reference.scores.curves });
+    for metric in Prediction::METRICS {
+        object[metric.name()] = json!(reference.scores.get(metric));
+        object[format!("{}_scatter", metric.name())] = json!(reference.scatter(metric));
+    }
     object
 }
 

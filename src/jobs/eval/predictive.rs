@@ -21,7 +21,7 @@ use crate::report::Prediction;
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
-use crate::score::{PairScorer, Scores};
+use crate::score::{PairScorer, Reference, Scores};
 
 /// The built-in spectrum, which fills in the smallest scales, holds for these values of Ω_m.
 const OMEGA_M_RANGE: RangeInclusive<f64> = 0.1..=0.52;
@@ -75,7 +75,7 @@ impl PredictiveCheck<'_> {
             check_amplitude(&start, evolver.at_start, &observed, evolver.later)?;
             let chosen = self.choose_cosmology(cosmology);
 
-            let phases = Stream::new(0).named("predictive").at(index as u64);
+            let phases = evolver.stream.at(index as u64);
             let evolved = evolver.evolve(&start, chosen.cosmology, phases)?;
             scorer.add(&evolved)?;
             progress.advance(1);
@@ -116,7 +116,10 @@ impl PredictiveCheck<'_> {
             field.box_size(),
         )
         .context(CANNOT_EVOLVE)?;
+        // With one seed for all observations, the check's own noise would not average out over them.
+        let seed = crc32fast::hash(bytemuck::cast_slice(field.values()));
         Ok(Evolver {
+            stream: Stream::new(seed.into()).named("predictive"),
             at_start,
             later,
             resolution,
@@ -191,6 +194,8 @@ fn cosmologies_in_words(chosen: &[ChosenCosmology]) -> String {
 
 /// Turns gridded starts into fields of the observation's kind.
 struct Evolver {
+    /// The fine modes, the tracers and the noise are all drawn from this.
+    stream: Stream,
     at_start: View,
     later: View,
     resolution: Resolution,
@@ -218,8 +223,8 @@ impl Evolver {
         evolved: Grid,
         observed: &Grid,
         cosmology: Cosmology,
-    ) -> Result<Scores> {
-        let phases = Stream::new(0).named("predictive reference");
+    ) -> Result<Reference> {
+        let phases = self.stream.named("reference");
         let mut mock = evolved;
 
         // A start that is too faint or too strong, such as the samples' mean, stands out from the
@@ -230,20 +235,14 @@ impl Evolver {
                 .start(self.at_start)?;
             mock = self.evolve(&start, cosmology, phases.named("mock"))?;
         }
-        score(&self.evolve(&start, cosmology, phases)?, &mock)
+        Reference::between(&mock, &self.evolve(&start, cosmology, phases)?)
     }
 }
 
 fn has_power_of(field: &Grid, observed: &Grid) -> Result<bool> {
-    let transfer = score(field, observed)?.curves.transfer.mean;
+    let transfer = Scores::of_one(field, observed)?.curves.transfer.mean;
     let mean_transfer = transfer.iter().sum::<f64>() / transfer.len() as f64;
     Ok((mean_transfer - 1.0).abs() < TRANSFER_TOLERANCE)
-}
-
-fn score(field: &Grid, truth: &Grid) -> Result<Scores> {
-    let mut scorer = PairScorer::new(truth)?;
-    scorer.add(field)?;
-    Ok(Scores::of(&[scorer.finish()?]))
 }
 
 /// Refuses a sample in other units, or at an unrecorded redshift, which would evolve into nonsense.

@@ -31,7 +31,7 @@ pub(super) fn predicted_spectra(prediction: &Prediction) -> Result<Vec<u8>> {
     let against_reference = |band_of: fn(&Curves) -> &Band| {
         let mut series = Vec::new();
         if let Some(reference) = &prediction.reference {
-            let band = band_of(&reference.curves).clone();
+            let band = band_of(&reference.scores.curves).clone();
             series.push(Series::new("a right sample", band, REFERENCE));
         }
         series.push(Series::new(EVOLVED, band_of(curves).clone(), OURS));

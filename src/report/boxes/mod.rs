@@ -9,7 +9,7 @@ pub use planes::MiddlePlanes;
 use super::Report;
 use super::page::Row;
 use crate::run::RunFolder;
-use crate::score::{Metric, Scores};
+use crate::score::{Metric, Reference, Scores};
 
 /// The metrics that sum up accuracy and calibration.
 const SUMMARY_METRICS: [Metric; 5] = [
@@ -49,7 +49,7 @@ pub struct Prediction {
     /// How the samples were evolved, in words.
     pub conditions: String,
     /// What a right sample scores. There is none for haloes, which the simulator does not make.
-    pub reference: Option<Scores>,
+    pub reference: Option<Reference>,
 }
 
 impl Prediction {
@@ -62,20 +62,23 @@ impl Prediction {
             Metric::Ck => "mean cross-correlation C(k)",
             _ => "1 − mean |T(k) − 1|",
         };
-        match &self.reference {
-            Some(reference) => {
-                let value = reference.formatted(metric);
-                format!("{definition}; a right sample gets about {value}")
-            }
-            None => definition.to_owned(),
-        }
+        let Some(reference) = &self.reference else {
+            return definition.to_owned();
+        };
+        format!(
+            "{}; a right sample gets {} ± {:.4}",
+            definition,
+            reference.scores.formatted(metric),
+            reference.scatter(metric)
+        )
     }
 
-    /// Says in a sentence what the reference is, or why there is none.
+    /// Says what the reference is, or why there is none.
     pub fn about_reference(&self) -> &'static str {
         if self.reference.is_some() {
-            "A right sample's value is measured by evolving one start twice, with different fine \
-             modes, tracers and noise."
+            "A right sample's values come from evolving one start twice, with other fine modes, \
+             tracers and noise.\nThe ± is chance alone. Another N-body code's observation can lower \
+             tk by a further 0.01 or so."
         } else {
             "A right sample's value is not known: the observation is of haloes, and the samples \
              are evolved into matter."

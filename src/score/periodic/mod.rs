@@ -4,6 +4,7 @@
 //! only sums come back. Spectra use Pylians' bins 1 to N/2, with no window removed.
 
 mod cells;
+mod reference;
 mod spectra;
 mod summary;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tests;
 
 use anyhow::Result;
 use cells::{CellScores, CellTally};
+pub use reference::Reference;
 use spectra::{SpectralScores, SpectralTally};
 pub use summary::{Curves, Scores};
 
