@@ -53,6 +53,14 @@ def write_field(path: Path, grid: int) -> None:
     np.save(path, np.random.default_rng(0).standard_normal((grid,) * 3, np.float32) / 10)
 
 
+def cross_seconds(path: Path, threads: int) -> float:
+    """Pylians gives the multipoles of both fields and of their cross-spectrum."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return median_seconds(
+            lambda: Pk_library.XPk([np.load(path), np.load(path)], BOX / 1e3, 2, ["PCS"] * 2, threads)
+        )
+
+
 def power_seconds(path: Path, threads: int) -> float:
     with contextlib.redirect_stdout(io.StringIO()):
         return median_seconds(lambda: Pk_library.Pk(np.load(path), BOX / 1e3, 2, "PCS", threads, False))

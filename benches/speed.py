@@ -157,6 +157,11 @@ class Benchmarks:
             ours = self.ours.median("power", field, "--box-size=1000", "--mas=pcs")
             theirs = pylians_peer.power_seconds(field, self.args.threads)
             print_row(f"`power`, {grid}³", ours.seconds, theirs, theirs / ours.seconds)
+            ours = self.ours.median("power", field, "--multipoles", "--box-size=1000", "--mas=pcs")
+            print_row(f"`power --multipoles`, {grid}³", ours.seconds, theirs, theirs / ours.seconds)
+            ours = self.ours.median("power", field, field, "--multipoles", "--box-size=1000", "--mas=pcs")
+            theirs = pylians_peer.cross_seconds(field, self.args.threads)
+            print_row(f"`power --multipoles` of two fields, {grid}³", ours.seconds, theirs, theirs / ours.seconds)
 
     def threads(self) -> None:
         def times(ours: Cosmoflow) -> dict[str, float]:

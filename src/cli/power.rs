@@ -7,6 +7,7 @@ use super::options::{box_size, field_address};
 use crate::grid::{BoxSize, Scheme};
 use crate::io::fields::FieldAddress;
 use crate::jobs::power::{AutoSpectrum, Measurement, NoiseLevels, Power, PowerJob, Window};
+use crate::kernels::keep_freed_memory;
 use crate::runtime::progress::Progress;
 
 /// Print a field's power spectrum, or two fields' cross-spectrum, in Pylians' bins
@@ -63,6 +64,10 @@ impl Args {
             stated_box: self.box_size,
             line_of_sight: self.multipoles.then_some(self.axis as usize),
         };
+        if self.other.is_some() {
+            // The allocator would keep the first field's memory, and take more for the second.
+            keep_freed_memory(false);
+        }
         let measurement = job.measure(progress)?;
         if self.json {
             Ok(as_json(&measurement).to_string())

@@ -16,5 +16,7 @@ pub use force::Force;
 pub use linear::Phases;
 pub use noise_modes::NoiseModes;
 pub use resolution::{MAX_PARTICLES, Resolution};
-pub use simulation::{PhaseSpace, START_REDSHIFT, SimulatedPair, Simulation, evolve_start};
+pub use simulation::{
+    GriddedUniverse, PhaseSpace, START_REDSHIFT, SimulatedPair, Simulation, evolve_start,
+};
 pub use white_noise::{Start, Whitened};

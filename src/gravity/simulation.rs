@@ -40,6 +40,12 @@ pub struct SimulatedPair {
     pub today: Field,
 }
 
+/// δ of one universe at its start and at a later time, still on the device.
+pub struct GriddedUniverse {
+    pub start: Grid,
+    pub later: Grid,
+}
+
 /// Objects in a periodic box.
 #[derive(Default)]
 pub struct PhaseSpace {
@@ -70,24 +76,35 @@ impl<'a> Simulation<'a> {
 
     /// Grids the start, and the end with these `effects`.
     pub fn pair(&self, effects: Effects) -> Result<SimulatedPair> {
-        let lagrangian = Lagrangian::new(self.linear_density());
-        let start = self.gridded_start(&lagrangian, View::usual(START_REDSHIFT))?;
-        let today = self.observe(
-            lagrangian,
-            View {
-                effects,
-                ..View::usual(0.0)
-            },
-        )?;
+        let today = View {
+            effects,
+            ..View::usual(0.0)
+        };
+        let grids = self.grids(self.linear_density(), View::usual(START_REDSHIFT), today)?;
         Ok(SimulatedPair {
-            start: start.to_field()?,
-            today: today.to_field()?,
+            start: grids.start.to_field()?,
+            today: grids.later.to_field()?,
         })
     }
 
-    /// Grids the start alone, which takes no steps.
-    pub fn start(&self, view: View) -> Result<Grid> {
-        self.gridded_start(&Lagrangian::new(self.linear_density()), view)
+    /// Grids the universe of a `linear` density twice: at its start, and once it has evolved.
+    pub fn grids(&self, linear: Modes, at_start: View, later: View) -> Result<GriddedUniverse> {
+        let lagrangian = Lagrangian::new(linear);
+        let early = lagrangian.positions(self.growth(at_start.redshift));
+        Ok(GriddedUniverse {
+            start: self.gridded(early, at_start)?,
+            later: self.observe(lagrangian, later)?,
+        })
+    }
+
+    /// Gives a [`Self::linear_density`] that has the modes of a gridded `start`, to first order.
+    pub fn constrained_density(&self, start: &Grid, at_start: View) -> Result<Modes> {
+        let growth = self.growth(at_start.redshift).d as f32;
+        let wanted = HostModes::of(start.modes() / growth)?;
+        let random = HostModes::of(self.linear_density())?;
+        let k_fundamental = self.resolution.box_size.k_fundamental();
+        let power = |n: f64| self.spectrum.power(n * k_fundamental);
+        Ok(constrain(random, &wanted, at_start.scheme, power).upload(&self.lattice))
     }
 
     /// Gives the linear δ today, on the particles' lattice.
@@ -171,10 +188,6 @@ impl<'a> Simulation<'a> {
             .remove(0)
     }
 
-    fn gridded_start(&self, lagrangian: &Lagrangian, view: View) -> Result<Grid> {
-        self.gridded(lagrangian.positions(self.growth(view.redshift)), view)
-    }
-
     fn observe(&self, lagrangian: Lagrangian, view: View) -> Result<Grid> {
         let end = self.growth(view.redshift);
         let mut steps = self.steps_until(end);
@@ -229,13 +242,7 @@ pub fn evolve_start(
         box_size,
     )?;
     let simulation = Simulation::new(cosmology, None, resolution, phases, device)?;
-
-    let growth = simulation.growth(at_start.redshift).d as f32;
-    let wanted = HostModes::of(start.modes() / growth)?;
-    let random = HostModes::of(simulation.linear_density())?;
-    let power = |n: f64| simulation.spectrum.power(n * box_size.k_fundamental());
-    let density = constrain(random, &wanted, at_start.scheme, power).upload(&simulation.lattice);
-
+    let density = simulation.constrained_density(start, at_start)?;
     simulation.observe(Lagrangian::new(density), later)
 }
 

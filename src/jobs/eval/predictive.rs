@@ -13,7 +13,7 @@ use burn::tensor::Device;
 
 use crate::compute::Compute;
 use crate::cosmology::Cosmology;
-use crate::gravity::{Resolution, START_REDSHIFT, Simulation, evolve_start};
+use crate::gravity::{GriddedUniverse, Resolution, START_REDSHIFT, Simulation, evolve_start};
 use crate::grid::{Effects, Grid, Lattice, View, is_start};
 use crate::infer::stages::Observation;
 use crate::io::fields::Provenance;
@@ -76,14 +76,15 @@ impl PredictiveCheck<'_> {
             let chosen = self.choose_cosmology(cosmology);
 
             let phases = evolver.stream.at(index as u64);
-            let evolved = evolver.evolve(&start, chosen.cosmology, phases)?;
-            scorer.add(&evolved)?;
-            progress.advance(1);
-
             if index == 0 && has_reference {
-                reference = Some(evolver.reference(start, evolved, &observed, chosen.cosmology)?);
+                let universe = evolver.universe_of(&start, chosen.cosmology, phases)?;
+                scorer.add(&universe.later)?;
                 progress.advance(1);
+                reference = Some(evolver.reference(universe, &observed, chosen.cosmology)?);
+            } else {
+                scorer.add(&evolver.evolve(&start, chosen.cosmology, phases)?)?;
             }
+            progress.advance(1);
             cosmologies.push(chosen);
         }
 
@@ -215,27 +216,44 @@ impl Evolver {
         .context(CANNOT_EVOLVE)
     }
 
-    /// Measures what a right sample scores. A sample that has been `evolved` is a mock observation
-    /// whose true `start` is known, so this takes only one more simulation.
+    /// Evolves a start as [`Self::evolve`] does, and grids the start of that simulation too.
+    ///
+    /// The two starts differ by second-order terms, which evolving takes for linear ones. That costs
+    /// a true start up to 1% of T(k), so the reference must suffer it as well.
+    fn universe_of(
+        &self,
+        start: &Grid,
+        cosmology: Cosmology,
+        phases: Stream,
+    ) -> Result<GriddedUniverse> {
+        let simulation = self.simulation(cosmology, phases)?;
+        let linear = simulation.constrained_density(start, self.at_start)?;
+        simulation
+            .grids(linear, self.at_start, self.later)
+            .context(CANNOT_EVOLVE)
+    }
+
+    /// Measures what a right sample scores. A sample's universe is a `mock` observation whose true
+    /// start is known, so this takes only one more simulation.
     fn reference(
         &self,
-        mut start: Grid,
-        evolved: Grid,
+        mut mock: GriddedUniverse,
         observed: &Grid,
         cosmology: Cosmology,
     ) -> Result<Reference> {
-        let phases = self.stream.named("reference");
-        let mut mock = evolved;
-
         // A start that is too faint or too strong, such as the samples' mean, stands out from the
         // noise by more or less than a right one. So a new universe takes its place.
-        if !has_power_of(&mock, observed)? {
-            let universe = phases.named("start");
-            start = Simulation::new(cosmology, None, self.resolution, universe, &self.device)?
-                .start(self.at_start)?;
-            mock = self.evolve(&start, cosmology, phases.named("mock"))?;
+        if !has_power_of(&mock.later, observed)? {
+            let simulation = self.simulation(cosmology, self.stream.named("mock"))?;
+            mock = simulation.grids(simulation.linear_density(), self.at_start, self.later)?;
         }
-        Reference::between(&mock, &self.evolve(&start, cosmology, phases)?)
+        let evolved = self.evolve(&mock.start, cosmology, self.stream.named("reference"))?;
+        Reference::between(&mock.later, &evolved)
+    }
+
+    fn simulation(&self, cosmology: Cosmology, phases: Stream) -> Result<Simulation<'static>> {
+        Simulation::new(cosmology, None, self.resolution, phases, &self.device)
+            .context(CANNOT_EVOLVE)
     }
 }
 
