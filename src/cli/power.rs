@@ -189,7 +189,7 @@ fn noise_notes(heading: &str, noise: NoiseLevels) -> Vec<String> {
     )];
     if let Some(level) = noise.cell_noise {
         notes.push(format!(
-            "# So is the cells' noise: {level:.5e} (Mpc/h)^3, over the square of any window removed."
+            "# So is the cells' noise: {level:.5e} (Mpc/h)^3, before any window is divided out."
         ));
     }
     notes

@@ -135,8 +135,8 @@ impl SpectrumBins {
         Ok(spectra)
     }
 
-    /// Turns products of modes into P_ℓ = (2ℓ + 1) ⟨P L_ℓ(μ)⟩, where L_ℓ is Legendre's polynomial and
-    /// μ is the cosine of a mode's angle to `axis`.
+    /// Turns products of modes into P_ℓ = (2ℓ + 1) ⟨P L_ℓ(μ)⟩, where L_ℓ is Legendre's polynomial
+    /// and μ is the cosine of a mode's angle to `axis`.
     pub fn multipoles(&self, products: &Filter, axis: usize) -> Result<Multipoles> {
         let lattice = products.lattice();
         let along_sight = lattice.along_frequency(axis, |n| (n * n) as f32);

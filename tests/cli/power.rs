@@ -183,7 +183,7 @@ fn a_surveys_field_must_be_named_and_is_measured_inside_its_mask() {
     scratch.refuses("power fields.h5:counts", &["not an overdensity"]);
     scratch.refuses("power fields.h5:delta --multipoles", &["line of sight"]);
 
-    // By Parseval's theorem, the spectrum sums to the variance inside the mask. The mean is left out.
+    // By Parseval's theorem, the spectrum sums to the variance inside the mask.
     let mask = scratch.cube("fields.h5", "mask");
     let masked = scratch.cube("fields.h5", "density/mean") * &mask;
     let variance = f64::from(masked.std(0.0).powi(2) / mask.mean().unwrap());

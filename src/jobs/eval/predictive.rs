@@ -2,9 +2,9 @@
 //!
 //! It does not look just the same, since a gridded start s fixes neither the finer modes nor the
 //! tracers and the noise. The observation y is one draw from p(y | s), and an evolved sample is
-//! another. A right sample is a draw from p(s | y), as the true start is, so the pair (s, y) has the
-//! same distribution for both: knowing y gives a sample no edge over the truth. What a right sample
-//! scores is therefore the score of any two draws from p(y | s), which is the check's reference.
+//! another. A right sample is a draw from p(s | y), as the true start is, so the pair (s, y) has
+//! the same distribution for both: knowing y gives a sample no edge over the truth. What a right
+//! sample scores is therefore the score of any two draws from p(y | s), which is the reference.
 
 use std::ops::RangeInclusive;
 
@@ -21,14 +21,14 @@ use crate::report::Prediction;
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
-use crate::score::{PairScorer, Reference, Scores};
+use crate::score::{Metric, PairScorer, Reference, Scores};
 
 /// The built-in spectrum, which fills in the smallest scales, holds for these values of Ω_m.
 const OMEGA_M_RANGE: RangeInclusive<f64> = 0.1..=0.52;
 /// A sample, grown linearly, may vary this many times as much as the observation.
 const GREATEST_AMPLITUDE_RATIO: f64 = 10.0;
-/// A sample's own start can give the reference if its mean T(k) is this close to 1.
-const TRANSFER_TOLERANCE: f64 = 0.05;
+/// An error of this much in the reference's mean C(k) is not worth another simulation.
+const NEGLIGIBLE_BIAS: f64 = 1e-3;
 const CANNOT_EVOLVE: &str = "cannot evolve the sample";
 
 /// Gridded initial conditions.
@@ -117,7 +117,7 @@ impl PredictiveCheck<'_> {
             field.box_size(),
         )
         .context(CANNOT_EVOLVE)?;
-        // With one seed for all observations, the check's own noise would not average out over them.
+        // With one seed for all observations, the check's own noise would not average out.
         let seed = crc32fast::hash(bytemuck::cast_slice(field.values()));
         Ok(Evolver {
             stream: Stream::new(seed.into()).named("predictive"),
@@ -218,8 +218,8 @@ impl Evolver {
 
     /// Evolves a start as [`Self::evolve`] does, and grids the start of that simulation too.
     ///
-    /// The two starts differ by second-order terms, which evolving takes for linear ones. That costs
-    /// a true start up to 1% of T(k), so the reference must suffer it as well.
+    /// The two starts differ by second-order terms, which evolving takes for linear ones. That
+    /// costs a true start up to 1% of T(k), so the reference must suffer it as well.
     fn universe_of(
         &self,
         start: &Grid,
@@ -243,7 +243,7 @@ impl Evolver {
     ) -> Result<Reference> {
         // A start that is too faint or too strong, such as the samples' mean, stands out from the
         // noise by more or less than a right one. So a new universe takes its place.
-        if !has_power_of(&mock.later, observed)? {
+        if !can_stand_for(&mock.later, observed)? {
             let simulation = self.simulation(cosmology, self.stream.named("mock"))?;
             mock = simulation.grids(simulation.linear_density(), self.at_start, self.later)?;
         }
@@ -257,10 +257,18 @@ impl Evolver {
     }
 }
 
-fn has_power_of(field: &Grid, observed: &Grid) -> Result<bool> {
-    let transfer = Scores::of_one(field, observed)?.curves.transfer.mean;
-    let mean_transfer = transfer.iter().sum::<f64>() / transfer.len() as f64;
-    Ok((mean_transfer - 1.0).abs() < TRANSFER_TOLERANCE)
+/// Tells whether a mock's power is so near the observation's that both would give one reference.
+///
+/// C is the share of the power that the start fixes. If that part alone makes the mock's power T²
+/// times the observation's, it raises C by about 2 (1 − C)(T − 1).
+fn can_stand_for(mock: &Grid, observed: &Grid) -> Result<bool> {
+    let comparison = Reference::between(observed, mock)?;
+    let curves = &comparison.scores.curves;
+    let mut bias = 0.0;
+    for (correlation, transfer) in curves.correlation.mean.iter().zip(&curves.transfer.mean) {
+        bias += 2.0 * (1.0 - correlation) * (transfer - 1.0) / curves.k.len() as f64;
+    }
+    Ok(bias.abs() < comparison.scatter(Metric::Ck) + NEGLIGIBLE_BIAS)
 }
 
 /// Refuses a sample in other units, or at an unrecorded redshift, which would evolve into nonsense.

@@ -77,8 +77,9 @@ impl Prediction {
     pub fn about_reference(&self) -> &'static str {
         if self.reference.is_some() {
             "A right sample's values come from evolving one start twice, with other fine modes, \
-             tracers and noise.\nThe ± is chance alone. Another N-body code's observation can lower \
-             tk by a further 0.01 or so."
+             tracers and noise.\n\
+             The ± is chance alone. An observation from another N-body code can cost a further \
+             0.001 in ck and 0.01 in tk."
         } else {
             "A right sample's value is not known: the observation is of haloes, and the samples \
              are evolved into matter."

@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_2_PI;
 
 use anyhow::Result;
 
-use super::Scores;
+use super::{PairScorer, Scores};
 use crate::grid::{Grid, SpectrumBins};
 use crate::score::Metric;
 
@@ -21,7 +21,9 @@ impl Reference {
     /// Over N Gaussian modes whose correlation is C, the measured C has the variance (1 − C²)²/2N,
     /// and T has (1 − C²)/2N. That of |T − 1| is smaller by the factor 1 − 2/π.
     pub fn between(first: &Grid, second: &Grid) -> Result<Self> {
-        let scores = Scores::of_one(second, first)?;
+        let mut scorer = PairScorer::new(first)?;
+        scorer.add(second)?;
+        let scores = Scores::of(&[scorer.finish()?]);
         let modes = SpectrumBins::to_nyquist(first.lattice()).modes;
 
         let mut ck_variances = 0.0;

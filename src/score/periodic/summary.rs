@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use serde::Serialize;
 
+use super::PairScores;
 use super::spectra::SampleSpectra;
-use super::{PairScorer, PairScores};
-use crate::grid::Grid;
 use crate::score::curves::{mean, mean_curve};
 use crate::score::spread_skill::SpreadSkill;
 use crate::score::{Band, Metric};
@@ -33,13 +31,6 @@ impl Scores {
             samples: pairs[0].samples,
             curves: Curves::of(pairs),
         }
-    }
-
-    /// Scores a single sample.
-    pub fn of_one(sample: &Grid, truth: &Grid) -> Result<Self> {
-        let mut scorer = PairScorer::new(truth)?;
-        scorer.add(sample)?;
-        Ok(Self::of(&[scorer.finish()?]))
     }
 
     /// Returns a metric's value, unless it is undefined.
