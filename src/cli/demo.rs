@@ -118,6 +118,7 @@ fn sample_first_test_pair(model: &Model, path: &Path, progress: &dyn Progress) -
         model,
         box_size: None,
         cosmology: None,
+        skips_check: true,
         keep: None,
         part: Part::WHOLE,
         progress,

@@ -31,6 +31,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::MinMass => "--min-mass",
         Choice::Model => "--model",
         Choice::Multipoles => "--multipoles",
+        Choice::NoCheck => "--no-check",
         Choice::Nz => "--nz",
         Choice::Obs => "--obs",
         Choice::OmegaM => "--omega-m",

@@ -11,6 +11,7 @@ use crate::grid::BoxSize;
 use crate::io::atomic::{Existing, Output};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::io::names_a_folder;
+use crate::io::sample_cosmologies::Intervals;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::sample::{Outcome, SampleJob, Targets};
 use crate::run::{RunFolder, newest};
@@ -50,6 +51,10 @@ pub struct Args {
     /// it [default: the one that the observation's file records]
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
     cosmology: Option<Cosmology>,
+    /// Sample a box even if it is unlike those that the model was trained on. The error bars may
+    /// then be far too small
+    #[arg(long)]
+    no_check: bool,
     /// A file, or a folder that gets STEM.h5 for each observation [default: samples.h5, or
     /// samples-2.h5 and so on if that is taken]
     #[arg(long)]
@@ -91,6 +96,7 @@ impl Args {
             model: &model,
             box_size: self.box_size,
             cosmology: self.cosmology,
+            skips_check: self.no_check,
             keep: self.keep,
             part,
             progress,
@@ -101,7 +107,9 @@ impl Args {
         if job.kept() < model.sampling().samples {
             contents += &format!("; {} stored, with the std of all", job.kept());
         }
-        Ok(report(&outcomes, &contents))
+        let finished = report(&outcomes, &contents);
+        check_refusals(&outcomes, &finished, progress)?;
+        Ok(finished)
     }
 
     fn targets(&self) -> Result<Targets> {
@@ -201,12 +209,14 @@ impl ObservationKind {
 fn report(outcomes: &[Outcome], contents: &str) -> String {
     let mut lines = Vec::new();
     for outcome in outcomes {
-        match outcome {
-            Outcome::Written(path) => lines.push(format!("{}: {contents}", path.display())),
-            Outcome::Found(path) => {
-                lines.push(format!("{}: {contents} (finished earlier)", path.display()));
-            }
-            Outcome::Awaited => {}
+        let (path, when) = match outcome {
+            Outcome::Written(path) => (path, ""),
+            Outcome::Found(path) => (path, " (finished earlier)"),
+            Outcome::Awaited | Outcome::Refused(_) => continue,
+        };
+        lines.push(format!("{}: {contents}{when}", path.display()));
+        if let Some(intervals) = Intervals::read(path) {
+            lines.push(format!("  from the field alone: {intervals}"));
         }
     }
     if outcomes.contains(&Outcome::Awaited) {
@@ -215,4 +225,29 @@ fn report(outcomes: &[Outcome], contents: &str) -> String {
         lines.push(advice.to_owned());
     }
     lines.join("\n")
+}
+
+/// Fails if any observation was refused, once the log has the lines of the `finished` ones.
+fn check_refusals(outcomes: &[Outcome], finished: &str, progress: &dyn Progress) -> Result<()> {
+    let mut reasons = Vec::new();
+    for outcome in outcomes {
+        if let Outcome::Refused(reason) = outcome {
+            reasons.push(reason.as_str());
+        }
+    }
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    if let [_] = outcomes {
+        bail!("{}", reasons[0]);
+    }
+    for line in finished.lines() {
+        progress.note(line);
+    }
+    bail!(
+        "{} of {} observations were refused:\n{}",
+        reasons.len(),
+        outcomes.len(),
+        reasons.join("\n")
+    )
 }

@@ -67,26 +67,6 @@ impl GrowthHistory {
     }
 }
 
-/// Finds the Ω_m, from 0.05 to 1, in which D at the first redshift is `ratio` times D at the
-/// second, later one.
-pub fn omega_m_for_growth(ratio: f64, redshifts: [f64; 2]) -> f64 {
-    const BISECTIONS: usize = 16;
-
-    let mut low = 0.05;
-    let mut high = 1.0;
-    for _ in 0..BISECTIONS {
-        let middle = (low + high) / 2.0;
-        let history = GrowthHistory::new(middle);
-        let [early, late] = redshifts.map(|z| history.at_scale_factor(1.0 / (1.0 + z)).d);
-        if early / late > ratio {
-            low = middle;
-        } else {
-            high = middle;
-        }
-    }
-    low
-}
-
 /// The variables of the two equations, in the normalisation where D = a during the matter era.
 #[derive(Clone, Copy)]
 struct State {

@@ -2,8 +2,12 @@
 
 mod distance;
 mod growth;
+mod inference;
+mod likelihood;
 mod parameters;
+mod ranges;
 mod shape;
+mod sigma_8;
 mod spectrum;
 mod spectrum_table;
 mod suite;
@@ -13,8 +17,11 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 pub use distance::{Distances, SPEED_OF_LIGHT};
-pub use growth::{Growth, GrowthHistory, omega_m_for_growth};
+pub use growth::{Growth, GrowthHistory};
+pub use inference::{CosmologyPosterior, Evidence, Expectation, Interval};
+pub use likelihood::{BandLikelihood, linear_log_powers};
 pub use parameters::Parameters;
+pub use ranges::ParameterRanges;
 use serde::{Deserialize, Serialize};
 pub use shape::{MeasuredPower, ShapeTable};
 pub use spectrum::{LinearSpectrum, spectrum_shape};
@@ -79,19 +86,27 @@ impl Cosmology {
             );
         }
 
-        let [omega_m, omega_b, h, n_s, sigma_8, f_nl] = values;
+        let cosmology = Self::from_unchecked_values(values);
+        let Self {
+            omega_m, omega_b, ..
+        } = cosmology;
         ensure!(
             omega_b < omega_m,
             "Omega_b ({omega_b}) must be below Omega_m ({omega_m})"
         );
-        Ok(Self {
+        Ok(cosmology)
+    }
+
+    fn from_unchecked_values(values: [f64; 6]) -> Self {
+        let [omega_m, omega_b, h, n_s, sigma_8, f_nl] = values;
+        Self {
             omega_m,
             omega_b,
             h,
             n_s,
             sigma_8,
             f_nl,
-        })
+        }
     }
 }
 

@@ -1,13 +1,9 @@
 //! The linear matter power spectrum today. k is in h/Mpc and P in (Mpc/h)³.
 
-use std::f64::consts::PI;
-
 use anyhow::Result;
 
+use super::sigma_8::Sigma8Integral;
 use super::{Cosmology, GrowthHistory, SpectrumTable, transfer};
-
-/// The radius, in Mpc/h, of the spheres in which σ8 is measured.
-const SIGMA_8_RADIUS: f64 = 8.0;
 
 /// A cosmology's P(k), scaled to its σ8.
 pub struct LinearSpectrum {
@@ -23,7 +19,7 @@ impl LinearSpectrum {
             Some(table) => Box::new(table.shape(cosmology)?),
             None => Box::new(spectrum_shape(cosmology)?),
         };
-        let amplitude = cosmology.sigma_8.powi(2) / top_hat_variance(&shape, SIGMA_8_RADIUS);
+        let amplitude = cosmology.sigma_8.powi(2) / Sigma8Integral::fine().of(&shape);
         Ok(Self {
             shape,
             amplitude,
@@ -69,25 +65,10 @@ pub fn spectrum_shape(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
     Ok(move |k: f64| k.powf(cosmology.n_s) * transfer(k).powi(2))
 }
 
-/// σ²(R) = ∫ d ln k k³ P W²(kR) / 2π², for R in Mpc/h.
-fn top_hat_variance(power: impl Fn(f64) -> f64, radius: f64) -> f64 {
-    const K_MIN: f64 = 1e-4;
-    const K_MAX: f64 = 30.0;
-    const LN_K_STEP: f64 = 0.005;
-
-    let integrand = |k: f64| {
-        let x = k * radius;
-        let window = 3.0 * (x.sin() - x * x.cos()) / x.powi(3);
-        k.powi(3) * power(k) * window.powi(2)
-    };
-    let wavenumbers = (0..)
-        .map(|i| K_MIN * (LN_K_STEP * f64::from(i)).exp())
-        .take_while(|&k| k < K_MAX);
-    wavenumbers.map(integrand).sum::<f64>() * LN_K_STEP / (2.0 * PI * PI)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::f64::consts::PI;
+
     use super::*;
 
     /// For P = A/k², σ² = 3A/(10πR).

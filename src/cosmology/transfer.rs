@@ -20,7 +20,8 @@ const DEGREE: i32 = 7;
 const CENTRAL_MATTER_DENSITY: f64 = 0.14;
 const CENTRAL_BARYON_FRACTION: f64 = 0.16;
 /// The ranges of Ω_m, Ω_b and h in which the fit holds.
-const FITTED_RANGES: [RangeInclusive<f64>; 3] = [0.095..=0.52, 0.018..=0.082, 0.48..=0.92];
+pub(super) const FITTED_RANGES: [RangeInclusive<f64>; 3] =
+    [0.095..=0.52, 0.018..=0.082, 0.48..=0.92];
 
 static FIT: LazyLock<Vec<FitRow>> = LazyLock::new(|| {
     include_str!("camb_transfer.txt")

@@ -7,8 +7,10 @@ use rayon::prelude::*;
 
 use super::rules::FieldRules;
 use super::splits::Pair;
-use super::texture::Texture;
-use crate::grid::{Lattice, PhaseFingerprint, Scheme, Spectrum, mean_and_variance, pair_checksum};
+use crate::grid::{
+    Lattice, PhaseFingerprint, SmallScales, Spectrum, mean_and_variance, pair_checksum,
+};
+use crate::infer::likeness::{Reconstruction, Statistics};
 use crate::io::fields::{FieldAddress, Provenance, Role};
 use crate::runtime::progress::{Progress, Silent};
 
@@ -25,7 +27,11 @@ pub(super) struct MeasuredPair<'a> {
     pub pair: &'a Pair,
     pub observation_provenance: Provenance,
     target_provenance: Provenance,
-    pub texture: Texture,
+    /// These are of the logarithm of the observed density.
+    pub statistics: Statistics,
+    pub log_mean: f64,
+    pub log_variance: f64,
+    pub target_small_scales: SmallScales,
     pub target_mean: f64,
     pub target_variance: f64,
     pub target_spectrum: Spectrum,
@@ -55,11 +61,15 @@ impl<'a> MeasuredPair<'a> {
         let start = lattice.grid(&target).modes();
         // In a small box, a few clusters would outweigh all else in δ itself.
         let today = lattice.grid(&observation).asinh().modes();
+        let logarithm = Reconstruction::by_logarithm(&lattice.grid(&observation));
         Ok(Self {
             pair,
             observation_provenance,
             target_provenance,
-            texture: Texture::of(&observation, rules.grid),
+            statistics: Statistics::of(&logarithm, rules.grid, rules.setting())?,
+            log_mean: logarithm.cells.mean()?,
+            log_variance: logarithm.cells.variance()?,
+            target_small_scales: SmallScales::of(&start)?,
             target_mean,
             target_variance,
             target_spectrum: Spectrum::of(&start)?,
@@ -70,7 +80,7 @@ impl<'a> MeasuredPair<'a> {
     }
 
     /// Returns the address and the provenance of the observation or of the target.
-    fn field(&self, role: Role) -> (&FieldAddress, &Provenance) {
+    pub fn field(&self, role: Role) -> (&FieldAddress, &Provenance) {
         if role == Role::Observation {
             (&self.pair.observation, &self.observation_provenance)
         } else {
@@ -130,26 +140,6 @@ pub(super) fn check_correlations(measured: &[MeasuredPair]) -> Result<()> {
         failed.len(),
         measured.len()
     )
-}
-
-/// Returns the scheme of those observations, or those targets, that record one. They must agree.
-pub(super) fn shared_scheme(measured: &[MeasuredPair], role: Role) -> Result<Option<Scheme>> {
-    let mut recorded = measured
-        .iter()
-        .map(|pair| pair.field(role))
-        .filter_map(|(address, provenance)| Some((address, provenance.scheme?)));
-    let Some((first, scheme)) = recorded.next() else {
-        return Ok(None);
-    };
-    for (address, other) in recorded {
-        ensure!(
-            other == scheme,
-            "{address} was gridded with {}, but {first} with {}",
-            other.name(),
-            scheme.name()
-        );
-    }
-    Ok(Some(scheme))
 }
 
 /// Refuses a set of faint logarithms. One faint δ can look like a logarithm by chance, but half of

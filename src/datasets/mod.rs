@@ -1,17 +1,18 @@
 //! Data sets: finding training pairs and mocks, checking them, and splitting them.
 
 mod gridding;
+mod limits;
 mod measured;
 mod names;
 mod patterns;
 mod repeats;
 mod rules;
+mod schemes;
 mod snapshot_choice;
 mod snapshot_tree;
 mod splits;
 mod summary;
 pub mod survey;
-mod texture;
 
 use std::path::PathBuf;
 

@@ -133,11 +133,13 @@ impl FieldRules {
     /// Returns how the fields were made, with what is usual for whatever is not recorded.
     pub fn setting(&self) -> Setting {
         let observation = self.observation.view(0.0);
+        let target = self.target.view(START_REDSHIFT);
         Setting {
             redshift: observation.redshift,
             scheme: observation.scheme,
             effects: observation.effects,
-            target_scheme: self.target.view(START_REDSHIFT).scheme,
+            target_scheme: target.scheme,
+            start_redshift: target.redshift,
         }
     }
 
@@ -147,12 +149,17 @@ impl FieldRules {
     }
 
     /// Returns the side of a cell in Mpc/h.
-    fn cell_size(&self) -> f64 {
+    pub(super) fn cell_size(&self) -> f64 {
         self.box_size.mpc_per_h() / self.grid as f64
     }
 
     fn check(&self, field: &Field, provenance: &Provenance, role: Role) -> Result<()> {
         self.check_box(field)?;
+        ensure!(
+            !provenance.is_interlaced,
+            "the field is interlaced, and a model takes plain grids; grid it again without {}",
+            Choice::Interlace
+        );
         if role == Role::Observation {
             check_redshift_and_scheme(provenance, &self.observation)?;
             self.check_effects(provenance)?;

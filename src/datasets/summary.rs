@@ -1,30 +1,25 @@
 //! What a model must remember of its training data.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::DataConfig;
+use super::limits::Envelope;
 use super::measured::{self, MeasuredPair};
 use super::rules::FieldRules;
+use super::schemes::settle_schemes;
 use super::splits::{Pair, Splits};
-use super::texture::{Envelope, Texture};
 use crate::cosmology::Cosmology;
-use crate::grid::{BoxSize, Field, PhaseFingerprint, Scheme, Spectrum, pair_checksum};
+use crate::grid::{BoxSize, Field, PhaseFingerprint, Spectrum, pair_checksum};
+use crate::infer::likeness::{Reference, Statistics};
 use crate::infer::stages::Observation;
 use crate::infer::{Normalisation, Standardiser};
-use crate::io::fields::{BoxRule, FieldAddress, Provenance, Role, has_older_name, read_field};
+use crate::io::fields::{BoxRule, Provenance, Role, read_field};
 use crate::io::tables::read_cosmologies;
 use crate::runtime::progress::{Progress, Silent};
-
-/// With no envelope, an observation's spread must be within these multiples of the training data's.
-const PLAUSIBLE_SPREADS: Range<f64> = 0.2..5.0;
-/// An observation that is this many times as rough as any in training is taken to have a sharper
-/// scheme. At 32³, CIC in place of PCS makes a field about 1.4 times as rough.
-const MAX_EXCESS_ROUGHNESS: f64 = 1.25;
 
 /// What was measured of a data set before training, which is stored with the run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,11 +28,10 @@ pub struct DataSummary {
     pub origin: String,
     pub rules: FieldRules,
     pub normalisation: Normalisation,
-    /// The largest [`Texture::roughness`] in the data, if there were enough pairs to show the
-    /// range.
-    pub max_roughness: Option<f64>,
-    /// The range of the observations' textures, which an older run may lack.
+    /// The limits on an observation, for a model that has no closed-form fit to set its own.
     #[serde(default)]
+    pub reference: Option<Reference>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Envelope>,
     /// The mean spectrum of the training targets as gridded, with window and aliases left in.
     pub prior: Spectrum,
@@ -59,6 +53,7 @@ impl DataSummary {
     pub fn measure(
         config: &DataConfig,
         splits: &Splits,
+        is_resumed: bool,
         progress: &dyn Progress,
     ) -> Result<(Self, Splits)> {
         let first = &splits.train[0];
@@ -70,7 +65,7 @@ impl DataSummary {
         };
 
         let mut all = measured::measure_all(&pairs, &rules, progress)?;
-        settle_schemes(&mut rules, &all, progress)?;
+        settle_schemes(&mut rules, &all, is_resumed, progress)?;
         if let Some(start) = rules.target.redshift {
             ensure!(
                 start > config.redshift,
@@ -85,18 +80,17 @@ impl DataSummary {
 
         let phases = all.iter().map(|one| (one.pair.id, one.phases)).collect();
         let splits = splits.without_repeats(&phases, config, progress)?;
+        let reference = reference_of(&mut all, &splits, &rules);
         let training_ids: BTreeSet<u64> = splits.train.iter().map(|pair| pair.id).collect();
         all.sort_by_key(|one| !training_ids.contains(&one.pair.id));
         let training = &all[..training_ids.len()];
 
-        let textures: Vec<&Texture> = all.iter().map(|pair| &pair.texture).collect();
-        let envelope = Envelope::of(&textures);
         let summary = Self {
             origin: describe_origin(&all, &config.path),
+            reference: Some(reference),
+            envelope: None,
             rules,
             normalisation: pooled_normalisation(training),
-            max_roughness: envelope.max_roughness(),
-            envelope: Some(envelope),
             prior: mean_target_spectrum(training),
             checksums: all.iter().map(|one| (one.pair.id, one.checksum)).collect(),
             phases,
@@ -128,31 +122,14 @@ impl DataSummary {
         Ok((Observation { field, cosmology }, target))
     }
 
-    /// Reads an observation, and refuses one that the model could only answer wrongly.
-    pub fn read_observation(
-        &self,
-        address: &FieldAddress,
-        stated_box: Option<BoxSize>,
-        progress: &dyn Progress,
-    ) -> Result<Observation> {
-        let (field, provenance) = self.rules.read_any_box(address, stated_box)?;
-        provenance.tell(address, progress)?;
-        self.check_texture(&field, provenance.scheme)
-            .with_context(|| address.to_string())?;
-        Ok(Observation {
-            field,
-            cosmology: provenance.cosmology,
-        })
-    }
-
-    /// Converts and checks an observation that is in memory, as [`Self::read_observation`] does one
+    /// Converts and checks an observation that is in memory, as [`FieldRules::read_any_box`] does one
     /// in a file. The `values` are a cube of this `grid`, in C order.
     pub fn accept_observation(
         &self,
         values: Vec<f32>,
         grid: usize,
         stated_box: Option<BoxSize>,
-    ) -> Result<Observation> {
+    ) -> Result<Field> {
         ensure!(
             grid > 1 && grid.checked_pow(3) == Some(values.len()),
             "{} values do not make a field of {grid}³ cells",
@@ -160,39 +137,7 @@ impl DataSummary {
         );
         let (field, provenance) = self.rules.accept_any_box(values, grid, stated_box)?;
         provenance.tell(&"the observation", &Silent)?;
-        self.check_texture(&field, None)?;
-        Ok(Observation {
-            field,
-            cosmology: None,
-        })
-    }
-
-    fn check_texture(&self, observation: &Field, recorded_scheme: Option<Scheme>) -> Result<()> {
-        let texture = Texture::of(observation, self.rules.grid);
-        let trained_scheme = self.rules.observation.scheme;
-        let scheme = trained_scheme.map_or("the same scheme", |scheme| scheme.name());
-
-        if let Some(envelope) = &self.envelope {
-            envelope.check(&texture, scheme)?;
-        } else {
-            let spread = texture.spread() / self.normalisation.observation.sigma;
-            ensure!(
-                PLAUSIBLE_SPREADS.contains(&spread),
-                "log(1 + δ) varies {spread:.3} times as much as in training; is this the field at \
-                 the model's redshift?"
-            );
-        }
-
-        let records_right_scheme = recorded_scheme.is_some() && recorded_scheme == trained_scheme;
-        if !records_right_scheme && let Some(max_roughness) = self.max_roughness {
-            let excess = texture.roughness / max_roughness;
-            ensure!(
-                excess < MAX_EXCESS_ROUGHNESS,
-                "from cell to cell it is {excess:.1} times as rough as any training field; was it \
-                 gridded with {scheme}?"
-            );
-        }
-        Ok(())
+        Ok(field)
     }
 }
 
@@ -231,27 +176,18 @@ fn rules_from_first_pair(config: &DataConfig, first: &Pair) -> Result<FieldRules
     })
 }
 
-/// Takes the schemes from the other pairs where the first records none.
-fn settle_schemes(
-    rules: &mut FieldRules,
-    all: &[MeasuredPair],
-    progress: &dyn Progress,
-) -> Result<()> {
-    let of_observations = measured::shared_scheme(all, Role::Observation)?;
-    let of_targets = measured::shared_scheme(all, Role::Target)?;
-    rules.observation.scheme = rules.observation.scheme.or(of_observations);
-    rules.target.scheme = rules.target.scheme.or(of_targets);
+/// Learns the limits on an observation from the training and validation pairs.
+fn reference_of(all: &mut [MeasuredPair], splits: &Splits, rules: &FieldRules) -> Reference {
+    let pairs = splits.train.iter().chain(&splits.validation);
+    let ids: BTreeSet<u64> = pairs.map(|pair| pair.id).collect();
 
-    if rules.observation.scheme.is_none() {
-        if has_older_name(&all[0].pair.observation) {
-            rules.observation.scheme = Some(Scheme::Cic);
-        }
-        progress.note(&format!(
-            "the observations record no scheme, so {} is assumed; data.mas sets a new run's",
-            rules.setting().scheme.name()
-        ));
+    let mut boxes: Vec<&Statistics> = Vec::new();
+    for one in all.iter_mut().filter(|one| ids.contains(&one.pair.id)) {
+        // The scheme may not have been known when the pair was measured.
+        one.statistics.fit_window(rules.setting());
+        boxes.push(&one.statistics);
     }
-    Ok(())
+    Reference::learn(&boxes, rules.grid, rules.cell_size())
 }
 
 fn describe_origin(all: &[MeasuredPair], folder: &Path) -> String {
@@ -268,7 +204,7 @@ fn pooled_normalisation(training: &[MeasuredPair]) -> Normalisation {
     let mut of_observations = Vec::new();
     let mut of_targets = Vec::new();
     for pair in training {
-        of_observations.push((pair.texture.log_mean, pair.texture.log_variance));
+        of_observations.push((pair.log_mean, pair.log_variance));
         of_targets.push((pair.target_mean, pair.target_variance));
     }
     Normalisation {

@@ -21,6 +21,7 @@ mod shells;
 mod spectrum;
 mod values;
 mod web;
+mod window_fit;
 
 pub use assign::{Assignment, overdensity, weighted_counts};
 pub use crop::{Components, Crop, Excerpt, Orientation, cut_cubes, cut_volumes};
@@ -40,3 +41,4 @@ pub use shells::Shells;
 pub use spectrum::{Multipoles, Spectrum, SpectrumBins, power_spectrum};
 pub use values::{Domain, Filter, Grid, Values};
 pub use web::Web;
+pub use window_fit::{SmallScales, WindowFit};

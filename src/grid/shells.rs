@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::Filter;
+use super::{Filter, Lattice};
 use crate::kernels::fields;
 
 /// Neighbouring shells of modes. Shell i has those with `edges[i]` ≤ |n|² < `edges[i + 1]`.
@@ -23,6 +23,17 @@ impl Shells {
     /// Makes one shell, of the modes whose |n|² is in this range.
     pub fn single(norm_squared: Range<u32>) -> Self {
         Self::from_edges(vec![norm_squared.start, norm_squared.end])
+    }
+
+    /// Takes edges as shares of a lattice's Nyquist frequency. They are then the same wavenumbers in
+    /// a box of any size, if its cells are alike.
+    pub fn over_nyquist(edges: impl IntoIterator<Item = f64>, lattice: &Lattice) -> Self {
+        // A mode on an edge must fall on the same side of it whatever the rounding.
+        const NUDGE: f64 = 1e-6;
+
+        let nyquist = (lattice.side() / 2) as f64;
+        let norm_squared = |edge: f64| ((edge * nyquist).powi(2) - NUDGE).ceil().max(1.0) as u32;
+        Self::from_edges(edges.into_iter().map(norm_squared).collect())
     }
 
     /// Makes Pylians' first `count` bins. Bin b, from 1, has the modes with b ≤ |n| < b + 1.

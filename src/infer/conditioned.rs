@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::cosmology::{Cosmology, CosmologyPosterior};
 use crate::grid::{Grid, Lattice, Noise};
 use crate::runtime::random::Stream;
 
@@ -21,8 +22,13 @@ pub trait Conditioned: Send + Sync {
     /// Gives the physical fields of an x₁. `stream` is the sample's own, as for [`Self::noise`].
     fn colour(&self, residuals: Vec<Grid>, stream: Stream) -> Result<Vec<Grid>>;
 
-    /// Gives the median growth back to the start, if the model had to work out the cosmology.
-    fn inferred_growth(&self) -> Option<f64> {
+    /// Gives the cosmology of the sample that has this `stream`, if each sample draws its own.
+    fn cosmology(&self, _stream: Stream) -> Result<Option<Cosmology>> {
+        Ok(None)
+    }
+
+    /// Gives what the field alone says of its cosmology, if the model can tell.
+    fn cosmology_posterior(&self) -> Option<&CosmologyPosterior> {
         None
     }
 }

@@ -6,15 +6,17 @@ use anyhow::Result;
 use burn::tensor::Device;
 
 use super::Conditioned;
+use super::likeness::{Reconstruction, Statistics};
 use super::normalisation::{Normalisation, Standardised, log_density};
-use super::stages::{Estimate, Observation, Physics};
+use super::stages::{Estimate, Observation, Physics, Query};
 use crate::grid::{Field, Grid, Lattice};
+use crate::observe::periodic::Setting;
 use crate::runtime::memory::MemoryUse;
 
 #[derive(Clone)]
 pub enum Encoding {
     /// The published recipe, in which the network sees the fields themselves.
-    Standardised(Normalisation),
+    Standardised(Normalisation, Setting),
     /// Our recipe, in which it sees what a Gaussian posterior leaves.
     Whitened(Arc<Physics>),
 }
@@ -24,16 +26,38 @@ impl Encoding {
     pub fn condition(
         &self,
         observation: &Observation,
+        query: Query,
         device: &Device,
         memory_use: MemoryUse,
     ) -> Result<(Box<dyn Conditioned>, Vec<Grid>)> {
-        self.condition_from(observation, None, device, memory_use)
+        match self {
+            Self::Standardised(normalisation, setting) => {
+                let lattice = Lattice::of(&observation.field, device);
+                let delta = lattice.grid(&observation.field);
+                if let Some(reference) = query.reference {
+                    let reconstruction = Reconstruction::by_logarithm(&delta);
+                    let statistics = Statistics::of(&reconstruction, reference.side(), *setting)?;
+                    reference.check(&statistics, *setting)?;
+                }
+                let context = normalisation.observation.apply(&log_density(&delta));
+                let posterior = Standardised {
+                    target: normalisation.target,
+                    lattice,
+                };
+                Ok((Box::new(posterior), vec![context.stored()]))
+            }
+            Self::Whitened(physics) => {
+                let (posterior, context) =
+                    physics.condition(observation, query, device, memory_use)?;
+                Ok((Box::new(posterior), context))
+            }
+        }
     }
 
     /// Refuses an observation that [`Self::condition`] would, without doing any of that work.
     pub fn check(&self, observation: &Observation) -> Result<()> {
         match self {
-            Self::Standardised(_) => Ok(()),
+            Self::Standardised(..) => Ok(()),
             Self::Whitened(physics) => physics.given_cosmology(observation.cosmology).map(drop),
         }
     }
@@ -46,8 +70,11 @@ impl Encoding {
         kept: Option<Estimate>,
         device: &Device,
     ) -> Result<Vec<Grid>> {
+        if let Self::Whitened(physics) = self {
+            return physics.example(&observation.field, target, kept, device);
+        }
         let (posterior, context) =
-            self.condition_from(observation, kept, device, MemoryUse::Ample)?;
+            self.condition(observation, Query::default(), device, MemoryUse::Ample)?;
         let mut fields = posterior.whiten(&[posterior.lattice().grid(target)])?;
         fields.extend(context);
         Ok(fields)
@@ -56,31 +83,5 @@ impl Encoding {
     /// Tells whether making an example again would cost far more than reading it back.
     pub fn is_costly(&self) -> bool {
         matches!(self, Self::Whitened(_))
-    }
-
-    fn condition_from(
-        &self,
-        observation: &Observation,
-        kept: Option<Estimate>,
-        device: &Device,
-        memory_use: MemoryUse,
-    ) -> Result<(Box<dyn Conditioned>, Vec<Grid>)> {
-        match self {
-            Self::Standardised(normalisation) => {
-                let lattice = Lattice::of(&observation.field, device);
-                let logarithm = log_density(&lattice.grid(&observation.field));
-                let context = normalisation.observation.apply(&logarithm).stored();
-                let posterior = Standardised {
-                    target: normalisation.target,
-                    lattice,
-                };
-                Ok((Box::new(posterior), vec![context]))
-            }
-            Self::Whitened(physics) => {
-                let (gaussian, context) =
-                    physics.condition(observation, kept, device, memory_use)?;
-                Ok((Box::new(gaussian), context))
-            }
-        }
     }
 }

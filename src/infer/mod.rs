@@ -3,6 +3,7 @@
 mod conditioned;
 mod encoding;
 pub mod least_squares;
+pub mod likeness;
 mod normalisation;
 pub mod stages;
 pub mod survey_config;

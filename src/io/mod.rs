@@ -13,6 +13,7 @@ pub mod journal;
 pub mod noise;
 mod provenance;
 mod quantities;
+pub mod sample_cosmologies;
 pub mod samples;
 pub mod snapshot;
 pub mod tables;

@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use super::arrays::{ArrayFile, ArrayWriter};
 use super::atomic::Output;
 use super::fields::{Entry, FieldAddress};
+use super::sample_cosmologies::SampleCosmologies;
 use super::{Attribute, h5};
 use crate::grid::{Field, Spectrum, View};
 use crate::runtime::choice::Choice;
@@ -133,6 +134,7 @@ pub struct BoxHeader<'a> {
     pub view: View,
     /// The mean spectrum of the training targets.
     pub prior: &'a Spectrum,
+    pub cosmologies: &'a SampleCosmologies,
     pub settings: &'a [(&'a str, Attribute)],
 }
 
@@ -144,13 +146,15 @@ impl BoxHeader<'_> {
             field: self.observation,
             view: self.view,
         };
-        h5::write(output, self.observation.box_size(), self.settings, |file| {
+        let settings = [self.settings, &self.cosmologies.attributes()].concat();
+        h5::write(output, self.observation.box_size(), &settings, |file| {
             observation.write(file)?;
 
             let arrays = ArrayWriter(file);
             let bins = [self.prior.k.len()];
             arrays.array("prior_k", &bins, &self.prior.k)?;
             arrays.array("prior_power", &bins, &self.prior.power)?;
+            self.cosmologies.write_datasets(&arrays)?;
             layout.reserve(&arrays)
         })
     }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use ndarray::{Array3, Array4, ArrayView3};
 
-use super::{Model, Posterior, Seed};
-use crate::cosmology::Cosmology;
+use super::{BoxObservation, Model, Posterior, Seed};
+use crate::cosmology::{Cosmology, Parameters};
 use crate::grid::{BoxSize, DeviceNoise, Ensemble, Noise};
 use crate::observe::survey::{Observed, Quantity};
 use crate::runtime::choice::Choice;
@@ -18,8 +18,10 @@ use crate::runtime::progress::{Progress, Silent};
 pub struct SampleOptions<'a> {
     /// The side of a periodic box, if it is a larger one of the model's cells.
     pub box_size: Option<BoxSize>,
-    /// A periodic box's cosmology, for a model that is given it.
+    /// A periodic box's cosmology, if it is known.
     pub cosmology: Option<Cosmology>,
+    /// Whether to sample a box even if it is unlike the model's own.
+    pub skips_check: bool,
     /// How many of the first samples to return, if not all. The mean and σ are of all in any case.
     pub keep: Option<usize>,
     /// The source of white noise. By default it is made on the device, from the seed.
@@ -38,6 +40,8 @@ pub struct Samples {
     pub std: Array3<f32>,
     /// The seed that gives these samples again.
     pub seed: u64,
+    /// Each kept sample's cosmology. This is empty for a survey, or if the model cannot tell.
+    pub cosmologies: Vec<Cosmology>,
     /// The Ω_m that goes with the samples' amplitude, if the model inferred it.
     pub inferred_omega_m: Option<f64>,
 }
@@ -56,8 +60,11 @@ impl Model {
 
         let values = delta.iter().copied().collect();
         let summary = &self.run.pairs()?.summary;
-        let mut observation = summary.accept_observation(values, nx, options.box_size)?;
-        observation.cosmology = options.cosmology;
+        let observation = BoxObservation {
+            field: summary.accept_observation(values, nx, options.box_size)?,
+            known: options.cosmology.map(Parameters::from).unwrap_or_default(),
+            is_checked: !options.skips_check,
+        };
 
         let posterior = self.condition_box(&observation)?;
         let seed = self.seed_for_box(&observation.field);
@@ -125,6 +132,7 @@ impl Model {
             },
         )?;
 
+        let cosmologies = posterior.cosmologies(seed.stream(), kept)?;
         let estimate = posterior.estimate()?;
         let mut fields = Vec::new();
         for (component, (stack, ensemble)) in stacks.into_iter().zip(ensembles).enumerate() {
@@ -141,6 +149,7 @@ impl Model {
                 mean: Array3::from_shape_vec([side; 3], mean)?,
                 std: Array3::from_shape_vec([side; 3], std)?,
                 seed: seed.0,
+                cosmologies: cosmologies.clone(),
                 inferred_omega_m: posterior.inferred_omega_m(),
             });
         }

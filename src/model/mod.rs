@@ -28,23 +28,25 @@
 mod arrays;
 pub mod footprint;
 mod networks;
+mod observation;
 mod posterior;
 mod seed;
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 pub use arrays::{SampleOptions, Samples};
 use footprint::{SamplingPlan, SamplingRequest, plan_sampling};
+pub use observation::BoxObservation;
 pub use posterior::Posterior;
 pub use seed::Seed;
 
 use crate::compute::Compute;
 use crate::config::Inputs;
-use crate::cosmology::omega_m_for_growth;
 use crate::flow::{Recipe, SamplingConfig};
-use crate::gravity::START_REDSHIFT;
 use crate::grid::Grid;
+use crate::infer::likeness::Reference;
 use crate::infer::wiener::Prior;
 use crate::nn::{Pix2Pix, UNet};
 use crate::observe::survey::{Observed, Quantity};
@@ -59,6 +61,8 @@ pub struct Model {
     sampling: SamplingConfig,
     options: Options,
     compute: Compute,
+    /// These are made when the first observation is checked.
+    limits: OnceLock<Reference>,
 }
 
 /// How to sample. Whatever is `None` is taken from the run's own `[sample]` settings.
@@ -120,6 +124,7 @@ impl Model {
             sampling,
             options,
             compute: compute.clone(),
+            limits: OnceLock::new(),
         })
     }
 
@@ -199,16 +204,6 @@ impl Model {
             }
         }
         finished
-    }
-
-    /// Finds the Ω_m that goes with a growth from the observation's time back to the start.
-    fn omega_m(&self, growth: f64) -> Option<f64> {
-        let rules = &self.run.pairs().ok()?.summary.rules;
-        let start = rules.target.view(START_REDSHIFT).redshift;
-        Some(omega_m_for_growth(
-            growth,
-            [start, self.run.config.data.redshift],
-        ))
     }
 }
 

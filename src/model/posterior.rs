@@ -3,14 +3,15 @@
 use anyhow::{Result, bail, ensure};
 
 use super::footprint::SamplingPlan;
-use super::{Model, TrainedNetwork};
+use super::{BoxObservation, Model, TrainedNetwork};
 use crate::baselines::pix2pix::Baseline;
 use crate::compute::on_workers;
+use crate::cosmology::{Cosmology, CosmologyPosterior};
 use crate::flow::{Flow, FlowSettings, Sources};
 use crate::grid::{Grid, Lattice, Noise};
-use crate::infer::Conditioned;
-use crate::infer::stages::Observation;
+use crate::infer::stages::Query;
 use crate::infer::wiener::{LinearModel, WienerPosterior, lattice_of};
+use crate::infer::{Conditioned, Encoding};
 use crate::kernels::keep_freed_memory;
 use crate::observe::survey::Observed;
 use crate::run::Fit;
@@ -28,6 +29,8 @@ pub struct Posterior<'a> {
     basis: Basis,
     /// There is none without a flow's network, and then x₁ is x₀.
     flow: Option<Flow<'a>>,
+    shared_cosmology: Option<Cosmology>,
+    is_omega_m_known: bool,
 }
 
 /// All of a posterior but its flow.
@@ -42,37 +45,60 @@ enum Basis {
 }
 
 impl Model {
-    /// Refuses a box's observation that lacks a cosmology which the model needs.
-    pub fn check_box(&self, observation: &Observation) -> Result<()> {
+    pub(super) fn encoding(&self) -> Result<&Encoding> {
         match &self.fit {
-            Fit::Boxes(encoding) => encoding.check(observation),
-            Fit::Surveys(_) => self.run.pairs().map(drop),
+            Fit::Boxes(encoding) => Ok(encoding),
+            Fit::Surveys(_) => bail!("this is a survey's model, which takes only surveys"),
         }
     }
 
     /// Brings a periodic box's observation to the device, and works out all that its samples share.
-    pub fn condition_box(&self, observation: &Observation) -> Result<Posterior<'_>> {
-        let Fit::Boxes(encoding) = &self.fit else {
-            bail!("this is a survey's model, which takes only surveys");
-        };
+    ///
+    /// A field of another kind than the model's gives an [`Unlike`](crate::infer::likeness::Unlike).
+    pub fn condition_box(&self, observation: &BoxObservation) -> Result<Posterior<'_>> {
+        let encoding = self.encoding()?;
+        self.check_box(observation)?;
         let plan = self.plan(observation.field.grid())?;
+        let mut query = Query {
+            known: observation.known,
+            reference: None,
+            is_closed_form: self.network.is_none(),
+        };
+        if observation.is_checked {
+            query.reference = Some(self.limits()?);
+        }
+        let condition = |memory_use| {
+            encoding.condition(
+                &observation.labelled(),
+                query,
+                &plan.field_device,
+                memory_use,
+            )
+        };
 
         let (conditioned, context) = if plan.tiling.is_some() {
             // Arrays of many sizes would leave gaps. Tiles, later, come and go too fast to be given
             // fresh pages.
             keep_freed_memory(false);
-            let outcome = encoding.condition(observation, &plan.field_device, MemoryUse::Lean);
+            let outcome = condition(MemoryUse::Lean);
             keep_freed_memory(true);
             outcome?
         } else {
-            encoding.condition(observation, &plan.field_device, MemoryUse::Ample)?
+            condition(MemoryUse::Ample)?
         };
+        if observation.is_checked
+            && let Some(from_field) = conditioned.cosmology_posterior()
+        {
+            observation.check_against(from_field)?;
+        }
 
         Ok(Posterior {
             model: self,
             lattice: conditioned.lattice().clone(),
             flow: self.flow(&plan, || Ok(context))?,
             basis: Basis::Box(conditioned),
+            shared_cosmology: self.shared_cosmology(observation.known)?,
+            is_omega_m_known: observation.known.omega_m.is_some(),
         })
     }
 
@@ -116,6 +142,8 @@ impl Model {
             lattice: lattice_of(&observed.survey.frame, &plan.field_device),
             basis,
             flow,
+            shared_cosmology: None,
+            is_omega_m_known: false,
         })
     }
 
@@ -146,9 +174,42 @@ impl Posterior<'_> {
         &self.lattice
     }
 
-    /// Gives the Ω_m that goes with the samples' amplitude, if the model had to infer it.
+    /// Gives the cosmology of all a box's samples, if the model has only one or was told it.
+    pub fn shared_cosmology(&self) -> Option<Cosmology> {
+        self.shared_cosmology
+    }
+
+    /// Gives the cosmology of the sample that [`Self::draw`] makes of this `stream` and `number`.
+    pub fn cosmology(&self, stream: Stream, number: usize) -> Result<Option<Cosmology>> {
+        match (self.shared_cosmology, self.gaussian()) {
+            (None, Some(gaussian)) => gaussian.cosmology(stream.at(number as u64)),
+            (shared, _) => Ok(shared),
+        }
+    }
+
+    /// Lists the cosmologies of the first `count` samples. There are none if the model cannot tell.
+    pub fn cosmologies(&self, stream: Stream, count: usize) -> Result<Vec<Cosmology>> {
+        let each = (0..count).filter_map(|number| self.cosmology(stream, number).transpose());
+        each.collect()
+    }
+
+    /// Gives what a box's field alone says of its cosmology, if the model was trained on many.
+    pub fn cosmology_posterior(&self) -> Option<&CosmologyPosterior> {
+        self.gaussian()?.cosmology_posterior()
+    }
+
+    /// Gives the Ω_m that goes with the samples' amplitude, if nobody has said what it is.
     pub fn inferred_omega_m(&self) -> Option<f64> {
-        self.model.omega_m(self.gaussian()?.inferred_growth()?)
+        if self.shared_cosmology.is_some() || self.is_omega_m_known {
+            return None;
+        }
+        if let Some(posterior) = self.cosmology_posterior() {
+            return Some(posterior.interval(|cosmology| cosmology.omega_m).median);
+        }
+        let Ok(Encoding::Whitened(physics)) = self.model.encoding() else {
+            return None;
+        };
+        physics.implied_omega_m()
     }
 
     /// Gives a survey's mean, which is the model's own and not an average of samples. A box has

@@ -14,6 +14,21 @@ pub struct Setting {
     pub scheme: Scheme,
     pub effects: Effects,
     pub target_scheme: Scheme,
+    /// The redshift of the initial conditions.
+    #[serde(default)]
+    pub start_redshift: f64,
+}
+
+impl Setting {
+    /// Gives the f = d ln D/d ln a that the forward model takes in redshift space, which is that of
+    /// Quijote's fiducial cosmology. In real space it is 0.
+    pub fn line_of_sight_rate(&self) -> f64 {
+        if !self.effects.redshift_space {
+            return 0.0;
+        }
+        let history = GrowthHistory::new(Cosmology::FIDUCIAL.omega_m);
+        history.at_scale_factor(1.0 / (1.0 + self.redshift)).rate
+    }
 }
 
 /// Says what would be seen of a box's matter, and how to weigh what is seen.
@@ -31,7 +46,7 @@ impl BoxModel {
         let Effects {
             noise,
             tracer_density,
-            redshift_space,
+            ..
         } = setting.effects;
         let tracers_per_cell = tracer_density * lattice.cell_size().powi(3);
         let shot_noise = if tracer_density > 0.0 {
@@ -40,17 +55,11 @@ impl BoxModel {
             0.0
         };
 
-        let line_of_sight_rate = if redshift_space {
-            let history = GrowthHistory::new(Cosmology::FIDUCIAL.omega_m);
-            history.at_scale_factor(1.0 / (1.0 + setting.redshift)).rate
-        } else {
-            0.0
-        };
         Self {
             lattice: lattice.clone(),
             scheme: setting.scheme,
             floor: (0.02 + 3.0 * noise + shot_noise) as f32,
-            line_of_sight_rate,
+            line_of_sight_rate: setting.line_of_sight_rate(),
         }
     }
 

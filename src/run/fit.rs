@@ -34,11 +34,13 @@ impl RunFolder {
     /// Reads the fit of a model of periodic boxes.
     pub fn encoding(&self) -> Result<Encoding> {
         let summary = &self.pairs()?.summary;
+        let setting = summary.rules.setting();
         if self.config.method.recipe != Recipe::Physics {
-            return Ok(Encoding::Standardised(summary.normalisation));
+            return Ok(Encoding::Standardised(summary.normalisation, setting));
         }
         let physics = tensors::read(&self.folder.join(PHYSICS), |physics: &mut Physics, copy| {
             physics.check(self.config.physics)?;
+            physics.set_start_redshift(setting.start_redshift);
             for (name, table) in physics.tables_mut() {
                 read_table(table, &name, copy)?;
             }
@@ -59,7 +61,7 @@ impl RunFolder {
         let path = self.folder.join(PHYSICS);
         match fit {
             // The normalisation is part of the record of the data.
-            Fit::Boxes(Encoding::Standardised(_)) => {}
+            Fit::Boxes(Encoding::Standardised(..)) => {}
             Fit::Boxes(Encoding::Whitened(physics)) => {
                 let tables = physics.tables();
                 let arrays: Vec<_> = tables.map(|(name, table)| named(name, table)).collect();

@@ -119,29 +119,6 @@ fn an_impossible_request_says_what_to_do() {
 }
 
 #[test]
-fn a_field_with_a_sharper_window_is_refused_even_without_a_label() {
-    let scratch = Scratch::with_pairs(26);
-    scratch.ok("train --config tiny.toml");
-    let field = scratch.cube("data/tiny/25.h5", "z0");
-    // Unsharp masking stands in for a narrower window.
-    let sharpened = Array3::from_shape_fn((16, 16, 16), |(x, y, z)| {
-        let neighbours: f32 = [1, 15]
-            .map(|s| {
-                field[[(x + s) % 16, y, z]]
-                    + field[[x, (y + s) % 16, z]]
-                    + field[[x, y, (z + s) % 16]]
-            })
-            .iter()
-            .sum();
-        field[[x, y, z]] - (neighbours - 6.0 * field[[x, y, z]]) / 2.0
-    });
-    scratch.npy("pcs.npy", &field);
-    scratch.npy("sharp.npy", &sharpened);
-    scratch.ok("sample --obs pcs.npy");
-    scratch.refuses("sample --obs sharp.npy", &["sharp.npy", "gridded with pcs"]);
-}
-
-#[test]
 fn nothing_of_the_users_is_replaced_or_left_stale() {
     let scratch = Scratch::with_model();
     scratch.write("mine/config.toml", TINY);

@@ -344,22 +344,16 @@ fn an_observation_far_from_the_training_range_is_refused_and_none_of_the_sets_ow
             )))
         });
     }
-    let (today, start) = (
-        scratch.cube("fixed/5.h5", "z0"),
-        scratch.cube("fixed/5.h5", "z127"),
-    );
+    let today = scratch.cube("fixed/5.h5", "z0");
     let logarithm = today.mapv(f32::ln_1p);
     let smoothed = Array3::from_shape_fn((16, 16, 16), |(x, y, z)| {
-        (0..4).map(|i| today[[(x + i) % 16, y, z]]).sum::<f32>() / 3.0
+        let corner = |i: usize| today[[(x + i / 4) % 16, (y + i / 2 % 2) % 16, (z + i % 2) % 16]];
+        (0..8).map(corner).sum::<f32>() / 8.0
     });
     for (field, cause) in [
-        (&today * 0.42, "redshift"),
-        (
-            start.mapv(|delta| (delta * 70.0).clamp(-0.7, 0.7)),
-            "linear field",
-        ),
+        (&today * 0.42, "scaled down"),
         ((&logarithm - logarithm.mean().unwrap()) * 0.7, "logarithm"),
-        (smoothed.mapv(|delta| delta.max(-0.8)), "smoothed"),
+        (smoothed, "smoothing"),
     ] {
         scratch.npy("odd.npy", &field);
         scratch.refuses(

@@ -72,7 +72,8 @@ fn a_model_that_is_tied_to_its_box_refuses_another() {
         );
     }
     scratch.refuses("sample --obs 32.npy --box-size 2000", &["no trained run"]);
-    scratch.ok("sample --obs 32.npy --box-size 2000 --model normed --steps 0");
+    // A repeated box has power in only an eighth of its modes, as no universe does.
+    scratch.ok("sample --obs 32.npy --box-size 2000 --model normed --steps 0 --no-check");
     scratch.refuses(
         "sample --obs 33.npy --box-size 2062.5 --model normed --steps 0",
         &["a multiple of 4"],

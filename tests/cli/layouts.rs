@@ -203,12 +203,9 @@ fn a_sets_scheme_is_the_one_that_any_of_its_files_record() {
         scratch.npy(&format!("older/{id}/df_m_16_z=0.npy"), today);
         scratch.npy(&format!("older/{id}/df_m_z=127.npy"), start);
     }
-    assert!(
-        scratch
-            .ok(&format!("{TRAIN} --set data.path=older --out cic"))
-            .1
-            .contains("cic is assumed")
-    );
+    // Quijote's grids of these names are CIC, but the spectra of these ones say otherwise.
+    let (_, log) = scratch.ok(&format!("{TRAIN} --set data.path=older --out named"));
+    assert!(log.contains("those of pcs"), "{log}");
     assert_fits_the_same(&scratch, "older", " --set data.mas=pcs");
 }
 

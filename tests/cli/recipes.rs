@@ -167,20 +167,13 @@ fn a_given_cosmology_narrows_the_posterior_and_must_then_be_given() {
     let beyond = "--cosmology Omega_m=0.9,Omega_b=0.049,h=0.67,n_s=0.96,sigma_8=0.8";
     scratch.refuses(
         &format!("{sample} {beyond}"),
-        &["Omega_m is 0.9", "trained only from"],
+        &["Omega_m = 0.9", "trained only from"],
     );
     let train = "train --config tiny.toml --set physics.cosmology=given";
     scratch.ok(&format!("{train} --out given"));
-    let output = scratch
-        .command(&format!("{train} --set train.max_pairs=9"))
-        .output()
-        .unwrap();
-    assert!(
-        String::from_utf8_lossy(&output.stderr).contains("takes 20 training pairs"),
-        "{output:?}"
-    );
+    scratch.ok(&format!("{train} --set train.max_pairs=9 --out few"));
 
-    // Without one, the predictive check takes the Ω_m that the model inferred.
+    // Without one, the predictive check takes the sample's own cosmology.
     scratch.ok("simulate --out light --params light.txt --grid 16 --particles 16 --steps 1");
     scratch.npy("light.npy", &scratch.cube("light/0.h5", "z0"));
     scratch.ok("sample --model unknown --obs light.npy --overwrite");
@@ -189,7 +182,7 @@ fn a_given_cosmology_narrows_the_posterior_and_must_then_be_given() {
         check["conditions"]
             .as_str()
             .unwrap()
-            .contains("Omega_m of 0.1"),
+            .contains("Omega_m=0.1"),
         "{check}"
     );
     assert!(

@@ -76,7 +76,7 @@ fn a_truth_with_seen_phases_is_refused_though_the_run_is_gone() {
     scratch.ok(FIT);
     simulate_again(&scratch, 4);
     scratch.ok(&format!("{SIMULATE} --count 1 --seed 1 --out new"));
-    scratch.ok("sample --obs again/0.h5 again/2.h5 again/3.h5 --out samples");
+    scratch.ok("sample --obs again/0.h5 again/2.h5 again/3.h5 --out samples --no-check");
     scratch.ok("sample --obs new/0.h5");
     std::fs::remove_dir_all(scratch.path("runs")).unwrap();
 
@@ -113,7 +113,7 @@ fn a_run_that_records_no_phases_is_checked_by_its_files_or_else_its_checksums() 
     let (scores, log) = scratch.ok("eval --json");
     assert_eq!(serde_json::from_str::<Value>(&scores).unwrap()["pairs"], 1);
     assert!(log.contains("6 repeats 0"), "{log}");
-    scratch.ok("sample --obs again/0.h5");
+    scratch.ok("sample --obs again/0.h5 --no-check");
     scratch.refuses("eval --samples samples.h5 --truth again/0.h5", &["phases"]);
 
     std::fs::rename(scratch.path("data/tiny"), scratch.path("moved")).unwrap();
@@ -137,7 +137,7 @@ fn a_mock_of_a_seen_universe_is_refused() {
     scratch.ok(&format!("{mock} --out again"));
     scratch.ok(&format!("{mock} --seed 1 --out new"));
 
-    scratch.ok("sample --obs again/0.h5 --out again.h5");
+    scratch.ok("sample --obs again/0.h5 --out again.h5 --no-check");
     scratch.refuses("eval --samples again.h5 --truth again/0.h5", &["--seed"]);
     scratch.ok("sample --obs new/0.h5 --out new.h5");
     scratch.ok("eval --samples new.h5 --truth new/0.h5");

@@ -36,6 +36,30 @@ impl Products {
     }
 }
 
+/// How many coefficients each pool has, and how many boxes they are fitted to.
+#[derive(Clone, Copy)]
+pub(super) struct FitSize {
+    pub coefficients: usize,
+    pub boxes: usize,
+}
+
+impl FitSize {
+    /// Lists the pools whose modes one pool's coefficients are fitted to.
+    fn neighbourhood(self, pools: &PoolMap, pool: usize) -> Vec<usize> {
+        // A mode has two real numbers.
+        let modes_wanted = (DATA_PER_COEFFICIENT * self.coefficients).div_ceil(2 * self.boxes);
+        pools.neighbourhood(pool, modes_wanted)
+    }
+
+    /// Gives a pool's coefficients for each number that they are fitted to. The square error is
+    /// smaller by this share in the fitted boxes, and larger by it in others.
+    pub fn leverage(self, pools: &PoolMap, pool: usize) -> f64 {
+        let neighbours = self.neighbourhood(pools, pool).into_iter();
+        let modes: usize = neighbours.map(|other| pools.modes_in(other)).sum();
+        (self.coefficients as f64 / (2 * modes * self.boxes) as f64).min(0.5)
+    }
+}
+
 /// Sums of products over boxes, from which one stage's filter is solved.
 pub(super) struct FilterFit<'a> {
     pools: &'a PoolMap,
@@ -78,12 +102,14 @@ impl<'a> FilterFit<'a> {
         let unknowns: Vec<usize> = (0..self.modulators * columns)
             .filter(|index| index % columns != target)
             .collect();
-        // A mode has two real numbers.
-        let modes_wanted = (DATA_PER_COEFFICIENT * unknowns.len()).div_ceil(2 * self.boxes);
+        let size = FitSize {
+            coefficients: unknowns.len(),
+            boxes: self.boxes,
+        };
 
         let solve_pool = |pool: usize| {
             let mut sums = self.sums[pool].scale(0.0);
-            for other in self.pools.neighbourhood(pool, modes_wanted) {
+            for other in size.neighbourhood(self.pools, pool) {
                 sums += &self.sums[other];
             }
             let rows = sums.select_rows(&unknowns);

@@ -3,19 +3,22 @@
 use anyhow::{Context, Result, ensure};
 use burn::tensor::Device;
 
+use super::bands::Bands;
+use super::calibration::calibrate;
 use super::filter_fit::FilterFit;
-use super::growth::{self, CosmologyRange, GrowthModel};
 use super::kept::Estimates;
 use super::observed::ObservedBox;
 use super::passes::{FirstLook, FitPasses, Pair};
 use super::pools::{Nodes, PoolMap};
-use super::sigma_fit::{ErrorEnergy, fit_log_sigma};
+use super::regression::Regression;
+use super::scaling::growth_on_large_scales;
 use super::spill::{Overflow, Spill};
 use super::summary::SummaryModel;
 use super::{CONTEXT_FIELDS, Knowledge, Observation, Physics, PhysicsConfig, Table};
 use crate::compute::on_workers;
-use crate::cosmology::Cosmology;
+use crate::cosmology::{Cosmology, ParameterRanges};
 use crate::grid::{Field, Lattice};
+use crate::infer::likeness::{Reference, Statistics};
 use crate::observe::periodic::Setting;
 use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Progress;
@@ -33,6 +36,8 @@ pub struct Fitting<'a> {
     pub setting: Setting,
     /// The training pairs' names, for messages.
     pub names: &'a [String],
+    /// Validation pairs' names. Their indices follow, and they only help to set the check's limits.
+    pub validation_names: &'a [String],
     /// Gives the observation and the target at an index.
     pub read: &'a dyn Fn(usize) -> Result<(Observation, Field)>,
     pub device: &'a Device,
@@ -83,14 +88,16 @@ impl Fitting<'_> {
             .iter()
             .map(|look| look.spectrum.as_slice())
             .collect();
-        physics.summary.learn(&spectra);
+        let labels: Option<Vec<Cosmology>> =
+            first_looks.iter().map(|look| look.cosmology).collect();
+        let ranges = labels.as_deref().map(ParameterRanges::of);
+        let labels_vary = ranges.map(|ranges| ranges.spectrum_varies());
+        physics.summary.learn(&spectra, lattice.side(), labels_vary);
         if self.config.cosmology == Knowledge::Given {
-            let cosmologies: Vec<Cosmology> = first_looks
-                .iter()
-                .filter_map(|look| look.cosmology)
-                .collect();
-            physics.cosmologies = Some(CosmologyRange::of(&cosmologies)?);
+            physics.cosmologies = ranges;
         }
+        let cosmology_varies = labels_vary.unwrap_or(physics.summary.cosmology_varies());
+        physics.is_anisotropic = self.setting.effects.redshift_space && cosmology_varies;
 
         let pools = physics.nodes.pools(&lattice).stored();
         let passes = FitPasses {
@@ -107,11 +114,18 @@ impl Fitting<'_> {
             pools,
             kept: Estimates::new(self.keep_bytes, &lattice),
             spill: self.spill(&lattice),
+            bands: Bands::new(
+                physics.training_side(),
+                &lattice,
+                self.setting.target_scheme,
+            ),
         };
         self.progress.begin(
             "fitting the Gaussian posterior",
             physics.filters.len() * passes.fitted_pairs,
-            self.config.stage_count() * passes.fitted_pairs + self.names.len(),
+            self.config.stage_count() * passes.fitted_pairs
+                + self.names.len()
+                + self.validation_names.len(),
         );
 
         while physics.filters.len() < self.config.stage_count() {
@@ -136,12 +150,20 @@ impl Fitting<'_> {
             setting: self.setting,
             nodes: Nodes::new(lattice, self.setting.effects.redshift_space),
             summary: SummaryModel::new(lattice),
-            growth: GrowthModel::default(),
+            growth: Regression::default(),
+            anisotropy: None,
+            is_anisotropic: false,
+            theory: None,
+            defies_theory: false,
+            implied_omega_m: None,
+            local_sigma: None,
+            reference: None,
             cosmologies: None,
             context_scales: [1.0; CONTEXT_FIELDS],
             filters,
             log_sigma: Table::default(),
             shape_reader: Default::default(),
+            growth_table: Default::default(),
         }
     }
 
@@ -165,14 +187,15 @@ impl Fitting<'_> {
                 cosmology: observation.cosmology,
             })
         });
-        result.with_context(|| self.names[index].clone())
+        let mut names = self.names.iter().chain(self.validation_names);
+        result.with_context(|| names.nth(index).cloned().unwrap_or_default())
     }
 
     fn first_look(&self, physics: &Physics, index: usize) -> Result<FirstLook> {
         self.with_pair(index, |pair| {
             Ok(FirstLook {
                 spectrum: physics.summary.spectrum(&pair.observed)?,
-                large_scale_growth: growth::on_large_scales(&pair.target, &pair.observed)?,
+                large_scale_growth: growth_on_large_scales(&pair.target, &pair.observed)?,
                 cosmology: pair.cosmology,
             })
         })
@@ -195,7 +218,8 @@ impl Fitting<'_> {
         Ok(filter)
     }
 
-    /// Fits the growth, S and the context's scales, on all the training pairs.
+    /// Fits all that describes the stages' errors, on all the training pairs, and sets the check's
+    /// limits.
     fn fit_errors(&self, physics: &mut Physics, passes: &FitPasses) -> Result<()> {
         let mut leftovers = Vec::new();
         let leftover = |index| self.with_pair(index, |pair| passes.leftover(physics, pair));
@@ -205,24 +229,28 @@ impl Fitting<'_> {
             Ok(())
         })?;
 
-        let inputs: Vec<&[f64]> = leftovers
-            .iter()
-            .map(|one| one.growth_inputs.as_slice())
-            .collect();
-        let log_growths: Vec<f64> = leftovers.iter().map(|one| one.log_growth).collect();
-        let inputs_share_a_unit = self.config.cosmology == Knowledge::Unknown;
-        physics.growth = GrowthModel::fit(&inputs, &log_growths, inputs_share_a_unit);
-
-        let errors: Vec<&ErrorEnergy> = leftovers.iter().map(|one| &one.error).collect();
-        physics.log_sigma = fit_log_sigma(&errors, &passes.pool_map);
-
-        for (field, scale) in physics.context_scales.iter_mut().enumerate() {
-            let total: f64 = leftovers
-                .iter()
-                .map(|one| one.context_variances[field])
-                .sum();
-            *scale = (total / leftovers.len() as f64).max(1e-12).sqrt().recip() as f32;
+        on_workers(self.device, || calibrate(physics, passes, &leftovers))?;
+        if physics.defies_theory {
+            self.progress.note(
+                "linear theory does not give these boxes' growth, so the model will only regress \
+                 it; check data.params, and that the targets are matter at their stated redshift",
+            );
         }
+
+        let mut statistics: Vec<Statistics> =
+            leftovers.into_iter().map(|one| one.statistics).collect();
+        let held_out = |index| {
+            let index = self.names.len() + index;
+            self.with_pair(index, |pair| passes.held_out_statistics(physics, pair))
+        };
+        ranks::in_turn(self.validation_names.len(), held_out, |_, measured| {
+            statistics.push(measured);
+            self.progress.advance(1);
+            Ok(())
+        })?;
+        let boxes: Vec<&Statistics> = statistics.iter().collect();
+        let side = physics.training_side();
+        physics.reference = Some(Reference::learn(&boxes, side, physics.nodes.cell_size()));
         Ok(())
     }
 }

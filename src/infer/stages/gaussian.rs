@@ -2,59 +2,42 @@
 
 use anyhow::Result;
 
-use super::growth;
-use crate::grid::{Filter, Grid, Lattice, Modes, Noise};
-use crate::infer::Conditioned;
-use crate::runtime::random::{Stream, normal_values};
+use super::scaling::Scaling;
+use crate::grid::{Filter, Grid, Modes};
 
-/// The terms of x(k) = a (μ(k) + S(k) r(k)), where ln a ~ N(m, s²).
+/// The terms of x(k) = a [(1 + b ν) μ(k) + S(k) r(k)] that all samples share.
 pub struct Gaussian {
     /// μ.
     pub(super) mean: Modes,
     /// S, which is zero at k = 0.
     pub(super) sigma: Filter,
-    /// m.
-    pub(super) log_growth: f64,
-    /// s.
-    pub(super) growth_scatter: f64,
-    /// Whether the model had to work out the cosmology.
-    pub(super) is_growth_inferred: bool,
+    /// Whether b may be other than zero.
+    pub(super) is_anisotropic: bool,
 }
 
 impl Gaussian {
-    /// Gives x, from r and a draw from N(0, 1) for a. Independent modes could not express an error
-    /// in a.
-    pub(super) fn colour_with(&self, residual: &Grid, growth_draw: f32) -> Grid {
-        let growth = (self.log_growth + self.growth_scatter * f64::from(growth_draw)).exp();
-        ((&self.mean + residual.modes() * &self.sigma) * growth as f32).grid()
+    /// Gives r, with a and b at their best fit to the truth.
+    pub fn whiten(&self, truth: &Grid) -> Result<Grid> {
+        let target = truth.modes();
+        let scaling = Scaling::best_fit(&target, &self.mean, self.is_anisotropic)?;
+        let error = target / scaling.growth() - scaling.straightened(&self.mean);
+        let inverse_sigma = self.sigma.select(1.0 / &self.sigma, 0.0);
+        Ok((error * inverse_sigma).grid())
+    }
+
+    /// Gives x.
+    pub(super) fn colour(&self, residual: &Grid, scaling: Scaling) -> Grid {
+        let linear = scaling.straightened(&self.mean) + residual.modes() * &self.sigma;
+        (linear * scaling.growth()).grid()
+    }
+
+    /// Gives the expected |μ + S r|² of each mode.
+    pub(super) fn expected_power(&self) -> Filter {
+        self.mean.power() + error_power(&self.sigma)
     }
 }
 
-impl Conditioned for Gaussian {
-    fn lattice(&self) -> &Lattice {
-        self.mean.lattice()
-    }
-
-    fn noise(&self, noise: &dyn Noise, stream: Stream) -> Result<Vec<Grid>> {
-        Ok(vec![noise.white(self.lattice(), stream)])
-    }
-
-    /// Gives r, with a at its best fit to the truth.
-    fn whiten(&self, truth: &[Grid]) -> Result<Vec<Grid>> {
-        let target = truth[0].modes();
-        let growth = growth::best_fit(&target, &self.mean)? as f32;
-        let inverse_sigma = self.sigma.select(1.0 / &self.sigma, 0.0);
-        Ok(vec![
-            ((target / growth - &self.mean) * inverse_sigma).grid(),
-        ])
-    }
-
-    fn colour(&self, residuals: Vec<Grid>, stream: Stream) -> Result<Vec<Grid>> {
-        let growth_draw = normal_values(stream.named("growth"), 1)[0];
-        Ok(vec![self.colour_with(&residuals[0], growth_draw)])
-    }
-
-    fn inferred_growth(&self) -> Option<f64> {
-        self.is_growth_inferred.then(|| self.log_growth.exp())
-    }
+/// Gives the expected |S r|² of each mode.
+pub(super) fn error_power(sigma: &Filter) -> Filter {
+    sigma.squared() * sigma.lattice().cells() as f32
 }

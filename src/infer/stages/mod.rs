@@ -3,24 +3,31 @@
 //! With y the observation, x the initial conditions and r a field that is close to white noise,
 //!
 //! ```text
-//! x(k) = a (μ(k; y) + S(k; y) r(k))        ln a ~ N(m(y), s²)
+//! x(k) = a [(1 + b ν) μ(k; y) + S(k; y) r(k)]
 //! ```
 //!
-//! μ is the linear density at the time of the observation, and a the growth back to the start. Each
-//! stage of μ is a filtered sum of features of y, and of the stage before.
+//! μ is the linear density at the time of the observation. Each stage of μ is a filtered sum of
+//! features of y, and of the stage before. The growth a back to the start, and the anisotropy b
+//! that redshift space leaves, follow from each sample's own cosmology.
 
+mod bands;
+mod calibration;
 mod features;
 mod filter_fit;
 mod first_guess;
 mod fit;
 mod gaussian;
-mod growth;
 mod kept;
+mod limits;
+mod local_sigma;
 mod observed;
 mod passes;
 mod physics;
 mod pools;
+mod posterior;
 mod refinement;
+mod regression;
+mod scaling;
 mod shape;
 mod sigma_fit;
 mod spill;
@@ -29,6 +36,8 @@ mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
+mod theory;
+mod universes;
 
 pub use crate::observe::periodic::Setting;
 pub use first_guess::FirstGuess;
@@ -36,6 +45,7 @@ pub use fit::{Fitting, Stages};
 pub use gaussian::Gaussian;
 pub use kept::Estimates;
 pub use physics::{CONTEXT_FIELDS, Knowledge, Observation, Physics, PhysicsConfig};
+pub use posterior::{BoxPosterior, Query};
 pub use spill::Overflow;
 pub use stage::Estimate;
 pub use table::Table;

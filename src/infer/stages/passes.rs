@@ -2,22 +2,25 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::bands::Bands;
 use super::features::Feature;
 use super::filter_fit::Products;
 use super::kept::{Estimates, Kept};
+use super::local_sigma::LocalSums;
 use super::observed::ObservedBox;
-use super::physics::unscaled_context;
 use super::pools::{PoolMap, Pools};
+use super::scaling::Scaling;
 use super::sigma_fit::ErrorEnergy;
 use super::spill::Spill;
 use super::stage::{Estimate, FilteredSum};
 use super::summary::Modulation;
-use super::{CONTEXT_FIELDS, Physics, growth};
+use super::{CONTEXT_FIELDS, Physics};
 use crate::cosmology::Cosmology;
-use crate::grid::Modes;
+use crate::grid::{Grid, Modes};
+use crate::infer::likeness::Statistics;
 use crate::kernels::fields::pooled_products;
 use crate::runtime::ranks;
 
@@ -30,6 +33,7 @@ pub(super) struct FitPasses {
     pub pool_map: PoolMap,
     pub kept: Estimates,
     pub spill: Option<Spill>,
+    pub bands: Bands,
 }
 
 /// A training pair on the device.
@@ -52,8 +56,13 @@ pub(super) struct FirstLook {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Leftover {
     pub error: ErrorEnergy,
+    pub scaling: Scaling,
     pub growth_inputs: Vec<f64>,
-    pub log_growth: f64,
+    /// These are the powers of μ and of x/a in the fit's bands.
+    pub mean_powers: Vec<f64>,
+    pub true_powers: Vec<f64>,
+    pub local_sums: LocalSums,
+    pub statistics: Statistics,
     pub context_variances: [f64; CONTEXT_FIELDS],
 }
 
@@ -72,10 +81,10 @@ impl FitPasses {
             Some(self.estimate(physics, &pair)?.mean)
         };
         let growth = match &last_mean {
-            Some(mean) => growth::best_fit(&pair.target, mean)?,
-            None => self.first_looks[pair.index].large_scale_growth,
+            Some(mean) => Scaling::best_fit(&pair.target, mean, physics.is_anisotropic)?.growth(),
+            None => self.first_looks[pair.index].large_scale_growth as f32,
         };
-        let target = (pair.target / growth as f32).stored();
+        let target = (pair.target / growth).stored();
 
         let start = Instant::now();
         let mut features: Vec<(Feature, Modes)> = Vec::new();
@@ -112,36 +121,66 @@ impl FitPasses {
     /// Measures what all the stages leave unexplained in a pair.
     pub fn leftover(&self, physics: &Physics, pair: Pair) -> Result<Leftover> {
         let estimate = self.estimate(physics, &pair)?;
-        let growth = growth::best_fit(&pair.target, &estimate.mean)?;
-        ensure!(
-            growth > 0.0,
-            "its initial conditions are unlike those that its observation suggests"
-        );
-
-        let error = &pair.target / growth as f32 - &estimate.mean;
+        let scaling = Scaling::best_fit(&pair.target, &estimate.mean, physics.is_anisotropic)?;
+        let truth = &pair.target / scaling.growth();
+        let error = (&truth - scaling.straightened(&estimate.mean)).stored();
         let cells = pair.observed.lattice().cells() as f64;
         let energies = pooled_products(&[error.tensor()], &self.pool_map.members)?;
+        let by_pool: Vec<f64> = energies.iter().map(|energy| energy[0] / cells).collect();
 
+        let mean_powers = self.bands.power(&estimate.mean.power())?;
+        let true_powers = self.bands.power(&truth.power())?;
+        let spectrum = &self.first_looks[pair.index].spectrum;
+        let given = physics.given_cosmology(pair.cosmology)?;
+        let growth_inputs = physics.growth_inputs(spectrum, &estimate.mean, given)?;
+
+        let fields = estimate.fields(&pair.observed);
+        let local_sums = LocalSums::of(&self.whitened(&error, &by_pool), &fields.densities())?;
+        let statistics = physics.statistics(&pair.observed, &fields)?;
         let mut context_variances = [0.0; CONTEXT_FIELDS];
-        for (variance, field) in context_variances
-            .iter_mut()
-            .zip(unscaled_context(&estimate, &pair.observed))
-        {
+        for (variance, field) in context_variances.iter_mut().zip(fields.into_context()) {
             *variance = field.variance()?;
         }
 
-        let spectrum = &self.first_looks[pair.index].spectrum;
-        let leftover = Leftover {
+        self.kept.offer(pair.index, Kept::Estimate(estimate), 0);
+        Ok(Leftover {
             error: ErrorEnergy {
                 modulation: self.modulation(physics, pair.index),
-                by_pool: energies.iter().map(|energy| energy[0] / cells).collect(),
+                by_pool,
             },
-            growth_inputs: physics.growth_inputs(spectrum, &estimate.mean, pair.cosmology)?,
-            log_growth: growth.ln(),
+            scaling,
+            growth_inputs,
+            mean_powers,
+            true_powers,
+            local_sums,
+            statistics,
             context_variances,
-        };
+        })
+    }
+
+    /// Measures a pair that the filters were not fitted to.
+    pub fn held_out_statistics(&self, physics: &Physics, pair: Pair) -> Result<Statistics> {
+        let spectrum = physics.summary.spectrum(&pair.observed)?;
+        let modulation = physics.summary.modulation(&spectrum);
+        let estimate = physics.estimate(&pair.observed, &self.pools, modulation, 0, None);
+        let statistics = physics.statistics(&pair.observed, &estimate.fields(&pair.observed))?;
         self.kept.offer(pair.index, Kept::Estimate(estimate), 0);
-        Ok(leftover)
+        Ok(statistics)
+    }
+
+    /// Gives r, with the box's own error in each pool in place of S, which is not yet fitted.
+    fn whitened(&self, error: &Modes, energies: &[f64]) -> Grid {
+        let mut gains = Vec::new();
+        for (pool, energy) in energies.iter().enumerate() {
+            let variance = energy / self.pool_map.modes_in(pool) as f64;
+            let gain = if variance > 0.0 {
+                variance.sqrt().recip()
+            } else {
+                0.0
+            };
+            gains.push(gain as f32);
+        }
+        (error * self.pools.filter(gains)).grid()
     }
 
     /// Takes a pair through the stages that are fitted so far, from wherever it had reached.

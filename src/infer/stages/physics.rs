@@ -1,19 +1,25 @@
 //! The fitted stages, and how they turn an observation into its Gaussian posterior.
 
+use std::sync::OnceLock;
+
 use anyhow::{Result, bail, ensure};
 use burn::tensor::Device;
 use serde::{Deserialize, Serialize};
 
-use super::growth::{CosmologyRange, GrowthModel};
+use super::local_sigma::LocalSigma;
 use super::observed::ObservedBox;
 use super::pools::{Nodes, Pools};
+use super::regression::Regression;
+use super::scaling::GrowthTable;
 use super::shape::ShapeReader;
-use super::stage::{Estimate, FilteredSum, Stage};
+use super::stage::{Estimate, EstimateFields, FilteredSum, Stage};
 use super::summary::{MODULATORS, Modulation, SummaryModel};
+use super::theory::Theory;
 use super::{FirstGuess, Gaussian, Table};
 use crate::compute::on_workers;
-use crate::cosmology::Cosmology;
-use crate::grid::{Field, Grid, Modes};
+use crate::cosmology::{Cosmology, ParameterRanges};
+use crate::grid::{Field, Filter, Grid, Modes};
+use crate::infer::likeness::{Reconstruction, Reference, Statistics};
 use crate::observe::periodic::Setting;
 use crate::runtime::choice::Choice;
 use crate::runtime::memory::MemoryUse;
@@ -54,9 +60,27 @@ pub struct Physics {
     pub(super) setting: Setting,
     pub(super) nodes: Nodes,
     pub(super) summary: SummaryModel,
-    pub(super) growth: GrowthModel,
+    /// This predicts ln a, unless the `theory` does.
+    pub(super) growth: Regression,
+    /// This predicts b from μ's quadrupole, unless the `theory` does.
+    #[serde(default)]
+    pub(super) anisotropy: Option<Regression>,
+    /// Whether b may be other than zero, as in redshift space when the cosmology varies.
+    #[serde(default)]
+    pub(super) is_anisotropic: bool,
+    #[serde(default)]
+    pub(super) theory: Option<Theory>,
+    /// Whether linear theory was tried and failed, so that the growth says nothing of Ω_m.
+    #[serde(default)]
+    pub(super) defies_theory: bool,
+    #[serde(default)]
+    pub(super) implied_omega_m: Option<f64>,
+    #[serde(default)]
+    pub(super) local_sigma: Option<LocalSigma>,
+    #[serde(default)]
+    pub(super) reference: Option<Reference>,
     /// The cosmologies of the training set, if the model is given them.
-    pub(super) cosmologies: Option<CosmologyRange>,
+    pub(super) cosmologies: Option<ParameterRanges>,
     /// These bring each of the network's context fields to unit variance.
     pub(super) context_scales: [f32; CONTEXT_FIELDS],
     /// Each stage's coefficients of its features.
@@ -65,6 +89,17 @@ pub struct Physics {
     pub(super) log_sigma: Table,
     #[serde(skip)]
     pub(super) shape_reader: ShapeReader,
+    #[serde(skip)]
+    pub(super) growth_table: OnceLock<GrowthTable>,
+}
+
+/// What the stages make of one observation.
+pub(super) struct Reconstructed {
+    pub observed: ObservedBox,
+    /// This is the observation's ln P in a few bands.
+    pub spectrum: Vec<f64>,
+    pub gaussian: Gaussian,
+    pub fields: EstimateFields,
 }
 
 impl PhysicsConfig {
@@ -84,48 +119,96 @@ impl PhysicsConfig {
 }
 
 impl Physics {
-    /// Gives the posterior, and the network's [`CONTEXT_FIELDS`]. If the fit kept this
+    /// Gives x₁ and then the network's context, for a training pair. If the fit kept this
     /// observation's estimate, the stages are not run again.
-    pub fn condition(
+    pub fn example(
         &self,
-        observation: &Observation,
+        observation: &Field,
+        target: &Field,
+        kept: Option<Estimate>,
+        device: &Device,
+    ) -> Result<Vec<Grid>> {
+        on_workers(device, || {
+            let reconstructed = self.reconstruct(observation, kept, device, MemoryUse::Ample)?;
+            let (gaussian, context) = self.with_context(reconstructed);
+            let mut fields = vec![gaussian.whiten(&gaussian.mean.lattice().grid(target))?];
+            fields.extend(context);
+            Ok(fields)
+        })
+    }
+
+    pub(super) fn reconstruct(
+        &self,
+        observation: &Field,
         kept: Option<Estimate>,
         device: &Device,
         memory_use: MemoryUse,
-    ) -> Result<(Gaussian, Vec<Grid>)> {
-        on_workers(device, || {
-            let observed = ObservedBox::new(&observation.field, self.setting, device, memory_use);
-            let spectrum = self.summary.spectrum(&observed)?;
-            let modulation = self.summary.modulation(&spectrum);
-            let mut pools = self.nodes.pools(observed.lattice());
-            if memory_use == MemoryUse::Ample {
-                pools = pools.stored();
-            }
-            let estimate =
-                kept.unwrap_or_else(|| self.estimate(&observed, &pools, modulation, 0, None));
+    ) -> Result<Reconstructed> {
+        let observed = ObservedBox::new(observation, self.setting, device, memory_use);
+        let spectrum = self.summary.spectrum(&observed)?;
+        let modulation = self.summary.modulation(&spectrum);
+        let mut pools = self.nodes.pools(observed.lattice());
+        if memory_use == MemoryUse::Ample {
+            pools = pools.stored();
+        }
+        let estimate =
+            kept.unwrap_or_else(|| self.estimate(&observed, &pools, modulation, 0, None));
 
-            let growth_inputs =
-                self.growth_inputs(&spectrum, &estimate.mean, observation.cosmology)?;
-            let context = unscaled_context(&estimate, &observed)
-                .into_iter()
-                .zip(self.context_scales)
-                .map(|(field, scale)| (field * scale).stored())
-                .collect();
-            let sigmas = self
-                .log_sigma
-                .row(0, modulation)
-                .into_iter()
-                .map(f32::exp)
-                .collect();
-            let gaussian = Gaussian {
+        Ok(Reconstructed {
+            fields: estimate.fields(&observed),
+            gaussian: Gaussian {
                 mean: estimate.mean,
-                sigma: pools.filter(sigmas).stored(),
-                log_growth: self.growth.predict(&growth_inputs),
-                growth_scatter: self.growth.scatter,
-                is_growth_inferred: self.infers_cosmology(),
-            };
-            Ok((gaussian, context))
+                sigma: self.sigma(&pools, modulation).stored(),
+                is_anisotropic: self.is_anisotropic,
+            },
+            observed,
+            spectrum,
         })
+    }
+
+    /// Keeps only what samples need: the Gaussian, and the network's [`CONTEXT_FIELDS`].
+    pub(super) fn with_context(&self, reconstructed: Reconstructed) -> (Gaussian, Vec<Grid>) {
+        drop(reconstructed.observed);
+        let fields = reconstructed.fields.into_context();
+        let context = std::iter::zip(fields, self.context_scales)
+            .map(|(field, scale)| (field * scale).stored())
+            .collect();
+        (reconstructed.gaussian, context)
+    }
+
+    /// Gives S.
+    pub(super) fn sigma(&self, pools: &Pools, modulation: Modulation) -> Filter {
+        let log_sigmas = self.log_sigma.row(0, modulation);
+        pools.filter(log_sigmas.into_iter().map(f32::exp).collect())
+    }
+
+    pub(super) fn statistics(
+        &self,
+        observed: &ObservedBox,
+        fields: &EstimateFields,
+    ) -> Result<Statistics> {
+        let has_forward_model = self.config.refinements > 0;
+        let reconstruction = Reconstruction {
+            observation: observed.delta_modes(),
+            modes: fields.modes.clone(),
+            cells: fields.mean.clone(),
+            mismatch: has_forward_model.then(|| fields.mismatch.clone()),
+        };
+        Statistics::of(&reconstruction, self.training_side(), self.setting)
+    }
+
+    pub(super) fn training_side(&self) -> usize {
+        self.nodes.side()
+    }
+
+    pub(super) fn growth_table(&self) -> &GrowthTable {
+        self.growth_table
+            .get_or_init(|| GrowthTable::new(self.setting))
+    }
+
+    /// A fit of an earlier release does not record this.
+    pub fn set_start_redshift(&mut self, redshift: f64) {
+        self.setting.start_redshift = redshift;
     }
 
     /// Runs the fitted stages from number `first` on, given the mean of the one before that.
@@ -152,6 +235,15 @@ impl Physics {
         unreachable!("stage {first} has not been fitted")
     }
 
+    pub fn cosmology_varies(&self) -> bool {
+        self.summary.cosmology_varies()
+    }
+
+    /// Gives the Ω_m of an unlabelled set of one cosmology, unless that is Quijote's fiducial one.
+    pub fn implied_omega_m(&self) -> Option<f64> {
+        self.implied_omega_m
+    }
+
     /// Tells whether training spanned many cosmologies, and the model must work out which it is
     /// shown.
     fn infers_cosmology(&self) -> bool {
@@ -170,7 +262,7 @@ impl Physics {
             );
         };
         if let Some(range) = &self.cosmologies {
-            range.check(cosmology)?;
+            range.check(cosmology.into())?;
         }
         Ok(Some(cosmology))
     }
@@ -180,9 +272,9 @@ impl Physics {
         &self,
         spectrum: &[f64],
         mean: &Modes,
-        cosmology: Option<Cosmology>,
+        given: Option<Cosmology>,
     ) -> Result<Vec<f64>> {
-        if let Some(cosmology) = self.given_cosmology(cosmology)? {
+        if let Some(cosmology) = given {
             return Ok(cosmology.values().to_vec());
         }
 
@@ -228,16 +320,4 @@ fn table_names(stages: usize) -> impl Iterator<Item = String> {
     (0..stages)
         .map(|stage| format!("filter.{stage}"))
         .chain(["log_sigma".to_owned()])
-}
-
-pub(super) fn unscaled_context(
-    estimate: &Estimate,
-    observed: &ObservedBox,
-) -> [Grid; CONTEXT_FIELDS] {
-    [
-        estimate.mean.grid(),
-        estimate.hints.density.clone(),
-        estimate.hints.mismatch.clone(),
-        observed.log_density(),
-    ]
 }

@@ -1,5 +1,7 @@
 //! Modes that share their filters. Windows and aliasing have the cube's symmetry, not the sphere's.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -29,62 +31,126 @@ impl Nodes {
         Self { k, z_is_apart }
     }
 
+    /// Gives the side of the grid that the nodes were made for, rounded down to an even number.
+    pub fn side(&self) -> usize {
+        let k_fundamental = self.k[1];
+        2 * (self.k[self.k.len() - 1] / k_fundamental).round() as usize
+    }
+
+    /// Gives the side of that grid's cells, in Mpc/h.
+    pub fn cell_size(&self) -> f64 {
+        std::f64::consts::PI / self.k[self.k.len() - 1]
+    }
+
     /// Gives each pool's wave vector over the Nyquist frequency.
     pub fn centres(&self) -> Vec<[f64; 3]> {
         let nyquist = self.k[self.k.len() - 1];
-        self.sorted_triples()
+        self.sorted_triples(self.k.len())
             .into_iter()
             .map(|triple| triple.map(|node| self.k[node] / nyquist))
             .collect()
     }
 
     /// Assigns the modes of a box of any size to the pools.
+    ///
+    /// A larger box has modes between those of the training boxes. On large scales the nearest
+    /// pool's gain would be wrong by more than the error bar, so they get a blend of those round
+    /// them.
     pub fn pools(&self, lattice: &Lattice) -> Pools {
-        let sorted = self.sorted_triples();
-        let pool_of_triple: Vec<f32> = self
-            .triples()
-            .map(|triple| sorted.partition_point(|other| *other < self.sorted(triple)) as f32)
-            .collect();
+        let mut places: Vec<Place> = Vec::new();
+        let mut place_of_frequency = Vec::new();
+        for frequency in 0..=lattice.side() / 2 {
+            let place = self.place(frequency, lattice);
+            if places.last() != Some(&place) {
+                places.push(place);
+            }
+            place_of_frequency.push(places.len() - 1);
+        }
 
+        let sorted = self.sorted_triples(places.len());
+        let index_of_triple: Vec<f32> = triples(places.len())
+            .map(|triple| self.index_among(&sorted, triple) as f32)
+            .collect();
         let [x, y, z] = [0, 1, 2].map(|axis| {
-            let stride = self.k.len().pow(2 - axis as u32);
-            lattice.along_frequency(axis, |n| (self.nearest(n, lattice) * stride) as f32)
+            let stride = places.len().pow(2 - axis as u32);
+            let offset = |n: i32| place_of_frequency[n.unsigned_abs() as usize] * stride;
+            lattice.along_frequency(axis, |n| offset(n) as f32)
         });
-        let pool = (x + y + z).look_up(pool_of_triple);
+        let index = (x + y + z).look_up(index_of_triple);
+
+        let pools = self.sorted_triples(self.k.len());
+        let blend = |triple: &[usize; 3]| self.blend(triple.map(|place| places[place]), &pools);
         Pools {
-            of_mode: lattice.norm_squared().select(pool, sorted.len() as f32),
-            count: sorted.len(),
+            of_mode: lattice.norm_squared().select(index, sorted.len() as f32),
+            blends: sorted.iter().map(blend).collect(),
         }
     }
 
-    fn nearest(&self, frequency: i32, lattice: &Lattice) -> usize {
-        // The factor settles a tie the same way whatever the rounding.
-        let k = f64::from(frequency.abs()) * lattice.box_size().k_fundamental() * 1.0003;
-        let nearest = self
-            .k
-            .windows(2)
-            .take_while(|pair| pair[0] + pair[1] < 2.0 * k)
-            .count();
+    /// Finds where one component of a mode lies among the nodes.
+    fn place(&self, frequency: usize, lattice: &Lattice) -> Place {
         // Some features all but vanish on the Nyquist plane, where their gains are huge. A larger
         // box has modes close to it that must not get those.
-        if 2 * frequency == lattice.side() as i32 {
-            nearest
-        } else {
-            nearest.min(self.k.len() - 2)
+        if 2 * frequency == lattice.side() {
+            return Place::at(self.k.len() - 1);
+        }
+        let node = |n: f64| self.nearest(n).min(self.k.len() - 2);
+
+        // This is in the training boxes' frequencies, and rounded to keep the places few.
+        let exact = frequency as f64 * lattice.box_size().k_fundamental() / self.k[1];
+        let steps = match exact {
+            ..4.0 => 8.0,
+            ..8.0 => 4.0,
+            _ => 2.0,
+        };
+        let n = (exact * steps).round() / steps;
+        let below = n.floor();
+        if n == below || node(below) == node(below + 1.0) {
+            return Place::at(node(below));
+        }
+        Place {
+            lower: node(below),
+            upper: node(below + 1.0),
+            // Windows and gains are even functions of k, so they are interpolated in k².
+            upper_share: ((n * n - below * below) / (2.0 * below + 1.0)) as f32,
         }
     }
 
-    /// Lists every three nodes, in lexical order.
-    fn triples(&self) -> impl Iterator<Item = [usize; 3]> {
-        let n = self.k.len();
-        (0..n.pow(3)).map(move |index| [index / n / n, index / n % n, index % n])
+    /// Finds the node that is nearest to a frequency of the training boxes.
+    fn nearest(&self, frequency: f64) -> usize {
+        // The factor settles a tie the same way whatever the rounding.
+        let k = frequency * self.k[1] * 1.0003;
+        self.k
+            .windows(2)
+            .take_while(|pair| pair[0] + pair[1] < 2.0 * k)
+            .count()
     }
 
-    /// Lists the three nodes of each pool.
-    fn sorted_triples(&self) -> Vec<[usize; 3]> {
-        self.triples()
+    /// Gives the weights of trilinear interpolation among the `pools` round a wave vector.
+    fn blend(&self, [x, y, z]: [Place; 3], pools: &[[usize; 3]]) -> Vec<Share> {
+        let mut blend = Vec::new();
+        for (node_x, share_x) in x.nodes() {
+            for (node_y, share_y) in y.nodes() {
+                for (node_z, share_z) in z.nodes() {
+                    blend.push(Share {
+                        pool: self.index_among(pools, [node_x, node_y, node_z]),
+                        weight: share_x * share_y * share_z,
+                    });
+                }
+            }
+        }
+        blend
+    }
+
+    /// Lists every three of `count` things that are in order, as a pool's nodes are.
+    fn sorted_triples(&self, count: usize) -> Vec<[usize; 3]> {
+        triples(count)
             .filter(|&triple| self.sorted(triple) == triple)
             .collect()
+    }
+
+    fn index_among(&self, sorted_triples: &[[usize; 3]], triple: [usize; 3]) -> usize {
+        let sorted = self.sorted(triple);
+        sorted_triples.partition_point(|other| *other < sorted)
     }
 
     fn sorted(&self, mut triple: [usize; 3]) -> [usize; 3] {
@@ -94,12 +160,53 @@ impl Nodes {
     }
 }
 
+/// Lists every three of `count` things, in lexical order.
+fn triples(count: usize) -> impl Iterator<Item = [usize; 3]> {
+    (0..count.pow(3))
+        .map(move |index| [index / count / count, index / count % count, index % count])
+}
+
+/// A wavenumber at a node, or between two.
+#[derive(Clone, Copy, PartialEq)]
+struct Place {
+    lower: usize,
+    upper: usize,
+    upper_share: f32,
+}
+
+impl Place {
+    fn at(node: usize) -> Self {
+        Self {
+            lower: node,
+            upper: node,
+            upper_share: 0.0,
+        }
+    }
+
+    /// Lists the nodes that have a share in it, with their shares.
+    fn nodes(self) -> impl Iterator<Item = (usize, f32)> {
+        let both = [
+            (self.lower, 1.0 - self.upper_share),
+            (self.upper, self.upper_share),
+        ];
+        both.into_iter().filter(|(_, share)| *share > 0.0)
+    }
+}
+
+/// One pool's part in a blend.
+struct Share {
+    pool: usize,
+    weight: f32,
+}
+
 /// The pool of each mode of one lattice.
 #[derive(Clone)]
 pub(super) struct Pools {
-    /// The mean, at k = 0, is known to be zero. It is in no pool, and has the index `count`.
+    /// This is an index into the blends. The mean, at k = 0, is known to be zero, and has the index
+    /// after the last.
     of_mode: Filter,
-    count: usize,
+    /// In a box of the training size, each blend is just the pool of the same index.
+    blends: Arc<[Vec<Share>]>,
 }
 
 impl Pools {
@@ -107,19 +214,23 @@ impl Pools {
     pub fn stored(&self) -> Self {
         Self {
             of_mode: self.of_mode.stored(),
-            count: self.count,
+            blends: self.blends.clone(),
         }
     }
 
     /// Makes the filter that has one gain for each pool, and zero at k = 0.
-    pub fn filter(&self, mut gains: Vec<f32>) -> Filter {
-        assert_eq!(gains.len(), self.count);
-        gains.push(0.0);
-        self.of_mode.look_up(gains)
+    pub fn filter(&self, gains: Vec<f32>) -> Filter {
+        let mut blended: Vec<f32> = Vec::with_capacity(self.blends.len() + 1);
+        for blend in self.blends.iter() {
+            blended.push(blend.iter().map(|one| one.weight * gains[one.pool]).sum());
+        }
+        blended.push(0.0);
+        self.of_mode.look_up(blended)
     }
 
+    /// Lists each pool's modes, in a box of the training size.
     pub fn members(&self) -> Result<Members> {
-        let mut groups = vec![Vec::new(); self.count];
+        let mut groups = vec![Vec::new(); self.blends.len()];
         for (mode, pool) in self.of_mode.to_vec()?.into_iter().enumerate() {
             if let Some(group) = groups.get_mut(pool as usize) {
                 group.push(mode as u32);
@@ -176,13 +287,26 @@ mod tests {
     use super::*;
     use crate::grid::BoxSize;
 
+    /// With n² as the gain of the pool at n along z, a blend gives (n/2)² in a box twice the size.
     #[test]
-    fn in_a_larger_box_the_nyquist_planes_pool_keeps_to_that_plane() {
+    fn a_larger_box_blends_the_pools_but_keeps_the_nyquist_planes_to_that_plane() {
         let cube = |side: usize| Lattice::on_host(side, BoxSize::new(10.0 * side as f64).unwrap());
         let nodes = Nodes::new(&cube(8), false);
-        let along_z =
-            |side: usize| nodes.pools(&cube(side)).of_mode.to_vec().unwrap()[1..=side / 2].to_vec();
-        assert_eq!(along_z(8), [1.0, 2.0, 3.0, 4.0]);
-        assert_eq!(along_z(16), [1.0, 1.0, 2.0, 2.0, 3.0, 3.0, 3.0, 4.0]);
+        let norm_squared = |centre: &[f64; 3]| centre.iter().map(|k| 16.0 * k * k).sum::<f64>();
+        let gains: Vec<f32> = nodes
+            .centres()
+            .iter()
+            .map(|k| norm_squared(k) as f32)
+            .collect();
+        let along_z = |side: usize| {
+            let filter = nodes.pools(&cube(side)).filter(gains.clone());
+            filter.to_vec().unwrap()[1..=side / 2].to_vec()
+        };
+
+        assert_eq!(along_z(8), [1.0, 4.0, 9.0, 16.0]);
+        let exact = [0.25, 1.0, 2.25, 4.0, 6.25, 9.0, 9.0, 16.0];
+        for (found, exact) in along_z(16).into_iter().zip(exact) {
+            assert!((found - exact).abs() < 1e-5, "{found} against {exact}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
 use super::Table;
-use super::filter_fit::RIDGE;
+use super::filter_fit::{FitSize, RIDGE};
 use super::pools::PoolMap;
 use super::summary::{MODULATORS, Modulation};
 use crate::infer::least_squares::ridge_solve;
@@ -26,7 +26,12 @@ pub(super) struct ErrorEnergy {
     pub by_pool: Vec<f64>,
 }
 
-pub(super) fn fit_log_sigma(boxes: &[&ErrorEnergy], pools: &PoolMap) -> Table {
+/// The `last_filter` was fitted to the first of the boxes, whose errors are therefore too small.
+pub(super) fn fit_log_sigma(
+    boxes: &[&ErrorEnergy],
+    pools: &PoolMap,
+    last_filter: FitSize,
+) -> Table {
     let design = DMatrix::from_fn(boxes.len(), MODULATORS, |row, column| {
         boxes[row].modulation[column]
     });
@@ -46,7 +51,11 @@ pub(super) fn fit_log_sigma(boxes: &[&ErrorEnergy], pools: &PoolMap) -> Table {
                 .sum::<f64>();
             modes += pools.modes_in(other) * boxes.len();
         }
-        (energy / modes as f64).max(1e-20).ln()
+
+        let leverage = last_filter.leverage(pools, pool);
+        let fitted_share = last_filter.boxes as f64 / boxes.len() as f64;
+        let to_new_boxes = (1.0 + leverage) / (1.0 + leverage - 2.0 * leverage * fitted_share);
+        (to_new_boxes * energy / modes as f64).max(1e-20).ln()
     };
     Table::from_fn(1, pools.count(), |_, pool, modulator| match modulator {
         0 => log_variance(pool) / 2.0,

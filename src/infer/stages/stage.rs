@@ -1,11 +1,12 @@
 //! One stage: its features, and their filtered sum.
 
 use super::features::{Emit, Feature, Hints};
+use super::local_sigma::Densities;
 use super::observed::ObservedBox;
 use super::pools::Pools;
 use super::summary::Modulation;
-use super::{FirstGuess, Table, refinement};
-use crate::grid::Modes;
+use super::{CONTEXT_FIELDS, FirstGuess, Table, refinement};
+use crate::grid::{Grid, Modes};
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
@@ -19,6 +20,42 @@ pub struct Estimate {
     /// μ, the linear density at the time of the observation.
     pub(super) mean: Modes,
     pub(super) hints: Hints,
+}
+
+/// An estimate's fields in real space.
+pub(super) struct EstimateFields {
+    /// These are μ's modes, and then its cells.
+    pub modes: Modes,
+    pub mean: Grid,
+    pub pulled_back: Grid,
+    pub mismatch: Grid,
+    pub log_density: Grid,
+}
+
+impl Estimate {
+    pub(super) fn fields(&self, observed: &ObservedBox) -> EstimateFields {
+        EstimateFields {
+            modes: self.mean.clone(),
+            mean: self.mean.grid(),
+            pulled_back: self.hints.density.clone(),
+            mismatch: self.hints.mismatch.clone(),
+            log_density: observed.log_density(),
+        }
+    }
+}
+
+impl EstimateFields {
+    /// Lists the fields that the network is shown, before they are scaled.
+    pub fn into_context(self) -> [Grid; CONTEXT_FIELDS] {
+        [self.mean, self.pulled_back, self.mismatch, self.log_density]
+    }
+
+    pub fn densities(&self) -> Densities {
+        Densities {
+            pulled_back: self.pulled_back.clone(),
+            in_place: self.log_density.clone(),
+        }
+    }
 }
 
 impl Stage {

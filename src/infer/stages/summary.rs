@@ -9,11 +9,12 @@ use crate::kernels::fields::largest_norm_squared;
 
 const BANDS: usize = 10;
 pub(super) const MODULATORS: usize = 3;
-/// Fewer boxes than this cannot show how anything depends on the cosmology.
-pub(super) const ENOUGH_BOXES: usize = 20;
-/// With one cosmology the spectrum's height scatters by about 2%, and over Quijote's Latin
+/// Fewer boxes than this cannot show how the filters depend on the cosmology.
+const ENOUGH_BOXES: usize = 5;
+/// With one cosmology the spectrum's height scatters by about 2% at 32³, and over Quijote's Latin
 /// hypercube by 30%. More than this means that the cosmology varies.
 const VARIED_HEIGHT: f64 = 0.05;
+const VARIED_HEIGHT_SIDE: f64 = 32.0;
 /// A modulator is held within this many σ of the training set's mean.
 const MOST_SIGMAS: f64 = 4.0;
 
@@ -91,16 +92,24 @@ impl SummaryModel {
         Shells::from_edges(edges)
     }
 
-    /// Finds whether the cosmology varies among the training boxes, and by how much.
-    pub fn learn(&mut self, spectra: &[&[f64]]) {
+    /// Finds how much the spectrum varies among the training boxes, which have this `side`. Unless
+    /// their labels say whether the cosmology varies, the spectra do.
+    pub fn learn(&mut self, spectra: &[&[f64]], side: usize, labels_vary: Option<bool>) {
         let outlines: Vec<Outline> = spectra
             .iter()
             .map(|spectrum| Outline::of(spectrum))
             .collect();
         let height = Spread::of(outlines.iter().map(|outline| outline.height));
         let tilt = Spread::of(outlines.iter().map(|outline| outline.tilt));
-        let varies = spectra.len() >= ENOUGH_BOXES && height.sigma > VARIED_HEIGHT;
-        self.spreads = varies.then_some([height, tilt]);
+        // A smaller grid has fewer modes, and scatters more by chance.
+        let smallness = (VARIED_HEIGHT_SIDE / side as f64).powf(1.5).max(1.0);
+        let varies = labels_vary.unwrap_or(height.sigma > VARIED_HEIGHT * smallness);
+        self.spreads = (varies && spectra.len() >= ENOUGH_BOXES).then_some([height, tilt]);
+    }
+
+    /// Gives the scatter of ln P's height among the training boxes, if the cosmology varies.
+    pub fn height_scatter(&self) -> Option<f64> {
+        self.spreads.map(|[height, _]| height.sigma)
     }
 
     pub fn cosmology_varies(&self) -> bool {

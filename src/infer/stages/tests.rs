@@ -2,10 +2,12 @@
 
 use burn::tensor::Device;
 
+use super::scaling::Scaling;
 use super::*;
 use crate::cosmology::Cosmology;
 use crate::gravity::{Resolution, Simulation};
 use crate::grid::{BoxSize, Effects, Field, Grid, Lattice, Scheme, Shells};
+use crate::infer::Conditioned;
 use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Silent;
 use crate::runtime::random::{Stream, normal_values};
@@ -20,6 +22,7 @@ const SETTING: Setting = Setting {
         redshift_space: false,
     },
     target_scheme: Scheme::Pcs,
+    start_redshift: 127.0,
 };
 /// The linear problem's noise has this σ in each cell.
 const NOISE: f32 = 0.01;
@@ -46,6 +49,7 @@ fn fit_keeping(
         config,
         setting: SETTING,
         names: &vec![String::new(); count],
+        validation_names: &[],
         read: &|index| Ok(pair(index)),
         device: &Device::flex(),
         keep_bytes,
@@ -59,11 +63,20 @@ fn fit(config: PhysicsConfig, count: usize, pair: impl Fn(usize) -> Pair) -> Phy
     fit_keeping(1e9, None, config, count, pair).0
 }
 
-fn posterior(physics: &Physics, observation: &Observation, memory_use: MemoryUse) -> Gaussian {
+fn posterior(physics: &Physics, observation: &Observation, memory_use: MemoryUse) -> BoxPosterior {
     physics
-        .condition(observation, None, &Device::flex(), memory_use)
+        .condition(observation, Query::default(), &Device::flex(), memory_use)
         .unwrap()
         .0
+}
+
+fn scaling(posterior: &BoxPosterior) -> Scaling {
+    posterior.universes.draw(Stream::new(0)).unwrap().scaling
+}
+
+fn coloured(posterior: &BoxPosterior, residual: Grid) -> Grid {
+    let mut fields = posterior.colour(vec![residual], Stream::new(0)).unwrap();
+    fields.remove(0)
 }
 
 fn lattice() -> Lattice {
@@ -142,7 +155,7 @@ fn a_linear_gaussian_problem_gets_its_exact_mean_and_variance() {
         let physics = fit(config, 200, |index| linear_pair(index, growth));
         let gaussian = posterior(&physics, &observation, MemoryUse::Ample);
 
-        let mean = gaussian.colour_with(&lattice().constant(0.0), 0.0);
+        let mean = coloured(&gaussian, lattice().constant(0.0));
         let bias = square_error_in_variances(mean, &Shells::single(1..999));
         assert!(
             bias < 0.02,
@@ -150,7 +163,7 @@ fn a_linear_gaussian_problem_gets_its_exact_mean_and_variance() {
         );
 
         for shells in [1..16, 16..64, 64..999].map(Shells::single) {
-            let draw = |seed| gaussian.colour_with(&white(Stream::new(seed)), 0.0);
+            let draw = |seed| coloured(&gaussian, white(Stream::new(seed)));
             let variance = (0..50)
                 .map(|seed| square_error_in_variances(draw(seed), &shells))
                 .sum::<f64>()
@@ -168,7 +181,16 @@ fn a_hidden_growth_becomes_scatter_and_a_given_one_is_used() {
     let growth = |index: usize| 0.01 * (0.1 * normal_values(Stream::new(index as u64), 1)[0]).exp();
     let pair = |index| linear_pair(index, growth(index));
 
-    let unknown = fit(config(FirstGuess::Linear, 0, Knowledge::Unknown), 200, pair);
+    let unlabelled = |index| {
+        let (mut observation, target) = pair(index);
+        observation.cosmology = None;
+        (observation, target)
+    };
+    let unknown = fit(
+        config(FirstGuess::Linear, 0, Knowledge::Unknown),
+        200,
+        unlabelled,
+    );
     assert!(
         (unknown.growth.scatter - 0.1).abs() < 0.015,
         "{}",
@@ -176,9 +198,10 @@ fn a_hidden_growth_becomes_scatter_and_a_given_one_is_used() {
     );
 
     let given = fit(config(FirstGuess::Linear, 0, Knowledge::Given), 200, pair);
-    let log_growth =
-        |growth| posterior(&given, &linear_pair(1000, growth).0, MemoryUse::Ample).log_growth;
-    assert!(given.growth.scatter < 0.025);
+    let log_growth = |growth| {
+        let (observation, _) = linear_pair(1000, growth);
+        scaling(&posterior(&given, &observation, MemoryUse::Ample)).log_growth
+    };
     assert!((log_growth(0.011) - log_growth(0.009) - 0.2).abs() < 0.015);
 }
 
@@ -201,7 +224,10 @@ fn a_fit_serves_a_larger_box_of_the_same_cells() {
 
     let (observation, _) = simulated_pair(9);
     let residual = white(Stream::new(0));
-    let expected = posterior(&physics, &observation, MemoryUse::Ample).colour_with(&residual, 0.0);
+    let expected = coloured(
+        &posterior(&physics, &observation, MemoryUse::Ample),
+        residual.clone(),
+    );
 
     let field = repeated(observation.field.values()).to_field().unwrap();
     let gaussian = posterior(
@@ -212,7 +238,7 @@ fn a_fit_serves_a_larger_box_of_the_same_cells() {
         },
         MemoryUse::Lean,
     );
-    let found = gaussian.colour_with(&repeated(&residual.to_vec().unwrap()), 0.0);
+    let found = coloured(&gaussian, repeated(&residual.to_vec().unwrap()));
 
     let errors = found - repeated(&expected.to_vec().unwrap());
     assert!(
@@ -244,13 +270,9 @@ fn what_a_fit_keeps_does_not_change_a_bit_of_it() {
         let (physics, estimates) = fit_keeping(keep_bytes, overflow, config, pairs.len(), pair);
         let kept = estimates.take(0);
         assert_eq!(kept.is_some(), keep_bytes > 0.0);
-        let (gaussian, _) = physics
-            .condition(&pair(0).0, kept, &Device::flex(), MemoryUse::Ample)
-            .unwrap();
-        gaussian
-            .colour_with(&white(Stream::new(0)), 1.0)
-            .to_vec()
-            .unwrap()
+        let (observation, target) = pair(0);
+        let fields = physics.example(&observation.field, &target, kept, &Device::flex());
+        fields.unwrap()[0].to_vec().unwrap()
     };
 
     let expected = sample(0.0, None);

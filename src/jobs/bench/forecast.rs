@@ -14,7 +14,7 @@ use crate::flow::{Flow, FlowSettings, Recipe, SamplingConfig, Sources};
 use crate::gravity::{Resolution, Simulation};
 use crate::grid::{BoxSize, DeviceNoise, Effects, Field, Grid, Scheme};
 use crate::infer::stages::{
-    Estimates, Fitting, Knowledge, Observation, Physics, PhysicsConfig, Setting, Stages,
+    Estimates, Fitting, Knowledge, Observation, Physics, PhysicsConfig, Query, Setting, Stages,
 };
 use crate::infer::{Encoding, Normalisation, Standardiser};
 use crate::jobs::train::{Room, example_bytes};
@@ -186,6 +186,13 @@ fn fit_to(
     room: &Room,
     plan: Plan,
 ) -> Result<(Encoding, Estimates)> {
+    let setting = Setting {
+        redshift: 0.0,
+        scheme: Scheme::Pcs,
+        effects: Effects::default(),
+        target_scheme: Scheme::Cic,
+        start_redshift: crate::gravity::START_REDSHIFT,
+    };
     if config.method.recipe != Recipe::Physics {
         let unit = Standardiser {
             mean: 0.0,
@@ -195,18 +202,15 @@ fn fit_to(
             observation: unit,
             target: unit,
         };
-        return Ok((Encoding::Standardised(normalisation), Estimates::default()));
+        return Ok((
+            Encoding::Standardised(normalisation, setting),
+            Estimates::default(),
+        ));
     }
 
     let physics = PhysicsConfig {
         cosmology: Knowledge::Unknown,
         ..config.physics
-    };
-    let setting = Setting {
-        redshift: 0.0,
-        scheme: Scheme::Pcs,
-        effects: Effects::default(),
-        target_scheme: Scheme::Cic,
     };
     let read = |_| {
         let observation = Observation {
@@ -219,6 +223,7 @@ fn fit_to(
         config: physics,
         setting,
         names: &["the trial pair".into()],
+        validation_names: &[],
         read: &read,
         device: &room.physics_device,
         // The one pair gets its share of the room, as it would among the others.
@@ -274,7 +279,12 @@ fn time_sampling(
 
     let clock = Instant::now();
     let mut times = Vec::new();
-    let (gaussian, context) = encoding.condition(observation, &compute.device, MemoryUse::Ample)?;
+    let (gaussian, context) = encoding.condition(
+        observation,
+        Query::default(),
+        &compute.device,
+        MemoryUse::Ample,
+    )?;
     let start = |stream| gaussian.noise(&DeviceNoise, stream);
     let mut finish = |index: usize, whitened| {
         // The sum waits for the device, as the check that a sample is finite does.

@@ -8,7 +8,7 @@ use crate::cosmology::{Cosmology, Suite};
 use crate::gravity::{Resolution, SimulatedPair, Simulation};
 use crate::grid::{BoxSize, DeviceNoise, Effects, Field, Grid, Scheme};
 use crate::infer::Encoding;
-use crate::infer::stages::{Fitting, Observation, PhysicsConfig, Setting, Stages};
+use crate::infer::stages::{Fitting, Observation, PhysicsConfig, Query, Setting, Stages};
 use crate::runtime::memory::MemoryUse;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
@@ -119,8 +119,10 @@ fn fit(
             scheme: Scheme::Pcs,
             effects: Effects::default(),
             target_scheme: Scheme::Cic,
+            start_redshift: crate::gravity::START_REDSHIFT,
         },
         names: &names,
+        validation_names: &[],
         read: &|index| {
             Ok((
                 pairs[index].observation(),
@@ -145,8 +147,12 @@ struct Outcome {
 
 impl Outcome {
     fn of(encoding: &Encoding, pair: &Pair, device: &Device) -> Result<Self> {
-        let (posterior, context) =
-            encoding.condition(&pair.observation(), device, MemoryUse::Ample)?;
+        let (posterior, context) = encoding.condition(
+            &pair.observation(),
+            Query::default(),
+            device,
+            MemoryUse::Ample,
+        )?;
         let truth = posterior.lattice().grid(&pair.fields.start);
         let stream = Stream::new(0);
         let noise = posterior.noise(&DeviceNoise, stream)?;

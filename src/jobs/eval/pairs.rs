@@ -126,9 +126,10 @@ fn score_pair(
             Choice::Data
         )
     })?;
-    let posterior = model.condition_box(&observation)?;
+    let posterior = model.condition_box(&model.held_out(&observation))?;
     let mut scorer = PairScorer::new(&posterior.lattice().grid(&truth))?;
 
+    let stream = model.stream_for_scoring(pair.id);
     let mut sample_plane = Vec::new();
     let mut samples_to_evolve = Vec::new();
     let take = |number: usize, components: Vec<Grid>| {
@@ -139,13 +140,12 @@ fn score_pair(
         if number < scope.evolved {
             samples_to_evolve.push(Sample {
                 start: sample.clone(),
-                cosmology: None,
+                cosmology: posterior.cosmology(stream, number)?,
             });
         }
         scorer.add(sample)
     };
     let numbers: Vec<usize> = (0..model.sampling().samples).collect();
-    let stream = model.stream_for_scoring(pair.id);
     posterior.draw(&DeviceNoise, stream, &numbers, progress, take)?;
 
     Ok(ScoredPair {

@@ -1,19 +1,21 @@
 //! Where a box and a survey differ: how an observation is read, and what its result records.
 
 use std::path::PathBuf;
+use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{ObservationTask, SampleJob};
+use crate::cosmology::Parameters;
 use crate::datasets::survey::{SurveyFile, write_observed};
 use crate::grid::BoxSize;
-use crate::infer::stages::{Knowledge, Observation};
 use crate::infer::wiener::download_matter;
 use crate::io::atomic::Output;
-use crate::io::fields::FieldAddress;
+use crate::io::fields::{FieldAddress, Provenance};
+use crate::io::sample_cosmologies::{Intervals, SampleCosmologies};
 use crate::io::samples::{BoxHeader, MEAN, SAMPLES_DRAWN, SampleLayout, SampledField};
-use crate::io::{Attribute, INFERRED_OMEGA_M, PROGRAM, cosmology_attributes, effect_attributes};
-use crate::model::{Model, Posterior, Seed};
+use crate::io::{Attribute, MIN_HALO_MASS, PROGRAM, effect_attributes};
+use crate::model::{BoxObservation, Model, Posterior, Seed};
 use crate::observe::survey::{Matter, Observed, Quantity};
 use crate::run::SeenData;
 use crate::runtime::choice::Choice;
@@ -24,6 +26,8 @@ type Settings = Vec<(&'static str, Attribute)>;
 pub(super) struct Inputs<'a> {
     job: &'a SampleJob<'a>,
     model_checksum: u32,
+    /// What is assumed of fields that do not say is told once.
+    assumptions: Once,
 }
 
 /// One observation, on the host.
@@ -35,23 +39,17 @@ pub(super) struct Input {
 }
 
 enum Data {
-    Box(Observation),
+    Box(BoxObservation),
     Survey(Box<Observed>),
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(job: &'a SampleJob<'a>) -> Result<Self> {
         let run = job.model.run();
-        let infers_cosmology = run.config.physics.cosmology == Knowledge::Unknown;
-        if job.cosmology.is_some() && infers_cosmology && !run.is_survey() {
-            job.progress.note(&format!(
-                "this model infers the cosmology itself, so {} is only recorded, for `eval`",
-                Choice::Cosmology
-            ));
-        }
         Ok(Self {
             job,
             model_checksum: run.model_checksum()?,
+            assumptions: Once::new(),
         })
     }
 
@@ -69,10 +67,7 @@ impl<'a> Inputs<'a> {
     /// Reads an observation, and refuses one that the model could only answer wrongly.
     pub fn read_checked(&self, address: &FieldAddress) -> Result<Input> {
         let SampleJob {
-            model,
-            box_size,
-            progress,
-            ..
+            model, progress, ..
         } = *self.job;
         if model.run().is_survey() {
             let observed = self.read_survey(address)?;
@@ -82,13 +77,43 @@ impl<'a> Inputs<'a> {
             return self.input(Data::Survey(observed));
         }
 
-        let summary = &model.run().pairs()?.summary;
-        let mut observation = summary.read_observation(address, box_size, progress)?;
-        observation.cosmology = self.job.cosmology.or(observation.cosmology);
+        let (observation, provenance) = self.read_box(address)?;
+        provenance.tell(address, progress)?;
         model
             .check_box(&observation)
             .with_context(|| address.to_string())?;
+        if provenance.redshift.is_none() {
+            let note = self.assumed_redshift()?;
+            let tell = || progress.note(&note);
+            self.assumptions.call_once(tell);
+        }
         self.input(Data::Box(observation))
+    }
+
+    fn read_box(&self, address: &FieldAddress) -> Result<(BoxObservation, Provenance)> {
+        let rules = &self.job.model.run().pairs()?.summary.rules;
+        let (field, provenance) = rules.read_any_box(address, self.job.box_size)?;
+        let stated = self.job.cosmology.map(Parameters::from);
+        let observation = BoxObservation {
+            field,
+            known: stated.unwrap_or(provenance.parameters),
+            is_checked: !self.job.skips_check,
+        };
+        Ok((observation, provenance))
+    }
+
+    /// Says what is assumed of a field that records no redshift, and what no check can tell of it.
+    fn assumed_redshift(&self) -> Result<String> {
+        let model = self.job.model;
+        let redshift = model.run().config.data.redshift;
+        let doubt = if model.spans_cosmologies()? {
+            "no check can tell an earlier field from one with a lower sigma_8"
+        } else {
+            "one that records no cosmology is taken to have the model's"
+        };
+        Ok(format!(
+            "a field that records no redshift is taken to be at the model's z = {redshift}; {doubt}"
+        ))
     }
 
     /// Reads an observation that was checked before. Its `key` stands for those checks.
@@ -97,10 +122,8 @@ impl<'a> Inputs<'a> {
         let data = if run.is_survey() {
             Data::Survey(self.read_survey(address)?)
         } else {
-            let rules = &run.pairs()?.summary.rules;
-            let (field, provenance) = rules.read_any_box(address, self.job.box_size)?;
-            let cosmology = self.job.cosmology.or(provenance.cosmology);
-            Data::Box(Observation { field, cosmology })
+            let (observation, _) = self.read_box(address)?;
+            Data::Box(observation)
         };
 
         let input = self.input(data)?;
@@ -147,9 +170,9 @@ impl Data {
     fn checksum(&self) -> Result<u32> {
         let mut hasher = crc32fast::Hasher::new();
         match self {
-            Self::Box(Observation { field, cosmology }) => {
+            Self::Box(BoxObservation { field, known, .. }) => {
                 hasher.update(bytemuck::cast_slice(field.values()));
-                hasher.update(&serde_json::to_vec(&(cosmology, field.box_size()))?);
+                hasher.update(&serde_json::to_vec(&(known.values(), field.box_size()))?);
             }
             Self::Survey(observed) => {
                 for cube in [&observed.counts, &observed.expected, &observed.mask] {
@@ -200,7 +223,7 @@ pub(super) struct Header<'a> {
     model: &'a Model,
     task: &'a ObservationTask<'a>,
     data: Data,
-    inferred_omega_m: Option<f64>,
+    cosmologies: SampleCosmologies,
     /// A survey's mean is the model's own. This is empty for a box.
     estimate: Matter,
 }
@@ -220,7 +243,12 @@ impl<'a> Header<'a> {
             model,
             task,
             data: input.data,
-            inferred_omega_m: posterior.inferred_omega_m(),
+            cosmologies: SampleCosmologies {
+                shared: posterior.shared_cosmology(),
+                each: posterior.cosmologies(task.seed.stream(), task.layout.kept)?,
+                from_field: posterior.cosmology_posterior().map(Intervals::of),
+                inferred_omega_m: posterior.inferred_omega_m(),
+            },
             estimate,
         })
     }
@@ -237,7 +265,7 @@ impl<'a> Header<'a> {
     fn write_box(
         &self,
         output: Output,
-        observation: &Observation,
+        observation: &BoxObservation,
         mut settings: Settings,
     ) -> Result<PathBuf> {
         let run = self.model.run();
@@ -250,17 +278,18 @@ impl<'a> Header<'a> {
         if let Some(scheme) = summary.rules.target.scheme {
             settings.push(("mas", Attribute::text(scheme.name())));
         }
-        if let Some(cosmology) = observation.cosmology {
-            settings.extend(cosmology_attributes(cosmology));
+        if let Some(mass) = summary.rules.observation.min_halo_mass {
+            settings.push((MIN_HALO_MASS, Attribute::Number(mass)));
         }
-        if let Some(omega_m) = self.inferred_omega_m {
-            settings.push((INFERRED_OMEGA_M, Attribute::Number(omega_m)));
+        if !observation.is_checked {
+            settings.push(("unchecked", Attribute::Count(1)));
         }
 
         let header = BoxHeader {
             observation: &observation.field,
             view,
             prior: &summary.prior,
+            cosmologies: &self.cosmologies,
             settings: &settings,
         };
         header.write(output, &self.task.layout)

@@ -1,7 +1,8 @@
 //! Writes a model's samples for one observation or several, of periodic boxes or of surveys.
 //!
-//! Every input and output is checked before any sample is drawn. The job may be one part of
-//! several, and it goes on from whatever a killed job had drawn.
+//! Every input's labels and every output are checked before any sample is drawn. Whether a box is of
+//! the model's kind shows only in its reconstruction. The job may be one part of several, and it
+//! goes on from whatever a killed job had drawn.
 
 mod background;
 mod draws;
@@ -22,6 +23,7 @@ pub use targets::Targets;
 
 use crate::cosmology::Cosmology;
 use crate::grid::{BoxSize, Lattice};
+use crate::infer::likeness::Unlike;
 use crate::io::Attribute;
 use crate::io::atomic::{Existing, Output};
 use crate::io::fields::first_difference;
@@ -47,6 +49,8 @@ pub struct SampleJob<'a> {
     pub box_size: Option<BoxSize>,
     /// This replaces any cosmology that a file records.
     pub cosmology: Option<Cosmology>,
+    /// Whether to sample a box even if it is unlike the model's own.
+    pub skips_check: bool,
     /// How many samples to store, if not all. The mean and σ are of all in any case.
     pub keep: Option<usize>,
     pub part: Part,
@@ -61,6 +65,8 @@ pub enum Outcome {
     Found(PathBuf),
     /// This part is done, but other parts have yet to finish the file.
     Awaited,
+    /// The observation is not of the model's kind, for this reason. Any others were still sampled.
+    Refused(String),
 }
 
 /// An observation that has passed its checks, and the file that is to be made from it.
@@ -276,7 +282,14 @@ impl SampleJob<'_> {
         let journal = Arc::new(journal);
 
         let draws = Draws::plan(self, task, &journal, part, background)?;
-        let ensembles = draws.run(input, label)?;
+        let ensembles = match draws.run(input, label) {
+            Err(error) if error.is::<Unlike>() => {
+                let observation = &task.target.observation;
+                task.conclude(Outcome::Refused(format!("{observation}: {error}")));
+                return Ok(());
+            }
+            other => other?,
+        };
         match sharing {
             Sharing::Shared => background.queue(move || journal.sync()),
             Sharing::Alone => self.finish_alone(task, journal, ensembles, background),

@@ -26,6 +26,8 @@ use crate::train::{ExampleKind, Examples, FlowTask};
 const CALIBRATION_CELLS: usize = 1 << 19;
 const MAX_CALIBRATION_PAIRS: usize = 8;
 const MAX_CALIBRATION_STEPS: usize = 10;
+/// This many validation pairs join the training pairs in setting the limits on an observation.
+const MAX_LIMITING_PAIRS: usize = 16;
 
 /// Finds, checks and measures the pairs.
 pub(super) fn find_data(
@@ -47,7 +49,9 @@ pub(super) fn find_data(
     let plan = plan(&config, splits.train.len(), splits.validation.len());
     check_training(&config, piece_size(&config, plan), compute)?;
 
-    let (summary, splits) = ranks::lead(|| DataSummary::measure(&config.data, &splits, progress))?;
+    let (summary, splits) = ranks::lead(|| {
+        DataSummary::measure(&config.data, &splits, RunFolder::exists(folder), progress)
+    })?;
     config.data.box_size = summary.rules.box_size;
     if config.physics.cosmology == Knowledge::Given
         && let Some(pair) = splits
@@ -77,7 +81,7 @@ pub(super) fn fit(job: Job) -> Result<(Encoding, Estimates)> {
     } = job;
     let Pairs { summary, splits } = run.pairs()?;
     if run.config.method.recipe != Recipe::Physics {
-        let encoding = Encoding::Standardised(summary.normalisation);
+        let encoding = Encoding::Standardised(summary.normalisation, summary.rules.setting());
         return Ok((encoding, Estimates::default()));
     }
 
@@ -91,16 +95,20 @@ pub(super) fn fit(job: Job) -> Result<(Encoding, Estimates)> {
         progress.note(&format!("resuming the fit after {finished} stages"));
     }
 
-    let pairs = &splits.train[..plan.training_pairs];
+    let training = &splits.train[..plan.training_pairs];
+    let validation = splits.validation.iter().take(MAX_LIMITING_PAIRS);
+    let pairs: Vec<_> = training.iter().chain(validation).collect();
     let names: Vec<_> = pairs
         .iter()
         .map(|pair| pair.observation.to_string())
         .collect();
+    let (names, validation_names) = names.split_at(training.len());
     let fitting = Fitting {
         config: run.config.physics,
         setting: summary.rules.setting(),
-        names: &names,
-        read: &|index| summary.read_pair(&pairs[index]),
+        names,
+        validation_names,
+        read: &|index| summary.read_pair(pairs[index]),
         device: &job.room.physics_device,
         keep_bytes: job.room.fit_bytes(&run.config, plan),
         overflow: Some(job.room.fit_overflow(&run.config)),

@@ -1,21 +1,15 @@
-//! The growth a from the observation's time back to the start, which depends on Ω_m.
+//! Predicts one number of a box, such as its growth, from a few others.
 
-use anyhow::{Result, ensure};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
-use super::observed::ObservedBox;
-use super::summary::ENOUGH_BOXES;
-use crate::cosmology::Cosmology;
-use crate::grid::{Filter, Modes, Shells};
-
-/// ln a as a quadratic in a box's spectrum or its cosmological parameters.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct GrowthModel {
+/// A quadratic in a box's spectrum or in its cosmological parameters.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Regression {
     centre: Vec<f64>,
     scales: Vec<f64>,
     weights: Vec<f64>,
-    /// The error in ln a for boxes left out of the fit.
+    /// This is the error for boxes that are left out of the fit.
     pub scatter: f64,
 }
 
@@ -26,15 +20,21 @@ struct Trial {
     left_out_variance: f64,
 }
 
-impl GrowthModel {
+impl Regression {
     /// Fits by ridge regression, with the strength that best predicts each box from the others.
-    pub fn fit(inputs: &[&[f64]], log_growths: &[f64], inputs_share_a_unit: bool) -> Self {
+    pub fn fit(inputs: &[&[f64]], values: &[f64], inputs_share_a_unit: bool) -> Self {
         let model = Self::standardising(inputs, inputs_share_a_unit);
         let terms: Vec<DVector<f64>> = inputs.iter().map(|inputs| model.terms(inputs)).collect();
         let design = DMatrix::from_columns(&terms);
-        let wanted = DVector::from_column_slice(log_growths);
+        let wanted = DVector::from_column_slice(values);
 
-        let best = (-8..=8)
+        // With more terms than boxes, a weak ridge can pass by luck and then extrapolate wildly.
+        let weakest = if design.nrows() > values.len() {
+            -3
+        } else {
+            -8
+        };
+        let best = (weakest..=8)
             .map(|half_decades| 10_f64.powf(f64::from(half_decades) / 2.0))
             .filter_map(|ridge| Trial::new(&design, &wanted, ridge))
             .min_by(|a, b| a.left_out_variance.total_cmp(&b.left_out_variance))
@@ -46,14 +46,9 @@ impl GrowthModel {
         }
     }
 
-    /// Makes a model with no weights, which centres and scales the inputs. With few boxes it uses
-    /// none.
+    /// Makes a model with no weights, which centres and scales the inputs.
     fn standardising(inputs: &[&[f64]], inputs_share_a_unit: bool) -> Self {
-        let used = if inputs.len() < ENOUGH_BOXES {
-            0
-        } else {
-            inputs[0].len()
-        };
+        let used = inputs[0].len();
         let columns = DMatrix::from_fn(inputs.len(), used, |row, column| inputs[row][column]);
         let variances: Vec<f64> = columns
             .column_iter()
@@ -77,6 +72,11 @@ impl GrowthModel {
             scales: variances.iter().map(scale).collect(),
             ..Self::default()
         }
+    }
+
+    /// Predicts the value for the mean of the inputs.
+    pub fn at_centre(&self) -> f64 {
+        self.predict(&self.centre)
     }
 
     pub fn predict(&self, inputs: &[f64]) -> f64 {
@@ -122,67 +122,4 @@ impl Trial {
             left_out_variance: squares / wanted.len() as f64,
         })
     }
-}
-
-/// Each parameter's lowest and highest value in training.
-#[derive(Serialize, Deserialize)]
-pub(super) struct CosmologyRange([[f64; 2]; 6]);
-
-impl CosmologyRange {
-    pub fn of(cosmologies: &[Cosmology]) -> Result<Self> {
-        let mut spans = [[f64::MAX, f64::MIN]; 6];
-        for cosmology in cosmologies {
-            for ([low, high], value) in spans.iter_mut().zip(cosmology.values()) {
-                *low = low.min(value);
-                *high = high.max(value);
-            }
-        }
-        let is_fixed = spans.iter().all(|[low, high]| low == high);
-        ensure!(
-            is_fixed || cosmologies.len() >= ENOUGH_BOXES,
-            "physics.cosmology is given, but learning its effect takes {ENOUGH_BOXES} training \
-             pairs, and there are {}",
-            cosmologies.len()
-        );
-        Ok(Self(spans))
-    }
-
-    /// A quadratic can be trusted a little way past its data, and a fixed parameter only to its
-    /// rounding.
-    pub fn check(&self, cosmology: Cosmology) -> Result<()> {
-        for ((name, value), [low, high]) in
-            Cosmology::NAMES.iter().zip(cosmology.values()).zip(self.0)
-        {
-            let slack = (0.25 * (high - low)).max(0.025 * high.abs());
-            ensure!(
-                (low - slack..=high + slack).contains(&value),
-                "{name} is {value}, but the model was trained only from {low:.4} to {high:.4}"
-            );
-        }
-        Ok(())
-    }
-}
-
-/// Finds the a that brings a·`mean` closest to `target`. A mean has nothing at k = 0.
-pub(super) fn best_fit(target: &Modes, mean: &Modes) -> Result<f64> {
-    let [cross, mean_power] = Filter::sums([&target.cross(mean), &mean.power()])?;
-    Ok(cross / mean_power)
-}
-
-/// Finds a first a, from scales so large that they grow linearly. It puts μ in physical units.
-pub(super) fn on_large_scales(target: &Modes, observed: &ObservedBox) -> Result<f64> {
-    let lattice = observed.lattice();
-    let mu_squared = lattice.along_frequency(2, |n| (n * n) as f32) / lattice.norm_squared();
-    let kaiser_boost = 1.0 + mu_squared * observed.model.line_of_sight_rate() as f32;
-    let sharp = observed.model.sharpened(&observed.delta_modes(), 1);
-    let linear = sharp * (lattice.window(observed.target_scheme) / kaiser_boost);
-
-    let reach = (lattice.side() as u32 / 4).clamp(3, 5);
-    let [power, cross] =
-        Shells::single(1..reach * reach).sums([&target.power(), &target.cross(&linear)])?;
-    ensure!(
-        cross[0] > 0.0,
-        "its two fields are unrelated on the largest scales"
-    );
-    Ok(power[0] / cross[0])
 }

@@ -1,0 +1,62 @@
+//! The check that an observation is of the kind that a model was trained on.
+//!
+//! It judges the reconstruction. A field of the right kind gives an isotropic Gaussian field, with
+//! a spectrum that the training set could have, which evolves back into the observation. Each of
+//! those is a [`Statistic`], and one rule sets the limits of all from the model's own boxes.
+
+mod allowance;
+mod cause;
+mod older;
+mod reference;
+mod statistics;
+mod trend;
+
+use std::fmt;
+
+pub use older::{Contents, OlderRun};
+pub use reference::Reference;
+pub use statistics::{Reconstruction, Statistic, Statistics};
+
+use crate::observe::periodic::Setting;
+use crate::runtime::choice::Choice;
+
+/// The error for an observation that fails the check. It says why, and what to do.
+#[derive(Debug)]
+pub struct Unlike(pub String);
+
+impl fmt::Display for Unlike {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "it is not the kind of field that the model was trained on: {} ({} samples it anyway)",
+            self.0,
+            Choice::NoCheck
+        )
+    }
+}
+
+impl std::error::Error for Unlike {}
+
+impl Reference {
+    /// Refuses statistics that are outside the limits, and names the likely cause.
+    pub fn check(&self, statistics: &Statistics, setting: Setting) -> Result<(), Unlike> {
+        let departures = self.departures(statistics);
+        if departures.iter().all(|departure| departure.is_allowed()) {
+            return Ok(());
+        }
+        let small_scales = statistics.small_scales();
+        Err(Unlike(cause::explain(&departures, small_scales, setting)))
+    }
+}
+
+/// Refuses a spectrum in so many `bands` whose best cosmology still has this χ².
+pub fn check_best_fit(chi_squared: f64, bands: usize) -> Result<(), Unlike> {
+    // χ² has a variance of twice its degrees of freedom. Its errors are only nearly Gaussian.
+    const MOST_SIGMAS: f64 = 8.0;
+
+    let bands = bands as f64;
+    if chi_squared < bands + MOST_SIGMAS * (2.0 * bands).sqrt() {
+        return Ok(());
+    }
+    Err(Unlike(cause::no_cosmology(chi_squared, bands)))
+}

@@ -1,0 +1,159 @@
+//! The last step of a fit: from what the stages leave in each pair, the size of their errors.
+
+use anyhow::Result;
+
+use super::bands::{BandCalibration, Bands};
+use super::filter_fit::FitSize;
+use super::gaussian::error_power;
+use super::local_sigma::LocalSigma;
+use super::passes::{FitPasses, Leftover};
+use super::regression::Regression;
+use super::sigma_fit::{ErrorEnergy, fit_log_sigma};
+use super::theory::{Theory, TrainingBox};
+use super::{FirstGuess, Knowledge, Physics};
+use crate::cosmology::{Cosmology, LinearSpectrum, ParameterRanges};
+use crate::infer::likeness::Statistic;
+
+/// A mean spectrum is not the fiducial one if its χ² is this much more than chance gives.
+const SIGNIFICANT_CHI_SQUARED: f64 = 9.0;
+
+/// Fits S, the scaling, each cell's σ and the scales of the network's context.
+pub(super) fn calibrate(
+    physics: &mut Physics,
+    passes: &FitPasses,
+    leftovers: &[Leftover],
+) -> Result<()> {
+    let errors: Vec<&ErrorEnergy> = leftovers.iter().map(|one| &one.error).collect();
+    let last_stage = physics.config.stage(physics.config.refinements);
+    let last_filter = FitSize {
+        coefficients: last_stage.features().len() * physics.summary.modulators(),
+        boxes: passes.fitted_pairs,
+    };
+    physics.log_sigma = fit_log_sigma(&errors, &passes.pool_map, last_filter);
+    // The classical methods stay as published, with the same noise in every cell.
+    if physics.config.first_guess == FirstGuess::Pullback {
+        physics.local_sigma = Some(LocalSigma::fit(leftovers.iter().map(|one| &one.local_sums)));
+    }
+
+    let labels: Option<Vec<Cosmology>> = passes
+        .first_looks
+        .iter()
+        .map(|look| look.cosmology)
+        .collect();
+    if theory_applies(physics, labels.as_deref()) {
+        physics.theory = fit_theory(physics, passes, leftovers, labels.is_some())?;
+        physics.defies_theory = physics.theory.is_none();
+    }
+    if physics.theory.is_none() {
+        regress_scaling(physics, leftovers);
+    }
+    if labels.is_none() && !physics.cosmology_varies() && !is_fiducial(&passes.bands, leftovers)? {
+        let omega_m = physics.growth_table().omega_m(physics.growth.at_centre());
+        let implied = Cosmology {
+            omega_m,
+            ..Cosmology::FIDUCIAL
+        };
+        physics.implied_omega_m = has_spectrum(&implied).then_some(omega_m);
+    }
+
+    for (field, scale) in physics.context_scales.iter_mut().enumerate() {
+        let total: f64 = leftovers
+            .iter()
+            .map(|one| one.context_variances[field])
+            .sum();
+        *scale = (total / leftovers.len() as f64).max(1e-12).sqrt().recip() as f32;
+    }
+    Ok(())
+}
+
+fn has_spectrum(cosmology: &Cosmology) -> bool {
+    LinearSpectrum::check(*cosmology, None).is_ok()
+}
+
+/// Linear theory is for boxes of several cosmologies, all of which the built-in spectrum reaches.
+fn theory_applies(physics: &Physics, labels: Option<&[Cosmology]>) -> bool {
+    match labels {
+        Some(labels) => {
+            ParameterRanges::of(labels).spectrum_varies() && labels.iter().all(has_spectrum)
+        }
+        None => physics.cosmology_varies(),
+    }
+}
+
+/// Tells whether the targets' mean spectrum has the shape of Quijote's fiducial one.
+fn is_fiducial(bands: &Bands, leftovers: &[Leftover]) -> Result<bool> {
+    let boxes = leftovers.len() as f64;
+    let mean_power = |band: usize| {
+        leftovers
+            .iter()
+            .map(|one| one.true_powers[band])
+            .sum::<f64>()
+            / boxes
+    };
+    let powers: Vec<f64> = (0..bands.k().len()).map(mean_power).collect();
+
+    // The errors are those of one box, so that a small fault in the theory is not significant.
+    let likelihood = BandCalibration::assumed(bands).likelihood(bands, &powers)?;
+    let chi_squared = likelihood.misfit(Cosmology::FIDUCIAL)?.least_chi_squared;
+    Ok(chi_squared < SIGNIFICANT_CHI_SQUARED + 2.0 * powers.len() as f64 / boxes)
+}
+
+fn fit_theory(
+    physics: &Physics,
+    passes: &FitPasses,
+    leftovers: &[Leftover],
+    is_labelled: bool,
+) -> Result<Option<Theory>> {
+    let bands = &passes.bands;
+    let mut boxes = Vec::new();
+    for (one, look) in leftovers.iter().zip(&passes.first_looks) {
+        let modulation = one.error.modulation;
+        let errors = bands.power(&error_power(&physics.sigma(&passes.pools, modulation)))?;
+        boxes.push(TrainingBox {
+            cosmology: look.cosmology.filter(|_| is_labelled),
+            modulation,
+            scaling: one.scaling,
+            quadrupole: quadrupole(one),
+            expected_powers: std::iter::zip(&one.mean_powers, errors)
+                .map(|(mean, error)| mean + error)
+                .collect(),
+            true_powers: one.true_powers.clone(),
+        });
+    }
+    Theory::learn(
+        &boxes,
+        bands,
+        physics.growth_table(),
+        physics.is_anisotropic,
+    )
+}
+
+fn regress_scaling(physics: &mut Physics, leftovers: &[Leftover]) {
+    let is_given = physics.config.cosmology == Knowledge::Given;
+    let has_inputs = is_given || physics.summary.cosmology_varies();
+    let inputs: Vec<&[f64]> = leftovers
+        .iter()
+        .map(|one| {
+            if has_inputs {
+                &one.growth_inputs[..]
+            } else {
+                &[]
+            }
+        })
+        .collect();
+    let log_growths: Vec<f64> = leftovers.iter().map(|one| one.scaling.log_growth).collect();
+    physics.growth = Regression::fit(&inputs, &log_growths, !is_given);
+
+    if physics.is_anisotropic {
+        let quadrupoles: Vec<f64> = leftovers.iter().map(quadrupole).collect();
+        let inputs: Vec<&[f64]> = quadrupoles.chunks(1).collect();
+        let values: Vec<f64> = leftovers.iter().map(|one| one.scaling.anisotropy).collect();
+        physics.anisotropy = Some(Regression::fit(&inputs, &values, true));
+    }
+}
+
+/// Gives μ's quadrupole about the line of sight.
+fn quadrupole(leftover: &Leftover) -> f64 {
+    let quadrupole = leftover.statistics.get(Statistic::Quadrupole(2));
+    quadrupole.unwrap_or(0.0)
+}

@@ -1,0 +1,223 @@
+//! Ties a box's scaling and spectrum to its cosmology.
+//!
+//! Linear theory gives most of each. Training measures only what is left, so a few boxes will do.
+
+use anyhow::Result;
+use nalgebra::DVector;
+use serde::{Deserialize, Serialize};
+
+use super::bands::{BandCalibration, Bands, TrainingBands};
+use super::regression::Regression;
+use super::scaling::{GrowthTable, Scaling};
+use super::summary::Modulation;
+use crate::cosmology::{
+    Cosmology, CosmologyPosterior, Evidence, Expectation, ParameterRanges, linear_log_powers,
+};
+
+/// With no labels to measure it by, linear theory is trusted to give ln a this closely.
+pub(super) const UNCALIBRATED_GROWTH_ERROR: f64 = 0.004;
+/// That error leaves Ω_m uncertain by this share.
+const OMEGA_M_FLOOR: f64 = 0.02;
+/// Labels that leave more scatter than this in ln a are not those of the boxes.
+const MOST_GROWTH_SCATTER: f64 = 0.03;
+/// Linear theory is tried on this many unlabelled boxes.
+const TRIAL_BOXES: usize = 24;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Theory {
+    /// The prior is flat within these.
+    pub ranges: ParameterRanges,
+    pub bands: BandCalibration,
+    /// This predicts ln a less linear theory's.
+    excess_growth: Regression,
+    redshift_space: Option<RedshiftSpace>,
+}
+
+/// What depends on the growth rate, and so tells of Ω_m.
+#[derive(Clone, Serialize, Deserialize)]
+struct RedshiftSpace {
+    anisotropy: Regression,
+    /// This predicts μ's quadrupole over its monopole.
+    quadrupole: Regression,
+}
+
+/// What is measured of one training box.
+pub(super) struct TrainingBox {
+    pub cosmology: Option<Cosmology>,
+    pub modulation: Modulation,
+    pub scaling: Scaling,
+    pub quadrupole: f64,
+    /// These are the expected and the true power in each band, in μ's units.
+    pub expected_powers: Vec<f64>,
+    pub true_powers: Vec<f64>,
+}
+
+impl TrainingBox {
+    /// Gives the box's cosmology, or else one with the Ω_m that its growth implies.
+    fn likely_cosmology(&self, table: &GrowthTable) -> Cosmology {
+        self.cosmology.unwrap_or_else(|| Cosmology {
+            omega_m: table.omega_m(self.scaling.log_growth),
+            ..Cosmology::FIDUCIAL
+        })
+    }
+
+    fn bands(&self, bands: &Bands, table: &GrowthTable) -> Result<TrainingBands> {
+        let logarithms = |powers: &[f64]| DVector::from_column_slice(powers).map(f64::ln);
+        let mut theory = None;
+        if let Some(cosmology) = self.cosmology {
+            let today = DVector::from_vec(linear_log_powers(cosmology, bands.k())?);
+            let log_gain = table.log_gain(cosmology.omega_m, self.scaling.log_growth);
+            theory = Some(today.add_scalar(log_gain));
+        }
+        Ok(TrainingBands {
+            reconstructed: logarithms(&self.expected_powers),
+            actual: logarithms(&self.true_powers),
+            theory,
+        })
+    }
+}
+
+impl Theory {
+    /// Takes boxes that all have their cosmologies, or that all lack them. There is no result if
+    /// linear theory does not describe them, as with a start at another redshift than is assumed.
+    pub fn learn(
+        boxes: &[TrainingBox],
+        bands: &Bands,
+        table: &GrowthTable,
+        is_anisotropic: bool,
+    ) -> Result<Option<Self>> {
+        let is_labelled = boxes.iter().all(|one| one.cosmology.is_some());
+        let cosmologies: Vec<_> = boxes
+            .iter()
+            .map(|one| one.likely_cosmology(table))
+            .collect();
+        let ranges = ParameterRanges::behind(&cosmologies);
+        if ranges.width(0) < 0.0 {
+            return Ok(None);
+        }
+
+        let inputs: Vec<_> = std::iter::zip(boxes, &cosmologies)
+            .map(|(one, &cosmology)| inputs(cosmology, one.modulation))
+            .collect();
+        let inputs: Vec<&[f64]> = inputs.iter().map(|inputs| inputs.as_slice()).collect();
+        let regression = |value: &dyn Fn(&TrainingBox) -> f64| {
+            let values: Vec<f64> = boxes.iter().map(value).collect();
+            Regression::fit(&inputs, &values, true)
+        };
+        let mut excess_growth = regression(&|one| {
+            one.scaling.log_growth - table.log_growth(one.likely_cosmology(table).omega_m)
+        });
+        if !is_labelled {
+            excess_growth.scatter = UNCALIBRATED_GROWTH_ERROR;
+        }
+        let redshift_space = is_anisotropic.then(|| RedshiftSpace {
+            anisotropy: regression(&|one| one.scaling.anisotropy),
+            quadrupole: regression(&|one| one.quadrupole),
+        });
+
+        let training_bands: Result<Vec<_>> =
+            boxes.iter().map(|one| one.bands(bands, table)).collect();
+        let theory = Self {
+            ranges: if is_labelled {
+                ranges
+            } else {
+                ParameterRanges::QUIJOTE_SHAPES.with_omega_m_of(ranges)
+            },
+            bands: BandCalibration::learn(&training_bands?, bands, 2.0 * excess_growth.scatter),
+            excess_growth,
+            redshift_space,
+        };
+        let holds = if is_labelled {
+            theory.excess_growth.scatter < MOST_GROWTH_SCATTER
+        } else {
+            theory.finds_omega_m(boxes, bands, table)?
+        };
+        Ok(holds.then_some(theory))
+    }
+
+    /// Tells whether unlabelled boxes' spectra give the Ω_m that their growth does, within errors.
+    fn finds_omega_m(
+        &self,
+        boxes: &[TrainingBox],
+        bands: &Bands,
+        table: &GrowthTable,
+    ) -> Result<bool> {
+        let mut pulls = Vec::new();
+        for one in boxes.iter().take(TRIAL_BOXES) {
+            let evidence = Evidence {
+                ranges: self.ranges,
+                bands: &self.bands.likelihood(bands, &one.expected_powers)?,
+                expect: &|cosmology| {
+                    self.expectation(cosmology, one.modulation, one.quadrupole, table)
+                },
+            };
+            let found = CosmologyPosterior::infer(&evidence)?.interval(|one| one.omega_m);
+            let implied = one.likely_cosmology(table).omega_m;
+            let error = found.half_width().hypot(OMEGA_M_FLOOR * implied);
+            // One box in a corner of the ranges must not decide.
+            pulls.push(((found.median - implied) / error).clamp(-3.0, 3.0));
+        }
+        let pulls = DVector::from_vec(pulls);
+        let chance = (pulls.len() as f64).sqrt().recip();
+        let rms = pulls.norm() * chance;
+        Ok(pulls.mean().abs() < 0.3 + 3.0 * chance && rms < 1.2 + 2.0 * chance)
+    }
+
+    /// Predicts the scaling of a box that has this cosmology and this observed spectrum.
+    pub fn scaling(
+        &self,
+        cosmology: Cosmology,
+        modulation: Modulation,
+        table: &GrowthTable,
+    ) -> Scaling {
+        let inputs = inputs(cosmology, modulation);
+        let redshift_space = self.redshift_space.as_ref();
+        Scaling {
+            log_growth: table.log_growth(cosmology.omega_m) + self.excess_growth.predict(&inputs),
+            anisotropy: redshift_space.map_or(0.0, |fits| fits.anisotropy.predict(&inputs)),
+        }
+    }
+
+    /// Gives the errors of [`Self::scaling`].
+    pub fn scatter(&self) -> Scaling {
+        let redshift_space = self.redshift_space.as_ref();
+        Scaling {
+            log_growth: self.excess_growth.scatter,
+            anisotropy: redshift_space.map_or(0.0, |fits| fits.anisotropy.scatter),
+        }
+    }
+
+    /// Says what a cosmology predicts of a box whose μ has this `quadrupole`.
+    pub fn expectation(
+        &self,
+        cosmology: Cosmology,
+        modulation: Modulation,
+        quadrupole: f64,
+        table: &GrowthTable,
+    ) -> Expectation {
+        let log_growth = self.scaling(cosmology, modulation, table).log_growth;
+        let mut chi_squared = 0.0;
+        if let Some(fits) = &self.redshift_space {
+            let predicted = fits.quadrupole.predict(&inputs(cosmology, modulation));
+            chi_squared = ((quadrupole - predicted) / fits.quadrupole.scatter.max(1e-6)).powi(2);
+        }
+        Expectation {
+            log_gain: table.log_gain(cosmology.omega_m, log_growth),
+            chi_squared,
+        }
+    }
+}
+
+/// Lists what the regressions are told. The filters change with the observed spectrum, so its
+/// height and tilt count too, scaled to vary about as much as the logarithms do.
+fn inputs(cosmology: Cosmology, modulation: Modulation) -> [f64; 4] {
+    const MODULATOR_WEIGHT: f64 = 0.2;
+
+    let [_, height, tilt] = modulation;
+    [
+        cosmology.omega_m.ln(),
+        cosmology.sigma_8.ln(),
+        MODULATOR_WEIGHT * height,
+        MODULATOR_WEIGHT * tilt,
+    ]
+}

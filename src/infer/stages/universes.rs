@@ -1,0 +1,246 @@
+//! Draws each sample's cosmology, and the scaling that goes with it.
+//!
+//! Where linear theory describes the training boxes, the cosmology comes first, from its posterior.
+//! Otherwise, and in the fits of earlier releases, the growth comes first, from its regression, and
+//! fixes Ω_m.
+
+use anyhow::Result;
+
+use super::bands::{BandCalibration, Bands};
+use super::scaling::{GrowthTable, Scaling};
+use super::summary::Modulation;
+use super::theory::{Theory, UNCALIBRATED_GROWTH_ERROR};
+use super::{Gaussian, Physics};
+use crate::cosmology::{
+    BandLikelihood, Cosmology, CosmologyPosterior, Evidence, Expectation, LinearSpectrum,
+    ParameterRanges, Parameters,
+};
+use crate::infer::likeness::check_best_fit;
+use crate::runtime::random::{Stream, normal_values};
+
+/// The built-in spectrum holds for these values of Ω_m.
+const LEAST_OMEGA_M: f64 = 0.095;
+const GREATEST_OMEGA_M: f64 = 0.52;
+/// A growth may imply an Ω_m this many times outside that range before it is taken to be of biased
+/// tracers, or of a start at another redshift, and to say nothing of Ω_m.
+const OMEGA_M_MARGIN: f64 = 1.25;
+/// The posterior that follows from a regressed growth is summed up by this many draws.
+const SUMMARY_DRAWS: u64 = 256;
+
+/// The universes that an observation allows.
+pub(super) struct Universes {
+    source: Source,
+    /// This is the error of a scaling, beyond what the cosmology explains.
+    scatter: Scaling,
+    /// This is what the field alone says, whatever else is known of the box.
+    pub from_field: Option<CosmologyPosterior>,
+}
+
+pub(super) struct Universe {
+    pub scaling: Scaling,
+    pub cosmology: Option<Cosmology>,
+}
+
+enum Source {
+    Cosmologies {
+        posterior: CosmologyPosterior,
+        scaling: Box<dyn Fn(Cosmology) -> Scaling + Send + Sync>,
+    },
+    Regression {
+        centre: Scaling,
+        matcher: Option<GrowthMatcher>,
+    },
+}
+
+/// What one box's reconstruction offers to tell its cosmology by.
+pub(super) struct Clues<'a> {
+    pub gaussian: &'a Gaussian,
+    pub modulation: Modulation,
+    pub quadrupole: f64,
+    pub known: Parameters,
+    /// Whether to refuse a spectrum that no cosmology of the training range has.
+    pub is_checked: bool,
+}
+
+impl Clues<'_> {
+    fn bands(&self, physics: &Physics) -> Bands {
+        let lattice = self.gaussian.mean.lattice();
+        Bands::new(
+            physics.training_side(),
+            lattice,
+            physics.setting.target_scheme,
+        )
+    }
+}
+
+impl Universes {
+    /// Gives the scalings of a regression, with no cosmologies.
+    pub fn regressed(centre: Scaling, scatter: Scaling) -> Self {
+        Self {
+            source: Source::Regression {
+                centre,
+                matcher: None,
+            },
+            scatter,
+            from_field: None,
+        }
+    }
+
+    pub fn by_theory(physics: &Physics, theory: &Theory, clues: &Clues) -> Result<Self> {
+        let bands = clues.bands(physics);
+        let powers = bands.power(&clues.gaussian.expected_power())?;
+        let table = physics.growth_table().clone();
+        let modulation = clues.modulation;
+        let quadrupole = clues.quadrupole;
+        let evidence = Evidence {
+            ranges: theory.ranges,
+            bands: &theory.bands.likelihood(&bands, &powers)?,
+            expect: &|cosmology| theory.expectation(cosmology, modulation, quadrupole, &table),
+        };
+        let from_field = CosmologyPosterior::infer(&evidence)?;
+        if clues.is_checked {
+            check_best_fit(from_field.least_chi_squared(), powers.len())?;
+        }
+        let posterior = with_known(&from_field, evidence, clues.known)?;
+
+        let own_theory = theory.clone();
+        let scaling = Box::new(move |cosmology| own_theory.scaling(cosmology, modulation, &table));
+        Ok(Self {
+            source: Source::Cosmologies { posterior, scaling },
+            scatter: theory.scatter(),
+            from_field: Some(from_field),
+        })
+    }
+
+    /// Gives the scalings of a regression, each with a cosmology that has its growth.
+    pub fn by_growth(
+        physics: &Physics,
+        centre: Scaling,
+        scatter: Scaling,
+        clues: &Clues,
+    ) -> Result<Self> {
+        let mut universes = Self::regressed(centre, scatter);
+        let table = physics.growth_table().clone();
+        let plausible = LEAST_OMEGA_M / OMEGA_M_MARGIN..GREATEST_OMEGA_M * OMEGA_M_MARGIN;
+        if !plausible.contains(&table.omega_m(centre.log_growth)) {
+            return Ok(universes);
+        }
+
+        let bands = clues.bands(physics);
+        let powers = bands.power(&clues.gaussian.expected_power())?;
+        let likelihood = BandCalibration::assumed(&bands).likelihood(&bands, &powers)?;
+        let evidence = Evidence {
+            ranges: ParameterRanges::QUIJOTE_SHAPES,
+            bands: &likelihood,
+            expect: &|cosmology| Expectation {
+                log_gain: table.log_gain(cosmology.omega_m, table.log_growth(cosmology.omega_m)),
+                chi_squared: 0.0,
+            },
+        };
+        let shapes = CosmologyPosterior::infer(&evidence)?;
+        let posterior = with_known(&shapes, evidence, clues.known)?;
+
+        let mut matcher = GrowthMatcher {
+            shapes,
+            likelihood,
+            table: table.clone(),
+        };
+        let mut drawn = Vec::new();
+        for number in 0..SUMMARY_DRAWS {
+            let scaling = universes.scattered(centre, Stream::new(number));
+            drawn.push(matcher.cosmology(scaling.log_growth)?);
+        }
+        universes.from_field = Some(CosmologyPosterior::of(drawn));
+
+        if clues.known.omega_m.is_some() {
+            let scaling = Box::new(move |cosmology: Cosmology| Scaling {
+                log_growth: table.log_growth(cosmology.omega_m),
+                ..centre
+            });
+            universes.source = Source::Cosmologies { posterior, scaling };
+            universes.scatter.log_growth = UNCALIBRATED_GROWTH_ERROR;
+        } else {
+            matcher.shapes = posterior;
+            universes.source = Source::Regression {
+                centre,
+                matcher: Some(matcher),
+            };
+        }
+        Ok(universes)
+    }
+
+    /// Draws the universe of the sample that has this `stream`.
+    pub fn draw(&self, stream: Stream) -> Result<Universe> {
+        match &self.source {
+            Source::Cosmologies { posterior, scaling } => {
+                let cosmology = posterior.draw(stream.named("cosmology"));
+                Ok(Universe {
+                    scaling: self.scattered(scaling(cosmology), stream),
+                    cosmology: Some(cosmology),
+                })
+            }
+            Source::Regression { centre, matcher } => {
+                let scaling = self.scattered(*centre, stream);
+                let cosmology = match matcher {
+                    Some(matcher) => Some(matcher.cosmology(scaling.log_growth)?),
+                    None => None,
+                };
+                Ok(Universe { scaling, cosmology })
+            }
+        }
+    }
+
+    fn scattered(&self, centre: Scaling, stream: Stream) -> Scaling {
+        let normal = |name: &str| f64::from(normal_values(stream.named(name), 1)[0]);
+        Scaling {
+            log_growth: centre.log_growth + self.scatter.log_growth * normal("growth"),
+            anisotropy: centre.anisotropy + self.scatter.anisotropy * normal("anisotropy"),
+        }
+    }
+}
+
+/// Gives the posterior once some parameters are `known`, given the one `from_field` alone.
+fn with_known(
+    from_field: &CosmologyPosterior,
+    evidence: Evidence,
+    known: Parameters,
+) -> Result<CosmologyPosterior> {
+    if known.is_empty() {
+        return Ok(from_field.clone());
+    }
+    if let Ok(cosmology) = known.whole() {
+        return Ok(CosmologyPosterior::of(vec![cosmology]));
+    }
+    LinearSpectrum::check(known.or(Cosmology::FIDUCIAL)?, None)?;
+    CosmologyPosterior::infer(&Evidence {
+        ranges: evidence.ranges.pinned(known),
+        ..evidence
+    })
+}
+
+/// Finds a cosmology that has a given growth, and the observed spectrum.
+struct GrowthMatcher {
+    shapes: CosmologyPosterior,
+    likelihood: BandLikelihood,
+    table: GrowthTable,
+}
+
+impl GrowthMatcher {
+    fn cosmology(&self, log_growth: f64) -> Result<Cosmology> {
+        let omega_m = self.table.omega_m(log_growth);
+        let omega_m = omega_m.clamp(LEAST_OMEGA_M, GREATEST_OMEGA_M);
+        let nearest = self.shapes.nearest(omega_m);
+        let moved = Cosmology { omega_m, ..nearest };
+
+        // σ₈ moves with Ω_m, so that the amplitude still suits the bands.
+        let best_sigma_8 = |cosmology: Cosmology, log_growth: f64| {
+            let log_gain = self.table.log_gain(cosmology.omega_m, log_growth);
+            anyhow::Ok(self.likelihood.misfit(cosmology)?.best_sigma_8(log_gain))
+        };
+        let before = best_sigma_8(nearest, self.table.log_growth(nearest.omega_m))?;
+        Ok(Cosmology {
+            sigma_8: nearest.sigma_8 * best_sigma_8(moved, log_growth)? / before,
+            ..moved
+        })
+    }
+}
