@@ -74,7 +74,7 @@ impl Allowance {
             Statistic::ExcessKurtosis => even(between(0.05, 0.2)),
             Statistic::Coupling => lopsided(between(0.005, 0.055), 0.07),
             Statistic::Mismatch => lopsided(0.4, between(0.1, 0.4)),
-            Statistic::WindowOrder => lopsided(between(0.03, 0.15), 0.35),
+            Statistic::WindowOrder => lopsided(between(0.12, 0.15), 0.35),
         }
     }
 }

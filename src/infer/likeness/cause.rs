@@ -34,7 +34,12 @@ pub(super) fn explain(
         return cause;
     }
     let anisotropy = [0, 1, 2].map(|axis| signs.severity(Statistic::Quadrupole(axis)));
-    if anisotropy.iter().any(|&one| one > coupling.max(1.0)) {
+    // A reconstruction that has run wild is anisotropic by accident.
+    let wildness = signs.severity(Statistic::Height) / 3.0;
+    if anisotropy
+        .iter()
+        .any(|&one| one > coupling.max(wildness).max(1.0))
+    {
         return wrong_space(&signs, setting);
     }
     let skew = signs.of(Statistic::Coupling);

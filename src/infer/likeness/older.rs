@@ -109,7 +109,7 @@ impl Limits<'_> {
         if let Some(scheme) = self.run.scheme
             && self.run.effects.noise == 0.0
         {
-            let excess = if self.is_noiseless() { 0.08 } else { 0.12 };
+            let excess = if self.is_noiseless() { 0.06 } else { 0.12 };
             self.add(
                 Statistic::WindowOrder,
                 f64::from(scheme as u8),

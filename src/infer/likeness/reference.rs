@@ -96,7 +96,11 @@ impl Reference {
         let mut departures = Vec::new();
         for limit in &self.limits {
             if let Some(excess) = excess_of(limit) {
-                let Allowance { below, above } = limit.allowance.evened(finer_run);
+                // A sharper scheme raises the coupling too, so the window gets no more room.
+                let Allowance { below, above } = match limit.statistic {
+                    Statistic::WindowOrder => limit.allowance,
+                    _ => limit.allowance.evened(finer_run),
+                };
                 departures.push(Departure {
                     statistic: limit.statistic,
                     excess,

@@ -39,7 +39,7 @@ pub(super) struct Input {
 }
 
 enum Data {
-    Box(BoxObservation),
+    Box(Box<BoxObservation>),
     Survey(Box<Observed>),
 }
 
@@ -87,7 +87,7 @@ impl<'a> Inputs<'a> {
             let tell = || progress.note(&note);
             self.assumptions.call_once(tell);
         }
-        self.input(Data::Box(observation))
+        self.input(Data::Box(observation.into()))
     }
 
     fn read_box(&self, address: &FieldAddress) -> Result<(BoxObservation, Provenance)> {
@@ -123,7 +123,7 @@ impl<'a> Inputs<'a> {
             Data::Survey(self.read_survey(address)?)
         } else {
             let (observation, _) = self.read_box(address)?;
-            Data::Box(observation)
+            Data::Box(observation.into())
         };
 
         let input = self.input(data)?;
@@ -170,7 +170,8 @@ impl Data {
     fn checksum(&self) -> Result<u32> {
         let mut hasher = crc32fast::Hasher::new();
         match self {
-            Self::Box(BoxObservation { field, known, .. }) => {
+            Self::Box(observation) => {
+                let BoxObservation { field, known, .. } = observation.as_ref();
                 hasher.update(bytemuck::cast_slice(field.values()));
                 hasher.update(&serde_json::to_vec(&(known.values(), field.box_size()))?);
             }
