@@ -392,3 +392,13 @@ fn values_that_would_spoil_the_field_are_refused() {
         &["one of 8 pieces"],
     );
 }
+
+/// Parsing this type would take years.
+#[test]
+fn deeply_nested_records_are_refused_at_once() {
+    let scratch = Scratch::new();
+    let nested = format!("{}'<f4'{}", "[('a', ".repeat(30), ")]".repeat(30));
+    scratch.write("a.npy", npy(&nested, "(1,)", false, [0; 4]));
+    scratch.refuses(&format!("grid a.npy {KNOWN} {GRID}"), &["nested records"]);
+    scratch.refuses("power a.npy --box-size 80", &["nested records"]);
+}

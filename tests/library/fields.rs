@@ -93,6 +93,12 @@ fn a_field_comes_back_from_its_file_whatever_its_amplitude_and_form() {
     });
 }
 
+/// An assumed box would add a remark to those of a conversion.
+const STATED_BOX: BoxRule = BoxRule {
+    stated: Some(BoxSize::QUIJOTE),
+    fallback: None,
+};
+
 /// Saves a cube as float16, in either byte order, and reads it back.
 fn through_float16(
     values: &[f32],
@@ -109,7 +115,7 @@ fn through_float16(
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
     let address = FieldAddress::whole_file(file.path());
-    read_field(&address, Role::Any, BoxRule::or(BoxSize::QUIJOTE))
+    read_field(&address, Role::Any, STATED_BOX)
 }
 
 /// Checks that δ is read as it was rounded, and that other forms give δ to about three digits.

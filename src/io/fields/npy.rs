@@ -21,6 +21,8 @@ pub(in crate::io) const SIGNATURE: [u8; 4] = *b"\x93NUM";
 pub(in crate::io) const ARCHIVE_SIGNATURE: [u8; 4] = *b"PK\x03\x04";
 /// The bytes that give the format's version and the header's length, in any version.
 const PRELUDE: usize = 12;
+/// The byte that gives the format's major version, which follows six of signature.
+const MAJOR_VERSION: usize = 6;
 /// NumPy's own limit on a header, in bytes.
 const MAX_HEADER: usize = 10_000;
 /// Deflate cannot shrink anything by more than this factor.
@@ -247,12 +249,13 @@ fn ascii_text(bytes: &[u8]) -> String {
 fn read_header_bytes(reader: &mut impl Read) -> Result<Vec<u8>> {
     let mut prelude = [0; PRELUDE];
     reader.read_exact(&mut prelude).context(DAMAGED_HEADER)?;
-    // Six bytes of signature and two of version come first. Version 1 has a shorter length.
-    let [.., major_version, _, a, b, c, d] = prelude;
-    let length = match major_version {
-        1 => PRELUDE - 2 + usize::from(u16::from_le_bytes([a, b])),
-        _ => PRELUDE + u32::from_le_bytes([a, b, c, d]) as usize,
+    let major_version = prelude[MAJOR_VERSION];
+    let [.., a, b, c, d] = prelude;
+    let literal_length = match major_version {
+        1 => usize::from(u16::from_le_bytes([a, b])),
+        _ => u32::from_le_bytes([a, b, c, d]) as usize,
     };
+    let length = literal_start(major_version) + literal_length;
     ensure!((PRELUDE..=MAX_HEADER).contains(&length), DAMAGED_HEADER);
 
     let mut bytes = prelude.to_vec();
@@ -263,10 +266,20 @@ fn read_header_bytes(reader: &mut impl Read) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Returns where a header's Python literal starts. Version 1 gives its length in two bytes fewer.
+fn literal_start(major_version: u8) -> usize {
+    if major_version == 1 {
+        PRELUDE - 2
+    } else {
+        PRELUDE
+    }
+}
+
 fn parse_header(mut bytes: &[u8]) -> Result<Header> {
     // The parser's time doubles with each level of nesting.
+    let literal = &bytes[literal_start(bytes[MAJOR_VERSION])..];
     ensure!(
-        nesting(&bytes[PRELUDE..]) <= MAX_NESTING,
+        nesting(literal) <= MAX_NESTING,
         "this is an array of nested records, or its header is damaged; save plain arrays"
     );
     Header::from_reader(&mut bytes).ok().context(DAMAGED_HEADER)
