@@ -58,7 +58,7 @@ fn a_spectrum_without_h_gives_the_same_universe() {
             .collect();
         scratch.write(name, format!("{header}\n{rows}"));
     };
-    write("plain.txt", "", 1.0);
+    write("plain.txt", "# k P_m(k) [Mpc^3/h^3]", 1.0);
     write("labelled.txt", "# k [1/Mpc] P [Mpc^3]", 0.7);
     write("unlabelled.txt", "", 0.7);
 

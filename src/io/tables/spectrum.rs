@@ -258,7 +258,7 @@ impl WantedNames for Wavenumber {
 /// Finds the unit of k in text such as `k [h/Mpc]`, `k/h` or `k in Mpc^-1`.
 fn unit_in(line: &str) -> Option<WavenumberUnit> {
     let line = line.to_lowercase().replace("wavenumber", "k");
-    let line = line.replace("⁻¹", "-1").replace('−', "-");
+    let line = line.replace("⁻¹", "-1").replace('−', "-").replace('³', "3");
     let is_kept = |c: &char| c.is_alphanumeric() || matches!(c, '/' | '-');
     let squeezed: String = line.chars().filter(is_kept).collect();
 
@@ -271,6 +271,10 @@ fn unit_in(line: &str) -> Option<WavenumberUnit> {
             let Some(rest) = squeezed[at + 1..].strip_prefix(filler) else {
                 continue;
             };
+            // A volume is the unit of a spectrum under any name, as in `P_lin(k) [Mpc^3/h^3]`.
+            if rest.starts_with("mpc3") {
+                continue;
+            }
             if let Some(&(_, unit)) = UNITS.iter().find(|(text, _)| rest.starts_with(text)) {
                 return Some(unit);
             }
@@ -302,7 +306,7 @@ mod tests {
         let plain: RowOf = |k, p| format!("{k} {p}");
         let per_mpc: RowOf = |k, p| format!("{} {}", k * H, p / H.powi(3));
         let logarithms: RowOf = |k, p| format!("{} {}", k.log10(), p.log10());
-        let tables: [(&str, RowOf); 17] = [
+        let tables: [(&str, RowOf); 19] = [
             ("", plain),
             ("0 0", plain),
             ("# Power spectrum, k in h/Mpc", plain),
@@ -311,6 +315,8 @@ mod tests {
                 "# pivot k_0 = 0.05/Mpc\n#   1:k (h/Mpc)   2:P (Mpc/h)^3",
                 plain,
             ),
+            ("# k P_lin(k) [Mpc^3/h^3]", plain),
+            ("# k, P_m(k) in Mpc³ h⁻³", plain),
             ("P;k", |k, p| format!("{p};{k}")),
             ("", |k, p| format!("{k} {p} {}", 0.1 * p)),
             ("# k/h P_nl P_L", |k, p| format!("{k} {} {p}", p + 300.0)),
