@@ -223,6 +223,44 @@ fn each_format_of_table_gives_its_weights_masses_and_velocities() {
     );
 }
 
+#[test]
+fn positions_under_any_name_get_the_weights_and_masses_beside_them() {
+    let scratch = Scratch::new();
+    let weights = table().column(WEIGHT).to_owned();
+    let masses = table().column(MASS).to_owned();
+    let arrays = [
+        ("points", npy_bytes(&positions())),
+        ("weights", npy_bytes(&weights)),
+        ("mass", npy_bytes(&masses)),
+    ];
+    scratch.write("a.npz", npz(&arrays, false));
+    scratch.write_h5("a.h5", |file| {
+        let new = || file.new_dataset_builder();
+        let points = positions().as_standard_layout().into_owned();
+        new().with_data(&points).create("run/pos").unwrap();
+        new().with_data(&weights).create("run/weights").unwrap();
+        new().with_data(&masses).create("run/mass").unwrap();
+        // This is no part of the table.
+        file.link_external("gone.h5", "notes", "notes").unwrap();
+    });
+
+    let exact = field(|row| row[WEIGHT] * is_heavy(row), 0.0);
+    for name in ["a.npz", "a.npz:points", "a.h5", "a.h5:run", "a.h5:run/pos"] {
+        assert_gives(&scratch, &format!("{name} {KNOWN} --min-mass 1e13"), &exact);
+    }
+
+    scratch.write_h5("linked.h5", |file| {
+        let points = positions().as_standard_layout().into_owned();
+        let builder = file.new_dataset_builder().with_data(&points);
+        builder.create("pos").unwrap();
+        file.link_external("gone.h5", "weights", "weights").unwrap();
+    });
+    scratch.refuses(
+        &format!("grid linked.h5 {KNOWN} {GRID}"),
+        &["gone.h5", "missing"],
+    );
+}
+
 /// The weights are 0, 1, 2 and 3 in turn, so (Σw)²/Σw² is 9/14 of the haloes.
 #[test]
 fn the_field_records_its_points_and_their_shot_noise() {
@@ -265,6 +303,8 @@ fn columns_without_names_are_taken_only_where_there_is_no_doubt() {
             ("--redshift-space", "needs velocities"),
             ("--columns x,y,z", "has 9 columns"),
             ("--columns x=1,y=2,z=3", "do not fill"),
+            ("--columns x=3", "repeats a column"),
+            ("--types 0", "for snapshots"),
             ("--columns mass=0 --min-mass 1e13", "from 1 to 9"),
         ] {
             scratch.refuses(&format!("grid {name} {KNOWN} {options} {GRID}"), &[cause]);

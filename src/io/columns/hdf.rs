@@ -43,13 +43,19 @@ pub(super) fn open(
     for (name, columns) in columns_by_table(&file)? {
         tables.push(Candidate {
             name,
-            column_names: columns.iter().map(|column| column.name.clone()).collect(),
+            column_names: names_of(&columns),
             table: columns,
         });
     }
-    // A column that is behind a broken link would pass for one that the table lacks.
-    h5::check_links(&file)?;
-    let chosen = choose_table(tables, table_name, wanted)?;
+    // What is behind a broken link would pass for a table or a column that the file lacks.
+    let chosen = match choose_table(tables, table_name, wanted) {
+        Ok(chosen) => chosen,
+        Err(error) => {
+            h5::check_links(&file)?;
+            return Err(error);
+        }
+    };
+    h5::check_links_in(&file, &chosen.name)?;
     let names = chosen.column_names;
     let columns = chosen.table;
 
@@ -59,18 +65,33 @@ pub(super) fn open(
     Ok((table, names))
 }
 
-/// Returns the dataset with two axes that has this `name`, or else the only one, as a table of one
-/// column.
+/// Returns a table whose first column is the dataset with two axes that has this `name`, or else
+/// the only one. Its other columns are the other arrays of that dataset's group.
 pub(super) fn open_array(path: &Path, name: Option<&str>) -> Result<(HdfTable, Vec<String>)> {
     let file = h5::open(path)?;
     let listings = h5::contents(&file)?;
     let name = &listings[choose_array(&listings, name)?].name;
-    let column = Column {
+    let (group, leaf) = group_and_leaf(name);
+    h5::check_links_in(&file, group)?;
+
+    let mut columns = vec![Column {
         name: name.clone(),
         dataset: file.dataset(name)?,
         is_in_records: false,
-    };
-    Ok((HdfTable::new(&file, vec![column], 0), vec![name.clone()]))
+    }];
+    let in_group = columns_by_table(&file)?.remove(group).unwrap_or_default();
+    columns.extend(in_group.into_iter().filter(|column| column.name != leaf));
+    let names = names_of(&columns);
+    Ok((HdfTable::new(&file, columns, 0), names))
+}
+
+fn names_of(columns: &[Column]) -> Vec<String> {
+    columns.iter().map(|column| column.name.clone()).collect()
+}
+
+/// Splits a dataset's name into its group's, which is empty for the root, and its own.
+fn group_and_leaf(name: &str) -> (&str, &str) {
+    name.rsplit_once('/').unwrap_or(("", name))
 }
 
 impl HdfTable {
@@ -112,7 +133,7 @@ fn columns_by_table(file: &File) -> Result<BTreeMap<String, Vec<Column>>> {
                 });
             }
         } else {
-            let (group, leaf) = name.rsplit_once('/').unwrap_or(("", &name));
+            let (group, leaf) = group_and_leaf(&name);
             tables.entry(group.to_owned()).or_default().push(Column {
                 name: leaf.to_owned(),
                 dataset,

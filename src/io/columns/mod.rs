@@ -4,6 +4,7 @@ mod fits;
 mod hdf;
 mod names;
 mod numpy;
+mod plain_rows;
 mod reader;
 mod source;
 mod vectors;
@@ -12,11 +13,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 pub use names::{Wanted, plain};
+pub(super) use plain_rows::PlainRows;
 use reader::ColumnReader;
 use source::Source;
 pub use vectors::{POSITION, Quantity, VELOCITY, VectorNames, check_speeds};
 
-use super::text::{TextTable, WantedNames, parse_number};
+use super::text::{TextTable, WantedNames};
 use super::{h5, in_file};
 
 /// A table whose columns are found by name, without regard to case or punctuation.
@@ -45,26 +47,6 @@ impl Columns {
             }
             _ => TextTable::under_header(read_text(address)?, &wanted).map(Self::new),
         }
-    }
-
-    /// Opens rows of numbers whose columns need no names: text, or an array with two axes, which
-    /// makes one wide column. FITS has no such thing.
-    pub(super) fn unnamed(address: &Path) -> Result<Option<Self>> {
-        let (path, array_name) = split_address(address);
-        let table = match h5::signature(path)? {
-            h5::SIGNATURE => Self::new(hdf::open_array(path, array_name)?),
-            signature if fits::is_fits(signature) => return Ok(None),
-            signature if numpy::is_numpy(signature) => {
-                Self::new(numpy::open_array(path, array_name)?)
-            }
-            _ => {
-                let table = TextTable::of_numbers(read_text(address)?)?;
-                check_no_row_is_a_title(&table)?;
-                let names = names_above(&table);
-                Self::new((table, names))
-            }
-        };
-        Ok(Some(table))
     }
 
     fn new((source, names): (impl Source + 'static, Vec<String>)) -> Self {
@@ -149,33 +131,6 @@ impl Columns {
 
 fn read_text(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).context("it is not FITS, HDF5, a NumPy file or UTF-8 text")
-}
-
-/// Returns the words of the last line above the rows that has one for each column, or else the
-/// columns' numbers.
-fn names_above(table: &TextTable) -> Vec<String> {
-    let mut headings = table.preamble().into_iter();
-    match headings.rfind(|heading| heading.cells.len() == table.width()) {
-        Some(heading) => heading.cells.into_iter().map(str::to_owned).collect(),
-        None => (1..=table.width())
-            .map(|number| number.to_string())
-            .collect(),
-    }
-}
-
-/// A first row with `nan` or a word among its numbers passes for a title, and must not be lost as
-/// one.
-fn check_no_row_is_a_title(table: &TextTable) -> Result<()> {
-    let is_value = |cell: &&&str| parse_number(cell).is_some() || cell.parse::<f64>().is_ok();
-    for heading in table.preamble() {
-        let values = heading.cells.iter().filter(is_value).count();
-        ensure!(
-            heading.is_comment || 2 * values <= heading.cells.len(),
-            "line {} has a value that is not a finite number; if it is a title, start it with #",
-            heading.line_number
-        );
-    }
-    Ok(())
 }
 
 /// Splits an address into the file and the name of any table in it.

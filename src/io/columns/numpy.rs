@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use super::names::{Candidate, Wanted, choose_table, find};
+use super::names::{Candidate, Wanted, choose_array, choose_table, find};
 use super::reader::ColumnReader;
 use super::source::Source;
 use crate::io::fields::npy::{self, Archive, Array, Member};
@@ -24,6 +24,13 @@ struct Column {
 }
 
 impl Column {
+    fn whole(array: &Array) -> Self {
+        Self {
+            array: array.clone(),
+            member: None,
+        }
+    }
+
     fn name(&self) -> &str {
         match &self.member {
             Some(member) => &member.name,
@@ -44,19 +51,17 @@ pub(super) fn open(
 ) -> Result<(NumpyTable, Vec<String>)> {
     let arrays = arrays_in(path)?;
     let mut tables = Vec::new();
-    let mut loose_columns = Vec::new();
     for array in &arrays {
-        let column = |member: Option<Member>| Column {
-            array: array.clone(),
-            member,
-        };
         if array.shape.len() == 1 && !array.members.is_empty() {
-            let columns = array.members.iter().cloned().map(Some).map(column);
-            tables.push(candidate(array.name(), columns.collect()));
-        } else if array.name().is_some() && (1..=2).contains(&array.shape.len()) {
-            loose_columns.push(column(None));
+            let column = |member: &Member| Column {
+                array: array.clone(),
+                member: Some(member.clone()),
+            };
+            let columns = array.members.iter().map(column).collect();
+            tables.push(candidate(array.name(), columns));
         }
     }
+    let loose_columns = loose_columns(&arrays);
     if !loose_columns.is_empty() {
         tables.push(candidate(None, loose_columns));
     }
@@ -72,8 +77,8 @@ pub(super) fn open(
     Ok((table, names))
 }
 
-/// Returns the array with two axes that has this `name`, or else the only one, as a table of one
-/// column.
+/// Returns a table whose first column is the array with two axes that has this `name`, or else the
+/// only one. Its other columns are an archive's other arrays.
 pub(super) fn open_array(path: &Path, name: Option<&str>) -> Result<(NumpyTable, Vec<String>)> {
     let arrays = arrays_in(path)?;
     let listing = |array: &Array| h5::Listing {
@@ -81,28 +86,37 @@ pub(super) fn open_array(path: &Path, name: Option<&str>) -> Result<(NumpyTable,
         shape: array.shape.clone(),
     };
     let listings: Vec<h5::Listing> = arrays.iter().map(listing).collect();
-    let index = super::names::choose_array(&listings, name)?;
+    let array = &arrays[choose_array(&listings, name)?];
 
-    let column = Column {
-        array: arrays[index].clone(),
-        member: None,
-    };
-    let names = vec![column.name().to_owned()];
+    let mut columns = vec![Column::whole(array)];
+    let beside = loose_columns(&arrays).into_iter();
+    columns.extend(beside.filter(|column| column.array != *array));
+    let names = names_of(&columns);
     let table = NumpyTable {
-        rows: column.array.shape[0],
-        columns: vec![column],
+        rows: array.shape[0],
+        columns,
         arrays,
     };
     Ok((table, names))
 }
 
+/// Lists the arrays of an archive that could each be a column.
+fn loose_columns(arrays: &[Array]) -> Vec<Column> {
+    let is_column = |array: &&Array| {
+        array.name().is_some() && array.members.is_empty() && (1..=2).contains(&array.shape.len())
+    };
+    arrays.iter().filter(is_column).map(Column::whole).collect()
+}
+
+fn names_of(columns: &[Column]) -> Vec<String> {
+    let names = columns.iter().map(Column::name);
+    names.map(str::to_owned).collect()
+}
+
 fn candidate(name: Option<&str>, columns: Vec<Column>) -> Candidate<Vec<Column>> {
     Candidate {
         name: name.unwrap_or_default().to_owned(),
-        column_names: columns
-            .iter()
-            .map(|column| column.name().to_owned())
-            .collect(),
+        column_names: names_of(&columns),
         table: columns,
     }
 }

@@ -121,6 +121,17 @@ pub(super) fn check_links(file: &File) -> Result<()> {
     Ok(())
 }
 
+/// Refuses a link that leads nowhere among the members of one `group`, if there is such a group.
+pub(super) fn check_links_in(file: &File, group: &str) -> Result<()> {
+    let Ok(opened) = file.group(&format!("/{group}")) else {
+        return Ok(());
+    };
+    for member in opened.member_names()? {
+        check_link(file, format!("{group}/{member}").trim_start_matches('/'))?;
+    }
+    Ok(())
+}
+
 /// Lists the names of everything in a file, the shallowest first.
 fn members(file: &File) -> Result<Vec<String>> {
     let mut names = Vec::new();

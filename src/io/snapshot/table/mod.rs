@@ -20,7 +20,7 @@ use super::column::Column;
 use super::header::MPC_PER_KPC;
 use super::piece::Piece;
 use super::request::Request;
-use super::types::DARK_MATTER;
+use super::types::{DARK_MATTER, Types};
 use super::{Origin, Snapshot, check_count};
 use crate::grid::BoxSize;
 use crate::io::all_finite;
@@ -56,6 +56,11 @@ struct Weights {
 
 /// Opens a table of positions as a snapshot.
 pub(super) fn open(address: &Path, request: &Request) -> Result<Snapshot> {
+    ensure!(
+        request.types == Types::default() || request.types == Types::All,
+        "{} is for snapshots, and this is a table of positions",
+        Choice::Types
+    );
     let format = &request.table;
     let roles = Roles::open(address, &format.columns)?;
     let mut remarks = Vec::new();

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use super::bounds::{Bounds, extents_of};
 use super::format::{ColumnRoles, Role};
 use crate::grid::BoxSize;
-use crate::io::columns::{Columns, POSITION, Quantity, VELOCITY, plain};
+use crate::io::columns::{Columns, POSITION, PlainRows, Quantity, VELOCITY, plain};
 use crate::runtime::choice::Choice;
 
 // Each list holds the names that a column goes by, with the preferred ones first.
@@ -50,8 +50,8 @@ impl<'a> Roles<'a> {
             Ok(table) => table,
             Err(error) if given_name.is_some() => return Err(error),
             Err(by_names) => {
-                return match Columns::unnamed(address) {
-                    Ok(Some(table)) => Self::without_names(table, given),
+                return match PlainRows::open(address) {
+                    Ok(Some(rows)) => Self::without_names(rows, given),
                     Ok(None) => Err(explain_failure(&by_names, None)),
                     Err(as_rows) => Err(explain_failure(&by_names, Some(&as_rows))),
                 };
@@ -69,7 +69,8 @@ impl<'a> Roles<'a> {
         })
     }
 
-    fn without_names(table: Columns, given: &'a ColumnRoles) -> Result<Self> {
+    fn without_names(rows: PlainRows, given: &'a ColumnRoles) -> Result<Self> {
+        let PlainRows { table, columns } = rows;
         let check_width = |width: usize, least: usize| {
             ensure!(
                 (least..=MAX_UNNAMED_COLUMNS).contains(&width),
@@ -79,13 +80,14 @@ impl<'a> Roles<'a> {
             Ok(())
         };
         // An array is one wide column.
-        check_width(table.names().len(), 1)?;
+        check_width(columns.len(), 1)?;
         let mut quantities = Vec::new();
-        for column in 0..table.names().len() {
+        for column in columns {
             quantities.extend(Quantity::all_in(&table, column)?);
         }
         let width = quantities.len();
         check_width(width, 3)?;
+        ensure!(quantities[0].rows() > 0, "it has no rows");
         if let Some(listed) = given.listed {
             ensure!(
                 listed == width,
@@ -107,6 +109,20 @@ impl<'a> Roles<'a> {
     /// Finds x, y and z. If nothing names them, they are the only three neighbouring columns that
     /// fill the box.
     pub fn positions(&self, size: BoxSize, unit: Option<f64>) -> Result<[Quantity; 3]> {
+        let axes = self.given_or_usual_axes(size, unit)?;
+        let [x, y, z] = &axes;
+        ensure!(
+            !(x.is(y) || y.is(z) || z.is(x)),
+            "x, y and z would be {}, {} and {}, which repeats a column; give all three as {}",
+            x.name,
+            y.name,
+            z.name,
+            Choice::Columns
+        );
+        Ok(axes)
+    }
+
+    fn given_or_usual_axes(&self, size: BoxSize, unit: Option<f64>) -> Result<[Quantity; 3]> {
         if let Some(name) = self.given.given(Role::Position) {
             return Quantity::vector(&self.table, self.table.require(&[name])?);
         }
