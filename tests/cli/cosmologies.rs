@@ -1,6 +1,6 @@
 //! `simulate` takes its cosmology from a flag, a table and a spectrum, and says what it assumes.
 
-use crate::scratch::{Scratch, largest_difference};
+use crate::scratch::{Scratch, largest_difference, write_number};
 
 const SIMULATE: &str = "simulate --grid 16 --particles 16 --steps 1";
 
@@ -70,4 +70,19 @@ fn a_spectrum_without_h_gives_the_same_universe() {
         scratch.dataset(&format!("{name}/0.h5"), "z0")
     });
     assert!(largest_difference(&plain, &labelled) < 1e-4);
+}
+
+#[test]
+fn labels_that_are_read_as_physical_densities_are_logged() {
+    let scratch = Scratch::with_pairs(1);
+    let today = scratch.cube("data/tiny/0.h5", "z0");
+    scratch.write_h5("class.h5", |file| {
+        let builder = file.new_dataset_builder().with_data(&today);
+        builder.create("delta").unwrap();
+        for (name, value) in [("omega_m", 0.147), ("omega_b", 0.0245), ("h", 0.7)] {
+            write_number(file, name, value);
+        }
+    });
+    let (_, log) = scratch.ok("power class.h5 --box-size 1000");
+    assert!(log.contains("omega_m, omega_b: read as Ωh²"), "{log}");
 }

@@ -207,7 +207,8 @@ impl Labels {
 
     pub fn provenance(&self) -> Result<Provenance> {
         let scheme = self.text(SCHEME).map(str::trim);
-        let parameters = self.parameters();
+        let mut remarks = Vec::new();
+        let parameters = self.parameters(&mut remarks);
         let inferred_omega_m = self.number(INFERRED_OMEGA_M);
         Ok(Provenance {
             redshift: self.number(REDSHIFT),
@@ -220,6 +221,7 @@ impl Labels {
             is_interlaced: self.number(INTERLACED).is_some_and(|flag| flag != 0.0),
             cosmology: parameters.whole().ok(),
             parameters,
+            remarks,
             inferred_omega_m: inferred_omega_m.filter(|value| PLAUSIBLE_OMEGA_M.contains(value)),
             is_survey: self.is_ours() && self.text("kind") == Some(SURVEY_KIND),
             ..Provenance::default()
@@ -239,26 +241,12 @@ impl Labels {
         effects.check().map(Some)
     }
 
-    /// Works out whichever parameters are recorded. Densities whose convention cannot be told are
-    /// left out, since a label is no reason to refuse a field.
-    fn parameters(&self) -> Parameters {
-        let convert = |is_wanted: fn(Quantity) -> bool| {
-            let mut series = Vec::new();
-            for (&quantity, (name, label)) in &self.quantities {
-                if let Some(value) = label.number()
-                    && is_wanted(quantity)
-                {
-                    series.push(Series {
-                        name: name.clone(),
-                        quantity,
-                        values: vec![value],
-                    });
-                }
-            }
-            Given::new(series)?.parameters(0)
-        };
-        let mut parameters = convert(|_| true)
-            .or_else(|_| convert(Quantity::is_plain))
+    /// Works out whichever parameters are recorded, and adds a remark on any conversion. Densities
+    /// whose convention cannot be told are left out, since a label is no reason to refuse a field.
+    fn parameters(&self, remarks: &mut Vec<String>) -> Parameters {
+        let mut parameters = self
+            .parameters_from(|_| true, remarks)
+            .or_else(|_| self.parameters_from(Quantity::is_plain, remarks))
             .unwrap_or_default();
 
         // Other programs record h = 1 to say that their units include it.
@@ -266,6 +254,29 @@ impl Labels {
             parameters.h = parameters.h.filter(|&h| h != 1.0);
         }
         parameters.plausible()
+    }
+
+    fn parameters_from(
+        &self,
+        is_wanted: fn(Quantity) -> bool,
+        remarks: &mut Vec<String>,
+    ) -> Result<Parameters> {
+        let mut series = Vec::new();
+        for (&quantity, (name, label)) in &self.quantities {
+            if let Some(value) = label.number()
+                && is_wanted(quantity)
+            {
+                series.push(Series {
+                    name: name.clone(),
+                    quantity,
+                    values: vec![value],
+                });
+            }
+        }
+        let given = Given::new(series)?;
+        let parameters = given.parameters(0)?;
+        remarks.extend(given.remark());
+        Ok(parameters)
     }
 
     /// Returns the recorded box size. Another program's box of 10⁴ or more is in Gadget's kpc/h,
