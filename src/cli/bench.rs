@@ -6,8 +6,8 @@ use super::options::{ConfigArgs, DeviceArgs, count_up_to};
 use crate::jobs::bench::{
     ConvTimings, Forecast, Rehearsal, StepActivity, Timings, bench, time_convolutions,
 };
-use crate::jobs::train::plan;
 use crate::kernels::Ceilings;
+use crate::run::plan;
 use crate::runtime::progress::Progress;
 
 /// Time a config's network, and estimate the time and memory of training and sampling; no data is

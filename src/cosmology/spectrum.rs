@@ -65,6 +65,15 @@ pub fn spectrum_shape(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
     Ok(move |k: f64| k.powf(cosmology.n_s) * transfer(k).powi(2))
 }
 
+impl Cosmology {
+    /// Brings an inferred Ω_m within the range in which the built-in spectrum holds.
+    pub fn nearest_built_in_omega_m(omega_m: f64) -> f64 {
+        const LEAST: f64 = 0.1;
+        const GREATEST: f64 = 0.52;
+        omega_m.clamp(LEAST, GREATEST)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::f64::consts::PI;

@@ -124,6 +124,11 @@ impl Field {
         &self.values
     }
 
+    /// Gives a number that tells fields apart by their values. Stored files hold these numbers.
+    pub fn checksum(&self) -> u32 {
+        crc32fast::hash(bytemuck::cast_slice(self.values()))
+    }
+
     pub fn grid(&self) -> usize {
         self.grid
     }

@@ -61,6 +61,11 @@ impl Lattice {
         self.box_size.mpc_per_h() / self.side as f64
     }
 
+    /// Gives the Nyquist wavenumber πN/L, in h/Mpc.
+    pub fn k_nyquist(&self) -> f64 {
+        std::f64::consts::PI / self.cell_size()
+    }
+
     pub fn device(&self) -> &Device {
         &self.device
     }

@@ -70,7 +70,7 @@ impl SimulationSet {
             None => "built-in".to_owned(),
         };
         let noise_checksum = match &self.white_noise {
-            Some(noise) => crc32fast::hash(bytemuck::cast_slice(noise.values())),
+            Some(noise) => noise.checksum(),
             None => 0,
         };
         let Resolution {

@@ -13,8 +13,6 @@ use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
 
 const BYTES_PER_CELL: f64 = 40.0;
-/// Unless a dataset is named, a survey's file gives the first of these that it has.
-const DEFAULT_DATASETS: [&str; 2] = ["density/mean", "density"];
 
 /// Each of [`Web::CLASSES`] has a share of the cells.
 pub type ClassShares = [f64; Web::CLASSES.len()];
@@ -122,9 +120,7 @@ impl Source {
 
         let file = SurveyFile::open(&address.path)?;
         if address.dataset.is_none() {
-            let mut defaults = DEFAULT_DATASETS.into_iter();
-            let name = defaults.find(|name| file.shape(name).is_some());
-            address.dataset = name.map(String::from);
+            address.dataset = file.matter_dataset().map(String::from);
         }
         if let Some(name) = &address.dataset {
             file.check_is_overdensity(name)?;

@@ -117,7 +117,7 @@ fn a_cross_spectrum_needs_one_box_and_one_grid() {
     scratch.ok("simulate --out small --count 1 --grid 16 --particles 16 --steps 1 --box-size 500");
 
     let (_, log) = scratch.ok("power bare.npy small/0.h5:z0");
-    assert!(log.contains("500 Mpc/h (assumed from the other"), "{log}");
+    assert!(log.contains("500 Mpc/h is assumed"), "{log}");
     scratch.refuses("power small/0.h5:z0 coarse.npy", &["16³", "8³"]);
     scratch.refuses("power small/0.h5:z0 data/tiny/0.h5:z0", &["500", "1000"]);
     scratch.refuses("power small/0.h5:z0 --mas cic,pcs", &["--mas"]);

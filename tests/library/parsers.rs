@@ -13,7 +13,7 @@ use cosmoflow::grid::{BoxSize, View};
 use cosmoflow::io::fields::{BoxRule, FieldAddress, Provenance, Role, read_field};
 use cosmoflow::io::snapshot::{Request, Snapshot, Types};
 use cosmoflow::io::tables::{parse_cosmology, read_cosmologies, read_spectrum};
-use cosmoflow::jobs::train::plan;
+use cosmoflow::run::plan;
 use cosmoflow::runtime::progress::Silent;
 use cosmoflow::runtime::random::Stream;
 

@@ -17,6 +17,8 @@ pub const SIMULATION: &str = "simulation";
 const MIN_GRID: usize = 8;
 /// A cell with this many galaxies is a sign of damage.
 const MAX_COUNT: f32 = 1e9;
+/// The matter is the first of these that a file has: a reconstruction's mean, or a mock's truth.
+const MATTER_DATASETS: [&str; 2] = ["density/mean", "density"];
 /// The name of each overdensity in a survey's file has one of these words in it.
 const OVERDENSITY_WORDS: [&str; 3] = ["delta", "density", "initial"];
 
@@ -90,7 +92,13 @@ impl SurveyFile {
         Ok(observed)
     }
 
-    /// Refuses a dataset that holds something else, such as counts, velocities or error bars.
+    /// Returns the name of the dataset that holds the matter's density, if there is one.
+    pub fn matter_dataset(&self) -> Option<&'static str> {
+        let mut names = MATTER_DATASETS.into_iter();
+        names.find(|name| self.shape(name).is_some())
+    }
+
+    /// Refuses a dataset that is no overdensity, such as counts, velocities or error bars.
     pub fn check_is_overdensity(&self, name: &str) -> Result<()> {
         let has_the_word = OVERDENSITY_WORDS.iter().any(|word| name.contains(word));
         ensure!(

@@ -6,8 +6,6 @@
 //! the same distribution for both: knowing y gives a sample no edge over the truth. What a right
 //! sample scores is therefore the score of any two draws from p(y | s), which is the reference.
 
-use std::ops::RangeInclusive;
-
 use anyhow::{Context, Result, ensure};
 use burn::tensor::Device;
 
@@ -23,8 +21,6 @@ use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 use crate::score::{Metric, PairScorer, Reference, Scores};
 
-/// The built-in spectrum, which fills in the smallest scales, holds for these values of Ω_m.
-const OMEGA_M_RANGE: RangeInclusive<f64> = 0.1..=0.52;
 /// A sample, grown linearly, may vary this many times as much as the observation.
 const GREATEST_AMPLITUDE_RATIO: f64 = 10.0;
 /// An error of this much in the reference's mean C(k) is not worth another simulation.
@@ -118,7 +114,7 @@ impl PredictiveCheck<'_> {
         )
         .context(CANNOT_EVOLVE)?;
         // With one seed for all observations, the check's own noise would not average out.
-        let seed = crc32fast::hash(bytemuck::cast_slice(field.values()));
+        let seed = field.checksum();
         Ok(Evolver {
             stream: Stream::new(seed.into()).named("predictive"),
             at_start,
@@ -146,7 +142,7 @@ impl PredictiveCheck<'_> {
         };
 
         let cosmology = Cosmology {
-            omega_m: omega_m.clamp(*OMEGA_M_RANGE.start(), *OMEGA_M_RANGE.end()),
+            omega_m: Cosmology::nearest_built_in_omega_m(omega_m),
             ..Cosmology::FIDUCIAL
         };
         let words = format!(

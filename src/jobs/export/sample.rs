@@ -153,10 +153,9 @@ impl SampleExport<'_> {
         let resolution = self.resolution.unwrap_or(field.grid());
         let box_size = field.box_size();
         // Each sample gets finer modes of its own, whatever file it is in.
-        let checksum = crc32fast::hash(bytemuck::cast_slice(field.values()));
         let stream = Stream::new(self.seed)
             .named("finer modes")
-            .at(checksum.into());
+            .at(field.checksum().into());
 
         let whitening = Whitening {
             address: self.sample,

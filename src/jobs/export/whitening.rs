@@ -13,9 +13,6 @@ use crate::runtime::progress::Progress;
 const NOTABLE_MISMATCH: f64 = 1.2;
 /// Past this factor in power, the field is not what it was taken for.
 const MAX_MISMATCH: f64 = 2.0;
-/// The built-in spectrum holds for these values of Ω_m.
-const MIN_OMEGA_M: f64 = 0.1;
-const MAX_OMEGA_M: f64 = 0.52;
 
 /// A sample's white noise, and the cosmology whose spectrum it is to be multiplied by.
 pub(super) struct SampleNoise {
@@ -59,8 +56,8 @@ impl Whitening<'_> {
         }
     }
 
-    /// Tells whether the sample grows as its recorded cosmology says. It need not if the model
-    /// inferred Ω_m, unless the file has that for each sample.
+    /// Tells whether the sample grows as its recorded cosmology says. That is not so where a file
+    /// has one inferred Ω_m for all its samples, since each of them then has a growth of its own.
     fn has_recorded_growth(&self) -> bool {
         self.provenance.inferred_omega_m.is_none()
             || ArrayFile::open(&self.address.path).is_ok_and(|file| file.shape("Omega_m").is_some())
@@ -106,10 +103,9 @@ impl Whitening<'_> {
 
     /// Fits the parameters that are not `known` to the sample's spectrum.
     fn fit_cosmology(&self, mut known: Parameters) -> Result<Cosmology> {
-        if let Some(inferred) = self.provenance.inferred_omega_m {
-            known
-                .omega_m
-                .get_or_insert(inferred.clamp(MIN_OMEGA_M, MAX_OMEGA_M));
+        if known.omega_m.is_none() {
+            let inferred = self.provenance.inferred_omega_m;
+            known.omega_m = inferred.map(Cosmology::nearest_built_in_omega_m);
         }
         let fitted = self
             .start

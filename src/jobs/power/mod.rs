@@ -8,7 +8,7 @@ pub use noise::NoiseLevels;
 pub use source::Window;
 use source::{Source, SurveyMask, Transformed};
 
-use crate::grid::{BoxSize, Filter, Lattice, Scheme, SpectrumBins};
+use crate::grid::{BoxSize, Filter, Scheme, SpectrumBins};
 use crate::io::fields::FieldAddress;
 use crate::runtime::choice::Choice;
 use crate::runtime::memory::check_cube;
@@ -113,7 +113,7 @@ impl PowerJob<'_> {
 
         Ok(Measurement {
             bins,
-            k_nyquist: k_nyquist(&lattice),
+            k_nyquist: lattice.k_nyquist(),
             mask_share: mask.map(|mask| mask.share),
             field,
             comparison,
@@ -164,8 +164,4 @@ impl PowerJob<'_> {
             hexadecapole: Some(multipoles.hexadecapole),
         })
     }
-}
-
-fn k_nyquist(lattice: &Lattice) -> f64 {
-    std::f64::consts::PI / lattice.cell_size()
 }

@@ -1,6 +1,6 @@
 //! A field whose spectrum is wanted: its box, its window and a survey's mask.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::NoiseLevels;
 use crate::datasets::survey::SurveyFile;
@@ -9,9 +9,6 @@ use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::observe::survey::Quantity;
 use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
-
-/// A survey's file with one of these holds matter, beside the galaxies that were observed.
-const MATTER_DATASETS: [&str; 2] = ["density/mean", "density"];
 
 /// Which mass-assignment window to divide out of a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,13 +55,10 @@ impl<'a> Source<'a> {
             survey = Some(open_survey(address)?);
         }
 
-        let mut box_in_words = stack.box_size.to_string();
-        if partner.is_some() && stated_box.is_none() && recorded_box(address).is_none() {
-            box_in_words += " (assumed from the other field)";
-        }
         let (scheme, window_in_words) = choose_scheme(address, &stack, window);
         progress.note(&format!(
-            "{address}: box: {box_in_words}; window removed: {window_in_words}"
+            "{address}: box: {}; window removed: {window_in_words}",
+            stack.box_size
         ));
         Ok(Self {
             address,
@@ -176,10 +170,9 @@ fn open_survey(address: &FieldAddress) -> Result<SurveyFile> {
         file.check_is_overdensity(name)?;
         return Ok(file);
     }
-    let path = address.path.display();
-    for matter in MATTER_DATASETS {
-        ensure!(
-            file.shape(matter).is_none(),
+    if let Some(matter) = file.matter_dataset() {
+        let path = address.path.display();
+        bail!(
             "{path}: it holds both a survey's matter and its galaxies; name one, as \
              {path}:{matter} or {path}:delta"
         );

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::claim::agree_on_folder;
-use super::{Job, piece_size, plan};
+use super::{Job, piece_size};
 use crate::compute::Compute;
 use crate::config::{Config, DEFAULT_CACHE};
 use crate::datasets::{DataSummary, Splits};
@@ -17,7 +17,7 @@ use crate::jobs::eval::{Scope, Split, evaluate_pairs};
 use crate::model::footprint::check_training;
 use crate::model::{Model, Options};
 use crate::report::Evaluation;
-use crate::run::{Pairs, RunFolder, TrainingData};
+use crate::run::{Pairs, RunFolder, TrainingData, plan};
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
 use crate::train::{ExampleKind, Examples, FlowTask};

@@ -21,7 +21,6 @@ use crate::config::Config;
 use crate::infer::stages::Estimates;
 use crate::model::footprint::check_training;
 use crate::report::{Evaluation, Report, SurveyEvaluation};
-pub use crate::run::plan;
 use crate::run::{Fit, RunFolder, report_path};
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
