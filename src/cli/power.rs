@@ -101,6 +101,7 @@ struct Column<'a> {
 /// Lists the columns that follow k, P and the number of modes.
 fn further_columns(measurement: &Measurement) -> Vec<Column<'_>> {
     let mut columns = columns_of(&measurement.field.power, None);
+    // The first field's monopole is the P that every table has.
     columns.remove(0);
     if let Some(comparison) = &measurement.comparison {
         columns.extend(columns_of(&comparison.other.power, Some("other")));

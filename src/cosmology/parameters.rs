@@ -55,7 +55,8 @@ impl Parameters {
 
     /// Takes the unknown parameters from `others`, as far as they are known there.
     pub fn with(self, others: Self) -> Self {
-        let (own, others) = (self.values(), others.values());
+        let own = self.values();
+        let others = others.values();
         Self::from_values(std::array::from_fn(|index| own[index].or(others[index])))
     }
 

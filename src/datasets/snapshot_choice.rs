@@ -34,14 +34,14 @@ const COPY_TOLERANCE: f64 = 0.02;
 pub(super) struct Contents<'a> {
     config: &'a DataConfig,
     folder: &'a Path,
-    snapshots: Vec<Found>,
+    snapshots: Vec<Candidate>,
     /// What the folder holds, in words, for the message if a snapshot is lacking.
     descriptions: Vec<String>,
 }
 
 /// A piece of a snapshot, with what its header says.
 #[derive(Clone)]
-struct Found {
+struct Candidate {
     path: PathBuf,
     redshift: f64,
     /// How many particles of dark matter the whole snapshot has, or of any type if it has none.
@@ -88,7 +88,7 @@ impl<'a> Contents<'a> {
             if let Some(redshift) = header.redshift {
                 let description = format!("{} (z = {redshift:.2})", path.display());
                 contents.descriptions.push(description);
-                contents.snapshots.push(Found {
+                contents.snapshots.push(Candidate {
                     path: path.clone(),
                     redshift,
                     particles: header.dark_matter_or_all(),
@@ -101,7 +101,7 @@ impl<'a> Contents<'a> {
 
     /// Tells whether the redshifts alone leave a choice of the start or of the observed snapshot.
     pub fn has_rivals(&self) -> bool {
-        let redshifts = || self.snapshots.iter().map(|found| found.redshift);
+        let redshifts = || self.snapshots.iter().map(|candidate| candidate.redshift);
         let earliest = redshifts().fold(0.0, f64::max);
         let starts = redshifts().filter(|redshift| earliest - redshift < SAME_REDSHIFT);
         let observed = redshifts().filter(|&redshift| self.config.is_observed_at(redshift));
@@ -144,31 +144,31 @@ impl<'a> Contents<'a> {
 
     /// Among the snapshots whose redshift `fits`, prefers those that are no backups, then those
     /// with the most particles, and then those with the least `distance`.
-    fn best(&self, fits: impl Fn(f64) -> bool, distance: impl Fn(f64) -> f64) -> Vec<Found> {
+    fn best(&self, fits: impl Fn(f64) -> bool, distance: impl Fn(f64) -> f64) -> Vec<Candidate> {
         let mut best = self.snapshots.clone();
-        best.retain(|found| fits(found.redshift) && !found.name.contains(MOST_BOUND));
-        if best.iter().any(|found| !is_backup(&found.name)) {
-            best.retain(|found| !is_backup(&found.name));
+        best.retain(|candidate| fits(candidate.redshift) && !candidate.name.contains(MOST_BOUND));
+        if best.iter().any(|candidate| !is_backup(&candidate.name)) {
+            best.retain(|candidate| !is_backup(&candidate.name));
         }
 
-        let most = best.iter().map(|found| found.particles).max();
-        best.retain(|found| Some(found.particles) == most);
+        let most = best.iter().map(|candidate| candidate.particles).max();
+        best.retain(|candidate| Some(candidate.particles) == most);
 
-        let distances = best.iter().map(|found| distance(found.redshift));
+        let distances = best.iter().map(|candidate| distance(candidate.redshift));
         let least = distances.fold(f64::INFINITY, f64::min);
-        best.retain(|found| distance(found.redshift) - least < SAME_REDSHIFT);
+        best.retain(|candidate| distance(candidate.redshift) - least < SAME_REDSHIFT);
         best
     }
 
     /// A subsample is all that is left where the true snapshot has been deleted or is damaged.
-    fn check_neither_is_sparse(&self, start: &Found, observed: &Found) -> Result<()> {
-        let check = |found: &Found, partner: &Found, remedy: &str| {
+    fn check_neither_is_sparse(&self, start: &Candidate, observed: &Candidate) -> Result<()> {
+        let check = |candidate: &Candidate, partner: &Candidate, remedy: &str| {
             ensure!(
-                found.particles as f64 >= LEAST_SHARE * partner.particles as f64,
+                candidate.particles as f64 >= LEAST_SHARE * partner.particles as f64,
                 "{}: it has {} particles and {} has {}, so it is a subsample, whose shot noise \
                  would spoil the field; {remedy}. Found: [{}]",
-                found.path.display(),
-                found.particles,
+                candidate.path.display(),
+                candidate.particles,
                 partner.name,
                 partner.particles,
                 self.descriptions.join("; ")
@@ -189,10 +189,10 @@ impl<'a> Contents<'a> {
     }
 
     /// Keeps the snapshots that have all their pieces. If none has, the first one's fault is given.
-    fn whole(&self, snapshots: Vec<Found>, box_size: BoxSize) -> Result<Vec<PathBuf>> {
+    fn whole(&self, snapshots: Vec<Candidate>, box_size: BoxSize) -> Result<Vec<PathBuf>> {
         let mut whole = Vec::new();
         let mut first_fault = None;
-        for Found { path, .. } in snapshots {
+        for Candidate { path, .. } in snapshots {
             match open(self.config, &path, box_size) {
                 Ok(_) => whole.push(path),
                 Err(fault) => first_fault = first_fault.or(Some(fault)),

@@ -197,12 +197,13 @@ impl<'a> Simulation<'a> {
             && !self.may_be_of_wrong_snapshot()?)
     }
 
-    /// A pair file that does not count its particles is of the first snapshots that had the right
-    /// redshifts, which need not be the right ones.
+    /// Tells whether the pair file could be of a subsample or a backup. One without a count of its
+    /// particles is from a release that chose snapshots by their redshifts alone.
     fn may_be_of_wrong_snapshot(&self) -> Result<bool> {
-        let uncounted = (PARTICLE_COUNT, Attribute::Count(0));
-        Ok(first_difference(&self.pair_file, &[uncounted])?.is_none()
-            && self.contents()?.has_rivals())
+        // A missing count reads as zero.
+        let no_count = (PARTICLE_COUNT, Attribute::Count(0));
+        let lacks_count = first_difference(&self.pair_file, &[no_count])?.is_none();
+        Ok(lacks_count && self.contents()?.has_rivals())
     }
 
     /// A change of data.box_size can change the box of a snapshot that names no unit.

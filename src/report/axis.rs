@@ -106,7 +106,8 @@ fn linear_ticks(range: &Range<f64>, count: usize) -> Vec<f64> {
 
 /// Chooses round ticks, with more of them in each decade the fewer decades there are.
 fn log_ticks(range: &Range<f64>) -> Vec<f64> {
-    let (low, high) = (range.start.log10(), range.end.log10());
+    let low = range.start.log10();
+    let high = range.end.log10();
     if !(high - low).is_finite() {
         return Vec::new();
     }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use crate::gravity::PhaseSpace;
 use crate::grid::BoxSize;
 use crate::io::columns::{
-    Columns, POSITION, Quantity, VELOCITY, VectorNames, check_speeds, split_address,
+    Columns, POSITION, Scalar, VELOCITY, VectorNames, check_speeds, split_address,
 };
 use crate::io::fields::BoxRule;
 use crate::io::in_file;
@@ -145,7 +145,7 @@ fn read_vectors(table: &Columns, names: &VectorNames) -> Result<Vec<[f32; 3]>> {
         axes[0].name,
         table.rows()
     );
-    let components = Quantity::read_together(&axes, 0..table.rows())?;
+    let components = Scalar::read_together(&axes, 0..table.rows())?;
     Ok(components.as_chunks().0.to_vec())
 }
 

@@ -89,7 +89,8 @@ impl Mocks {
         })
     }
 
-    /// Lists the `seen` simulations, but for those that a split by mock has `tested` on too.
+    /// Lists the `seen` simulations that are not `tested` on. A split by mock puts some in both on
+    /// purpose, and its own test mocks must not be refused.
     pub fn untested(
         seen: impl Iterator<Item = String>,
         tested: impl Iterator<Item = String>,

@@ -16,7 +16,7 @@ pub use names::{Wanted, plain};
 pub(super) use plain_rows::PlainRows;
 use reader::ColumnReader;
 use source::Source;
-pub use vectors::{POSITION, Quantity, VELOCITY, VectorNames, check_speeds};
+pub use vectors::{POSITION, Scalar, VELOCITY, VectorNames, check_speeds};
 
 use super::text::{TextTable, WantedNames};
 use super::{h5, in_file};

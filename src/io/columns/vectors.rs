@@ -51,9 +51,9 @@ impl VectorNames {
     }
 
     /// Finds the vector's x, y and z in a table.
-    pub fn find(&self, table: &Columns) -> Result<[Quantity; 3]> {
+    pub fn find(&self, table: &Columns) -> Result<[Scalar; 3]> {
         if let Some(column) = table.find(self.whole) {
-            return Quantity::vector(table, column);
+            return Scalar::vector(table, column);
         }
         let x = table.require(self.axes[0])?;
         let beside_x = |axis: usize, letter: &str| {
@@ -64,10 +64,10 @@ impl VectorNames {
                 Some(column) => column,
                 None => table.require(self.axes[axis])?,
             };
-            Quantity::scalar(table, column)
+            Scalar::single(table, column)
         };
         Ok([
-            Quantity::scalar(table, x)?,
+            Scalar::single(table, x)?,
             beside_x(1, "y")?,
             beside_x(2, "z")?,
         ])
@@ -76,7 +76,7 @@ impl VectorNames {
 
 /// One number of each row: a column, or a place in a column that has several.
 #[derive(Clone)]
-pub struct Quantity {
+pub struct Scalar {
     /// What a message calls it.
     pub name: String,
     pub column: usize,
@@ -84,7 +84,7 @@ pub struct Quantity {
     place: usize,
 }
 
-impl Quantity {
+impl Scalar {
     /// Lists the numbers that a column has in each row.
     pub fn all_in(table: &Columns, column: usize) -> Result<Vec<Self>> {
         let reader = Arc::new(table.reader(column)?);
@@ -101,7 +101,7 @@ impl Quantity {
         Ok((0..reader.width()).map(quantity).collect())
     }
 
-    pub fn scalar(table: &Columns, column: usize) -> Result<Self> {
+    pub fn single(table: &Columns, column: usize) -> Result<Self> {
         let [quantity] = Self::exactly(table, column)?;
         Ok(quantity)
     }

@@ -40,11 +40,13 @@ pub(super) fn check_filled(values: &[f32], grid: usize) -> Result<()> {
 }
 
 fn is_plane_empty(values: &[f32], grid: usize, axis: usize, plane: usize) -> bool {
-    let mut strides = [grid * grid, grid, 1];
-    strides[..=axis].rotate_right(1);
-    let [across, along_column, along_row] = strides;
-    (0..grid).all(|row| {
-        let start = plane * across + row * along_column;
-        (0..grid).all(|column| values[start + column * along_row] == 0.0)
-    })
+    let value = |row: usize, column: usize| {
+        let [x, y, z] = match axis {
+            0 => [plane, row, column],
+            1 => [row, plane, column],
+            _ => [row, column, plane],
+        };
+        values[(x * grid + y) * grid + z]
+    };
+    (0..grid).all(|row| (0..grid).all(|column| value(row, column) == 0.0))
 }

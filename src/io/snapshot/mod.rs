@@ -82,7 +82,7 @@ impl Snapshot {
             let snapshot = Self::open(address, request)?;
             ensure!(
                 request.table == TableFormat::default(),
-                "{}: {}, {}, {} and {} are for tables of positions, and this is none",
+                "{}: {}, {}, {} and {} are for tables of positions, and this is not one",
                 address.display(),
                 Choice::Columns,
                 Choice::LengthUnit,

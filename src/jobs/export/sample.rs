@@ -78,7 +78,7 @@ struct Description {
     resolution: usize,
     box_size: BoxSize,
     cosmology: Cosmology,
-    /// This is the sample's.
+    /// What the sample's file records of it.
     provenance: Provenance,
 }
 

@@ -15,7 +15,7 @@ use crate::runtime::progress::Progress;
 pub enum Window {
     /// That of the scheme which the file records or its name gives, if there is one.
     Recorded,
-    /// None, whatever the file says.
+    /// The window stays in, whatever the file says.
     Kept,
     Of(Scheme),
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::grid::BoxSize;
 use crate::grid::host_modes::Complex32;
-use crate::io::columns::Quantity;
+use crate::io::columns::Scalar;
 use crate::io::snapshot::chunks::{CHUNK_PARTICLES, runs_of_rows};
 use crate::io::snapshot::extent::{Extent, SPACINGS_TO_FACES};
 use crate::io::snapshot::header::MPC_PER_KPC;
@@ -25,12 +25,12 @@ const LATTICE_COHERENCE: f32 = 0.2;
 const LATTICE_SAMPLE: usize = CHUNK_PARTICLES / 16;
 
 /// Finds each quantity's least and greatest value, in one pass over the table. NaN is passed over.
-pub(super) fn extents_of(quantities: &[Quantity]) -> Result<Vec<Extent>> {
+pub(super) fn extents_of(quantities: &[Scalar]) -> Result<Vec<Extent>> {
     let empty = || vec![Extent::EMPTY; quantities.len()];
     let runs: Vec<_> = runs_of_rows(quantities[0].rows()).collect();
     let of_runs = runs.into_par_iter().map(|rows| {
         let mut extents = empty();
-        let values = Quantity::read_together(quantities, rows)?;
+        let values = Scalar::read_together(quantities, rows)?;
         for row in values.chunks_exact(quantities.len()) {
             for (extent, &x) in extents.iter_mut().zip(row) {
                 *extent = extent.join(Extent { low: x, high: x });
@@ -46,7 +46,7 @@ pub(super) fn extents_of(quantities: &[Quantity]) -> Result<Vec<Extent>> {
 
 /// A table's x, y and z, and how far each runs.
 pub(super) struct Bounds<'a> {
-    pub axes: &'a [Quantity],
+    pub axes: &'a [Scalar],
     pub extents: &'a [Extent],
 }
 

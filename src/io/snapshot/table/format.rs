@@ -24,7 +24,7 @@ pub struct TableFormat {
 
 /// What a column is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Role {
+pub(super) enum ColumnRole {
     /// All three coordinates.
     Position,
     X,
@@ -38,7 +38,7 @@ pub(super) enum Role {
     Weight,
 }
 
-impl Role {
+impl ColumnRole {
     pub const AXES: [Self; 3] = [Self::X, Self::Y, Self::Z];
 
     fn named(word: &str) -> Option<Self> {
@@ -64,25 +64,25 @@ impl Role {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ColumnRoles {
     /// Each column's name, or its number from 1.
-    by_role: BTreeMap<Role, String>,
+    by_role: BTreeMap<ColumnRole, String>,
     /// How many columns the table has, if the user listed them all.
     pub(super) listed: Option<usize>,
 }
 
 impl ColumnRoles {
     /// Returns the name or the number of the column for a role.
-    pub(super) fn given(&self, role: Role) -> Option<&str> {
+    pub(super) fn given(&self, role: ColumnRole) -> Option<&str> {
         let name = self.by_role.get(&role)?;
         (!self.declines(role)).then_some(name)
     }
 
     /// Tells whether the user said `none` for a role.
-    pub(super) fn declines(&self, role: Role) -> bool {
+    pub(super) fn declines(&self, role: ColumnRole) -> bool {
         let name = self.by_role.get(&role);
         name.is_some_and(|name| name.eq_ignore_ascii_case("none"))
     }
 
-    fn assign(&mut self, role: Role, word: &str, column: String) -> Result<()> {
+    fn assign(&mut self, role: ColumnRole, word: &str, column: String) -> Result<()> {
         let earlier = self.by_role.insert(role, column);
         ensure!(earlier.is_none(), "`{word}` is given twice");
         Ok(())
@@ -94,11 +94,13 @@ impl ColumnRoles {
             ..Self::default()
         };
         for (number, word) in (1_usize..).zip(words) {
-            if let Some(role) = Role::named(word) {
+            if let Some(role) = ColumnRole::named(word) {
                 roles.assign(role, word, number.to_string())?;
             }
         }
-        let has_axes = Role::AXES.iter().all(|&axis| roles.given(axis).is_some());
+        let has_axes = ColumnRole::AXES
+            .iter()
+            .all(|&axis| roles.given(axis).is_some());
         ensure!(has_axes, EXPECTED);
         Ok(roles)
     }
@@ -116,7 +118,7 @@ impl FromStr for ColumnRoles {
         let mut roles = Self::default();
         for item in items {
             let (word, column) = item.split_once('=').context(EXPECTED)?;
-            match Role::named(word) {
+            match ColumnRole::named(word) {
                 Some(role) => roles.assign(role, word, column.trim().to_owned())?,
                 // The line of sight is z, so these are never needed.
                 None if matches!(plain(word).as_str(), "vx" | "vy") => {}

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 use anyhow::{Result, bail, ensure};
 
 use super::bounds::extents_of;
-use crate::io::columns::{Columns, Quantity, plain};
+use crate::io::columns::{Columns, Scalar, plain};
 use crate::io::snapshot::extent::Extent;
 use crate::runtime::choice::Choice;
 
@@ -24,7 +24,7 @@ pub(super) struct MassScale {
 
 impl MassScale {
     /// Works out the scale from a column's name and values, and any `stated` unit.
-    pub fn of(table: &Columns, masses: &Quantity, stated: Option<f64>) -> Result<Self> {
+    pub fn of(table: &Columns, masses: &Scalar, stated: Option<f64>) -> Result<Self> {
         let Extent { low, high } = extents_of(std::slice::from_ref(masses))?[0];
         let is_plausible = |scale: Self| HEAVIEST.contains(&scale.mass(high));
         let mut scale = Self {
@@ -56,7 +56,7 @@ impl MassScale {
 
     /// Returns the scale of logarithms in M☉/h, if a column's name or its values show it to hold
     /// logarithms.
-    pub fn if_logarithms(table: &Columns, masses: &Quantity) -> Result<Option<Self>> {
+    pub fn if_logarithms(table: &Columns, masses: &Scalar) -> Result<Option<Self>> {
         let Extent { low, high } = extents_of(std::slice::from_ref(masses))?[0];
         let name = plain(&table.names()[masses.column]);
         let is_named_so = name.starts_with("log") || name.starts_with("lg");

@@ -24,7 +24,7 @@ use super::types::{DARK_MATTER, Types};
 use super::{Origin, Snapshot, check_count};
 use crate::grid::BoxSize;
 use crate::io::all_finite;
-use crate::io::columns::{Columns, Quantity, check_speeds, split_address};
+use crate::io::columns::{Columns, Scalar, check_speeds, split_address};
 use crate::runtime::choice::Choice;
 
 /// So many points at the origin, among few others on the face x = 0, are rows that were never
@@ -34,22 +34,22 @@ const UNFILLED_ROWS: usize = 3;
 /// The columns of a table that are read.
 pub(super) struct Table {
     columns: Columns,
-    positions: [Quantity; 3],
+    positions: [Scalar; 3],
     /// The velocities along z.
-    velocities: Option<Quantity>,
+    velocities: Option<Scalar>,
     /// The masses, if there is a cut on them.
-    masses: Option<Scaled>,
+    masses: Option<Masses>,
     weights: Option<Weights>,
 }
 
 /// A column of masses, and what its numbers stand for.
-struct Scaled {
-    quantity: Quantity,
+struct Masses {
+    quantity: Scalar,
     scale: MassScale,
 }
 
 struct Weights {
-    quantity: Quantity,
+    quantity: Scalar,
     /// The scale of masses that serve as weights, and are stored as logarithms.
     logarithms: Option<MassScale>,
 }
@@ -108,7 +108,7 @@ pub(super) fn open(address: &Path, request: &Request) -> Result<Snapshot> {
 
 /// Checks that the points fill their box, and finds their unit.
 fn place(
-    axes: &[Quantity; 3],
+    axes: &[Scalar; 3],
     size: BoxSize,
     format: &TableFormat,
     remarks: &mut Vec<String>,
@@ -167,7 +167,7 @@ impl Table {
     /// Finds the columns that the `request` needs beside the `positions`.
     fn new(
         roles: Roles,
-        positions: [Quantity; 3],
+        positions: [Scalar; 3],
         request: &Request,
         remarks: &mut Vec<String>,
     ) -> Result<Self> {
@@ -200,11 +200,11 @@ impl Table {
             })?;
             let scale = MassScale::of(&roles.table, &quantity, mass_unit)?;
             remarks.push(format!("{} is {}", quantity.name, scale.describe()));
-            masses = Some(Scaled { quantity, scale });
+            masses = Some(Masses { quantity, scale });
         }
 
         let weights = Weights::find(&roles, &positions)?;
-        let mut others: Vec<&Quantity> = velocities.iter().collect();
+        let mut others: Vec<&Scalar> = velocities.iter().collect();
         others.extend(masses.iter().map(|masses| &masses.quantity));
         others.extend(weights.iter().map(|weights| &weights.quantity));
         for other in &others {
@@ -276,8 +276,8 @@ impl Table {
         Some(self.masses.as_ref()?.scale.stored(mass))
     }
 
-    fn read_finite(&self, quantities: &[Quantity], rows: &Range<usize>) -> Result<Vec<f32>> {
-        let values = Quantity::read_together(quantities, rows.clone())?;
+    fn read_finite(&self, quantities: &[Scalar], rows: &Range<usize>) -> Result<Vec<f32>> {
+        let values = Scalar::read_together(quantities, rows.clone())?;
         if all_finite(&values) {
             return Ok(values);
         }
@@ -291,7 +291,7 @@ impl Table {
 }
 
 impl Weights {
-    fn find(roles: &Roles, positions: &[Quantity]) -> Result<Option<Self>> {
+    fn find(roles: &Roles, positions: &[Scalar]) -> Result<Option<Self>> {
         let Some(quantity) = roles.weights(positions)? else {
             return Ok(None);
         };

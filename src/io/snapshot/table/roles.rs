@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use super::bounds::{Bounds, extents_of};
-use super::format::{ColumnRoles, Role};
+use super::format::{ColumnRole, ColumnRoles};
 use crate::grid::BoxSize;
-use crate::io::columns::{Columns, POSITION, PlainRows, Quantity, VELOCITY, plain};
+use crate::io::columns::{Columns, POSITION, PlainRows, Scalar, VELOCITY, plain};
 use crate::runtime::choice::Choice;
 
 // Each list holds the names that a column goes by, with the preferred ones first.
@@ -36,13 +36,15 @@ pub(super) struct Roles<'a> {
     pub table: Columns,
     given: &'a ColumnRoles,
     /// Every number of a row, if no names tell which are the positions.
-    unnamed: Option<Vec<Quantity>>,
+    unnamed: Option<Vec<Scalar>>,
 }
 
 impl<'a> Roles<'a> {
     /// Opens the table that names its positions, or else rows of numbers without names.
     pub fn open(address: &Path, given: &'a ColumnRoles) -> Result<Self> {
-        let given_name = given.given(Role::Position).or(given.given(Role::X));
+        let given_name = given
+            .given(ColumnRole::Position)
+            .or(given.given(ColumnRole::X));
         let given_name = given_name.filter(|name| number_in(name).is_none());
         let telltale = given_name.map_or_else(|| POSITION.telltale(), |name| vec![name]);
 
@@ -83,7 +85,7 @@ impl<'a> Roles<'a> {
         check_width(columns.len(), 1)?;
         let mut quantities = Vec::new();
         for column in columns {
-            quantities.extend(Quantity::all_in(&table, column)?);
+            quantities.extend(Scalar::all_in(&table, column)?);
         }
         let width = quantities.len();
         check_width(width, 3)?;
@@ -108,7 +110,7 @@ impl<'a> Roles<'a> {
 
     /// Finds x, y and z. If nothing names them, they are the only three neighbouring columns that
     /// fill the box.
-    pub fn positions(&self, size: BoxSize, unit: Option<f64>) -> Result<[Quantity; 3]> {
+    pub fn positions(&self, size: BoxSize, unit: Option<f64>) -> Result<[Scalar; 3]> {
         let axes = self.given_or_usual_axes(size, unit)?;
         let [x, y, z] = &axes;
         ensure!(
@@ -122,11 +124,11 @@ impl<'a> Roles<'a> {
         Ok(axes)
     }
 
-    fn given_or_usual_axes(&self, size: BoxSize, unit: Option<f64>) -> Result<[Quantity; 3]> {
-        if let Some(name) = self.given.given(Role::Position) {
-            return Quantity::vector(&self.table, self.table.require(&[name])?);
+    fn given_or_usual_axes(&self, size: BoxSize, unit: Option<f64>) -> Result<[Scalar; 3]> {
+        if let Some(name) = self.given.given(ColumnRole::Position) {
+            return Scalar::vector(&self.table, self.table.require(&[name])?);
         }
-        let [x, y, z] = Role::AXES.map(|axis| self.given_scalar(axis));
+        let [x, y, z] = ColumnRole::AXES.map(|axis| self.given_scalar(axis));
         let given = [x?, y?, z?];
         if let [Some(x), Some(y), Some(z)] = given {
             return Ok([x, y, z]);
@@ -145,9 +147,9 @@ impl<'a> Roles<'a> {
     }
 
     /// Sorts three columns whose names differ only in an x, a y and a z, as `z_mpc` and `x_mpc` do.
-    fn in_named_order(&self, mut axes: [Quantity; 3]) -> [Quantity; 3] {
-        let name = |axis: &Quantity| self.table.names()[axis.column].to_lowercase();
-        let stem = |axis: &Quantity| name(axis).replace(['y', 'z'], "x");
+    fn in_named_order(&self, mut axes: [Scalar; 3]) -> [Scalar; 3] {
+        let name = |axis: &Scalar| self.table.names()[axis.column].to_lowercase();
+        let stem = |axis: &Scalar| name(axis).replace(['y', 'z'], "x");
         if axes.iter().all(|axis| stem(axis) == stem(&axes[0])) {
             axes.sort_by_key(name);
         }
@@ -155,19 +157,19 @@ impl<'a> Roles<'a> {
     }
 
     /// Finds the velocities along z. There are none if the user says that they have been applied.
-    pub fn velocities(&self) -> Result<Option<Quantity>> {
-        if self.given.declines(Role::Velocity) || self.given.declines(Role::VelocityZ) {
+    pub fn velocities(&self) -> Result<Option<Scalar>> {
+        if self.given.declines(ColumnRole::Velocity) || self.given.declines(ColumnRole::VelocityZ) {
             return Ok(None);
         }
-        if let Some(along_z) = self.given_scalar(Role::VelocityZ)? {
+        if let Some(along_z) = self.given_scalar(ColumnRole::VelocityZ)? {
             return Ok(Some(along_z));
         }
-        let whole = match self.given.given(Role::Velocity) {
+        let whole = match self.given.given(ColumnRole::Velocity) {
             Some(name) => Some(self.table.require(&[name])?),
             None => self.find(VELOCITY.whole),
         };
         if let Some(column) = whole {
-            let [_, _, along_z] = Quantity::vector(&self.table, column)?;
+            let [_, _, along_z] = Scalar::vector(&self.table, column)?;
             return Ok(Some(along_z));
         }
 
@@ -179,10 +181,10 @@ impl<'a> Roles<'a> {
                  positions are in redshift space already"
             );
         };
-        Quantity::scalar(&self.table, column).map(Some)
+        Scalar::single(&self.table, column).map(Some)
     }
 
-    pub fn masses(&self) -> Result<Option<Quantity>> {
+    pub fn masses(&self) -> Result<Option<Scalar>> {
         let logarithms = ["log", "log10", "lg"].into_iter().flat_map(|prefix| {
             let names = MASS.iter();
             names.map(move |name| format!("{prefix}{name}"))
@@ -190,11 +192,11 @@ impl<'a> Roles<'a> {
         let logarithms: Vec<String> = logarithms.collect();
         let mut names = MASS.to_vec();
         names.extend(logarithms.iter().map(String::as_str));
-        self.given_or_usual(Role::Mass, &names)
+        self.given_or_usual(ColumnRole::Mass, &names)
     }
 
     /// Finds the weights, which are not among the `positions` unless the user says so.
-    pub fn weights(&self, positions: &[Quantity]) -> Result<Option<Quantity>> {
+    pub fn weights(&self, positions: &[Scalar]) -> Result<Option<Scalar>> {
         if self.is_weighted_by_mass() {
             return self
                 .masses()?
@@ -206,23 +208,23 @@ impl<'a> Roles<'a> {
         if self.find(&["u"]).is_none() || self.find(&["v"]).is_none() {
             names.push("w");
         }
-        let weights = self.given_or_usual(Role::Weight, &names)?;
+        let weights = self.given_or_usual(ColumnRole::Weight, &names)?;
         // A title above the rows may pass for their names.
-        let is_given = self.given.given(Role::Weight).is_some();
+        let is_given = self.given.given(ColumnRole::Weight).is_some();
         Ok(weights.filter(|weights| is_given || !positions.iter().any(|axis| axis.is(weights))))
     }
 
     /// Tells whether the user said `weight=mass`, which stands for whatever the masses are called.
     fn is_weighted_by_mass(&self) -> bool {
         self.given
-            .given(Role::Weight)
+            .given(ColumnRole::Weight)
             .is_some_and(|name| plain(name) == "mass")
     }
 
     /// Tells of columns that might have been meant as weights.
     pub fn remark_on_unused(&self, used: usize) -> Option<String> {
         let choice = Choice::Columns;
-        if self.given.declines(Role::Weight) || self.given.listed.is_some() {
+        if self.given.declines(ColumnRole::Weight) || self.given.listed.is_some() {
             return None;
         }
         if let Some(all) = &self.unnamed {
@@ -243,7 +245,7 @@ impl<'a> Roles<'a> {
             .filter(|_| self.table.names().len() > 1)
     }
 
-    fn given_or_usual(&self, role: Role, usual: &[&str]) -> Result<Option<Quantity>> {
+    fn given_or_usual(&self, role: ColumnRole, usual: &[&str]) -> Result<Option<Scalar>> {
         if self.given.declines(role)
             || self.given.given(role).is_some()
             || self.given.listed.is_some()
@@ -252,17 +254,17 @@ impl<'a> Roles<'a> {
         }
         let column = self.find(usual);
         column
-            .map(|column| Quantity::scalar(&self.table, column))
+            .map(|column| Scalar::single(&self.table, column))
             .transpose()
     }
 
     /// Finds the column that the user has named or numbered for a role.
-    fn given_scalar(&self, role: Role) -> Result<Option<Quantity>> {
+    fn given_scalar(&self, role: ColumnRole) -> Result<Option<Scalar>> {
         let Some(name) = self.given.given(role) else {
             return Ok(None);
         };
         let (Some(all), Some(number)) = (&self.unnamed, number_in(name)) else {
-            return Quantity::scalar(&self.table, self.table.require(&[name])?).map(Some);
+            return Scalar::single(&self.table, self.table.require(&[name])?).map(Some);
         };
         let quantity = number.checked_sub(1).and_then(|index| all.get(index));
         let quantity = quantity.with_context(|| {
@@ -293,7 +295,7 @@ fn number_in(name: &str) -> Option<usize> {
     name.parse().ok()
 }
 
-fn three_that_fill(all: &[Quantity], size: BoxSize, unit: Option<f64>) -> Result<[Quantity; 3]> {
+fn three_that_fill(all: &[Scalar], size: BoxSize, unit: Option<f64>) -> Result<[Scalar; 3]> {
     let from = |first: usize| std::array::from_fn(|axis| all[first + axis].clone());
     if all.len() == 3 {
         return Ok(from(0));
