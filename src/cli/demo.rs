@@ -9,7 +9,7 @@ use super::eval::score_table;
 use super::options::DeviceArgs;
 use crate::compute::Compute;
 use crate::config::{self, Config};
-use crate::cosmology::{Cosmology, Suite};
+use crate::cosmology::{Cosmology, Parameters, Suite};
 use crate::gravity::Resolution;
 use crate::io::atomic::Output;
 use crate::jobs::eval::{Scope, Split, evaluate_pairs};
@@ -117,7 +117,7 @@ fn sample_first_test_pair(model: &Model, path: &Path, progress: &dyn Progress) -
     let job = SampleJob {
         model,
         box_size: None,
-        cosmology: None,
+        cosmology: Parameters::default(),
         skips_check: true,
         keep: None,
         part: Part::WHOLE,

@@ -5,14 +5,14 @@ use anyhow::{Context, Result, bail, ensure};
 use super::options::{DeviceArgs, PartArgs, box_size, count_up_to, count_within, field_address};
 use super::sampling::SamplingArgs;
 use crate::config::Config;
-use crate::cosmology::Cosmology;
+use crate::cosmology::Parameters;
 use crate::datasets::survey::SurveyFile;
 use crate::grid::BoxSize;
 use crate::io::atomic::{Existing, Output};
 use crate::io::fields::{BoxRule, FieldAddress, FieldStack, Role};
 use crate::io::names_a_folder;
 use crate::io::sample_cosmologies::Intervals;
-use crate::io::tables::parse_cosmology;
+use crate::io::tables::parse_parameters;
 use crate::jobs::sample::{Outcome, SampleJob, Targets};
 use crate::run::{RunFolder, newest};
 use crate::runtime::progress::Progress;
@@ -32,8 +32,8 @@ pub struct Args {
     #[arg(long, value_name = "FIELD", value_parser = field_address)]
     #[arg(required = true, num_args = 1..)]
     obs: Vec<FieldAddress>,
-    /// A run folder [default: the newest in runs/ that fits the observation's grid, or else its
-    /// cells]
+    /// A run folder [default: the newest finished one in runs/ that fits the observation's grid, or
+    /// else its cells]
     #[arg(long, value_name = "RUN")]
     model: Option<PathBuf>,
     /// How many to draw [default: the model's sample.samples]
@@ -47,10 +47,10 @@ pub struct Args {
     /// In Mpc/h, for a file that does not record it [default: the model's]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// As Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834, for a model that is given
-    /// it [default: the one that the observation's file records]
-    #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
-    cosmology: Option<Cosmology>,
+    /// What you know of the box's cosmology, such as Omega_m=0.3,sigma_8=0.8. A model of many
+    /// cosmologies draws the rest [default: what the observation's file records]
+    #[arg(long, value_name = "PARAMETERS", value_parser = parse_parameters)]
+    cosmology: Option<Parameters>,
     /// Sample a box even if it is unlike those that the model was trained on. The error bars may
     /// then be far too small
     #[arg(long)]
@@ -95,7 +95,7 @@ impl Args {
         let job = SampleJob {
             model: &model,
             box_size: self.box_size,
-            cosmology: self.cosmology,
+            cosmology: self.cosmology.unwrap_or_default(),
             skips_check: self.no_check,
             keep: self.keep,
             part,

@@ -110,8 +110,9 @@ fn wrong_window(excess: f64, small_scales: &SmallScales, setting: Setting) -> Op
     }
     Some(format!(
         "it is smoother from cell to cell than the model's fields, which are gridded with the \
-         {trained} scheme and have noise of {}. The likely cause is smoothing, resampling or less \
-         noise; grid it again with {} {trained}",
+         {trained} scheme and have noise of {}. The likely cause is smoothing, resampling, less \
+         noise, or a run with too few particles; grid it again with {} {trained}, or train a model \
+         on fields like it",
         setting.effects.noise,
         Choice::Mas
     ))

@@ -9,8 +9,9 @@ use super::trend::Trend;
 
 /// The cosmology is taken to vary if the height scatters by this many times its chance.
 const VARIED_HEIGHT: f64 = 3.0;
-/// Four particles a side of each cell raise the coupling by about this much over two.
-const FINER_RUN_COUPLING: f64 = 0.05;
+/// Four particles a side of each cell raise these two by about this much over two particles.
+const RESOLUTION_COUPLING: f64 = 0.05;
+const RESOLUTION_FINE_POWER: f64 = 0.15;
 const PREDICTORS: [Statistic; 2] = [Statistic::Height, Statistic::Tilt];
 
 /// What a model expects of an observation.
@@ -88,10 +89,15 @@ impl Reference {
             Some(statistics.get(limit.statistic)? - expected)
         };
 
-        // A run with more particles than the model's has the surplus that one with fewer lacks.
-        // Shot noise gives a surplus too, but lowers the coupling, where more particles raise it.
+        // Shot noise raises the fine power and lowers the coupling. Another number of particles
+        // moves both the same way, and does little harm, so that earns each of them more room.
         let coupling = self.limit(Statistic::Coupling).and_then(excess_of);
-        let finer_run = (coupling.unwrap_or(0.0) / FINER_RUN_COUPLING).clamp(0.0, 1.0);
+        let finer_run = coupling.unwrap_or(0.0) / RESOLUTION_COUPLING;
+        let deficit = self
+            .limit(Statistic::FinePower)
+            .and_then(|limit| Some(-excess_of(limit)? - limit.allowance.above / 2.0));
+        let coarser_run = deficit.unwrap_or(0.0) / RESOLUTION_FINE_POWER;
+        let other_resolution = finer_run.max(coarser_run).clamp(0.0, 1.0);
 
         let mut departures = Vec::new();
         for limit in &self.limits {
@@ -99,7 +105,7 @@ impl Reference {
                 // A sharper scheme raises the coupling too, so the window gets no more room.
                 let Allowance { below, above } = match limit.statistic {
                     Statistic::WindowOrder => limit.allowance,
-                    _ => limit.allowance.evened(finer_run),
+                    _ => limit.allowance.evened(other_resolution),
                 };
                 departures.push(Departure {
                     statistic: limit.statistic,

@@ -257,7 +257,7 @@ impl Physics {
         }
         let Some(cosmology) = cosmology else {
             bail!(
-                "this model must be given the cosmology; pass {}",
+                "this model must be given the whole cosmology; pass {}",
                 Choice::Cosmology
             );
         };

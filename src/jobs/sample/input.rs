@@ -6,7 +6,6 @@ use std::sync::Once;
 use anyhow::{Context, Result, ensure};
 
 use super::{ObservationTask, SampleJob};
-use crate::cosmology::Parameters;
 use crate::datasets::survey::{SurveyFile, write_observed};
 use crate::grid::BoxSize;
 use crate::infer::wiener::download_matter;
@@ -82,6 +81,10 @@ impl<'a> Inputs<'a> {
         model
             .check_box(&observation)
             .with_context(|| address.to_string())?;
+        if !observation.known.is_empty() && model.spans_cosmologies()? {
+            let known = observation.known;
+            progress.note(&format!("{address}: its samples keep to {known}"));
+        }
         if provenance.redshift.is_none() {
             let note = self.assumed_redshift()?;
             let tell = || progress.note(&note);
@@ -93,10 +96,9 @@ impl<'a> Inputs<'a> {
     fn read_box(&self, address: &FieldAddress) -> Result<(BoxObservation, Provenance)> {
         let rules = &self.job.model.run().pairs()?.summary.rules;
         let (field, provenance) = rules.read_any_box(address, self.job.box_size)?;
-        let stated = self.job.cosmology.map(Parameters::from);
         let observation = BoxObservation {
             field,
-            known: stated.unwrap_or(provenance.parameters),
+            known: self.job.cosmology.with(provenance.parameters),
             is_checked: !self.job.skips_check,
         };
         Ok((observation, provenance))
@@ -138,7 +140,7 @@ impl<'a> Inputs<'a> {
         let file = SurveyFile::open(&address.path)?;
         let is_whole_file = address.dataset.is_none() && address.index.is_none();
         ensure!(
-            is_whole_file && self.job.cosmology.is_none() && self.job.box_size.is_none(),
+            is_whole_file && self.job.cosmology.is_empty() && self.job.box_size.is_none(),
             "{address}: a survey's file is taken whole, with its own box and cosmology; give {} \
              as its name alone",
             Choice::Obs

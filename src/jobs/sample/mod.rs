@@ -21,7 +21,7 @@ use rayon::prelude::*;
 use targets::Target;
 pub use targets::Targets;
 
-use crate::cosmology::Cosmology;
+use crate::cosmology::Parameters;
 use crate::grid::{BoxSize, Lattice};
 use crate::infer::likeness::Unlike;
 use crate::io::Attribute;
@@ -47,8 +47,8 @@ pub struct SampleJob<'a> {
     pub model: &'a Model,
     /// The box of any file that does not record its own.
     pub box_size: Option<BoxSize>,
-    /// This replaces any cosmology that a file records.
-    pub cosmology: Option<Cosmology>,
+    /// These replace the same parameters in each file.
+    pub cosmology: Parameters,
     /// Whether to sample a box even if it is unlike the model's own.
     pub skips_check: bool,
     /// How many samples to store, if not all. The mean and σ are of all in any case.
