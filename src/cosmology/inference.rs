@@ -4,12 +4,13 @@
 //! found by adaptive importance sampling: each round draws from a Gaussian fitted to the rounds
 //! before, and every draw is weighed against the mixture of all the rounds (Cornuet et al. 2012).
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nalgebra::{DMatrix, DVector};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
+use super::ranges::SIGMA_8;
 use super::{BandLikelihood, Cosmology, ParameterRanges};
 use crate::runtime::random::Stream;
 
@@ -24,15 +25,14 @@ const ENOUGH_DRAWS: f64 = 200.0;
 const DRAWS_TO_FIT: f64 = 40.0;
 /// That Gaussian's variance is widened by this factor, so that it covers the tails.
 const WIDENING: f64 = 1.5;
-/// The first round lets ln σ₈ lie this far on either side of the value that suits each shape.
-const AMPLITUDE_REACH: f64 = 0.04;
+/// The first round lets ln σ₈ lie this many σ on either side of the value that suits each shape.
+const AMPLITUDE_SIGMAS: f64 = 4.0;
 /// The prior of σ₈ falls off over this share beyond its range, as a box may lie a little outside.
 const SIGMA_8_SOFTNESS: f64 = 0.03;
 /// The posterior is kept as this many cosmologies of equal weight.
 const KEPT: usize = 512;
 /// Ω_m, Ω_b, h and n_s set the spectrum's shape. They come first in [`Cosmology::NAMES`].
 const SHAPE_PARAMETERS: usize = 4;
-const SIGMA_8: usize = 4;
 
 /// What is known of one box.
 pub struct Evidence<'a> {
@@ -69,8 +69,16 @@ pub struct Interval {
 impl CosmologyPosterior {
     pub fn infer(evidence: &Evidence) -> Result<Self> {
         let space = Space::of(evidence);
+        if space.dimensions() == 0 {
+            let only = space.draw_at(DVector::zeros(0))?;
+            return Ok(Self::resampled(&[only], &[1.0]));
+        }
         let mut proposals = vec![Proposal::Cube];
         let mut draws = space.evaluate(cube_points(space.dimensions()))?;
+        ensure!(
+            draws.iter().all(|draw| draw.log_posterior.is_finite()),
+            "no cosmology has a spectrum like this one"
+        );
         let mut log_weights = log_weights_of(&draws, &proposals);
 
         for round in 1..MAX_ROUNDS {
@@ -213,7 +221,8 @@ impl<'a> Space<'a> {
             // The gain hardly depends on σ₈, so a first guess of that will do to find it.
             cosmology.sigma_8 = misfit.best_sigma_8(0.0);
             let best = misfit.best_sigma_8(expect(cosmology).log_gain);
-            let excess = AMPLITUDE_REACH * (2.0 * point[point.len() - 1] - 1.0);
+            let reach = AMPLITUDE_SIGMAS * bands.amplitude_error();
+            let excess = reach * (2.0 * point[point.len() - 1] - 1.0);
             cosmology.sigma_8 = best * excess.exp();
 
             let within = ranges.clamp(SIGMA_8, cosmology.sigma_8);

@@ -41,6 +41,15 @@ impl BandLikelihood {
         })
     }
 
+    pub fn count(&self) -> usize {
+        self.k.len()
+    }
+
+    /// Gives the error of ln σ₈ for a known shape.
+    pub fn amplitude_error(&self) -> f64 {
+        0.5 / self.white_level.norm()
+    }
+
     /// Compares the shape of this cosmology's spectrum with the bands. Its σ₈ is ignored.
     pub fn misfit(&self, cosmology: Cosmology) -> Result<ShapeMisfit> {
         let unit = Cosmology {

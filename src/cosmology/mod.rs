@@ -27,6 +27,7 @@ pub use shape::{MeasuredPower, ShapeTable};
 pub use spectrum::{LinearSpectrum, spectrum_shape};
 pub use spectrum_table::{SpectrumTable, WavenumberUnit};
 pub use suite::Suite;
+pub use transfer::OMEGA_M_RANGE;
 
 /// The parameters of a flat ΛCDM universe.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -19,9 +19,11 @@ const DEGREE: i32 = 7;
 /// The ω_m and Ω_b/Ω_m on which the polynomial is centred.
 const CENTRAL_MATTER_DENSITY: f64 = 0.14;
 const CENTRAL_BARYON_FRACTION: f64 = 0.16;
+/// The built-in spectrum holds for these values of Ω_m.
+pub const OMEGA_M_RANGE: RangeInclusive<f64> = 0.095..=0.52;
 /// The ranges of Ω_m, Ω_b and h in which the fit holds.
 pub(super) const FITTED_RANGES: [RangeInclusive<f64>; 3] =
-    [0.095..=0.52, 0.018..=0.082, 0.48..=0.92];
+    [OMEGA_M_RANGE, 0.018..=0.082, 0.48..=0.92];
 
 static FIT: LazyLock<Vec<FitRow>> = LazyLock::new(|| {
     include_str!("camb_transfer.txt")

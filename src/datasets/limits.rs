@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{DataSummary, Splits};
-use crate::cosmology::{Cosmology, ParameterRanges, Parameters};
+use crate::cosmology::{Cosmology, ParameterRanges};
 use crate::grid::{Lattice, Scheme, SmallScales};
 use crate::infer::Encoding;
 use crate::infer::likeness::{Contents, OlderRun, Reference};
@@ -82,18 +82,5 @@ impl DataSummary {
             cosmology.f_nl = 0.0;
         }
         Some(cosmology)
-    }
-
-    /// Refuses an Ω_m or a σ₈ that the data set does not reach. The other parameters matter only
-    /// through the spectrum, which is checked in any case.
-    pub fn check_parameters(&self, known: Parameters) -> Result<()> {
-        let Some(ranges) = self.parameter_ranges() else {
-            return Ok(());
-        };
-        ranges.check(Parameters {
-            omega_m: known.omega_m,
-            sigma_8: known.sigma_8,
-            ..Parameters::default()
-        })
     }
 }

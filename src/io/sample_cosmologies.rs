@@ -6,16 +6,16 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::arrays::{ArrayFile, ArrayWriter};
-use super::{Attribute, INFERRED_OMEGA_M, cosmology_attributes};
-use crate::cosmology::{Cosmology, CosmologyPosterior, Interval};
+use super::{Attribute, INFERRED_OMEGA_M};
+use crate::cosmology::{Cosmology, CosmologyPosterior, Interval, Parameters};
 
 const OMEGA_M_INTERVAL: &str = "Omega_m_interval";
 const SIGMA_8_INTERVAL: &str = "sigma_8_interval";
 
 pub struct SampleCosmologies {
-    /// A cosmology that all the samples have is stored as attributes.
-    pub shared: Option<Cosmology>,
-    /// Otherwise each parameter is a dataset, with a value for each stored sample.
+    /// These are stored as attributes, unless each sample has a cosmology of its own.
+    pub shared: Parameters,
+    /// Each parameter is then a dataset, with a value for each stored sample.
     pub each: Vec<Cosmology>,
     pub from_field: Option<Intervals>,
     pub inferred_omega_m: Option<f64>,
@@ -29,8 +29,20 @@ pub struct Intervals {
 }
 
 impl SampleCosmologies {
+    fn samples_differ(&self) -> bool {
+        self.shared.whole().is_err() && !self.each.is_empty()
+    }
+
     pub(super) fn attributes(&self) -> Vec<(&'static str, Attribute)> {
-        let mut attributes = self.shared.map(cosmology_attributes).unwrap_or_default();
+        let mut attributes = Vec::new();
+        if !self.samples_differ() {
+            let shared = self.shared.whole().map_or(self.shared, Parameters::from);
+            attributes.extend(
+                shared
+                    .known()
+                    .map(|(name, value)| (name, Attribute::Number(value))),
+            );
+        }
         if let Some(omega_m) = self.inferred_omega_m {
             attributes.push((INFERRED_OMEGA_M, Attribute::Number(omega_m)));
         }
@@ -44,7 +56,7 @@ impl SampleCosmologies {
     }
 
     pub(super) fn write_datasets(&self, file: &ArrayWriter) -> Result<()> {
-        if self.shared.is_some() || self.each.is_empty() {
+        if !self.samples_differ() {
             return Ok(());
         }
         for (parameter, name) in Cosmology::NAMES.iter().enumerate() {

@@ -3,15 +3,11 @@
 use anyhow::Result;
 
 use super::Model;
-use crate::cosmology::{Cosmology, CosmologyPosterior, Interval, Parameters};
+use crate::cosmology::Parameters;
 use crate::grid::Field;
 use crate::infer::Encoding;
-use crate::infer::likeness::{Reference, Unlike};
+use crate::infer::likeness::Reference;
 use crate::infer::stages::{Knowledge, Observation};
-
-/// A stated parameter may lie this many σ from what the field shows, and this share further.
-const MOST_SIGMAS: f64 = 5.0;
-const PARAMETER_SLACK: f64 = 0.05;
 
 pub struct BoxObservation {
     pub field: Field,
@@ -29,29 +25,6 @@ impl BoxObservation {
             cosmology: self.known.whole().ok(),
         }
     }
-
-    /// Refuses a stated Ω_m or σ₈ that the field itself rules out.
-    pub(super) fn check_against(&self, from_field: &CosmologyPosterior) -> Result<(), Unlike> {
-        let omega_m = from_field.interval(|cosmology| cosmology.omega_m);
-        let sigma_8 = from_field.interval(|cosmology| cosmology.sigma_8);
-        check_parameter("Omega_m", self.known.omega_m, omega_m)?;
-        check_parameter("sigma_8", self.known.sigma_8, sigma_8)
-    }
-}
-
-fn check_parameter(name: &str, stated: Option<f64>, shown: Interval) -> Result<(), Unlike> {
-    let Some(stated) = stated else {
-        return Ok(());
-    };
-    let reach = MOST_SIGMAS * shown.half_width() + PARAMETER_SLACK * stated;
-    if (stated - shown.median).abs() <= reach {
-        return Ok(());
-    }
-    Err(Unlike(format!(
-        "its cosmology is said to have {name} = {}, but its spectrum shows {shown}; if that \
-         cosmology is right, the field is at another redshift, of biased tracers or in another box",
-        stated as f32
-    )))
 }
 
 impl Model {
@@ -72,8 +45,19 @@ impl Model {
     pub fn check_box(&self, observation: &BoxObservation) -> Result<()> {
         let summary = &self.run.pairs()?.summary;
         self.encoding()?.check(&observation.labelled())?;
-        if observation.is_checked {
-            summary.check_parameters(observation.known)?;
+        if !observation.is_checked {
+            return Ok(());
+        }
+        if let Some(ranges) = summary.parameter_ranges() {
+            // A field's own non-Gaussianity stays in its samples, whatever the model was trained on.
+            ranges.check(Parameters {
+                f_nl: None,
+                ..observation.known
+            })?;
+        } else if let Some(omega_m) = observation.known.omega_m
+            && let Encoding::Whitened(physics) = self.encoding()?
+        {
+            physics.check_omega_m(omega_m)?;
         }
         Ok(())
     }
@@ -95,11 +79,10 @@ impl Model {
         Ok(self.limits.get_or_init(|| limits))
     }
 
-    /// Gives the cosmology that all of a box's samples have, if that is known beforehand.
-    pub(super) fn shared_cosmology(&self, known: Parameters) -> Result<Option<Cosmology>> {
-        Ok(match self.run.pairs()?.summary.only_cosmology() {
-            Some(trained) => Some(known.or(trained)?),
-            None => known.whole().ok(),
-        })
+    /// Gives the parameters that all of a box's samples have: those that are `known` of it, and then
+    /// those of a model that was trained on one cosmology.
+    pub(super) fn shared_parameters(&self, known: Parameters) -> Result<Parameters> {
+        let trained = self.run.pairs()?.summary.only_cosmology();
+        Ok(known.with(trained.map(Parameters::from).unwrap_or_default()))
     }
 }

@@ -6,7 +6,7 @@ use super::footprint::SamplingPlan;
 use super::{BoxObservation, Model, TrainedNetwork};
 use crate::baselines::pix2pix::Baseline;
 use crate::compute::on_workers;
-use crate::cosmology::{Cosmology, CosmologyPosterior};
+use crate::cosmology::{Cosmology, CosmologyPosterior, Parameters};
 use crate::flow::{Flow, FlowSettings, Sources};
 use crate::grid::{Grid, Lattice, Noise};
 use crate::infer::stages::Query;
@@ -29,8 +29,7 @@ pub struct Posterior<'a> {
     basis: Basis,
     /// There is none without a flow's network, and then x₁ is x₀.
     flow: Option<Flow<'a>>,
-    shared_cosmology: Option<Cosmology>,
-    is_omega_m_known: bool,
+    shared: Parameters,
 }
 
 /// All of a posterior but its flow.
@@ -86,19 +85,13 @@ impl Model {
         } else {
             condition(MemoryUse::Ample)?
         };
-        if observation.is_checked
-            && let Some(from_field) = conditioned.cosmology_posterior()
-        {
-            observation.check_against(from_field)?;
-        }
 
         Ok(Posterior {
             model: self,
             lattice: conditioned.lattice().clone(),
             flow: self.flow(&plan, || Ok(context))?,
             basis: Basis::Box(conditioned),
-            shared_cosmology: self.shared_cosmology(observation.known)?,
-            is_omega_m_known: observation.known.omega_m.is_some(),
+            shared: self.shared_parameters(observation.known)?,
         })
     }
 
@@ -142,8 +135,7 @@ impl Model {
             lattice: lattice_of(&observed.survey.frame, &plan.field_device),
             basis,
             flow,
-            shared_cosmology: None,
-            is_omega_m_known: false,
+            shared: Parameters::default(),
         })
     }
 
@@ -174,14 +166,14 @@ impl Posterior<'_> {
         &self.lattice
     }
 
-    /// Gives the cosmology of all a box's samples, if the model has only one or was told it.
-    pub fn shared_cosmology(&self) -> Option<Cosmology> {
-        self.shared_cosmology
+    /// Gives the parameters that all of a box's samples have, by its own word or the model's.
+    pub fn shared_parameters(&self) -> Parameters {
+        self.shared
     }
 
     /// Gives the cosmology of the sample that [`Self::draw`] makes of this `stream` and `number`.
     pub fn cosmology(&self, stream: Stream, number: usize) -> Result<Option<Cosmology>> {
-        match (self.shared_cosmology, self.gaussian()) {
+        match (self.shared.whole().ok(), self.gaussian()) {
             (None, Some(gaussian)) => gaussian.cosmology(stream.at(number as u64)),
             (shared, _) => Ok(shared),
         }
@@ -200,7 +192,7 @@ impl Posterior<'_> {
 
     /// Gives the Ω_m that goes with the samples' amplitude, if nobody has said what it is.
     pub fn inferred_omega_m(&self) -> Option<f64> {
-        if self.shared_cosmology.is_some() || self.is_omega_m_known {
+        if self.shared.omega_m.is_some() {
             return None;
         }
         if let Some(posterior) = self.cosmology_posterior() {

@@ -20,8 +20,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    /// Gives the f = d ln D/d ln a that the forward model takes in redshift space, which is that of
-    /// Quijote's fiducial cosmology. In real space it is 0.
+    /// Gives f = d ln D/d ln a in Quijote's fiducial cosmology, or 0 in real space.
     pub fn line_of_sight_rate(&self) -> f64 {
         if !self.effects.redshift_space {
             return 0.0;
@@ -38,7 +37,8 @@ pub struct BoxModel {
     scheme: Scheme,
     /// The density, over the mean, below which a logarithm would only magnify the noise.
     floor: f32,
-    line_of_sight_rate: f64,
+    fiducial_rate: f64,
+    excess_rate: f64,
 }
 
 impl BoxModel {
@@ -59,13 +59,28 @@ impl BoxModel {
             lattice: lattice.clone(),
             scheme: setting.scheme,
             floor: (0.02 + 3.0 * noise + shot_noise) as f32,
-            line_of_sight_rate: setting.line_of_sight_rate(),
+            fiducial_rate: setting.line_of_sight_rate(),
+            excess_rate: 0.0,
         }
     }
 
     /// Gives f = d ln D/d ln a in redshift space, and 0 in real space.
     pub fn line_of_sight_rate(&self) -> f64 {
-        self.line_of_sight_rate
+        self.fiducial_rate + self.excess_rate
+    }
+
+    /// Gives how much f exceeds the fiducial rate.
+    pub fn excess_rate(&self) -> f64 {
+        self.excess_rate
+    }
+
+    pub fn set_excess_rate(&mut self, excess: f64) {
+        self.excess_rate = excess;
+    }
+
+    /// Gives Kaiser's mean boost of the amplitude, over what it is at the fiducial rate.
+    pub fn excess_boost(&self) -> f64 {
+        1.0 + self.excess_rate / (3.0 + self.fiducial_rate)
     }
 
     /// Gives the δ that would be observed of particles at these places, without its noise.

@@ -169,7 +169,7 @@ fn a_model_of_many_cosmologies_names_each_fault_and_says_what_it_cannot_tell() {
     let cosmology = Cosmology::FIDUCIAL;
     scratch.refuses(
         &format!("sample --model model --obs field.npy --out told.h5 --cosmology {cosmology}"),
-        &["sigma_8 = 0.834", "another redshift"],
+        &["sigma_8=0.834", "another redshift"],
     );
 }
 
@@ -230,6 +230,7 @@ fn a_refused_field_does_not_stop_the_others_and_can_be_forced() {
 
     scratch.ok(&format!("{command} --no-check"));
     assert_eq!(scratch.attribute("all/bad.h5", "unchecked"), [1.0]);
+    scratch.refuses(command, &["bad.h5", "exists"]);
 }
 
 #[test]

@@ -102,6 +102,19 @@ fn a_samples_growth_is_that_of_its_omega_m_and_it_simulates_to_the_observation()
     }
     let found = mean_amplitude(&modes(scratch.cube("told.h5", "mean").view()), &truth);
     assert!((found - 1.0).abs() < 0.01, "{found}");
+
+    // One known parameter is held fixed, and the rest are still drawn.
+    let omega_m = scratch.attribute("test/0.h5", "Omega_m")[0];
+    scratch.ok(&format!(
+        "sample --model model --obs plain-test/0_z0.npy --cosmology Omega_m={omega_m} --out part.h5"
+    ));
+    assert!(
+        scratch
+            .dataset("part.h5", "Omega_m")
+            .iter()
+            .all(|&drawn| drawn == omega_m as f32)
+    );
+    assert!(scratch.dataset("part.h5", "h").std(0.0) > 0.0);
 }
 
 /// A right posterior puts the truth one half-width from its median, in the root mean square.
@@ -184,6 +197,10 @@ fn a_model_of_one_cosmology_remembers_it() {
             let found = scratch.attribute("noise.h5", name)[0];
             assert!((found / value - 1.0).abs() < tolerance, "{data}: {found}");
         }
+        scratch.refuses(
+            &format!("sample --model run-{data} --obs plain-test/4_z0.npy --cosmology Omega_m=0.3"),
+            &["Omega_m = 0.3", "train one"],
+        );
     }
 }
 

@@ -94,14 +94,15 @@ fn excess_sigmas(statistic: Statistic, cosmology_varies: bool) -> f64 {
     match statistic {
         // The parameters' ranges bound these two, so their tails are short.
         Statistic::Height | Statistic::Tilt if cosmology_varies => 3.5,
-        // The corners of those ranges lie far from the trend of these.
+        // The corners of those ranges lie far from the trend of these, and the best cosmology's χ²
+        // judges the spectrum better.
         Statistic::Band(_)
         | Statistic::FinePower
         | Statistic::LogVariance
         | Statistic::Mismatch
             if cosmology_varies =>
         {
-            10.0
+            20.0
         }
         _ => 5.0,
     }

@@ -3,8 +3,9 @@
 //! One fault upsets several statistics. The most specific signs are therefore read first: the
 //! window, then isotropy, then Gaussianity, and last the spectrum.
 
-use super::Statistic;
 use super::reference::Departure;
+use super::statistics::Statistic;
+use crate::cosmology::{CosmologyPosterior, Parameters};
 use crate::grid::{SmallScales, WindowFit};
 use crate::observe::periodic::Setting;
 use crate::runtime::choice::Choice;
@@ -16,6 +17,8 @@ const SIGN: f64 = 0.7;
 const NOISE_ADVANTAGE: f64 = 2.0;
 /// Neighbouring schemes differ by one order, and are measured to differ by at least this.
 const SCHEME_STEP: f64 = 0.7;
+/// This is the logarithm of a thirtieth of the model's power.
+const FAINT: f64 = -3.4;
 const AXES: [&str; 3] = ["x", "y", "z"];
 
 pub(super) fn explain(
@@ -24,6 +27,13 @@ pub(super) fn explain(
     setting: Setting,
 ) -> String {
     let signs = Signs(departures);
+    // Nothing else can be read from a field that has next to no power.
+    if signs
+        .excess(Statistic::Height)
+        .is_some_and(|excess| excess < FAINT)
+    {
+        return wrong_spectrum(&signs, setting);
+    }
     let coupling = signs.severity(Statistic::Coupling);
     let window = signs.severity(Statistic::WindowOrder);
     // Shot noise bends the smallest scales too, but by much less than a scheme does.
@@ -58,6 +68,17 @@ pub(super) fn no_cosmology(chi_squared: f64, bands: f64) -> String {
     )
 }
 
+pub(super) fn other_cosmology(known: Parameters, from_field: &CosmologyPosterior) -> String {
+    format!(
+        "it is said to have {known}, but its spectrum shows Omega_m = {} and sigma_8 = {}, and \
+         rules that out. If that cosmology is right, the field is at another redshift, of biased \
+         tracers or in another box",
+        from_field.interval(|cosmology| cosmology.omega_m),
+        from_field.interval(|cosmology| cosmology.sigma_8)
+    )
+}
+
+/// The departures of a failed check, as evidence of its cause.
 struct Signs<'a>(&'a [Departure]);
 
 impl Signs<'_> {
@@ -169,8 +190,14 @@ fn wrong_spectrum(signs: &Signs, setting: Setting) -> String {
         .or(signs.of(Statistic::LogVariance));
     if let Some(excess) = level {
         let cause = if excess < 0.0 {
+            let has_shot_noise = setting.effects.tracer_density > 0.0;
+            let denser = if has_shot_noise {
+                "denser tracers, "
+            } else {
+                ""
+            };
             format!(
-                "a higher redshift than {}, larger cells, or a cosmology with a lower sigma_8",
+                "{denser}a higher redshift than {}, larger cells, or a cosmology with a lower sigma_8",
                 setting.redshift
             )
         } else {

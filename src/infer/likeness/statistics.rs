@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::grid::{Grid, Lattice, Modes, Shells, SmallScales, SpectrumBins};
+use crate::grid::{Grid, Lattice, Modes, Quadrupoles, Shells, SmallScales, SpectrumBins};
 use crate::infer::log_density;
 use crate::observe::periodic::Setting;
 
@@ -110,7 +110,12 @@ impl Statistics {
         &self.small_scales
     }
 
-    pub fn get(&self, statistic: Statistic) -> Option<f64> {
+    /// Gives the quadrupole about z, which is the line of sight in redshift space.
+    pub fn quadrupole(&self) -> f64 {
+        self.get(Statistic::Quadrupole(2)).unwrap_or(0.0)
+    }
+
+    pub(super) fn get(&self, statistic: Statistic) -> Option<f64> {
         self.find(statistic).map(|measured| measured.value)
     }
 
@@ -170,22 +175,9 @@ impl Statistics {
     }
 
     fn add_quadrupoles(&mut self, modes: &Modes) -> Result<()> {
-        let lattice = modes.lattice();
-        let norm_squared = lattice.norm_squared().max(1.0);
-        // Weighting by |n| offsets the spectrum's fall, so that all modes count about equally.
-        let power = modes.power() * norm_squared.sqrt() * lattice.multiplicity();
-        let [along_x, along_y] = [0, 1]
-            .map(|axis| &power * lattice.along_frequency(axis, |n| (n * n) as f32) / &norm_squared);
-        let shells = Shells::over_nyquist(ISOTROPY_EDGES, lattice);
-        let [count, total, along_x, along_y] =
-            shells.sums([&lattice.multiplicity(), &power, &along_x, &along_y])?;
-
-        // With μ the cosine to an axis, P₂/P₀ = 5 ⟨(3μ² − 1)/2⟩, and the three μ² sum to 1.
-        let x = along_x[0] / total[0];
-        let y = along_y[0] / total[0];
-        let chance = 1.1 * (10.0 / count[0]).sqrt();
-        for (axis, mu_squared) in [x, y, 1.0 - x - y].into_iter().enumerate() {
-            let quadrupole = 2.5 * (3.0 * mu_squared - 1.0);
+        let shell = Shells::over_nyquist(ISOTROPY_EDGES, modes.lattice());
+        let Quadrupoles { by_axis, chance } = Quadrupoles::of(modes, &shell)?;
+        for (axis, quadrupole) in by_axis.into_iter().enumerate() {
             self.add(Statistic::Quadrupole(axis), quadrupole, chance);
         }
         Ok(())

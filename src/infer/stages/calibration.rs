@@ -11,11 +11,15 @@ use super::regression::Regression;
 use super::sigma_fit::{ErrorEnergy, fit_log_sigma};
 use super::theory::{Theory, TrainingBox};
 use super::{FirstGuess, Knowledge, Physics};
-use crate::cosmology::{Cosmology, LinearSpectrum, ParameterRanges};
-use crate::infer::likeness::Statistic;
+use crate::cosmology::{Cosmology, LinearSpectrum, OMEGA_M_RANGE, ParameterRanges};
 
 /// A mean spectrum is not the fiducial one if its χ² is this much more than chance gives.
 const SIGNIFICANT_CHI_SQUARED: f64 = 9.0;
+/// A fitted ln a is within this of linear theory's, in a box of at least this side in Mpc/h.
+const GROWTH_ERROR: f64 = 0.012;
+const LINEAR_BOX: f64 = 600.0;
+/// Tracers are taken to have a bias that changes ln a by at least this.
+const LEAST_BIAS: f64 = 0.07;
 
 /// Fits S, the scaling, each cell's σ and the scales of the network's context.
 pub(super) fn calibrate(
@@ -35,25 +39,15 @@ pub(super) fn calibrate(
         physics.local_sigma = Some(LocalSigma::fit(leftovers.iter().map(|one| &one.local_sums)));
     }
 
-    let labels: Option<Vec<Cosmology>> = passes
-        .first_looks
-        .iter()
-        .map(|look| look.cosmology)
-        .collect();
-    if theory_applies(physics, labels.as_deref()) {
-        physics.theory = fit_theory(physics, passes, leftovers, labels.is_some())?;
-        physics.defies_theory = physics.theory.is_none();
+    if theory_applies(physics, passes.labels.as_deref()) {
+        physics.theory = fit_theory(physics, passes, leftovers)?;
+        physics.theory_failed = physics.theory.is_none();
     }
     if physics.theory.is_none() {
         regress_scaling(physics, leftovers);
     }
-    if labels.is_none() && !physics.cosmology_varies() && !is_fiducial(&passes.bands, leftovers)? {
-        let omega_m = physics.growth_table().omega_m(physics.growth.at_centre());
-        let implied = Cosmology {
-            omega_m,
-            ..Cosmology::FIDUCIAL
-        };
-        physics.implied_omega_m = has_spectrum(&implied).then_some(omega_m);
+    if passes.labels.is_none() && !physics.cosmology_varies() {
+        physics.implied_omega_m = implied_omega_m(physics, &passes.bands, leftovers)?;
     }
 
     for (field, scale) in physics.context_scales.iter_mut().enumerate() {
@@ -80,8 +74,27 @@ fn theory_applies(physics: &Physics, labels: Option<&[Cosmology]>) -> bool {
     }
 }
 
+/// Gives the Ω_m that goes with the growth of a set of one cosmology, unless the set is fiducial.
+fn implied_omega_m(
+    physics: &Physics,
+    bands: &Bands,
+    leftovers: &[Leftover],
+) -> Result<Option<f64>> {
+    let table = physics.growth_table();
+    let log_growth = physics.growth.at_centre();
+    let difference = (log_growth - table.log_growth(Cosmology::FIDUCIAL.omega_m)).abs();
+    let box_length = physics.nodes.cell_size() * physics.training_side() as f64;
+    let error = GROWTH_ERROR * (LINEAR_BOX / box_length).powi(2).max(1.0);
+
+    // A growth far from the fiducial one, with the fiducial spectrum, is that of biased tracers.
+    let is_bias = difference > LEAST_BIAS && has_fiducial_shape(bands, leftovers)?;
+    let omega_m = table.omega_m(log_growth);
+    let is_telling = difference > error && !is_bias && OMEGA_M_RANGE.contains(&omega_m);
+    Ok(is_telling.then_some(omega_m))
+}
+
 /// Tells whether the targets' mean spectrum has the shape of Quijote's fiducial one.
-fn is_fiducial(bands: &Bands, leftovers: &[Leftover]) -> Result<bool> {
+fn has_fiducial_shape(bands: &Bands, leftovers: &[Leftover]) -> Result<bool> {
     let boxes = leftovers.len() as f64;
     let mean_power = |band: usize| {
         leftovers
@@ -102,7 +115,6 @@ fn fit_theory(
     physics: &Physics,
     passes: &FitPasses,
     leftovers: &[Leftover],
-    is_labelled: bool,
 ) -> Result<Option<Theory>> {
     let bands = &passes.bands;
     let mut boxes = Vec::new();
@@ -110,10 +122,9 @@ fn fit_theory(
         let modulation = one.error.modulation;
         let errors = bands.power(&error_power(&physics.sigma(&passes.pools, modulation)))?;
         boxes.push(TrainingBox {
-            cosmology: look.cosmology.filter(|_| is_labelled),
-            modulation,
+            cosmology: look.cosmology.filter(|_| passes.labels.is_some()),
+            summary: one.summary,
             scaling: one.scaling,
-            quadrupole: quadrupole(one),
             expected_powers: std::iter::zip(&one.mean_powers, errors)
                 .map(|(mean, error)| mean + error)
                 .collect(),
@@ -124,7 +135,7 @@ fn fit_theory(
         &boxes,
         bands,
         physics.growth_table(),
-        physics.is_anisotropic,
+        physics.is_anisotropic(),
     )
 }
 
@@ -144,16 +155,13 @@ fn regress_scaling(physics: &mut Physics, leftovers: &[Leftover]) {
     let log_growths: Vec<f64> = leftovers.iter().map(|one| one.scaling.log_growth).collect();
     physics.growth = Regression::fit(&inputs, &log_growths, !is_given);
 
-    if physics.is_anisotropic {
-        let quadrupoles: Vec<f64> = leftovers.iter().map(quadrupole).collect();
-        let inputs: Vec<&[f64]> = quadrupoles.chunks(1).collect();
+    if physics.is_anisotropic() {
+        let inputs: Vec<_> = leftovers
+            .iter()
+            .map(|one| one.summary.of_velocities())
+            .collect();
+        let inputs: Vec<&[f64]> = inputs.iter().map(|inputs| inputs.as_slice()).collect();
         let values: Vec<f64> = leftovers.iter().map(|one| one.scaling.anisotropy).collect();
         physics.anisotropy = Some(Regression::fit(&inputs, &values, true));
     }
-}
-
-/// Gives μ's quadrupole about the line of sight.
-fn quadrupole(leftover: &Leftover) -> f64 {
-    let quadrupole = leftover.statistics.get(Statistic::Quadrupole(2));
-    quadrupole.unwrap_or(0.0)
 }

@@ -6,8 +6,8 @@ use burn::tensor::Device;
 use super::bands::Bands;
 use super::calibration::calibrate;
 use super::filter_fit::FilterFit;
+use super::growth_rate::{self, RateEstimator};
 use super::kept::Estimates;
-use super::observed::ObservedBox;
 use super::passes::{FirstLook, FitPasses, Pair};
 use super::pools::{Nodes, PoolMap};
 use super::regression::Regression;
@@ -97,7 +97,10 @@ impl Fitting<'_> {
             physics.cosmologies = ranges;
         }
         let cosmology_varies = labels_vary.unwrap_or(physics.summary.cosmology_varies());
-        physics.is_anisotropic = self.setting.effects.redshift_space && cosmology_varies;
+        if self.setting.effects.redshift_space && cosmology_varies {
+            let quadrupoles: Vec<_> = first_looks.iter().map(|look| look.quadrupoles).collect();
+            physics.rate = Some(RateEstimator::learn(&quadrupoles));
+        }
 
         let pools = physics.nodes.pools(&lattice).stored();
         let passes = FitPasses {
@@ -107,6 +110,7 @@ impl Fitting<'_> {
                 self.names.len(),
             ),
             first_looks,
+            labels,
             pool_map: PoolMap {
                 members: pools.members()?,
                 centres: physics.nodes.centres(),
@@ -152,9 +156,9 @@ impl Fitting<'_> {
             summary: SummaryModel::new(lattice),
             growth: Regression::default(),
             anisotropy: None,
-            is_anisotropic: false,
+            rate: None,
             theory: None,
-            defies_theory: false,
+            theory_failed: false,
             implied_omega_m: None,
             local_sigma: None,
             reference: None,
@@ -170,14 +174,14 @@ impl Fitting<'_> {
     /// Reads a pair, brings it to the device, and hands it to `work`.
     fn with_pair<R: Send>(
         &self,
+        physics: &Physics,
         index: usize,
         work: impl FnOnce(Pair) -> Result<R> + Send,
     ) -> Result<R> {
         let (observation, target) = (self.read)(index)?;
-        let setting = self.setting;
         let device = self.device;
         let result = on_workers(device, move || {
-            let observed = ObservedBox::new(&observation.field, setting, device, MemoryUse::Ample);
+            let observed = physics.observe(&observation.field, device, MemoryUse::Ample)?;
             let target_modes = observed.lattice().grid(&target).modes();
             drop(target);
             work(Pair {
@@ -192,10 +196,11 @@ impl Fitting<'_> {
     }
 
     fn first_look(&self, physics: &Physics, index: usize) -> Result<FirstLook> {
-        self.with_pair(index, |pair| {
+        self.with_pair(physics, index, |pair| {
             Ok(FirstLook {
                 spectrum: physics.summary.spectrum(&pair.observed)?,
                 large_scale_growth: growth_on_large_scales(&pair.target, &pair.observed)?,
+                quadrupoles: growth_rate::quadrupoles(&pair.observed)?,
                 cosmology: pair.cosmology,
             })
         })
@@ -203,7 +208,8 @@ impl Fitting<'_> {
 
     fn fit_next_filter(&self, physics: &Physics, passes: &FitPasses) -> Result<Table> {
         let mut fit = FilterFit::new(&passes.pool_map, physics.summary.modulators());
-        let products = |index| self.with_pair(index, |pair| passes.next_products(physics, pair));
+        let products =
+            |index| self.with_pair(physics, index, |pair| passes.next_products(physics, pair));
         ranks::in_turn(passes.fitted_pairs, products, |index, products| {
             fit.add(products, passes.modulation(physics, index));
             self.progress.advance(1);
@@ -222,7 +228,8 @@ impl Fitting<'_> {
     /// limits.
     fn fit_errors(&self, physics: &mut Physics, passes: &FitPasses) -> Result<()> {
         let mut leftovers = Vec::new();
-        let leftover = |index| self.with_pair(index, |pair| passes.leftover(physics, pair));
+        let leftover =
+            |index| self.with_pair(physics, index, |pair| passes.leftover(physics, pair));
         ranks::in_turn(self.names.len(), leftover, |_, leftover| {
             leftovers.push(leftover);
             self.progress.advance(1);
@@ -230,7 +237,7 @@ impl Fitting<'_> {
         })?;
 
         on_workers(self.device, || calibrate(physics, passes, &leftovers))?;
-        if physics.defies_theory {
+        if physics.theory_failed {
             self.progress.note(
                 "linear theory does not give these boxes' growth, so the model will only regress \
                  it; check data.params, and that the targets are matter at their stated redshift",
@@ -241,7 +248,9 @@ impl Fitting<'_> {
             leftovers.into_iter().map(|one| one.statistics).collect();
         let held_out = |index| {
             let index = self.names.len() + index;
-            self.with_pair(index, |pair| passes.held_out_statistics(physics, pair))
+            self.with_pair(physics, index, |pair| {
+                passes.held_out_statistics(physics, pair)
+            })
         };
         ranks::in_turn(self.validation_names.len(), held_out, |_, measured| {
             statistics.push(measured);

@@ -17,6 +17,7 @@ mod filter_fit;
 mod first_guess;
 mod fit;
 mod gaussian;
+mod growth_rate;
 mod kept;
 mod limits;
 mod local_sigma;

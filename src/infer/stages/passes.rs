@@ -16,10 +16,10 @@ use super::scaling::Scaling;
 use super::sigma_fit::ErrorEnergy;
 use super::spill::Spill;
 use super::stage::{Estimate, FilteredSum};
-use super::summary::Modulation;
+use super::summary::{BoxSummary, Modulation};
 use super::{CONTEXT_FIELDS, Physics};
 use crate::cosmology::Cosmology;
-use crate::grid::{Grid, Modes};
+use crate::grid::{Grid, Modes, Quadrupoles};
 use crate::infer::likeness::Statistics;
 use crate::kernels::fields::pooled_products;
 use crate::runtime::ranks;
@@ -29,6 +29,8 @@ pub(super) struct FitPasses {
     /// The filters are fitted to this many of the first pairs.
     pub fitted_pairs: usize,
     pub first_looks: Vec<FirstLook>,
+    /// These are the training pairs' cosmologies, if all are known.
+    pub labels: Option<Vec<Cosmology>>,
     pub pools: Pools,
     pub pool_map: PoolMap,
     pub kept: Estimates,
@@ -49,6 +51,7 @@ pub(super) struct Pair {
 pub(super) struct FirstLook {
     pub spectrum: Vec<f64>,
     pub large_scale_growth: f64,
+    pub quadrupoles: Quadrupoles,
     pub cosmology: Option<Cosmology>,
 }
 
@@ -57,6 +60,7 @@ pub(super) struct FirstLook {
 pub(super) struct Leftover {
     pub error: ErrorEnergy,
     pub scaling: Scaling,
+    pub summary: BoxSummary,
     pub growth_inputs: Vec<f64>,
     /// These are the powers of μ and of x/a in the fit's bands.
     pub mean_powers: Vec<f64>,
@@ -81,7 +85,7 @@ impl FitPasses {
             Some(self.estimate(physics, &pair)?.mean)
         };
         let growth = match &last_mean {
-            Some(mean) => Scaling::best_fit(&pair.target, mean, physics.is_anisotropic)?.growth(),
+            Some(mean) => Scaling::best_fit(&pair.target, mean, physics.is_anisotropic())?.growth(),
             None => self.first_looks[pair.index].large_scale_growth as f32,
         };
         let target = (pair.target / growth).stored();
@@ -121,7 +125,7 @@ impl FitPasses {
     /// Measures what all the stages leave unexplained in a pair.
     pub fn leftover(&self, physics: &Physics, pair: Pair) -> Result<Leftover> {
         let estimate = self.estimate(physics, &pair)?;
-        let scaling = Scaling::best_fit(&pair.target, &estimate.mean, physics.is_anisotropic)?;
+        let scaling = Scaling::best_fit(&pair.target, &estimate.mean, physics.is_anisotropic())?;
         let truth = &pair.target / scaling.growth();
         let error = (&truth - scaling.straightened(&estimate.mean)).stored();
         let cells = pair.observed.lattice().cells() as f64;
@@ -149,6 +153,11 @@ impl FitPasses {
                 by_pool,
             },
             scaling,
+            summary: BoxSummary {
+                modulation: self.modulation(physics, pair.index),
+                excess_rate: pair.observed.model.excess_rate(),
+                quadrupole: statistics.quadrupole(),
+            },
             growth_inputs,
             mean_powers,
             true_powers,

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use burn::tensor::Device;
 use serde::{Deserialize, Serialize};
 
+use super::growth_rate::RateEstimator;
 use super::local_sigma::LocalSigma;
 use super::observed::ObservedBox;
 use super::pools::{Nodes, Pools};
@@ -17,7 +18,7 @@ use super::summary::{MODULATORS, Modulation, SummaryModel};
 use super::theory::Theory;
 use super::{FirstGuess, Gaussian, Table};
 use crate::compute::on_workers;
-use crate::cosmology::{Cosmology, ParameterRanges};
+use crate::cosmology::{Cosmology, OMEGA_M_RANGE, ParameterRanges};
 use crate::grid::{Field, Filter, Grid, Modes};
 use crate::infer::likeness::{Reconstruction, Reference, Statistics};
 use crate::observe::periodic::Setting;
@@ -30,6 +31,8 @@ pub const CONTEXT_FIELDS: usize = 4;
 /// Among the growth's inputs, ln Ω_m is scaled to outweigh the bands, so the ridge shrinks them
 /// first.
 const OMEGA_M_WEIGHT: f64 = 8.0;
+/// A fitted ln a may differ from linear theory's by this much.
+const GROWTH_SLACK: f64 = 0.015;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,17 +65,17 @@ pub struct Physics {
     pub(super) summary: SummaryModel,
     /// This predicts ln a, unless the `theory` does.
     pub(super) growth: Regression,
-    /// This predicts b from μ's quadrupole, unless the `theory` does.
+    /// This predicts b from μ's quadrupole and the estimated growth rate, unless the `theory` does.
     #[serde(default)]
     pub(super) anisotropy: Option<Regression>,
-    /// Whether b may be other than zero, as in redshift space when the cosmology varies.
+    /// There is one in redshift space if the cosmology varies, and only then is b other than zero.
     #[serde(default)]
-    pub(super) is_anisotropic: bool,
+    pub(super) rate: Option<RateEstimator>,
     #[serde(default)]
     pub(super) theory: Option<Theory>,
     /// Whether linear theory was tried and failed, so that the growth says nothing of Ω_m.
     #[serde(default)]
-    pub(super) defies_theory: bool,
+    pub(super) theory_failed: bool,
     #[serde(default)]
     pub(super) implied_omega_m: Option<f64>,
     #[serde(default)]
@@ -144,7 +147,7 @@ impl Physics {
         device: &Device,
         memory_use: MemoryUse,
     ) -> Result<Reconstructed> {
-        let observed = ObservedBox::new(observation, self.setting, device, memory_use);
+        let observed = self.observe(observation, device, memory_use)?;
         let spectrum = self.summary.spectrum(&observed)?;
         let modulation = self.summary.modulation(&spectrum);
         let mut pools = self.nodes.pools(observed.lattice());
@@ -159,11 +162,30 @@ impl Physics {
             gaussian: Gaussian {
                 mean: estimate.mean,
                 sigma: self.sigma(&pools, modulation).stored(),
-                is_anisotropic: self.is_anisotropic,
+                is_anisotropic: self.is_anisotropic(),
             },
             observed,
             spectrum,
         })
+    }
+
+    /// Brings an observation to the device, with its own growth rate if that varies.
+    pub(super) fn observe(
+        &self,
+        field: &Field,
+        device: &Device,
+        memory_use: MemoryUse,
+    ) -> Result<ObservedBox> {
+        let mut observed = ObservedBox::new(field, self.setting, device, memory_use);
+        if let Some(rate) = self.rate {
+            let excess = rate.excess_rate(&observed)?;
+            observed.model.set_excess_rate(excess);
+        }
+        Ok(observed)
+    }
+
+    pub(super) fn is_anisotropic(&self) -> bool {
+        self.rate.is_some()
     }
 
     /// Keeps only what samples need: the Gaussian, and the network's [`CONTEXT_FIELDS`].
@@ -179,7 +201,7 @@ impl Physics {
     /// Gives S.
     pub(super) fn sigma(&self, pools: &Pools, modulation: Modulation) -> Filter {
         let log_sigmas = self.log_sigma.row(0, modulation);
-        pools.filter(log_sigmas.into_iter().map(f32::exp).collect())
+        pools.sigma(log_sigmas.into_iter().map(f32::exp).collect())
     }
 
     pub(super) fn statistics(
@@ -242,6 +264,31 @@ impl Physics {
     /// Gives the Ω_m of an unlabelled set of one cosmology, unless that is Quijote's fiducial one.
     pub fn implied_omega_m(&self) -> Option<f64> {
         self.implied_omega_m
+    }
+
+    /// Refuses an Ω_m whose growth is not that of an unlabelled set of one cosmology.
+    pub fn check_omega_m(&self, omega_m: f64) -> Result<()> {
+        if self.theory.is_some() || self.cosmology_varies() {
+            return Ok(());
+        }
+        let table = self.growth_table();
+        let fitted = self.growth.at_centre();
+        let assumed = self.implied_omega_m.unwrap_or(Cosmology::FIDUCIAL.omega_m);
+        let is_near = |log_growth: f64| {
+            let slack = GROWTH_SLACK + 3.0 * self.growth.scatter;
+            (table.log_growth(omega_m) - log_growth).abs() < slack
+        };
+        // Biased tracers have a growth that belongs to no Ω_m, and then it cannot be checked.
+        let shown = table.omega_m(fitted);
+        ensure!(
+            is_near(fitted)
+                || is_near(table.log_growth(assumed))
+                || !OMEGA_M_RANGE.contains(&shown),
+            "its cosmology has Omega_m = {}, but the model's training set grew as if it had \
+             {shown:.2}; train one on simulations that have it",
+            omega_m as f32
+        );
+        Ok(())
     }
 
     /// Tells whether training spanned many cosmologies, and the model must work out which it is

@@ -8,6 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::grid::{Filter, Lattice};
 use crate::kernels::fields::Members;
 
+/// Interpolated gains are off by about 0.2%. That adds this share to S on the largest scales, and
+/// nothing well past this many of the training boxes' fundamental frequencies, where S is larger.
+const BLEND_ERROR: f64 = 0.22;
+const BLEND_REACH: f64 = 4.5;
+
 /// Wavenumbers that define the pools. Each of a mode's |kₓ|, |k_y| and |k_z| goes to the nearest
 /// node, and the sorted three name its pool.
 #[derive(Serialize, Deserialize)]
@@ -126,19 +131,30 @@ impl Nodes {
     }
 
     /// Gives the weights of trilinear interpolation among the `pools` round a wave vector.
-    fn blend(&self, [x, y, z]: [Place; 3], pools: &[[usize; 3]]) -> Vec<Share> {
-        let mut blend = Vec::new();
+    fn blend(&self, [x, y, z]: [Place; 3], pools: &[[usize; 3]]) -> Blend {
+        let mut shares = Vec::new();
         for (node_x, share_x) in x.nodes() {
             for (node_y, share_y) in y.nodes() {
                 for (node_z, share_z) in z.nodes() {
-                    blend.push(Share {
+                    shares.push(Share {
                         pool: self.index_among(pools, [node_x, node_y, node_z]),
                         weight: share_x * share_y * share_z,
                     });
                 }
             }
         }
-        blend
+
+        let mut widening = 1.0;
+        if shares.len() > 1 {
+            let frequency =
+                |place: Place| (self.k[place.lower] + self.k[place.upper]) / 2.0 / self.k[1];
+            let norm_squared: f64 = [x, y, z].map(|place| frequency(place).powi(2)).iter().sum();
+            widening += BLEND_ERROR * (-norm_squared / BLEND_REACH.powi(2)).exp();
+        }
+        Blend {
+            shares,
+            widening: widening as f32,
+        }
     }
 
     /// Lists every three of `count` things that are in order, as a pool's nodes are.
@@ -193,6 +209,12 @@ impl Place {
     }
 }
 
+struct Blend {
+    shares: Vec<Share>,
+    /// S grows by this factor, for the error of the interpolation.
+    widening: f32,
+}
+
 /// One pool's part in a blend.
 struct Share {
     pool: usize,
@@ -206,7 +228,7 @@ pub(super) struct Pools {
     /// after the last.
     of_mode: Filter,
     /// In a box of the training size, each blend is just the pool of the same index.
-    blends: Arc<[Vec<Share>]>,
+    blends: Arc<[Blend]>,
 }
 
 impl Pools {
@@ -220,9 +242,19 @@ impl Pools {
 
     /// Makes the filter that has one gain for each pool, and zero at k = 0.
     pub fn filter(&self, gains: Vec<f32>) -> Filter {
+        self.blended(&gains, |_| 1.0)
+    }
+
+    /// Makes S from its value in each pool.
+    pub fn sigma(&self, sigmas: Vec<f32>) -> Filter {
+        self.blended(&sigmas, |blend| blend.widening)
+    }
+
+    fn blended(&self, gains: &[f32], factor: impl Fn(&Blend) -> f32) -> Filter {
         let mut blended: Vec<f32> = Vec::with_capacity(self.blends.len() + 1);
         for blend in self.blends.iter() {
-            blended.push(blend.iter().map(|one| one.weight * gains[one.pool]).sum());
+            let terms = blend.shares.iter().map(|one| one.weight * gains[one.pool]);
+            blended.push(factor(blend) * terms.sum::<f32>());
         }
         blended.push(0.0);
         self.of_mode.look_up(blended)

@@ -5,13 +5,14 @@ use burn::tensor::Device;
 
 use super::physics::Reconstructed;
 use super::scaling::Scaling;
-use super::universes::{Clues, Universes};
+use super::summary::BoxSummary;
+use super::universes::{Measured, Universes};
 use super::{Gaussian, Knowledge, Observation, Physics};
 use crate::compute::on_workers;
 use crate::cosmology::{Cosmology, CosmologyPosterior, Parameters};
 use crate::grid::{Grid, Lattice, Noise};
 use crate::infer::Conditioned;
-use crate::infer::likeness::{Reference, Statistic};
+use crate::infer::likeness::Reference;
 use crate::runtime::memory::MemoryUse;
 use crate::runtime::random::Stream;
 
@@ -50,21 +51,24 @@ impl Physics {
             let reconstructed = self.reconstruct(&observation.field, None, device, memory_use)?;
 
             let mut quadrupole = 0.0;
-            if query.reference.is_some() || self.is_anisotropic {
+            if query.reference.is_some() || self.is_anisotropic() {
                 let statistics = self.statistics(&reconstructed.observed, &reconstructed.fields)?;
                 if let Some(reference) = query.reference {
                     reference.check(&statistics, self.setting)?;
                 }
-                quadrupole = statistics.get(Statistic::Quadrupole(2)).unwrap_or(0.0);
+                quadrupole = statistics.quadrupole();
             }
-            let clues = Clues {
+            let measured = Measured {
                 gaussian: &reconstructed.gaussian,
-                modulation: self.summary.modulation(&reconstructed.spectrum),
-                quadrupole,
+                summary: BoxSummary {
+                    modulation: self.summary.modulation(&reconstructed.spectrum),
+                    excess_rate: reconstructed.observed.model.excess_rate(),
+                    quadrupole,
+                },
                 known: given.map_or(query.known, Parameters::from),
                 is_checked: query.reference.is_some(),
             };
-            let universes = self.universes(&reconstructed, &clues, given)?;
+            let universes = self.universes(&reconstructed, &measured, given)?;
 
             let local_sigma = match &self.local_sigma {
                 Some(fit) if query.is_closed_form => {
@@ -85,11 +89,11 @@ impl Physics {
     fn universes(
         &self,
         reconstructed: &Reconstructed,
-        clues: &Clues,
+        measured: &Measured,
         given: Option<Cosmology>,
     ) -> Result<Universes> {
         if let Some(theory) = &self.theory {
-            return Universes::by_theory(self, theory, clues);
+            return Universes::by_theory(self, theory, measured);
         }
 
         let mean = &reconstructed.gaussian.mean;
@@ -103,13 +107,13 @@ impl Physics {
             anisotropy: 0.0,
         };
         if let Some(anisotropy) = &self.anisotropy {
-            centre.anisotropy = anisotropy.predict(&[clues.quadrupole]);
+            centre.anisotropy = anisotropy.predict(&measured.summary.of_velocities());
             scatter.anisotropy = anisotropy.scatter;
         }
 
         let varies = self.summary.cosmology_varies() || scatter.log_growth > VARIED_GROWTH;
-        if self.config.cosmology == Knowledge::Unknown && varies && !self.defies_theory {
-            Universes::by_growth(self, centre, scatter, clues)
+        if self.config.cosmology == Knowledge::Unknown && varies && !self.theory_failed {
+            Universes::by_growth(self, centre, scatter, measured)
         } else {
             Ok(Universes::regressed(centre, scatter))
         }

@@ -66,7 +66,11 @@ pub(super) fn make_features(
     let sharpening = observed
         .lattice()
         .sinc_power(-(observed.target_scheme as i32 / 2));
-    let linear = &mean * sharpening;
+    let mut linear = &mean * sharpening;
+    if observed.model.excess_rate() != 0.0 {
+        // μ has the amplitude that the fiducial growth rate would imply.
+        linear = linear / observed.model.excess_boost() as f32;
+    }
     emit(Feature::LastMean, mean);
 
     let evolved = evolve(observed, &linear, force_steps);

@@ -87,6 +87,11 @@ impl Regression {
             .sum()
     }
 
+    /// Gives the square of a value's error, over that of the scatter.
+    pub fn chi_squared(&self, inputs: &[f64], value: f64) -> f64 {
+        ((value - self.predict(inputs)) / self.scatter.max(1e-6)).powi(2)
+    }
+
     /// Lists 1, the scaled inputs, and their products.
     fn terms(&self, inputs: &[f64]) -> DVector<f64> {
         let mut scaled = vec![1.0];

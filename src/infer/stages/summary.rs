@@ -21,6 +21,16 @@ const MOST_SIGMAS: f64 = 4.0;
 /// 1, and then the spectrum's height and tilt in units of their scatter in training.
 pub(super) type Modulation = [f64; MODULATORS];
 
+/// What a box's scaling depends on, beside its cosmology.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct BoxSummary {
+    pub modulation: Modulation,
+    /// This is the growth rate that the forward model took, less the fiducial one.
+    pub excess_rate: f64,
+    /// This is μ's quadrupole about the line of sight, over its monopole.
+    pub quadrupole: f64,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct SummaryModel {
     /// The bands' edges, in h/Mpc.
@@ -41,6 +51,13 @@ struct Spread {
 struct Outline {
     height: f64,
     tilt: f64,
+}
+
+impl BoxSummary {
+    /// Lists the two numbers that tell of the true growth rate.
+    pub fn of_velocities(self) -> [f64; 2] {
+        [self.quadrupole, self.excess_rate]
+    }
 }
 
 impl SummaryModel {

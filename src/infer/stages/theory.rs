@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::bands::{BandCalibration, Bands, TrainingBands};
 use super::regression::Regression;
 use super::scaling::{GrowthTable, Scaling};
-use super::summary::Modulation;
+use super::summary::BoxSummary;
 use crate::cosmology::{
     Cosmology, CosmologyPosterior, Evidence, Expectation, ParameterRanges, linear_log_powers,
 };
@@ -22,6 +22,8 @@ const OMEGA_M_FLOOR: f64 = 0.02;
 const MOST_GROWTH_SCATTER: f64 = 0.03;
 /// Linear theory is tried on this many unlabelled boxes.
 const TRIAL_BOXES: usize = 24;
+/// The growth rate is the last of the [`inputs`].
+const RATE_INPUT: usize = 4;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Theory {
@@ -37,16 +39,17 @@ pub(super) struct Theory {
 #[derive(Clone, Serialize, Deserialize)]
 struct RedshiftSpace {
     anisotropy: Regression,
-    /// This predicts μ's quadrupole over its monopole.
+    /// This predicts the growth rate that the forward model takes, from the other inputs.
+    excess_rate: Regression,
+    /// This predicts the quadrupole that is then left in μ.
     quadrupole: Regression,
 }
 
 /// What is measured of one training box.
 pub(super) struct TrainingBox {
     pub cosmology: Option<Cosmology>,
-    pub modulation: Modulation,
+    pub summary: BoxSummary,
     pub scaling: Scaling,
-    pub quadrupole: f64,
     /// These are the expected and the true power in each band, in μ's units.
     pub expected_powers: Vec<f64>,
     pub true_powers: Vec<f64>,
@@ -91,13 +94,13 @@ impl Theory {
             .iter()
             .map(|one| one.likely_cosmology(table))
             .collect();
-        let ranges = ParameterRanges::behind(&cosmologies);
-        if ranges.width(0) < 0.0 {
+        let ranges = ParameterRanges::drawn_from(&cosmologies);
+        if !is_labelled && ranges.lowest().omega_m == ranges.highest().omega_m {
             return Ok(None);
         }
 
         let inputs: Vec<_> = std::iter::zip(boxes, &cosmologies)
-            .map(|(one, &cosmology)| inputs(cosmology, one.modulation))
+            .map(|(one, &cosmology)| inputs(cosmology, one.summary))
             .collect();
         let inputs: Vec<&[f64]> = inputs.iter().map(|inputs| inputs.as_slice()).collect();
         let regression = |value: &dyn Fn(&TrainingBox) -> f64| {
@@ -112,7 +115,12 @@ impl Theory {
         }
         let redshift_space = is_anisotropic.then(|| RedshiftSpace {
             anisotropy: regression(&|one| one.scaling.anisotropy),
-            quadrupole: regression(&|one| one.quadrupole),
+            quadrupole: regression(&|one| one.summary.quadrupole),
+            excess_rate: {
+                let others: Vec<&[f64]> = inputs.iter().map(|all| &all[..RATE_INPUT]).collect();
+                let rates: Vec<f64> = boxes.iter().map(|one| one.summary.excess_rate).collect();
+                Regression::fit(&others, &rates, true)
+            },
         });
 
         let training_bands: Result<Vec<_>> =
@@ -147,9 +155,7 @@ impl Theory {
             let evidence = Evidence {
                 ranges: self.ranges,
                 bands: &self.bands.likelihood(bands, &one.expected_powers)?,
-                expect: &|cosmology| {
-                    self.expectation(cosmology, one.modulation, one.quadrupole, table)
-                },
+                expect: &|cosmology| self.expectation(cosmology, one.summary, table),
             };
             let found = CosmologyPosterior::infer(&evidence)?.interval(|one| one.omega_m);
             let implied = one.likely_cosmology(table).omega_m;
@@ -167,10 +173,10 @@ impl Theory {
     pub fn scaling(
         &self,
         cosmology: Cosmology,
-        modulation: Modulation,
+        summary: BoxSummary,
         table: &GrowthTable,
     ) -> Scaling {
-        let inputs = inputs(cosmology, modulation);
+        let inputs = inputs(cosmology, summary);
         let redshift_space = self.redshift_space.as_ref();
         Scaling {
             log_growth: table.log_growth(cosmology.omega_m) + self.excess_growth.predict(&inputs),
@@ -187,19 +193,21 @@ impl Theory {
         }
     }
 
-    /// Says what a cosmology predicts of a box whose μ has this `quadrupole`.
+    /// Says what a cosmology predicts of a box.
     pub fn expectation(
         &self,
         cosmology: Cosmology,
-        modulation: Modulation,
-        quadrupole: f64,
+        summary: BoxSummary,
         table: &GrowthTable,
     ) -> Expectation {
-        let log_growth = self.scaling(cosmology, modulation, table).log_growth;
+        let log_growth = self.scaling(cosmology, summary, table).log_growth;
         let mut chi_squared = 0.0;
         if let Some(fits) = &self.redshift_space {
-            let predicted = fits.quadrupole.predict(&inputs(cosmology, modulation));
-            chi_squared = ((quadrupole - predicted) / fits.quadrupole.scatter.max(1e-6)).powi(2);
+            let inputs = inputs(cosmology, summary);
+            chi_squared = fits
+                .excess_rate
+                .chi_squared(&inputs[..RATE_INPUT], summary.excess_rate)
+                + fits.quadrupole.chi_squared(&inputs, summary.quadrupole);
         }
         Expectation {
             log_gain: table.log_gain(cosmology.omega_m, log_growth),
@@ -209,15 +217,17 @@ impl Theory {
 }
 
 /// Lists what the regressions are told. The filters change with the observed spectrum, so its
-/// height and tilt count too, scaled to vary about as much as the logarithms do.
-fn inputs(cosmology: Cosmology, modulation: Modulation) -> [f64; 4] {
+/// height and tilt count too. They and the rate are scaled to vary about as much as the logarithms do.
+fn inputs(cosmology: Cosmology, summary: BoxSummary) -> [f64; RATE_INPUT + 1] {
     const MODULATOR_WEIGHT: f64 = 0.2;
+    const RATE_WEIGHT: f64 = 3.0;
 
-    let [_, height, tilt] = modulation;
+    let [_, height, tilt] = summary.modulation;
     [
         cosmology.omega_m.ln(),
         cosmology.sigma_8.ln(),
         MODULATOR_WEIGHT * height,
         MODULATOR_WEIGHT * tilt,
+        RATE_WEIGHT * summary.excess_rate,
     ]
 }

@@ -8,20 +8,17 @@ use anyhow::Result;
 
 use super::bands::{BandCalibration, Bands};
 use super::scaling::{GrowthTable, Scaling};
-use super::summary::Modulation;
+use super::summary::BoxSummary;
 use super::theory::{Theory, UNCALIBRATED_GROWTH_ERROR};
 use super::{Gaussian, Physics};
 use crate::cosmology::{
-    BandLikelihood, Cosmology, CosmologyPosterior, Evidence, Expectation, LinearSpectrum,
+    BandLikelihood, Cosmology, CosmologyPosterior, Evidence, Expectation, OMEGA_M_RANGE,
     ParameterRanges, Parameters,
 };
-use crate::infer::likeness::check_best_fit;
+use crate::infer::likeness::{check_best_fit, check_known};
 use crate::runtime::random::{Stream, normal_values};
 
-/// The built-in spectrum holds for these values of Ω_m.
-const LEAST_OMEGA_M: f64 = 0.095;
-const GREATEST_OMEGA_M: f64 = 0.52;
-/// A growth may imply an Ω_m this many times outside that range before it is taken to be of biased
+/// A growth may imply an Ω_m this many times outside the built-in spectrum's range before it is taken to be of biased
 /// tracers, or of a start at another redshift, and to say nothing of Ω_m.
 const OMEGA_M_MARGIN: f64 = 1.25;
 /// The posterior that follows from a regressed growth is summed up by this many draws.
@@ -53,16 +50,15 @@ enum Source {
 }
 
 /// What one box's reconstruction offers to tell its cosmology by.
-pub(super) struct Clues<'a> {
+pub(super) struct Measured<'a> {
     pub gaussian: &'a Gaussian,
-    pub modulation: Modulation,
-    pub quadrupole: f64,
+    pub summary: BoxSummary,
     pub known: Parameters,
     /// Whether to refuse a spectrum that no cosmology of the training range has.
     pub is_checked: bool,
 }
 
-impl Clues<'_> {
+impl Measured<'_> {
     fn bands(&self, physics: &Physics) -> Bands {
         let lattice = self.gaussian.mean.lattice();
         Bands::new(
@@ -70,6 +66,29 @@ impl Clues<'_> {
             lattice,
             physics.setting.target_scheme,
         )
+    }
+
+    /// Gives the posterior with the known parameters held fixed, given the one `from_field` alone.
+    fn with_known(
+        &self,
+        from_field: &CosmologyPosterior,
+        evidence: Evidence,
+    ) -> Result<CosmologyPosterior> {
+        if self.known.is_empty() {
+            return Ok(from_field.clone());
+        }
+        let posterior = CosmologyPosterior::infer(&Evidence {
+            ranges: evidence.ranges.pinned(self.known),
+            ..evidence
+        })?;
+        if self.is_checked {
+            check_known(self.known, &posterior, from_field, evidence.bands.count())?;
+        }
+        // The ranges stop where the built-in spectrum does, and a known cosmology may lie beyond.
+        Ok(match self.known.whole() {
+            Ok(cosmology) => CosmologyPosterior::of(vec![cosmology]),
+            Err(_) => posterior,
+        })
     }
 }
 
@@ -86,29 +105,30 @@ impl Universes {
         }
     }
 
-    pub fn by_theory(physics: &Physics, theory: &Theory, clues: &Clues) -> Result<Self> {
-        let bands = clues.bands(physics);
-        let powers = bands.power(&clues.gaussian.expected_power())?;
+    pub fn by_theory(physics: &Physics, theory: &Theory, measured: &Measured) -> Result<Self> {
+        let bands = measured.bands(physics);
+        let powers = bands.power(&measured.gaussian.expected_power())?;
         let table = physics.growth_table().clone();
-        let modulation = clues.modulation;
-        let quadrupole = clues.quadrupole;
+        let summary = measured.summary;
         let evidence = Evidence {
             ranges: theory.ranges,
             bands: &theory.bands.likelihood(&bands, &powers)?,
-            expect: &|cosmology| theory.expectation(cosmology, modulation, quadrupole, &table),
+            expect: &|cosmology| theory.expectation(cosmology, summary, &table),
         };
         let from_field = CosmologyPosterior::infer(&evidence)?;
-        if clues.is_checked {
-            check_best_fit(from_field.least_chi_squared(), powers.len())?;
+        let best_fit = check_best_fit(from_field.least_chi_squared(), powers.len());
+        let is_fit_good = best_fit.is_ok();
+        if measured.is_checked {
+            best_fit?;
         }
-        let posterior = with_known(&from_field, evidence, clues.known)?;
+        let posterior = measured.with_known(&from_field, evidence)?;
 
         let own_theory = theory.clone();
-        let scaling = Box::new(move |cosmology| own_theory.scaling(cosmology, modulation, &table));
+        let scaling = Box::new(move |cosmology| own_theory.scaling(cosmology, summary, &table));
         Ok(Self {
             source: Source::Cosmologies { posterior, scaling },
             scatter: theory.scatter(),
-            from_field: Some(from_field),
+            from_field: is_fit_good.then_some(from_field),
         })
     }
 
@@ -117,17 +137,18 @@ impl Universes {
         physics: &Physics,
         centre: Scaling,
         scatter: Scaling,
-        clues: &Clues,
+        measured: &Measured,
     ) -> Result<Self> {
         let mut universes = Self::regressed(centre, scatter);
         let table = physics.growth_table().clone();
-        let plausible = LEAST_OMEGA_M / OMEGA_M_MARGIN..GREATEST_OMEGA_M * OMEGA_M_MARGIN;
+        let plausible =
+            OMEGA_M_RANGE.start() / OMEGA_M_MARGIN..OMEGA_M_RANGE.end() * OMEGA_M_MARGIN;
         if !plausible.contains(&table.omega_m(centre.log_growth)) {
             return Ok(universes);
         }
 
-        let bands = clues.bands(physics);
-        let powers = bands.power(&clues.gaussian.expected_power())?;
+        let bands = measured.bands(physics);
+        let powers = bands.power(&measured.gaussian.expected_power())?;
         let likelihood = BandCalibration::assumed(&bands).likelihood(&bands, &powers)?;
         let evidence = Evidence {
             ranges: ParameterRanges::QUIJOTE_SHAPES,
@@ -138,7 +159,7 @@ impl Universes {
             },
         };
         let shapes = CosmologyPosterior::infer(&evidence)?;
-        let posterior = with_known(&shapes, evidence, clues.known)?;
+        let posterior = measured.with_known(&shapes, evidence)?;
 
         let mut matcher = GrowthMatcher {
             shapes,
@@ -152,7 +173,7 @@ impl Universes {
         }
         universes.from_field = Some(CosmologyPosterior::of(drawn));
 
-        if clues.known.omega_m.is_some() {
+        if measured.known.omega_m.is_some() {
             let scaling = Box::new(move |cosmology: Cosmology| Scaling {
                 log_growth: table.log_growth(cosmology.omega_m),
                 ..centre
@@ -199,25 +220,6 @@ impl Universes {
     }
 }
 
-/// Gives the posterior once some parameters are `known`, given the one `from_field` alone.
-fn with_known(
-    from_field: &CosmologyPosterior,
-    evidence: Evidence,
-    known: Parameters,
-) -> Result<CosmologyPosterior> {
-    if known.is_empty() {
-        return Ok(from_field.clone());
-    }
-    if let Ok(cosmology) = known.whole() {
-        return Ok(CosmologyPosterior::of(vec![cosmology]));
-    }
-    LinearSpectrum::check(known.or(Cosmology::FIDUCIAL)?, None)?;
-    CosmologyPosterior::infer(&Evidence {
-        ranges: evidence.ranges.pinned(known),
-        ..evidence
-    })
-}
-
 /// Finds a cosmology that has a given growth, and the observed spectrum.
 struct GrowthMatcher {
     shapes: CosmologyPosterior,
@@ -228,7 +230,7 @@ struct GrowthMatcher {
 impl GrowthMatcher {
     fn cosmology(&self, log_growth: f64) -> Result<Cosmology> {
         let omega_m = self.table.omega_m(log_growth);
-        let omega_m = omega_m.clamp(LEAST_OMEGA_M, GREATEST_OMEGA_M);
+        let omega_m = omega_m.clamp(*OMEGA_M_RANGE.start(), *OMEGA_M_RANGE.end());
         let nearest = self.shapes.nearest(omega_m);
         let moved = Cosmology { omega_m, ..nearest };
 

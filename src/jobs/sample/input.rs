@@ -5,7 +5,7 @@ use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{ObservationTask, SampleJob};
+use super::{ObservationTask, SampleJob, UNCHECKED};
 use crate::datasets::survey::{SurveyFile, write_observed};
 use crate::grid::BoxSize;
 use crate::infer::wiener::download_matter;
@@ -247,7 +247,7 @@ impl<'a> Header<'a> {
             task,
             data: input.data,
             cosmologies: SampleCosmologies {
-                shared: posterior.shared_cosmology(),
+                shared: posterior.shared_parameters(),
                 each: posterior.cosmologies(task.seed.stream(), task.layout.kept)?,
                 from_field: posterior.cosmology_posterior().map(Intervals::of),
                 inferred_omega_m: posterior.inferred_omega_m(),
@@ -285,7 +285,7 @@ impl<'a> Header<'a> {
             settings.push((MIN_HALO_MASS, Attribute::Number(mass)));
         }
         if !observation.is_checked {
-            settings.push(("unchecked", Attribute::Count(1)));
+            settings.push((UNCHECKED, Attribute::Count(1)));
         }
 
         let header = BoxHeader {

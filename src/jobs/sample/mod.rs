@@ -36,6 +36,8 @@ use crate::runtime::ranks::{self, Part};
 
 /// The attribute by which a command knows a file that it has finished before.
 const FINGERPRINT: &str = "fingerprint";
+/// The attribute that marks the result of an observation that was not checked.
+const UNCHECKED: &str = "unchecked";
 /// Observations are checked side by side, up to about this many cells at a time.
 const CELLS_CHECKED_TOGETHER: usize = 1 << 24;
 /// Samples are made in batches, and this many writes may wait so that the next batch need not.
@@ -80,6 +82,7 @@ struct ObservationTask<'a> {
     /// Where the samples are made and summed.
     lattice: Lattice,
     is_tiled: bool,
+    is_checked: bool,
     outcome: OnceLock<Outcome>,
 }
 
@@ -173,6 +176,7 @@ impl SampleJob<'_> {
             layout: input.layout(self.model, self.drawn(), self.kept()),
             lattice: Lattice::new(input.side(), input.box_size(), &plan.field_device),
             is_tiled: plan.tiling.is_some(),
+            is_checked: !self.skips_check,
             outcome: OnceLock::new(),
         })
     }
@@ -306,7 +310,11 @@ impl ObservationTask<'_> {
 
     /// Whether the result exists, and is what this task would make.
     fn is_finished(&self) -> bool {
-        let difference = first_difference(self.output.path, &[self.fingerprint()]);
+        let mut expected = vec![self.fingerprint()];
+        if self.is_checked {
+            expected.push((UNCHECKED, Attribute::Count(0)));
+        }
+        let difference = first_difference(self.output.path, &expected);
         matches!(difference, Ok(None))
     }
 

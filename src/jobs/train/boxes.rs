@@ -96,7 +96,13 @@ pub(super) fn fit(job: Job) -> Result<(Encoding, Estimates)> {
     }
 
     let training = &splits.train[..plan.training_pairs];
-    let validation = splits.validation.iter().take(MAX_LIMITING_PAIRS);
+    // A fit to one box knows one cosmology, and other boxes must not widen its limits to theirs.
+    let limiting = if training.len() > 1 {
+        MAX_LIMITING_PAIRS
+    } else {
+        0
+    };
+    let validation = splits.validation.iter().take(limiting);
     let pairs: Vec<_> = training.iter().chain(validation).collect();
     let names: Vec<_> = pairs
         .iter()
