@@ -152,7 +152,7 @@ def verdict(bench: Bench, model: str, boxes: list[Box]) -> str:
 
 def refusals(bench: Bench) -> None:
     columns: list[dict[str, str]] = []
-    for suite, count, seed in (("fiducial", 48, 102), ("lh", 44, 101)):
+    for suite, count, seed in (("fiducial", 48, 202), ("lh", 44, 201)):
         option = f"--suite={suite}"
         model = bench.train(bench.simulate(option, count, seed=13))
         column = {"Valid": verdict(bench, model, read_boxes(bench.simulate(option, TEST_BOXES, seed)))}
@@ -171,8 +171,8 @@ def refusals(bench: Bench) -> None:
 
 def cosmologies(bench: Bench) -> None:
     print_header("Training boxes", "VRMSE", "Spread/skill", "In its eighths", "Ω_m covered", "σ₈ covered")
-    real = read_boxes(bench.simulate("--suite=lh", TEST_BOXES, seed=101))
-    shifted = read_boxes(bench.simulate("--suite=lh --redshift-space", 80, seed=103))
+    real = read_boxes(bench.simulate("--suite=lh", TEST_BOXES, seed=201))
+    shifted = read_boxes(bench.simulate("--suite=lh --redshift-space", TEST_BOXES, seed=203))
     pairs = bench.simulate("--suite=lh", 44, seed=13)
     for name, data, options, boxes in (
         ("10", pairs, "--set=train.max_pairs=10", real),
@@ -191,7 +191,7 @@ def cosmologies(bench: Bench) -> None:
 
 def error_bars(bench: Bench) -> None:
     model = bench.train(bench.simulate("--suite=fiducial", 48, seed=13))
-    results = bench.sample(model, read_boxes(bench.simulate("--suite=fiducial", TEST_BOXES, seed=102)))
+    results = bench.sample(model, read_boxes(bench.simulate("--suite=fiducial", TEST_BOXES, seed=202)))
     density = np.array([result.box.observation for result in results])
     variance = np.array([result.samples.var(axis=0, ddof=1) for result in results]) * (1 + 1 / SAMPLES)
     error = np.array([(result.samples.mean(axis=0) - result.box.start) ** 2 for result in results])
@@ -200,7 +200,7 @@ def error_bars(bench: Bench) -> None:
     print_header("Part", "Spread/skill")
     for name, cells in (("The emptiest 1% of cells", density < low), ("The densest 1%", density > high)):
         print_row(name, f"{np.sqrt(variance[cells].sum() / error[cells].sum()):.2f}")
-    wide = read_boxes(bench.simulate("--box-size=2000", ODD_BOXES, seed=104, grid=2 * GRID))
+    wide = read_boxes(bench.simulate("--box-size=2000", ODD_BOXES, seed=204, grid=2 * GRID))
     for name, sampled in (("1000", results), ("2000", bench.sample(model, wide, "--box-size=2000"))):
         eighths = ", ".join(f"{value:.2f}" for value in spread_skill_by_eighth(sampled))
         print_row(f"Each eighth of the bins, in {name} Mpc/h", eighths)

@@ -28,7 +28,7 @@ const WIDENING: f64 = 1.5;
 /// The first round lets ln σ₈ lie this many σ on either side of the value that suits each shape.
 const AMPLITUDE_SIGMAS: f64 = 4.0;
 /// The prior of σ₈ falls off over this share beyond its range, as a box may lie a little outside.
-const SIGMA_8_SOFTNESS: f64 = 0.03;
+const SIGMA_8_SOFTNESS: f64 = 0.015;
 /// The posterior is kept as this many cosmologies of equal weight.
 const KEPT: usize = 512;
 /// Ω_m, Ω_b, h and n_s set the spectrum's shape. They come first in [`Cosmology::NAMES`].

@@ -68,9 +68,10 @@ pub fn spectrum_shape(cosmology: Cosmology) -> Result<impl Fn(f64) -> f64> {
 impl Cosmology {
     /// Brings an inferred Ω_m within the range in which the built-in spectrum holds.
     pub fn nearest_built_in_omega_m(omega_m: f64) -> f64 {
-        const LEAST: f64 = 0.1;
-        const GREATEST: f64 = 0.52;
-        omega_m.clamp(LEAST, GREATEST)
+        omega_m.clamp(
+            *transfer::OMEGA_M_RANGE.start(),
+            *transfer::OMEGA_M_RANGE.end(),
+        )
     }
 }
 

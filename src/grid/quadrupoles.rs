@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Modes, Shells};
 
-/// The quadrupole over the monopole, P₂/P₀, about each axis.
+/// The quadrupole over the monopole about each axis, to first order that of the power, P₂/P₀.
+///
+/// It is twice that of the amplitude |F|, so that a few strong modes cannot decide it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Quadrupoles {
     pub by_axis: [f64; 3],
@@ -18,21 +20,22 @@ impl Quadrupoles {
     pub fn of(modes: &Modes, shell: &Shells) -> Result<Self> {
         let lattice = modes.lattice();
         let norm_squared = lattice.norm_squared().max(1.0);
-        // Weighting by |n| offsets the spectrum's fall, so that all modes count about equally.
-        let power = modes.power() * norm_squared.sqrt() * lattice.multiplicity();
-        let [along_x, along_y] = [0, 1]
-            .map(|axis| &power * lattice.along_frequency(axis, |n| (n * n) as f32) / &norm_squared);
+        // Weighting by √|n| offsets the spectrum's fall, so that all modes count about equally.
+        let amplitude = (modes.power() * norm_squared.sqrt()).sqrt() * lattice.multiplicity();
+        let [along_x, along_y] = [0, 1].map(|axis| {
+            &amplitude * lattice.along_frequency(axis, |n| (n * n) as f32) / &norm_squared
+        });
         let [count, total, along_x, along_y] =
-            shell.sums([&lattice.multiplicity(), &power, &along_x, &along_y])?;
+            shell.sums([&lattice.multiplicity(), &amplitude, &along_x, &along_y])?;
         if total[0] <= 0.0 {
             return Ok(Self::default());
         }
 
-        // With μ the cosine to an axis, P₂/P₀ = 5 ⟨(3μ² − 1)/2⟩, and the three μ² sum to 1.
+        // With μ the cosine to an axis, that is 2 × 5 ⟨(3μ² − 1)/2⟩, and the three μ² sum to 1.
         let x = along_x[0] / total[0];
         let y = along_y[0] / total[0];
         Ok(Self {
-            by_axis: [x, y, 1.0 - x - y].map(|mu_squared| 2.5 * (3.0 * mu_squared - 1.0)),
+            by_axis: [x, y, 1.0 - x - y].map(|mu_squared| 5.0 * (3.0 * mu_squared - 1.0)),
             chance: 1.1 * (10.0 / count[0]).sqrt(),
         })
     }
@@ -48,7 +51,7 @@ mod tests {
     use crate::grid::{BoxSize, Lattice};
     use crate::runtime::random::Stream;
 
-    /// Kaiser's factor 1 + f μ² gives P₂/P₀ = (4f/3 + 4f²/7)/(1 + 2f/3 + f²/5).
+    /// Kaiser's factor 1 + f μ² gives 2 (2f/3)/(1 + f/3).
     #[test]
     fn kaisers_boost_has_its_analytic_quadrupole() {
         let lattice = Lattice::on_host(64, BoxSize::QUIJOTE);
@@ -57,7 +60,7 @@ mod tests {
         let modes = lattice.white_noise(Stream::new(0)).modes() * boost;
 
         let found = Quadrupoles::of(&modes, &Shells::single(1..900)).unwrap();
-        let exact = (2.0 / 3.0 + 1.0 / 7.0) / (1.0 + 1.0 / 3.0 + 0.05);
+        let exact = 2.0 * (1.0 / 3.0) / (1.0 + 0.5 / 3.0);
         assert!((found.about_z() - exact).abs() < 4.0 * found.chance);
         assert!((found.by_axis[0] + exact / 2.0).abs() < 4.0 * found.chance);
     }

@@ -154,7 +154,7 @@ fn a_given_cosmology_narrows_the_posterior_and_must_then_be_given() {
     scratch.refuses(sample, &["--cosmology"]);
     let sigma = |omega_m: f32| {
         scratch.ok(&format!(
-            "{sample} --cosmology Omega_m={omega_m},Omega_b=0.049,h=0.67,n_s=0.96,sigma_8=0.8"
+            "{sample} --no-check --cosmology Omega_m={omega_m},Omega_b=0.049,h=0.67,n_s=0.96,sigma_8=0.8"
         ));
         scratch
             .dataset("samples.h5", "samples")

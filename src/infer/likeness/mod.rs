@@ -53,8 +53,8 @@ impl Reference {
 /// Refuses a spectrum in so many `bands` whose best cosmology still has this χ².
 pub fn check_best_fit(chi_squared: f64, bands: usize) -> Result<(), Unlike> {
     // χ² has a variance of twice its degrees of freedom. In the corners of the parameters' ranges
-    // the errors are up to twice the usual ones.
-    const MOST_SIGMAS: f64 = 15.0;
+    // the errors are larger than usual.
+    const MOST_SIGMAS: f64 = 11.0;
 
     let bands = bands as f64;
     if chi_squared < bands + MOST_SIGMAS * (2.0 * bands).sqrt() {
@@ -64,18 +64,18 @@ pub fn check_best_fit(chi_squared: f64, bands: usize) -> Result<(), Unlike> {
 }
 
 /// Refuses `known` parameters with which the spectrum fits far worse than the field alone allows.
+///
+/// The box's errors have `error_ratio` times the variance that was assumed.
 pub fn check_known(
     known: Parameters,
     with_known: &CosmologyPosterior,
     from_field: &CosmologyPosterior,
-    bands: usize,
+    error_ratio: f64,
 ) -> Result<(), Unlike> {
     const MOST_EXCESS: f64 = 45.0;
 
-    // A box that no cosmology fits well has larger errors than were assumed.
-    let least = from_field.least_chi_squared();
-    let error_ratio = (least / bands as f64).max(1.0);
-    if with_known.least_chi_squared() - least < MOST_EXCESS * error_ratio {
+    let excess = with_known.least_chi_squared() - from_field.least_chi_squared();
+    if excess < MOST_EXCESS * error_ratio {
         return Ok(());
     }
     Err(Unlike(cause::other_cosmology(known, from_field)))

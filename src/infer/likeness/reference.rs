@@ -66,7 +66,9 @@ impl Reference {
                 continue;
             };
             let terms: Vec<_> = boxes.iter().map(|one| reference.terms(one)).collect();
-            let has_trend = cosmology_varies && !PREDICTORS.contains(&statistic);
+            // No cosmology has a preferred direction, so a quadrupole's trend could only be chance.
+            let is_quadrupole = matches!(statistic, Statistic::Quadrupole(_));
+            let has_trend = cosmology_varies && !is_quadrupole && !PREDICTORS.contains(&statistic);
             let trend = Trend::best(&terms, &values, has_trend);
             let scatter = trend.scatter(measured.chance, cosmology_varies);
             reference.limits.push(Limit {

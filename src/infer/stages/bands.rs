@@ -1,7 +1,5 @@
 //! A reconstruction's spectrum in narrow bands, and how it compares with linear theory.
 
-use std::f64::consts::PI;
-
 use anyhow::{Result, ensure};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
@@ -19,13 +17,13 @@ const ALIAS_SLOPE: f32 = -1.5;
 /// Aliases leave these errors in ln P at the Nyquist frequency, with a calibration and without.
 /// They fall as k⁴ below it.
 const CALIBRATED_ALIAS_ERROR: f64 = 0.02;
-const UNCALIBRATED_ALIAS_ERROR: f64 = 0.03;
+const UNCALIBRATED_ALIAS_ERROR: f64 = 0.025;
 /// Without a calibration, all the bands may be off together by this much in ln P.
-const UNCALIBRATED_LEVEL_ERROR: f64 = 0.015;
+const UNCALIBRATED_LEVEL_ERROR: f64 = 0.008;
 /// A start is gridded from a lattice of particles, which adds to its ln P as k². These are the
-/// typical amount at the Nyquist frequency, and its scatter among lattices of 2 to 16 a cell.
+/// typical amount at the Nyquist frequency, and its scatter among lattices of 3 to 16 a cell.
 const LATTICE_GAIN: f64 = 0.025;
-const LATTICE_GAIN_ERROR: f64 = 0.04;
+const LATTICE_GAIN_ERROR: f64 = 0.02;
 
 /// Bands that are one fundamental frequency of the training boxes wide, in a box of any size.
 pub(super) struct Bands {
@@ -38,7 +36,7 @@ impl Bands {
     /// Makes the bands below the Nyquist frequency, as far as gravity leaves the start known.
     pub fn new(training_side: usize, lattice: &Lattice, scheme: Scheme) -> Self {
         let nyquist = training_side as f64 / 2.0;
-        let reach = (MAX_K * lattice.cell_size() / PI).min(1.0);
+        let reach = (MAX_K / lattice.k_nyquist()).min(1.0);
         let last_edge = ((reach * nyquist) as usize).max(2);
         let edges = (1..=last_edge).map(|n| n as f64 / nyquist);
         Self {
@@ -66,7 +64,7 @@ impl Bands {
 
     /// Gives (k/k_Nyquist)² for each band.
     fn squared_frequencies(&self) -> DVector<f64> {
-        let k_nyquist = PI / self.response.lattice().cell_size();
+        let k_nyquist = self.response.lattice().k_nyquist();
         DVector::from_column_slice(self.k()).map(|k| (k / k_nyquist).powi(2))
     }
 
@@ -169,7 +167,7 @@ impl BandCalibration {
             DVector::from_column_slice(bands.k()).map(|k| CODE_ERROR * (k / MAX_K).powi(2));
         let covariance = DMatrix::from_column_slice(count, count, &self.covariance)
             + &by_code * by_code.transpose()
-            + DMatrix::from_diagonal(&bands.cosmic_variances());
+            + DMatrix::from_diagonal(&(bands.cosmic_variances() + trough_variances(powers)));
         BandLikelihood::new(bands.k().to_vec(), log_powers, covariance)
     }
 }
@@ -178,4 +176,22 @@ fn uncalibrated_covariance(bands: &Bands) -> DMatrix<f64> {
     let by_aliases = DMatrix::from_diagonal(&bands.alias_variances(UNCALIBRATED_ALIAS_ERROR));
     let by_lattice = bands.squared_frequencies() * LATTICE_GAIN_ERROR;
     (by_aliases + &by_lattice * by_lattice.transpose()).add_scalar(UNCALIBRATED_LEVEL_ERROR.powi(2))
+}
+
+/// Where baryons are most of the matter, the spectrum has deep troughs. Power from the peaks beside
+/// them leaks in, by aliases, by the bands' width and by the reconstruction's errors.
+fn trough_variances(powers: &[f64]) -> DVector<f64> {
+    /// A trough is a band with under half the power of one within three of it.
+    const REACH: usize = 3;
+    const LEAST_DEPTH: f64 = 2.0;
+    const LEAKED_SHARE: f64 = 0.04;
+
+    DVector::from_fn(powers.len(), |band, _| {
+        let nearby = &powers[band.saturating_sub(REACH)..powers.len().min(band + REACH + 1)];
+        let peak = nearby.iter().copied().fold(0.0, f64::max);
+        let depth = peak / powers[band].max(1e-30);
+        (LEAKED_SHARE * (depth - LEAST_DEPTH).max(0.0))
+            .min(1.0)
+            .powi(2)
+    })
 }

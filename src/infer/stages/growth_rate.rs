@@ -11,7 +11,7 @@ use crate::grid::{Quadrupoles, Shells};
 
 /// Kaiser's formula holds to about this wavenumber in h/Mpc.
 const MAX_K: f64 = 0.1;
-/// By that formula, f changes by this much for a unit change in P₂/P₀.
+/// By that formula, f changes by this much for a unit change in the quadrupole.
 const RATE_PER_QUADRUPOLE: f64 = 1.1;
 /// The estimate is held this close to the fiducial rate.
 const MOST_CHANGE: f64 = 0.35;
@@ -45,7 +45,7 @@ impl RateEstimator {
 /// Measures the observation's quadrupoles on its linear scales, or else on its largest.
 pub(super) fn quadrupoles(observed: &ObservedBox) -> Result<Quadrupoles> {
     let lattice = observed.lattice();
-    let reach = (MAX_K * lattice.cell_size() / std::f64::consts::PI).clamp(0.25, 0.9);
+    let reach = (MAX_K / lattice.k_nyquist()).clamp(0.25, 0.9);
     let sharp = observed.model.sharpened(&observed.delta_modes(), 1);
     Quadrupoles::of(&sharp, &Shells::over_nyquist([0.0, reach], lattice))
 }

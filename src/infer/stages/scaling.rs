@@ -30,33 +30,20 @@ pub(super) struct Scaling {
 impl Scaling {
     /// Finds the scaling that brings `mean` closest to `target`. A mean has nothing at k = 0.
     pub fn best_fit(target: &Modes, mean: &Modes, is_anisotropic: bool) -> Result<Self> {
-        let cross = target.cross(mean);
-        let power = mean.power();
-        let (growth, anisotropy) = if is_anisotropic {
-            let nu = nu(mean.lattice());
-            let weight = mean.lattice().multiplicity();
-            let [cross, power] = [cross, power].map(|product| product * &weight);
-            let [c0, c1, p0, p1, p2] = Filter::sums([
-                &cross,
-                &(&cross * &nu),
-                &power,
-                &(&power * &nu),
-                &(&power * nu.squared()),
-            ])?;
-            // These solve the normal equations for a and ab.
-            let growth = (c0 * p2 - c1 * p1) / (p0 * p2 - p1 * p1);
-            (growth, (c1 / growth - p1) / p2)
-        } else {
-            let [cross, power] = Filter::sums([&cross, &power])?;
-            (cross / power, 0.0)
-        };
+        let mut scaling = Self::default();
+        if is_anisotropic {
+            scaling.anisotropy = best_anisotropy(target, mean)?;
+        }
+        let mean = scaling.straightened(mean);
+        let [cross, power] = Filter::sums([&target.cross(&mean), &mean.power()])?;
+        let growth = cross / power;
         ensure!(
             growth > 0.0,
             "its initial conditions are unlike those that its observation suggests"
         );
         Ok(Self {
             log_growth: growth.ln(),
-            anisotropy,
+            ..scaling
         })
     }
 
@@ -72,6 +59,27 @@ impl Scaling {
         }
         mean * (1.0 + nu(mean.lattice()) * self.anisotropy as f32)
     }
+}
+
+/// Fits b on large scales. It is smaller on others, but there the error in each mode hides that.
+fn best_anisotropy(target: &Modes, mean: &Modes) -> Result<f64> {
+    /// The weights fall as k⁻⁴ beyond this many fundamental frequencies.
+    const REACH: f32 = 4.0;
+
+    let lattice = mean.lattice();
+    let weight = lattice.multiplicity() / (lattice.norm_squared() + REACH * REACH).squared();
+    let cross = target.cross(mean) * &weight;
+    let power = mean.power() * &weight;
+    let nu = nu(lattice);
+    let [c0, c1, p0, p1, p2] = Filter::sums([
+        &cross,
+        &(&cross * &nu),
+        &power,
+        &(&power * &nu),
+        &(&power * nu.squared()),
+    ])?;
+    // This is the ratio of the normal equations' solutions for ab and for a.
+    Ok((c1 * p0 - c0 * p1) / (c0 * p2 - c1 * p1))
 }
 
 fn nu(lattice: &Lattice) -> Filter {

@@ -54,6 +54,13 @@ struct Outline {
 }
 
 impl BoxSummary {
+    /// Gives the factor by which the fit's errors grow, as the spectrum's height and tilt
+    /// leave the middle of the training set. It is 1 within about 1.7σ.
+    pub fn extrapolation(self) -> f64 {
+        let [_, height, tilt] = self.modulation;
+        ((height * height + tilt * tilt) / 3.0).max(1.0)
+    }
+
     /// Lists the two numbers that tell of the true growth rate.
     pub fn of_velocities(self) -> [f64; 2] {
         [self.quadrupole, self.excess_rate]

@@ -185,11 +185,12 @@ impl Theory {
     }
 
     /// Gives the errors of [`Self::scaling`].
-    pub fn scatter(&self) -> Scaling {
+    pub fn scatter(&self, summary: BoxSummary) -> Scaling {
+        let widening = summary.extrapolation();
         let redshift_space = self.redshift_space.as_ref();
         Scaling {
-            log_growth: self.excess_growth.scatter,
-            anisotropy: redshift_space.map_or(0.0, |fits| fits.anisotropy.scatter),
+            log_growth: widening * self.excess_growth.scatter,
+            anisotropy: widening * redshift_space.map_or(0.0, |fits| fits.anisotropy.scatter),
         }
     }
 

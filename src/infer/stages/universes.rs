@@ -82,7 +82,10 @@ impl Measured<'_> {
             ..evidence
         })?;
         if self.is_checked {
-            check_known(self.known, &posterior, from_field, evidence.bands.count())?;
+            // The errors are larger where no cosmology fits well, and where the filters extrapolate.
+            let misfit = from_field.least_chi_squared() / evidence.bands.count() as f64;
+            let error_ratio = misfit.max(1.0) * self.summary.extrapolation();
+            check_known(self.known, &posterior, from_field, error_ratio)?;
         }
         // The ranges stop where the built-in spectrum does, and a known cosmology may lie beyond.
         Ok(match self.known.whole() {
@@ -127,7 +130,7 @@ impl Universes {
         let scaling = Box::new(move |cosmology| own_theory.scaling(cosmology, summary, &table));
         Ok(Self {
             source: Source::Cosmologies { posterior, scaling },
-            scatter: theory.scatter(),
+            scatter: theory.scatter(summary),
             from_field: is_fit_good.then_some(from_field),
         })
     }
@@ -229,8 +232,7 @@ struct GrowthMatcher {
 
 impl GrowthMatcher {
     fn cosmology(&self, log_growth: f64) -> Result<Cosmology> {
-        let omega_m = self.table.omega_m(log_growth);
-        let omega_m = omega_m.clamp(*OMEGA_M_RANGE.start(), *OMEGA_M_RANGE.end());
+        let omega_m = Cosmology::nearest_built_in_omega_m(self.table.omega_m(log_growth));
         let nearest = self.shapes.nearest(omega_m);
         let moved = Cosmology { omega_m, ..nearest };
 
