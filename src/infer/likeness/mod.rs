@@ -17,7 +17,7 @@ pub use older::{Contents, OlderRun};
 pub use reference::Reference;
 pub use statistics::{Reconstruction, Statistics};
 
-use crate::cosmology::{CosmologyPosterior, Parameters};
+use crate::cosmology::{CosmologyPosterior, Interval, Parameters};
 use crate::observe::periodic::Setting;
 use crate::runtime::choice::Choice;
 
@@ -73,9 +73,23 @@ pub fn check_known(
     error_ratio: f64,
 ) -> Result<(), Unlike> {
     const MOST_EXCESS: f64 = 45.0;
+    /// Strong baryon wiggles fix the shape more tightly than our errors can be trusted to, so far
+    /// more is allowed if Ω_m and σ₈ themselves are right.
+    const MOST_EXCESS_IN_SHAPE: f64 = 200.0;
+
+    let is_near = |stated: Option<f64>, shown: Interval| {
+        stated.is_none_or(|value| (value - shown.median).abs() < 3.0 * shown.half_width())
+    };
+    let is_only_shape = is_near(known.omega_m, from_field.interval(|one| one.omega_m))
+        && is_near(known.sigma_8, from_field.interval(|one| one.sigma_8));
+    let limit = if is_only_shape {
+        MOST_EXCESS_IN_SHAPE
+    } else {
+        MOST_EXCESS
+    };
 
     let excess = with_known.least_chi_squared() - from_field.least_chi_squared();
-    if excess < MOST_EXCESS * error_ratio {
+    if excess < limit * error_ratio {
         return Ok(());
     }
     Err(Unlike(cause::other_cosmology(known, from_field)))
