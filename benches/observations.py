@@ -82,7 +82,8 @@ class Bench:
             path = self.folder / f"out/box{number}.h5"
             if path.exists():
                 with h5py.File(path) as file:
-                    intervals = {name: file.attrs.get(f"{name}_interval") for name in box.parameters}
+                    names_found = [name for name in box.parameters if f"{name}_interval" in file.attrs]
+                    intervals = {name: file.attrs[f"{name}_interval"] for name in names_found}
                     results.append(Result(box, file["samples"][:], intervals))
         return results
 
@@ -138,10 +139,11 @@ def spread_skill_by_eighth(results: list[Result]) -> list[float]:
 
 
 def coverage(results: list[Result], name: str) -> str:
-    ends = np.array([result.intervals[name] for result in results])
+    """A box that no cosmology fits has no interval, and counts as a miss."""
+    ends = np.array([result.intervals.get(name, np.full(3, np.nan)) for result in results])
     truths = np.array([result.box.parameters[name] for result in results])
     inside = (ends[:, 0] <= truths) & (truths <= ends[:, 2])
-    return f"{inside.mean():.0%} (± {np.mean(ends[:, 2] - ends[:, 0]) / 2:.3f})"
+    return f"{inside.mean():.0%} (± {np.nanmean(ends[:, 2] - ends[:, 0]) / 2:.3f})"
 
 
 def verdict(bench: Bench, model: str, boxes: list[Box]) -> str:

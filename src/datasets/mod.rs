@@ -7,6 +7,7 @@ mod names;
 mod patterns;
 mod repeats;
 mod rules;
+mod sameness;
 mod schemes;
 mod snapshot_choice;
 mod snapshot_tree;

@@ -10,6 +10,7 @@ use super::DataConfig;
 use super::limits::Envelope;
 use super::measured::{self, MeasuredPair};
 use super::rules::FieldRules;
+use super::sameness;
 use super::schemes::settle_schemes;
 use super::splits::{Pair, Splits};
 use crate::cosmology::Cosmology;
@@ -75,6 +76,10 @@ impl DataSummary {
         }
         measured::check_for_faint_logarithms(&all)?;
         measured::check_correlations(&all)?;
+        if !is_resumed {
+            sameness::check_one_scheme(&all, &rules)?;
+            sameness::check_line_of_sight(&all, &rules)?;
+        }
 
         measured::note_conversions(&all, progress);
 

@@ -79,6 +79,13 @@ impl Universe {
     }
 }
 
+/// Smooths by a Gaussian whose σ is `radius` in Mpc/h.
+fn smoothed(field: Array3<f32>, radius: f64) -> Array3<f32> {
+    let lattice = Lattice::on_host(GRID, BoxSize::QUIJOTE);
+    let modes = lattice.upload(field.into_iter().collect()).modes() * lattice.gaussian(radius);
+    Array3::from_shape_vec([GRID; 3], modes.grid().to_vec().unwrap()).unwrap()
+}
+
 fn with_model(simulate_options: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.ok(&format!("{SIMULATE} --out pairs {simulate_options}"));
@@ -165,6 +172,16 @@ fn a_model_of_many_cosmologies_names_each_fault_and_says_what_it_cannot_tell() {
         "{log}"
     );
 
+    // Slight smoothing passes too, and must not pass for a low σ₈.
+    let pcs = Universe::USUAL.field(Scheme::Pcs);
+    scratch.npy("smooth.npy", &smoothed(pcs, 5.0));
+    scratch.ok("sample --model model --obs smooth.npy --samples 1 --out smooth.h5");
+    let ends = scratch.attribute("smooth.h5", "sigma_8_interval");
+    assert!(
+        (ends[1] - 0.834).abs() < 1.5 * (ends[2] - ends[0]),
+        "{ends:?}"
+    );
+
     // Once the cosmology is stated, that redshift shows.
     let cosmology = Cosmology::FIDUCIAL;
     scratch.refuses(
@@ -248,11 +265,14 @@ fn training_works_out_an_unlabelled_sets_scheme_or_asks_for_it() {
             .start;
         let start = Array3::from_shape_vec([GRID; 3], start.values().to_vec()).unwrap();
         let cic = universe.field(Scheme::Cic);
-        let pcs = universe.field(Scheme::Pcs).into_iter().collect();
-        let smoothed = Lattice::on_host(GRID, BoxSize::QUIJOTE).upload(pcs).modes();
-        let smoothed = (&smoothed * smoothed.lattice().gaussian(12.0)).grid();
-        let smoothed = Array3::from_shape_vec([GRID; 3], smoothed.to_vec().unwrap()).unwrap();
-        for (folder, today) in [("cic", cic), ("smoothed", smoothed)] {
+        let smoothed = smoothed(universe.field(Scheme::Pcs), 12.0);
+        let mixed = universe.field(if seed == 1 { Scheme::Cic } else { Scheme::Pcs });
+        for (folder, today) in [
+            ("cic", cic),
+            ("smoothed", smoothed),
+            ("mixed", mixed),
+            ("shifted", universe.in_redshift_space(2)),
+        ] {
             scratch.npy(&format!("{folder}/{seed}_z0.npy"), &today);
             scratch.npy(&format!("{folder}/{seed}_z127.npy"), &start);
         }
@@ -261,6 +281,14 @@ fn training_works_out_an_unlabelled_sets_scheme_or_asks_for_it() {
         &format!("{TRAIN} --set data.path=smoothed --out model"),
         &["no scheme", "data.mas"],
     );
+
+    scratch.refuses(
+        &format!("{TRAIN} --set data.path=mixed --set data.mas=pcs --out model"),
+        &["1_z0.npy", "one scheme"],
+    );
+    let shifted = format!("{TRAIN} --set data.path=shifted --out shifted-model");
+    scratch.refuses(&shifted, &["along z", "data.redshift_space"]);
+    scratch.ok(&format!("{shifted} --set data.redshift_space=true"));
 
     let (_, log) = scratch.ok(&format!("{TRAIN} --set data.path=cic --out model"));
     assert!(log.contains("those of cic"), "{log}");

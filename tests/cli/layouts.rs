@@ -317,7 +317,7 @@ fn the_three_suites_trees_give_the_same_grids_by_their_headers() {
         "{TRAIN} --set data.path=BSQ --set data.types=all --set data.mas=tsc --set data.target_mas=pcs --out tsc"
     ));
     scratch.ok("grid BSQ/10/snap_010 --grid 16 --mas tsc --out tsc.h5");
-    scratch.ok("sample --model tsc --obs tsc.h5");
+    scratch.ok("sample --model tsc --obs tsc.h5 --no-check");
     scratch.refuses("eval --samples samples.h5 --truth whole.h5", &["--mas pcs"]);
     std::fs::remove_file(scratch.path("BSQ/2/ICs/ics.11")).unwrap();
     scratch.refuses(

@@ -6,7 +6,7 @@
 use super::reference::Departure;
 use super::statistics::Statistic;
 use crate::cosmology::{CosmologyPosterior, Parameters};
-use crate::grid::{SmallScales, WindowFit};
+use crate::grid::{Scheme, SmallScales, WindowFit};
 use crate::observe::periodic::Setting;
 use crate::runtime::choice::Choice;
 
@@ -122,8 +122,14 @@ fn wrong_window(excess: f64, small_scales: &SmallScales, setting: Setting) -> Op
         ));
     }
     if is_other_scheme && (excess < 0.0 || setting.effects.noise == 0.0) {
+        // White noise is as flat as the nearest grid point's shot noise.
+        let or_noise = if by_scheme.scheme == Scheme::Ngp {
+            " or of heavy noise"
+        } else {
+            ""
+        };
         return Some(format!(
-            "its smallest scales are those of the {} scheme, and the model's are {trained}. Grid \
+            "its smallest scales are those of the {} scheme{or_noise}, and the model's are {trained}. Grid \
              it again with {} {trained}, or train a model on such grids",
             by_scheme.scheme.name(),
             Choice::Mas

@@ -46,6 +46,10 @@ impl Reference {
             return Ok(());
         }
         let small_scales = statistics.small_scales();
+        let setting = Setting {
+            scheme: self.scheme.unwrap_or(setting.scheme),
+            ..setting
+        };
         Err(Unlike(cause::explain(&departures, small_scales, setting)))
     }
 }

@@ -75,6 +75,7 @@ impl Reference {
         Self {
             side: run.side,
             limits: limits.list,
+            scheme: run.scheme,
         }
     }
 }

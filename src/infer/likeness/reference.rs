@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::allowance::Allowance;
 use super::statistics::{Statistic, Statistics};
 use super::trend::Trend;
+use crate::grid::Scheme;
 
 /// The cosmology is taken to vary if the height scatters by this many times its chance.
 const VARIED_HEIGHT: f64 = 3.0;
@@ -20,6 +21,9 @@ pub struct Reference {
     /// This is the side of the training boxes' grid.
     pub(super) side: usize,
     pub(super) limits: Vec<Limit>,
+    /// This is the training set's real scheme, where an older fit may have assumed another.
+    #[serde(skip)]
+    pub(super) scheme: Option<Scheme>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +63,7 @@ impl Reference {
         let mut reference = Self {
             side,
             limits: Vec::new(),
+            scheme: None,
         };
         for measured in measurements {
             let statistic = measured.statistic;
@@ -117,6 +122,23 @@ impl Reference {
             }
         }
         departures
+    }
+
+    /// Gives by how many orders a field's window surely differs from the model's. Slight smoothing,
+    /// or a run with another number of particles, shows as such a difference and passes the check.
+    pub fn window_doubt(&self, statistics: &Statistics) -> f64 {
+        const CHANCE_SIGMAS: f64 = 2.0;
+
+        let departures = self.departures(statistics);
+        let window = departures
+            .iter()
+            .find(|one| one.statistic == Statistic::WindowOrder);
+        match (window, statistics.find(Statistic::WindowOrder)) {
+            (Some(window), Some(measured)) => {
+                (window.excess.abs() - CHANCE_SIGMAS * measured.chance).max(0.0)
+            }
+            _ => 0.0,
+        }
     }
 
     fn limit(&self, statistic: Statistic) -> Option<&Limit> {

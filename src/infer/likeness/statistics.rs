@@ -110,6 +110,12 @@ impl Statistics {
         &self.small_scales
     }
 
+    /// Gives the quadrupole about an axis, and how much it would scatter by chance.
+    pub fn quadrupole_about(&self, axis: usize) -> Option<(f64, f64)> {
+        let measured = self.find(Statistic::Quadrupole(axis))?;
+        Some((measured.value, measured.chance))
+    }
+
     /// Gives the quadrupole about z, which is the line of sight in redshift space.
     pub fn quadrupole(&self) -> f64 {
         self.get(Statistic::Quadrupole(2)).unwrap_or(0.0)

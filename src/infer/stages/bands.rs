@@ -1,5 +1,7 @@
 //! A reconstruction's spectrum in narrow bands, and how it compares with linear theory.
 
+use std::f64::consts::PI;
+
 use anyhow::{Result, ensure};
 use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
@@ -151,6 +153,18 @@ impl BandCalibration {
                 .to_vec(),
             covariance: covariance.as_slice().to_vec(),
         }
+    }
+
+    /// Widens the errors for a field whose window is off by at least so many `orders`. One order
+    /// changes ln P by π²/12 (k/k_Nyquist)², and the whole difference may be twice what is sure.
+    pub fn with_window_doubt(&self, bands: &Bands, orders: f64) -> Self {
+        let error = bands.squared_frequencies() * (2.0 * orders * PI * PI / 12.0);
+        let added = &error * error.transpose();
+        let mut widened = self.clone();
+        for (entry, more) in widened.covariance.iter_mut().zip(added.iter()) {
+            *entry += more;
+        }
+        widened
     }
 
     /// Takes a box's expected power in each band, in (Mpc/h)³.

@@ -237,6 +237,14 @@ impl Fitting<'_> {
         })?;
 
         on_workers(self.device, || calibrate(physics, passes, &leftovers))?;
+        if passes.labels.is_none()
+            && let Some(ratio) = physics.unexplained_growth()
+        {
+            self.progress.note(&format!(
+                "the observations have {ratio:.2} times the amplitude that matter would have grown to \
+                 in Quijote's fiducial cosmology; unless they are biased tracers, check data.redshift"
+            ));
+        }
         if physics.theory_failed {
             self.progress.note(
                 "linear theory does not give these boxes' growth, so the model will only regress \

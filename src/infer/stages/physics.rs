@@ -266,6 +266,19 @@ impl Physics {
         self.implied_omega_m
     }
 
+    /// Gives the observations' amplitude over the fiducial one, if a set of one cosmology has a
+    /// growth that no Ω_m explains.
+    pub(super) fn unexplained_growth(&self) -> Option<f64> {
+        const NOTABLE: f64 = 0.1;
+
+        if self.cosmology_varies() || self.implied_omega_m.is_some() {
+            return None;
+        }
+        let fiducial = self.growth_table().log_growth(Cosmology::FIDUCIAL.omega_m);
+        let difference = fiducial - self.growth.at_centre();
+        (difference.abs() > NOTABLE).then(|| difference.exp())
+    }
+
     /// Refuses an Ω_m whose growth is not that of an unlabelled set of one cosmology.
     pub fn check_omega_m(&self, omega_m: f64) -> Result<()> {
         if self.theory.is_some() || self.cosmology_varies() {

@@ -51,12 +51,16 @@ impl Physics {
             let reconstructed = self.reconstruct(&observation.field, None, device, memory_use)?;
 
             let mut quadrupole = 0.0;
-            if query.reference.is_some() || self.is_anisotropic() {
+            let mut window_doubt = 0.0;
+            if query.reference.is_some() || self.is_anisotropic() || self.theory.is_some() {
                 let statistics = self.statistics(&reconstructed.observed, &reconstructed.fields)?;
                 if let Some(reference) = query.reference {
                     reference.check(&statistics, self.setting)?;
                 }
                 quadrupole = statistics.quadrupole();
+                if let Some(reference) = &self.reference {
+                    window_doubt = reference.window_doubt(&statistics);
+                }
             }
             let measured = Measured {
                 gaussian: &reconstructed.gaussian,
@@ -65,6 +69,7 @@ impl Physics {
                     excess_rate: reconstructed.observed.model.excess_rate(),
                     quadrupole,
                 },
+                window_doubt,
                 known: given.map_or(query.known, Parameters::from),
                 is_checked: query.reference.is_some(),
             };

@@ -53,6 +53,8 @@ enum Source {
 pub(super) struct Measured<'a> {
     pub gaussian: &'a Gaussian,
     pub summary: BoxSummary,
+    /// The field's window differs from the model's by at least this many orders.
+    pub window_doubt: f64,
     pub known: Parameters,
     /// Whether to refuse a spectrum that no cosmology of the training range has.
     pub is_checked: bool,
@@ -115,7 +117,10 @@ impl Universes {
         let summary = measured.summary;
         let evidence = Evidence {
             ranges: theory.ranges,
-            bands: &theory.bands.likelihood(&bands, &powers)?,
+            bands: &theory
+                .bands
+                .with_window_doubt(&bands, measured.window_doubt)
+                .likelihood(&bands, &powers)?,
             expect: &|cosmology| theory.expectation(cosmology, summary, &table),
         };
         let from_field = CosmologyPosterior::infer(&evidence)?;

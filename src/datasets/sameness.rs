@@ -1,0 +1,73 @@
+//! Checks that a data set's observations are all of the one kind that it is said to be.
+
+use anyhow::{Result, bail};
+
+use super::measured::MeasuredPair;
+use super::rules::FieldRules;
+
+/// Redshift space gives a quadrupole of about 0.5, and less with noise or fingers of God.
+const LEAST_QUADRUPOLE: f64 = 0.15;
+/// Neighbouring schemes' windows differ by one order, and are measured to differ by at least this.
+const SCHEME_STEP: f64 = 0.7;
+/// A difference counts only if it is also this many times its error.
+const SIGMAS: f64 = 6.0;
+const AXES: [&str; 3] = ["x", "y", "z"];
+
+/// Refuses observations that record nothing, and are plainly in redshift space along an axis where
+/// the config does not say so.
+pub(super) fn check_line_of_sight(all: &[MeasuredPair], rules: &FieldRules) -> Result<()> {
+    if all[0].observation_provenance.effects.is_some() {
+        return Ok(());
+    }
+    for (axis, name) in AXES.iter().enumerate() {
+        let measured: Vec<_> = all
+            .iter()
+            .filter_map(|one| one.statistics.quadrupole_about(axis))
+            .collect();
+        let Some(&(_, chance)) = measured.first() else {
+            continue;
+        };
+        let count = measured.len() as f64;
+        let mean = measured.iter().map(|(value, _)| value).sum::<f64>() / count;
+        let is_declared = axis == 2 && rules.effects().redshift_space;
+        if !is_declared && mean > LEAST_QUADRUPOLE.max(SIGMAS * chance / count.sqrt()) {
+            bail!(
+                "{}: the observations have a quadrupole of {mean:.2} along {name}, as in redshift \
+                 space; set data.redshift_space = true, with the line of sight as the last axis",
+                all[0].pair.observation
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Refuses an observation whose smallest scales show another scheme than most of the set's do.
+pub(super) fn check_one_scheme(all: &[MeasuredPair], rules: &FieldRules) -> Result<()> {
+    let setting = rules.setting();
+    let mut fits = Vec::new();
+    for one in all {
+        if let Some(fit) = one
+            .statistics
+            .small_scales()
+            .fit(setting.scheme, setting.effects.noise)
+        {
+            fits.push((one, fit));
+        }
+    }
+    let mut orders: Vec<f64> = fits.iter().map(|(_, fit)| fit.order).collect();
+    orders.sort_by(f64::total_cmp);
+
+    for (one, fit) in &fits {
+        let usual = orders[orders.len() / 2];
+        let is_odd = (fit.order - usual).abs() > SCHEME_STEP.max(SIGMAS * fit.order_error);
+        if is_odd && one.observation_provenance.scheme.is_none() {
+            bail!(
+                "{}: its smallest scales show a window of order {:.1}, and most of the set's \
+                 {usual:.1} (cic is 2, tsc 3 and pcs 4); grid them all with one scheme",
+                one.pair.observation,
+                fit.order
+            );
+        }
+    }
+    Ok(())
+}
