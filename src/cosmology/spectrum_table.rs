@@ -118,25 +118,42 @@ impl SpectrumTable {
         )
     }
 
-    /// Refuses a table that states no unit, and is much more like this cosmology's spectrum if k is
-    /// in 1/Mpc.
+    /// Refuses a table that states no unit, unless it is like this cosmology's spectrum with k in
+    /// h/Mpc. Another cosmology's cannot be told from one in 1/Mpc.
     pub(super) fn check_unit(&self, cosmology: Cosmology) -> Result<()> {
-        /// The wrong unit raises the misfit by about 1.2 |ln h|, and the limit is half of that.
-        const LIMIT_PER_LN_H: f64 = 0.6;
-        /// The baryon wiggles move the misfit by this much.
+        /// The wrong unit gives a misfit of about 1.2 |ln h|, or 0.48 for h = 0.67. A fitting
+        /// formula or a nearby cosmology gives about 0.1.
+        const MAX_MISFIT: f64 = 0.15;
+        /// Misfits that differ by less than this do not tell the unit.
         const MARGIN: f64 = 0.03;
 
         if self.unit.is_some() || self.is_power_law() {
             return Ok(());
         }
-        let gain = self.misfit(cosmology, 1.0) - self.misfit(cosmology, cosmology.h);
-        ensure!(
-            gain < LIMIT_PER_LN_H * cosmology.h.ln().abs() + MARGIN,
-            "{} states no unit, and is far more like the spectrum of {cosmology} if k is in 1/Mpc; \
-             head its columns `# k [1/Mpc] P` or `# k [h/Mpc] P`, and give its own cosmology",
+        // Beyond the range of the fit, the formula without wiggles has to serve.
+        let fitted = transfer::fitted(cosmology).ok();
+        let ln_expected = |k: f64| {
+            let transfer = match &fitted {
+                Some(fitted) => fitted(k),
+                None => transfer::smooth(&cosmology, k),
+            };
+            cosmology.n_s * k.ln() + 2.0 * transfer.abs().ln()
+        };
+        let in_h_per_mpc = self.misfit(ln_expected);
+        let in_per_mpc = self.misfit(|k| ln_expected(k / cosmology.h));
+
+        let fault = if in_per_mpc + MARGIN < in_h_per_mpc {
+            format!("is more like the spectrum of {cosmology} if k is in 1/Mpc")
+        } else if in_h_per_mpc > MAX_MISFIT {
+            format!("is unlike the spectrum of {cosmology} if k is in h/Mpc")
+        } else {
+            return Ok(());
+        };
+        bail!(
+            "{} states no unit, and {fault}; make its first line `# k [1/Mpc] P` or \
+             `# k [h/Mpc] P`, and give its own cosmology",
             Choice::Spectrum
-        );
-        Ok(())
+        )
     }
 
     /// Returns P(k) but for a factor, for k in h/Mpc. It is continued as power laws.
@@ -147,9 +164,8 @@ impl SpectrumTable {
         Ok(move |k: f64| table.ln_power(k * to_own_unit).exp())
     }
 
-    /// Returns the scatter of ln P about the cosmology's smooth spectrum, if `to_own_unit` turns
-    /// h/Mpc into the table's unit.
-    fn misfit(&self, cosmology: Cosmology, to_own_unit: f64) -> f64 {
+    /// Returns the scatter of ln P about `ln_expected`, which takes k in the table's own unit.
+    fn misfit(&self, ln_expected: impl Fn(f64) -> f64) -> f64 {
         const POINTS: usize = 40;
 
         let mut sum = 0.0;
@@ -157,9 +173,7 @@ impl SpectrumTable {
         let k_first = self.k_first();
         for point in 0..POINTS {
             let own_k = k_first * (K_HIGH / k_first).powf(point as f64 / (POINTS - 1) as f64);
-            let k = own_k / to_own_unit;
-            let expected = cosmology.n_s * k.ln() + 2.0 * transfer::smooth(&cosmology, k).ln();
-            let excess = self.ln_power(own_k) - expected;
+            let excess = self.ln_power(own_k) - ln_expected(own_k);
             sum += excess;
             sum_of_squares += excess * excess;
         }

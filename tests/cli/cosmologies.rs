@@ -65,6 +65,11 @@ fn a_spectrum_without_h_gives_the_same_universe() {
     let simulate = |name: &str| format!("{SIMULATE} --count 1 --spectrum {name}.txt --out {name}");
     scratch.refuses(&simulate("labelled"), &["1/Mpc", "--cosmology h="]);
     scratch.refuses(&simulate("unlabelled"), &["--spectrum", "1/Mpc"]);
+    // This one is between the two units, as a table of another cosmology may be.
+    write("between.txt", "", 0.8);
+    scratch.refuses(&simulate("between"), &["states no unit", "# k [1/Mpc] P"]);
+    write("other.txt", "", 1.6);
+    scratch.refuses(&simulate("other"), &["unlike", "# k [h/Mpc] P"]);
     let [plain, labelled] = ["plain", "labelled"].map(|name| {
         scratch.ok(&format!("{} --cosmology h=0.7", simulate(name)));
         scratch.dataset(&format!("{name}/0.h5"), "z0")
