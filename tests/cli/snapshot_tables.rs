@@ -442,3 +442,69 @@ fn deeply_nested_records_are_refused_at_once() {
     scratch.refuses(&format!("grid a.npy {KNOWN} {GRID}"), &["nested records"]);
     scratch.refuses("power a.npy --box-size 80", &["nested records"]);
 }
+
+#[test]
+fn astropy_s_units_are_heeded_outside_fits() {
+    let scratch = Scratch::new();
+    let cut = format!("{KNOWN} --min-mass 1e13");
+    let refuses = |name: &str| {
+        scratch.refuses(
+            &format!("grid {name} {cut} {GRID}"),
+            &["solmass", "--mass-unit"],
+        );
+    };
+    let write = |item: &str| {
+        let header = format!(
+            "# %ECSV 1.0\n# ---\n# datatype:\n# - {{name: x, unit: Mpc / h, datatype: float64}}\n\
+             # - {item}\n# schema: astropy-2.0\n{}\n",
+            NAMES.join(" ")
+        );
+        scratch.write("a.ecsv", text(&header, &table(), " "));
+    };
+    write("{name: mass, unit: solMass, datatype: float64}");
+    refuses("a.ecsv");
+    write("name: mass\n#   unit: solMass\n#   datatype: float64");
+    refuses("a.ecsv");
+    write("{name: mass, unit: solMass / littleh, datatype: float64}");
+    assert_gives(
+        &scratch,
+        &format!("a.ecsv {cut} --columns weight=none"),
+        &field(is_heavy, 0.0),
+    );
+}
+
+#[test]
+fn rockstar_s_header_gives_the_redshift_the_box_and_omega_m() {
+    let scratch = Scratch::new();
+    let header = "#ID X Y Z VX VY VZ Mvir PID\n#a = 0.500000\n\
+                  #Om = 0.300000; Ol = 0.700000; h = 0.700000\n#Box size: 80.000000 Mpc/h\n";
+    scratch.write("out.list", text(header, &table(), " "));
+    assert_gives(
+        &scratch,
+        "out.list --redshift-space",
+        &field(|_| 1.0, SHIFT),
+    );
+    scratch.refuses(
+        &format!("grid out.list --redshift 0 {GRID}"),
+        &["redshift is 1.00"],
+    );
+}
+
+#[test]
+fn the_velocities_of_gadget_s_groups_are_divided_by_a() {
+    let scratch = Scratch::new();
+    let stored = 0.5 * &table().slice(s![.., 4..=VZ]);
+    scratch.write_h5("groups.h5", |file| {
+        for (name, values) in [("Group/GroupPos", positions()), ("Group/GroupVel", stored)] {
+            file.new_dataset_builder()
+                .with_data(&values)
+                .create(name)
+                .unwrap();
+        }
+    });
+    assert_gives(
+        &scratch,
+        &format!("groups.h5 {KNOWN} {MOVING}"),
+        &field(|_| 1.0, SHIFT),
+    );
+}

@@ -129,6 +129,10 @@ impl Source for FitsTable {
         keyword(&self.hdu, name)
     }
 
+    fn unit(&self, column: usize, _: &str) -> Option<String> {
+        keyword(&self.hdu, &format!("TUNIT{}", column + 1))
+    }
+
     fn label(&self, name: &str) -> Option<Vec<f64>> {
         let mut cards = self.hdu.cards.iter();
         let card = cards

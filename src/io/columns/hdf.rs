@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use hdf5::types::{CompoundField, CompoundType, TypeDescriptor};
 use hdf5::{Dataset, File, H5Type, Location};
 
+use super::annotations::astropy_unit;
 use super::names::{Candidate, Wanted, choose_array, choose_table, find};
 use super::reader::ColumnReader;
 use super::source::Source;
@@ -17,6 +18,10 @@ use crate::runtime::memory::Limit;
 
 /// The groups in which simulation codes describe a catalogue.
 const SETTINGS_GROUPS: [&str; 2] = ["Header", "Parameters"];
+/// Astropy describes a table's columns in a dataset whose name has this after the table's.
+const ASTROPY_ENDING: &str = ".__table_column_meta__";
+/// The attributes in which a dataset may have its unit.
+const UNIT_ATTRIBUTES: [&str; 4] = ["unit", "units", "Unit", "Units"];
 
 pub(super) struct HdfTable {
     columns: Vec<Column>,
@@ -180,6 +185,21 @@ impl Source for HdfTable {
             let spelling = names.find(|other| letters_of(other) == letters_of(name))?;
             attribute::numbers(place, &spelling)
         })
+    }
+
+    fn unit(&self, column: usize, name: &str) -> Option<String> {
+        let Column {
+            dataset,
+            is_in_records,
+            ..
+        } = &self.columns[column];
+        if !is_in_records {
+            let mut names = UNIT_ATTRIBUTES.iter();
+            return names.find_map(|name| attribute::text(dataset, name));
+        }
+        let file = dataset.file().ok()?;
+        let description = file.dataset(&(dataset.name() + ASTROPY_ENDING)).ok()?;
+        astropy_unit(&attribute::texts_in(&description)?, name)
     }
 
     fn texts(&self, column: usize) -> Result<Vec<String>> {

@@ -1,5 +1,6 @@
 //! Tables with named columns, in FITS, HDF5, NumPy's formats or text.
 
+mod annotations;
 mod fits;
 mod hdf;
 mod names;
@@ -99,7 +100,7 @@ impl Columns {
     }
 
     /// Returns the numbers that the file records beside the table under the earliest of these
-    /// names: as an HDF5 attribute, a FITS keyword or a small array of an archive.
+    /// names: as an HDF5 attribute, a FITS keyword, a small array of an archive or a comment.
     pub fn label(&self, synonyms: &[&str]) -> Option<Vec<f64>> {
         synonyms.iter().find_map(|name| self.source.label(name))
     }
@@ -115,9 +116,10 @@ impl Columns {
         self.source.keyword(name)
     }
 
-    /// Returns a column's unit in lower case, from a FITS header or from brackets after its name.
+    /// Returns a column's unit in lower case, as its file records it or from brackets after its
+    /// name.
     pub fn unit(&self, column: usize) -> Option<String> {
-        let recorded = self.keyword(&format!("TUNIT{}", column + 1));
+        let recorded = self.source.unit(column, &self.names[column]);
         let bracketed = self.names[column].split(['(', '[', ')', ']']).nth(1);
         let unit = recorded.as_deref().or(bracketed)?;
         Some(unit.trim().to_lowercase())

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::annotations::{astropy_unit, number_named};
 use super::reader::ColumnReader;
 use crate::io::text::TextTable;
 
@@ -29,6 +30,11 @@ pub(super) trait Source: Send + Sync {
         None
     }
 
+    /// Looks up the unit that the file records for a column, which has this name.
+    fn unit(&self, _column: usize, _name: &str) -> Option<String> {
+        None
+    }
+
     /// Says how a user would find a row.
     fn locate(&self, row: usize) -> String {
         format!("row {row}, counting from 0")
@@ -46,6 +52,17 @@ impl Source for TextTable {
 
     fn rows(&self) -> usize {
         self.row_count()
+    }
+
+    fn label(&self, name: &str) -> Option<Vec<f64>> {
+        let mut lines = self.preamble().into_iter();
+        let number = lines.find_map(|line| number_named(line.text, name))?;
+        Some(vec![number])
+    }
+
+    fn unit(&self, _: usize, name: &str) -> Option<String> {
+        let lines: Vec<&str> = self.preamble().iter().map(|line| line.text).collect();
+        astropy_unit(&lines, name)
     }
 
     fn locate(&self, row: usize) -> String {

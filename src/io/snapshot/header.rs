@@ -54,6 +54,12 @@ impl VelocityUnit {
         power: 0.5,
     };
 
+    /// Gadget's catalogues of groups store a times the peculiar velocity.
+    pub const OF_GROUPS: Self = Self {
+        km_per_s: 1.0,
+        power: -1.0,
+    };
+
     pub const PECULIAR: Self = Self {
         km_per_s: 1.0,
         power: 0.0,

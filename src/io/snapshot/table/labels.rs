@@ -10,6 +10,11 @@ use crate::io::snapshot::request::Request;
 use crate::runtime::choice::Choice;
 
 const BOX: &[&str] = &["box_size", "Lbox"];
+/// Rockstar and Consistent Trees give the box with its unit.
+const BOX_IN_MPC_PER_H: &[&str] = &["box size Mpc/h", "full box size Mpc/h", "Lbox Mpc/h"];
+const SCALE_FACTOR: &[&str] = &["scale_factor", "a"];
+/// A simulation's last step may end a little after today.
+const MAX_SCALE_FACTOR: f64 = 1.01;
 const PIECES: &[&str] = &["NumFiles", "NumFilesPerSnapshot"];
 
 /// Makes a header of a table's labels. It has no particles yet.
@@ -22,10 +27,11 @@ pub(super) fn read_header(table: &Columns) -> Result<Header> {
          columns in one file"
     );
 
+    let sides = table.label(BOX_IN_MPC_PER_H).or_else(|| table.label(BOX));
     let header = Header {
         is_catalogue: true,
-        redshift: number(&["redshift"]),
-        box_length: side_of_cube(&table.label(BOX).unwrap_or_default())?,
+        redshift: number(&["redshift"]).or_else(|| redshift_by_scale_factor(table)),
+        box_length: side_of_cube(&sides.unwrap_or_default())?,
         counts: Vec::new(),
         totals: Vec::new(),
         masses: Vec::new(),
@@ -33,11 +39,18 @@ pub(super) fn read_header(table: &Columns) -> Result<Header> {
         length_unit: None,
         unit_without_h: None,
         velocity_unit: VelocityUnit::PECULIAR,
-        omega_m: number(&["Omega_m", "Omega0"]),
+        omega_m: number(&["Omega_m", "Omega0", "Om"]),
         omega_lambda: None,
         h: None,
     };
     header.checked()
+}
+
+fn redshift_by_scale_factor(table: &Columns) -> Option<f64> {
+    let [a] = table.label(SCALE_FACTOR)?[..] else {
+        return None;
+    };
+    (a > 0.0 && a <= MAX_SCALE_FACTOR).then(|| 1.0 / a - 1.0)
 }
 
 /// Returns the box that the user states, or else the one that the table records if its unit is
@@ -55,6 +68,9 @@ pub(super) fn find_box(
         return stated.with_context(|| format!("it records no box size; pass {choice}, in Mpc/h"));
     };
 
+    if table.label(BOX_IN_MPC_PER_H).is_some() {
+        return request.box_rule.apply(Some(BoxSize::new(length)?));
+    }
     if let Some(size) = stated {
         let units = [1.0, MPC_PER_KPC, size.mpc_per_h()]
             .into_iter()

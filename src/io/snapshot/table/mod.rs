@@ -13,11 +13,11 @@ use anyhow::{Context, Result, bail, ensure};
 use bounds::{Bounds, Placement, extents_of};
 pub use format::{ColumnRoles, TableFormat};
 use masses::MassScale;
-use roles::Roles;
+use roles::{GROUP_VELOCITY, Roles};
 
 use super::chunks::CHUNK_PARTICLES;
 use super::column::Column;
-use super::header::MPC_PER_KPC;
+use super::header::{MPC_PER_KPC, VelocityUnit};
 use super::piece::Piece;
 use super::request::Request;
 use super::types::{DARK_MATTER, Types};
@@ -80,6 +80,13 @@ pub(super) fn open(address: &Path, request: &Request) -> Result<Snapshot> {
     let has_unequal_masses = has_unequal_masses(&roles);
     let table = Table::new(roles, positions, request, &mut remarks)?;
 
+    if table
+        .velocities
+        .as_ref()
+        .is_some_and(|velocities| is_of_groups(&table.columns, velocities))
+    {
+        header.velocity_unit = VelocityUnit::OF_GROUPS;
+    }
     header.counts = vec![0; DARK_MATTER + 1];
     header.counts[DARK_MATTER] = rows as u64;
     // Haloes count the same whatever their mass, where particles would count by it.
@@ -155,6 +162,11 @@ fn place(
     Ok(placement)
 }
 
+/// Tells whether the velocities are those of Gadget's groups, which have their own convention.
+fn is_of_groups(columns: &Columns, velocities: &Scalar) -> bool {
+    columns.find(&[GROUP_VELOCITY]) == Some(velocities.column)
+}
+
 /// Tells whether there is a column of masses that differ. One that cannot be read is not needed.
 fn has_unequal_masses(roles: &Roles) -> bool {
     let Ok(Some(masses)) = roles.masses() else {
@@ -181,8 +193,13 @@ impl Table {
             // A row without a number is named when it is reached.
             sample.retain(|speed| speed.is_finite());
             check_speeds(&sample)?;
+            let factor = if is_of_groups(&roles.table, velocities) {
+                "a times "
+            } else {
+                ""
+            };
             remarks.push(format!(
-                "{} is the peculiar velocity along z, in km/s",
+                "{} is {factor}the peculiar velocity along z, in km/s",
                 velocities.name
             ));
         }

@@ -27,6 +27,8 @@ const MASS: &[&str] = &[
     "mpeak",
     "m",
 ];
+/// Gadget's and Arepo's groups have a times the peculiar velocity under this name.
+pub(super) const GROUP_VELOCITY: &str = "GroupVel";
 const WEIGHT: &[&str] = &["weight", "weights", "wt"];
 /// An array with more numbers than this in each row is no list of points.
 const MAX_UNNAMED_COLUMNS: usize = 100;
@@ -166,7 +168,7 @@ impl<'a> Roles<'a> {
         }
         let whole = match self.given.given(ColumnRole::Velocity) {
             Some(name) => Some(self.table.require(&[name])?),
-            None => self.find(VELOCITY.whole),
+            None => self.find(VELOCITY.whole).or(self.find(&[GROUP_VELOCITY])),
         };
         if let Some(column) = whole {
             let [_, _, along_z] = Scalar::vector(&self.table, column)?;
