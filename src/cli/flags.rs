@@ -47,6 +47,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::Redshift => "--redshift",
         Choice::Resolution => "--resolution",
         Choice::Sample => "--sample",
+        Choice::Samples => "--samples",
         Choice::Seed => "--seed",
         Choice::Set => "--set",
         Choice::SimulationBox => "--simulation-box",
@@ -55,6 +56,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::Steps => "--steps",
         Choice::Suite => "--suite",
         Choice::TrustBox => "--trust-box",
+        Choice::Truth => "--truth",
         Choice::Types => "--types",
         Choice::ZRange => "--z-range",
     }

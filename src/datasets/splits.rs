@@ -57,7 +57,10 @@ impl Splits {
         for pair in &mut self.test {
             let Some(moved) = found.get(&pair.id) else {
                 let folder = config.path.display();
-                bail!("{folder}: test simulation {} is not here", pair.id);
+                bail!(
+                    "{folder}: the run's test simulation {} is not here",
+                    pair.id
+                );
             };
             pair.clone_from(moved);
         }

@@ -52,6 +52,7 @@ pub enum Choice {
     Redshift,
     Resolution,
     Sample,
+    Samples,
     Seed,
     Set,
     SimulationBox,
@@ -60,6 +61,7 @@ pub enum Choice {
     Steps,
     Suite,
     TrustBox,
+    Truth,
     Types,
     ZRange,
 }
@@ -114,6 +116,7 @@ impl Choice {
             Self::Redshift => "the redshift",
             Self::Resolution => "the resolution",
             Self::Sample => "the sample number",
+            Self::Samples => "the samples",
             Self::Seed => "the seed",
             Self::Set => "a config override",
             Self::SimulationBox => "the simulation box",
@@ -122,6 +125,7 @@ impl Choice {
             Self::Steps => "the step count",
             Self::Suite => "the suite",
             Self::TrustBox => "the choice to trust the box",
+            Self::Truth => "the truth",
             Self::Types => "the particle types",
             Self::ZRange => "the redshift range",
         }

@@ -18,7 +18,7 @@ use crate::grid::BoxSize;
 use crate::io::fields::FieldAddress;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::eval::{
-    SampleFiles, Scope, Scored, Split, evaluate_model, evaluate_reconstruction,
+    SampleFiles, Scope, Scored, Split, evaluate_model, evaluate_reconstruction, with_advice_on_data,
 };
 use crate::report::Report;
 use crate::run::{RunFolder, newest, report_path};
@@ -63,7 +63,7 @@ pub struct Args {
     /// In Mpc/h, if no file records it
     #[arg(long, value_parser = box_size, requires = "samples")]
     box_size: Option<BoxSize>,
-    /// Where the run's data.path is now, if it has moved
+    /// Where the run's own data is now, if it has moved. Score other boxes with --samples
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
     /// Choose settings on the validation split, and keep the test split for the result
@@ -210,7 +210,10 @@ fn relocate_data(run: &mut RunFolder, path: &Path, progress: &dyn Progress) -> R
         run.config.data = moved;
         return Ok(());
     }
-    run.pairs_mut()?.splits.relocate(&moved, progress)
+    let splits = &mut run.pairs_mut()?.splits;
+    splits
+        .relocate(&moved, progress)
+        .map_err(with_advice_on_data)
 }
 
 fn check_report_path(path: &Path) -> Result<()> {

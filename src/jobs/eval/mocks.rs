@@ -4,13 +4,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::Scope;
 use super::survey_tally::SurveyTally;
+use super::with_advice_on_data;
 use crate::grid::{DeviceNoise, Grid, Lattice};
 use crate::infer::wiener::LinearModel;
 use crate::model::Model;
 use crate::model::footprint::check_scoring;
 use crate::observe::survey::{Matter, Observed, Quantity};
 use crate::report::SurveyEvaluation;
-use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 use crate::score::survey::{Fields, Method};
@@ -39,10 +39,9 @@ pub fn evaluate_mocks(
     let mut tally = SurveyTally::new(mocks.frame, survey.smoothing);
     for (number, entry) in (0..).zip(entries) {
         let read = entry.read(&run.config.data.path, &survey.quantities());
-        let (observed, truth) = read.with_context(|| {
-            let flag = Choice::Data;
-            format!("cannot read a held-out mock; if they have moved, pass {flag}")
-        })?;
+        let (observed, truth) = read
+            .context("cannot read a held-out mock")
+            .map_err(with_advice_on_data)?;
         let stream = model.stream_for_scoring(number);
         score_mock(model, &observed, truth, stream, &mut tally, progress)?;
     }

@@ -8,7 +8,7 @@ mod reconstruction;
 mod survey_tally;
 mod unseen;
 
-use anyhow::Result;
+use anyhow::{Error, Result, anyhow};
 pub use files::SampleFiles;
 pub use mocks::evaluate_mocks;
 pub use pairs::evaluate_pairs;
@@ -17,6 +17,7 @@ pub use reconstruction::evaluate_reconstruction;
 use crate::model::Model;
 use crate::report::{Evaluation, Report, SurveyEvaluation};
 use crate::run::RunFolder;
+use crate::runtime::choice::Choice;
 use crate::runtime::progress::Progress;
 
 /// Scores a model of either kind on the held-out data in `scope`.
@@ -93,4 +94,15 @@ impl Split {
             Self::Test => "test",
         }
     }
+}
+
+/// Adds what to do to an `error` in reading held-out data, which may have moved or be other data.
+pub fn with_advice_on_data(error: Error) -> Error {
+    anyhow!(
+        "{error:#}. {} is for the run's own data, if it has moved. To score other boxes, run \
+         `cosmoflow sample` on each, and then `cosmoflow eval {} FILE {} FIELD`",
+        Choice::Data,
+        Choice::Samples,
+        Choice::Truth
+    )
 }

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 
-use super::Scope;
 use super::predictive::{PredictiveCheck, Sample};
 use super::unseen::unseen_pairs;
+use super::{Scope, with_advice_on_data};
 use crate::datasets::Pair;
 use crate::gravity::Resolution;
 use crate::grid::{DeviceNoise, Field, Grid};
@@ -119,13 +119,10 @@ fn score_pair(
     progress: &dyn Progress,
 ) -> Result<ScoredPair> {
     let summary = &model.run().pairs()?.summary;
-    let (observation, truth) = summary.read_pair(pair).with_context(|| {
-        format!(
-            "cannot read the {} split; if the data has moved, pass {}",
-            scope.split.name(),
-            Choice::Data
-        )
-    })?;
+    let (observation, truth) = summary
+        .read_pair(pair)
+        .with_context(|| format!("cannot read the {} split", scope.split.name()))
+        .map_err(with_advice_on_data)?;
     let posterior = model.condition_box(&model.held_out(&observation))?;
     let mut scorer = PairScorer::new(&posterior.lattice().grid(&truth))?;
 
