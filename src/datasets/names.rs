@@ -13,7 +13,7 @@ use super::patterns::ID;
 use super::snapshot_tree::files_near;
 use crate::grid::is_start;
 use crate::io::fields::{
-    BoxRule, CONTAINERS, FieldAddress, FieldStack, NamedRedshift, Provenance, Role, redshift_in,
+    BoxRule, CONTAINERS, FieldAddress, FieldStack, NamedRedshift, Role, redshift_in,
     starts_as_a_decimal,
 };
 
@@ -110,14 +110,13 @@ fn choose(candidates: &[Candidate], role: Role, config: &DataConfig) -> Result<S
 /// Tells whether a file has the config's grid and scheme, as far as can be seen.
 fn suits(path: &Path, role: Role, config: &DataConfig) -> bool {
     let address = FieldAddress::whole_file(path);
-    let named = Provenance::default().or_named(&address, role);
-    if let (Some(named), Some(wanted)) = (named.scheme, config.scheme(role))
-        && named != wanted
-    {
-        return false;
-    }
     match FieldStack::open(&address, role.dataset(), BoxRule::or(config.box_size)) {
-        Ok(stack) => stack.grid == config.grid,
+        Ok(stack) => {
+            let known = stack.provenance.or_named(&address, role).scheme;
+            let wanted = config.scheme(role);
+            let has_scheme = known.is_none() || wanted.is_none() || known == wanted;
+            has_scheme && stack.grid == config.grid
+        }
         // A file that will not open stays in, so that its own error is the one shown.
         Err(_) => true,
     }

@@ -58,7 +58,7 @@ pub struct Provenance {
     /// What reading the field changed, which the user is to be told.
     #[serde(skip)]
     pub remarks: Vec<String>,
-    /// Whether the redshift or the scheme is taken from the file's name.
+    /// Whether the redshift or the scheme is taken from the file's or the dataset's name.
     #[serde(skip)]
     pub is_by_name: bool,
     /// A logarithm that the field may hold, so faint that a δ could have its mean by chance. Such a
@@ -85,7 +85,7 @@ impl Provenance {
     /// Returns the words that end a message which disputes the redshift or the scheme.
     pub fn caveat(&self) -> &'static str {
         if self.is_by_name {
-            " (going by the file's name; if that misleads, rename it)"
+            " (going by the file's or dataset's name; if that misleads, rename it)"
         } else {
             ""
         }

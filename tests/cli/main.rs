@@ -14,6 +14,7 @@ mod gpu;
 mod help;
 mod kills;
 mod kinds;
+mod labels;
 mod large_boxes;
 mod layouts;
 mod limits;

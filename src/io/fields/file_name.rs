@@ -5,24 +5,36 @@ use std::ops::Range;
 
 use super::address::FieldAddress;
 use super::role::Role;
+use super::stored_array::StoredArray;
 use crate::grid::{Scheme, is_start};
 use crate::io::provenance::Provenance;
 
 impl Provenance {
-    /// Fills in the redshift and the scheme from a name such as `7_z0.5.npy` or Quijote's
-    /// `df_m_128_PCS_z=0.npy`, where the file itself records none.
+    /// Fills in the redshift and the scheme where the file records none: from a dataset's name
+    /// such as `z0.5`, or else from a file's such as `7_z0.5.h5` or `df_m_128_PCS_z=0.npy`.
     pub fn or_named(mut self, address: &FieldAddress, role: Role) -> Self {
-        // Other files may hold several fields, and their names need not be about this one.
-        let name = stem_of(address);
-        let is_npy = address.path.extension() == Some("npy".as_ref());
-        let is_only_field = is_npy && address.index.is_none();
-        if !is_only_field && !name.starts_with("df_") {
+        if self.redshift.is_some() && self.scheme.is_some() {
             return self;
         }
+        let named = address.dataset.as_deref();
+        let Ok((array, _)) = StoredArray::open(&address.path, named, role.dataset()) else {
+            return self;
+        };
+        let dataset = array.full_name().unwrap_or_default();
+        let file = stem_of(address);
 
-        let redshift = clear_redshift_in(&name, role);
-        let mut words = name.split(|c: char| !c.is_alphabetic());
-        let scheme = words.find_map(Scheme::from_name);
+        let mut redshift = clear_redshift_in(&file, role);
+        let mut scheme = scheme_in(&file);
+        let is_only_field = || address.index.is_none() && array.is_only_cube_in(&address.path);
+        let says_something = redshift.is_some() || scheme.is_some();
+        if says_something && !file.starts_with("df_") && !is_only_field() {
+            // The name may be about another field, but only an observation has a late redshift.
+            let has_own_redshift = redshift_in(&dataset).is_some();
+            redshift = redshift.filter(|&redshift| !is_start(redshift) && !has_own_redshift);
+            scheme = None;
+        }
+        let redshift = redshift_of_dataset(&dataset, role).or(redshift);
+        let scheme = scheme_in(&dataset).or(scheme);
 
         self.is_by_name = (self.redshift.is_none() && redshift.is_some())
             || (self.scheme.is_none() && scheme.is_some());
@@ -30,6 +42,22 @@ impl Provenance {
         self.scheme = self.scheme.or(scheme);
         self
     }
+}
+
+fn scheme_in(name: &str) -> Option<Scheme> {
+    let mut words = name.split(|c: char| !c.is_alphabetic());
+    words.find_map(Scheme::from_name)
+}
+
+/// Returns the redshift in the name of a dataset, or of a group that it lies in.
+fn redshift_of_dataset(full_name: &str, role: Role) -> Option<f64> {
+    // A pair's fields have these names whatever their redshifts.
+    let usual_names = [Role::Observation.dataset(), Role::Target.dataset()];
+    let mut names = full_name
+        .rsplit('/')
+        .filter(|name| !usual_names.contains(name));
+    // With a slash before it, `z1` is not taken for simulation 1, as a file of that name is.
+    names.find_map(|name| clear_redshift_in(&format!("/{name}"), role))
 }
 
 /// Returns the redshift in a name, unless the name could mean something else.

@@ -2,15 +2,15 @@
 //! found by name, whatever the case and punctuation.
 
 use std::collections::BTreeMap;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hdf5::{Container, Dataset, File, Group, Location};
 
 use super::role::Role;
 use crate::cosmology::Parameters;
-use crate::grid::{BoxSize, Effects, Scheme, is_start};
+use crate::grid::{Effects, Scheme, is_start};
 use crate::io::provenance::{
     INFERRED_OMEGA_M, INTERLACED, MIN_HALO_MASS, NOISE, POINT_DENSITY, Provenance, REDSHIFT_SPACE,
     SHOT_NOISE, SURVEY_KIND, TRACER_DENSITY,
@@ -18,17 +18,41 @@ use crate::io::provenance::{
 use crate::io::quantities::{Given, Quantity, Series};
 use crate::io::{attribute, h5, letters_of};
 
-const BOX: &str = "box_size";
-const CELL: &str = "cell_size";
-const UNIT: &str = "units";
+pub(super) const BOX: &str = "box_size";
+pub(super) const CELL: &str = "cell_size";
+pub(super) const LENGTH_UNIT: &str = "length_unit";
+/// This may be the unit of the field's values instead.
+pub(super) const UNIT: &str = "units";
 const REDSHIFT: &str = "redshift";
+const SCALE_FACTOR: &str = "scale_factor";
+/// Gadget calls the scale factor this, but to other programs it is a time.
+const TIME: &str = "time";
+/// The labels that tell the redshift, with the surest first.
+const EPOCHS: [&str; 3] = [REDSHIFT, SCALE_FACTOR, TIME];
 const SCHEME: &str = "mas";
 /// The names that labels go by. Each label is kept under the first of its names.
-const SYNONYMS: [&[&str]; 5] = [
+const SYNONYMS: [&[&str]; 8] = [
     &[BOX, "Lbox"],
     &[CELL],
-    &[UNIT, "unit", "length_unit"],
-    &[REDSHIFT, "z"],
+    &[
+        LENGTH_UNIT,
+        "length_units",
+        "box_unit",
+        "box_units",
+        "box_size_unit",
+        "box_size_units",
+    ],
+    &[UNIT, "unit"],
+    &[
+        REDSHIFT,
+        "z",
+        "z_eff",
+        "z_snap",
+        "effective_redshift",
+        "current_redshift",
+    ],
+    &[SCALE_FACTOR, "a", "aexp", "expansion_factor"],
+    &[TIME],
     &[SCHEME, "mass_assignment", "scheme"],
 ];
 
@@ -44,9 +68,7 @@ const PARAMETER_GROUPS: [&str; 5] = [
 /// A label may have this many values, which is enough for one for each field of a stack.
 pub(super) const MAX_LABEL_LENGTH: usize = 1 << 16;
 /// A larger group is one of simulations, which it would be slow to list for each of them.
-const MAX_MEMBERS: u64 = 100;
-const KPC_PER_MPC: f64 = 1e3;
-const PLAUSIBLE_INVERSE_H: Range<f64> = 1.3..1.55;
+pub(super) const MAX_MEMBERS: u64 = 100;
 const PLAUSIBLE_OMEGA_M: RangeInclusive<f64> = 0.05..=1.0;
 
 pub(super) enum Label {
@@ -91,6 +113,8 @@ pub(super) struct Labels {
     by_key: BTreeMap<String, Label>,
     /// The labels that give the cosmology, with their names as they are spelt.
     quantities: BTreeMap<Quantity, (String, Label)>,
+    /// The parameters that flat ΛCDM lacks, by their names as they are spelt.
+    extensions: BTreeMap<String, Label>,
     /// The keys of the array's own labels. The others may be about another array in its file.
     own_keys: Vec<String>,
 }
@@ -124,6 +148,7 @@ impl Labels {
             for (quantity, label) in found.quantities {
                 labels.quantities.entry(quantity).or_insert(label);
             }
+            labels.extensions.append(&mut found.extensions);
         }
         labels
     }
@@ -152,7 +177,9 @@ impl Labels {
 
     /// Tells whether an array of this name beside a field is a label.
     pub fn is_known(name: &str) -> bool {
-        quantity_named(name).is_some() || SYNONYMS.iter().any(|names| is_among(name, names))
+        quantity_named(name).is_some()
+            || value_in_lambda_cdm(name).is_some()
+            || SYNONYMS.iter().any(|names| is_among(name, names))
     }
 
     /// Adds a label, unless there is one already under this name or a synonym.
@@ -160,6 +187,10 @@ impl Labels {
         if let Some(quantity) = quantity_named(name) {
             let named = (name.to_owned(), label);
             self.quantities.entry(quantity).or_insert(named);
+            return;
+        }
+        if value_in_lambda_cdm(name).is_some() {
+            self.extensions.entry(name.to_owned()).or_insert(label);
             return;
         }
         // A row of z is an axis, and no redshift.
@@ -175,7 +206,7 @@ impl Labels {
     /// Drops the redshift and the scheme if they are those of the other field of a pair, since a
     /// file of both may record those of only one.
     pub fn drop_those_of_partner(&mut self, role: Role) {
-        let Some(redshift) = self.number(REDSHIFT) else {
+        let Some(redshift) = self.redshift() else {
             return;
         };
         let described = if is_start(redshift) {
@@ -183,11 +214,13 @@ impl Labels {
         } else {
             Role::Observation
         };
-        if described == role || self.is_own(REDSHIFT) {
+        if described == role || EPOCHS.iter().any(|name| self.is_own(name)) {
             return;
         }
 
-        self.by_key.remove(REDSHIFT);
+        for name in EPOCHS {
+            self.by_key.remove(&letters_of(name));
+        }
         if !self.is_own(SCHEME) {
             self.by_key.remove(SCHEME);
         }
@@ -196,6 +229,7 @@ impl Labels {
     /// Keeps only one field's value of each label that has a value for every field of a stack.
     pub fn keep_row(&mut self, row: usize, count: usize) {
         let of_cosmology = self.quantities.values_mut().map(|(_, label)| label);
+        let of_cosmology = of_cosmology.chain(self.extensions.values_mut());
         for label in self.by_key.values_mut().chain(of_cosmology) {
             match label {
                 Label::Numbers(numbers) if numbers.len() == count => *numbers = vec![numbers[row]],
@@ -209,9 +243,10 @@ impl Labels {
         let scheme = self.text(SCHEME).map(str::trim);
         let mut remarks = Vec::new();
         let parameters = self.parameters(&mut remarks);
+        remarks.extend(self.remarks_on_extensions());
         let inferred_omega_m = self.number(INFERRED_OMEGA_M);
         Ok(Provenance {
-            redshift: self.number(REDSHIFT),
+            redshift: self.redshift(),
             scheme: scheme.and_then(Scheme::from_name),
             origin: self.text("origin").map(str::to_owned),
             effects: self.effects()?,
@@ -226,6 +261,33 @@ impl Labels {
             is_survey: self.is_ours() && self.text("kind") == Some(SURVEY_KIND),
             ..Provenance::default()
         })
+    }
+
+    /// Returns the redshift, or that of a scale factor. The array's own labels come first.
+    fn redshift(&self) -> Option<f64> {
+        let own = EPOCHS.into_iter().filter(|name| self.is_own(name));
+        own.chain(EPOCHS).find_map(|name| {
+            let value = self.number(name)?;
+            if name == REDSHIFT {
+                return Some(value);
+            }
+            (value > 0.0 && value <= 1.0).then(|| 1.0 / value - 1.0)
+        })
+    }
+
+    fn remarks_on_extensions(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        for (name, label) in &self.extensions {
+            if let Some(value) = label.number()
+                && Some(value) != value_in_lambda_cdm(name)
+            {
+                remarks.push(format!(
+                    "warning: its {name} of {value} is ignored, since only flat ΛCDM with massless \
+                     neutrinos is modelled"
+                ));
+            }
+        }
+        remarks
     }
 
     fn effects(&self) -> Result<Option<Effects>> {
@@ -279,55 +341,7 @@ impl Labels {
         Ok(parameters)
     }
 
-    /// Returns the recorded box size. Another program's box of 10⁴ or more is in Gadget's kpc/h,
-    /// unless it is the `expected` one in Mpc/h.
-    pub fn box_size(
-        &self,
-        grid: usize,
-        expected: Option<BoxSize>,
-        remarks: &mut Vec<String>,
-    ) -> Result<Option<BoxSize>> {
-        let Some(mut length) = self.box_length(grid)? else {
-            return Ok(None);
-        };
-        let unit = self.text(UNIT).unwrap_or_default().to_lowercase();
-        let is_in_kpc = unit.starts_with("kpc")
-            || length > BoxSize::MAX
-            || (!self.is_ours() && BoxSize::must_be_in_kpc(length, expected));
-        if is_in_kpc {
-            remarks.push(format!("its box size of {length} is taken to be in kpc/h"));
-            length /= KPC_PER_MPC;
-        }
-        BoxSize::new(length).map(Some)
-    }
-
-    /// Returns the box's side in the file's own unit, as it is recorded or from the cells' size.
-    fn box_length(&self, grid: usize) -> Result<Option<f64>> {
-        let recorded = self.number(BOX);
-        if let Some(Label::Numbers(sides)) = self.find(BOX) {
-            ensure!(
-                recorded.is_some(),
-                "the box is not a cube: its sides are {:?}",
-                &sides[..sides.len().min(3)]
-            );
-        }
-
-        let by_cells = self.number(CELL).map(|cell| cell * grid as f64);
-        if let (Some(length), Some(by_cells)) = (recorded, by_cells) {
-            // The cell may be in another unit than the box, or without h.
-            let agrees = |unit: f64| {
-                let ratio = by_cells * unit / length;
-                (ratio - 1.0).abs() < 0.01 || PLAUSIBLE_INVERSE_H.contains(&ratio)
-            };
-            ensure!(
-                agrees(1.0) || agrees(KPC_PER_MPC) || agrees(1.0 / KPC_PER_MPC),
-                "it records a box of {length}, but its cell size makes that {by_cells}"
-            );
-        }
-        Ok(recorded.or(by_cells))
-    }
-
-    fn is_ours(&self) -> bool {
+    pub fn is_ours(&self) -> bool {
         self.text("program").is_some_and(h5::is_our_program)
     }
 
@@ -335,21 +349,30 @@ impl Labels {
         self.own_keys.contains(&letters_of(name))
     }
 
-    fn find(&self, name: &str) -> Option<&Label> {
+    pub fn find(&self, name: &str) -> Option<&Label> {
         self.by_key.get(&letters_of(name))
     }
 
-    fn number(&self, name: &str) -> Option<f64> {
+    pub fn number(&self, name: &str) -> Option<f64> {
         self.find(name)?.number()
     }
 
-    fn text(&self, name: &str) -> Option<&str> {
+    pub fn text(&self, name: &str) -> Option<&str> {
         self.find(name)?.text()
     }
 }
 
 fn quantity_named(name: &str) -> Option<Quantity> {
     Quantity::named(name).filter(|quantity| quantity.gives_a_parameter())
+}
+
+/// Returns the value that a parameter is fixed at in flat ΛCDM, if it is such a parameter.
+fn value_in_lambda_cdm(name: &str) -> Option<f64> {
+    match Quantity::named(name)? {
+        Quantity::Extension => Some(0.0),
+        Quantity::EquationOfState => Some(-1.0),
+        _ => None,
+    }
 }
 
 fn is_among(name: &str, known: &[&str]) -> bool {

@@ -8,6 +8,7 @@ mod gaps;
 mod labels;
 pub(super) mod npy;
 mod overdensity;
+mod recorded_box;
 mod role;
 mod stored_array;
 mod write;
@@ -94,7 +95,7 @@ impl FieldStack {
             }
 
             let mut provenance = labels.provenance()?;
-            let recorded = labels.box_size(grid, box_rule.expected(), &mut provenance.remarks)?;
+            let recorded = labels.box_size(grid, box_rule, &mut provenance)?;
             let box_size = box_rule.apply(recorded)?;
             if recorded.is_none() && box_rule.stated.is_none() {
                 let remark = format!("it records no box size, so {box_size} is assumed");

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use hdf5::Dataset;
 
-use super::labels::Labels;
+use super::labels::{Labels, MAX_MEMBERS};
 use super::npy::{self, Archive};
 use super::{float16, gaps};
 use crate::grid::MAX_GRID;
@@ -93,6 +93,23 @@ impl StoredArray {
             Self::Npy(array) => array.name().map(str::to_owned),
             Self::Hdf5(dataset) => Some(dataset.name().trim_start_matches('/').to_owned()),
         }
+    }
+
+    /// Tells whether the file at `path`, which this array is from, holds no other cube.
+    pub fn is_only_cube_in(&self, path: &Path) -> bool {
+        let list = || match self {
+            Self::Npy(array) if array.name().is_none() => Ok(Vec::new()),
+            Self::Npy(_) => Ok(Archive::open(path)?.contents()),
+            Self::Hdf5(dataset) => {
+                let file = dataset.file()?;
+                for place in Path::new(&dataset.name()).ancestors().skip(1) {
+                    let group = file.group(&place.to_string_lossy())?;
+                    ensure!(group.len() <= MAX_MEMBERS, "it holds many simulations");
+                }
+                h5::contents(&file)
+            }
+        };
+        list().is_ok_and(|arrays| arrays.iter().filter(|array| is_cube(array)).count() <= 1)
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -187,11 +204,14 @@ impl Cubes {
     }
 }
 
+fn is_cube(array: &Listing) -> bool {
+    Cubes::in_shape(&array.shape).is_ok()
+}
+
 /// Names the only cube of a file that lacks the array that was looked for. `address_form` shows the
 /// user how to name one in such a file.
 fn only_cube(mut arrays: Vec<Listing>, named: Option<&str>, address_form: &str) -> Result<String> {
     ensure!(!arrays.is_empty(), "the file holds no array");
-    let is_cube = |array: &Listing| Cubes::in_shape(&array.shape).is_ok();
     if arrays.iter().any(is_cube) {
         arrays.retain(is_cube);
     }
