@@ -66,8 +66,8 @@ impl Parameters {
         Cosmology::from_values(all.map(Option::unwrap_or_default))
     }
 
-    /// Returns the fiducial values of the unknown parameters. An unknown f_NL is simply zero, and is
-    /// not among them.
+    /// Returns the fiducial values of the unknown parameters. An unknown f_NL is simply zero, and
+    /// is not among them.
     pub fn fiducial_rest(&self) -> Self {
         let mut rest = Self::from(Cosmology::FIDUCIAL).values();
         for (fiducial, own) in rest.iter_mut().zip(self.values()) {

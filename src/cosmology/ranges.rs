@@ -120,8 +120,8 @@ impl ParameterRanges {
             };
             ensure!(
                 (low - slack..=high + slack).contains(&value),
-                "its cosmology has {name} = {}, but the model was trained only {trained}; train one \
-                 on simulations that have it",
+                "its cosmology has {name} = {}, but the model was trained only {trained}; train \
+                 one on simulations that have it",
                 value as f32
             );
         }

@@ -71,7 +71,8 @@ impl DataSummary {
         (cosmologies.len() == self.checksums.len()).then(|| ParameterRanges::of(&cosmologies))
     }
 
-    /// Gives the data set's cosmology, if it has only one. Its f_NL may still vary, and is then zero.
+    /// Gives the data set's cosmology, if it has only one. Its f_NL may still vary, and is then
+    /// zero.
     pub fn only_cosmology(&self) -> Option<Cosmology> {
         let ranges = self.parameter_ranges()?;
         if ranges.spectrum_varies() {

@@ -4,11 +4,10 @@ use anyhow::{Result, bail};
 
 use super::measured::MeasuredPair;
 use super::rules::FieldRules;
+use crate::grid::SCHEME_STEP;
 
 /// Redshift space gives a quadrupole of about 0.5, and less with noise or fingers of God.
 const LEAST_QUADRUPOLE: f64 = 0.15;
-/// Neighbouring schemes' windows differ by one order, and are measured to differ by at least this.
-const SCHEME_STEP: f64 = 0.7;
 /// A difference counts only if it is also this many times its error.
 const SIGMAS: f64 = 6.0;
 const AXES: [&str; 3] = ["x", "y", "z"];

@@ -127,8 +127,8 @@ impl DataSummary {
         Ok((Observation { field, cosmology }, target))
     }
 
-    /// Converts and checks an observation that is in memory, as [`FieldRules::read_any_box`] does one
-    /// in a file. The `values` are a cube of this `grid`, in C order.
+    /// Converts and checks an observation that is in memory, as [`FieldRules::read_any_box`] does
+    /// one in a file. The `values` are a cube of this `grid`, in C order.
     pub fn accept_observation(
         &self,
         values: Vec<f32>,

@@ -43,4 +43,4 @@ pub use shells::Shells;
 pub use spectrum::{Multipoles, Spectrum, SpectrumBins, power_spectrum};
 pub use values::{Domain, Filter, Grid, Values};
 pub use web::Web;
-pub use window_fit::{SmallScales, WindowFit};
+pub use window_fit::{SCHEME_STEP, SmallScales, WindowFit};

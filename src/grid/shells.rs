@@ -25,8 +25,8 @@ impl Shells {
         Self::from_edges(vec![norm_squared.start, norm_squared.end])
     }
 
-    /// Takes edges as shares of a lattice's Nyquist frequency. They are then the same wavenumbers in
-    /// a box of any size, if its cells are alike.
+    /// Takes edges as shares of a lattice's Nyquist frequency. They are then the same wavenumbers
+    /// in a box of any size, if its cells are alike.
     pub fn over_nyquist(edges: impl IntoIterator<Item = f64>, lattice: &Lattice) -> Self {
         // A mode on an edge must fall on the same side of it whatever the rounding.
         const NUDGE: f64 = 1e-6;

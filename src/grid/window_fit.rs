@@ -9,6 +9,8 @@ use nalgebra::{Matrix3, Vector3};
 
 use super::{Filter, Lattice, Modes, Scheme, Shells};
 
+/// Neighbouring schemes differ by one order, and are measured to differ by at least this.
+pub const SCHEME_STEP: f64 = 0.7;
 const SHELLS: usize = 12;
 /// The shells reach from this share of the Nyquist frequency to the corner.
 const INNERMOST: f64 = 0.35;

@@ -152,7 +152,8 @@ fn name_is_taken() -> String {
     )
 }
 
-/// Makes a nameless file in the nearest folder above `path` that exists. Those between will be made.
+/// Makes a nameless file in the nearest folder above `path` that exists. Those between will be
+/// made.
 fn check_writable(path: &Path) -> Result<()> {
     ensure!(!names_a_folder(path), "it is a folder");
     match path.metadata() {

@@ -53,7 +53,8 @@ impl Inputs {
         )
     }
 
-    /// Checks that `folder` can take `<id>.h5` for each of `ids`, and that none of those is an input.
+    /// Checks that `folder` can take `<id>.h5` for each of `ids`, and that none of those is an
+    /// input.
     pub fn check_numbered(&self, folder: &Path, ids: Range<usize>) -> Result<()> {
         let file = |id: usize| folder.join(format!("{id}.h5"));
         Format::check_folder(folder)?;

@@ -40,8 +40,8 @@ impl Model {
         }
     }
 
-    /// Refuses a box whose cosmology the model needs and lacks, or was not trained on. That takes no
-    /// work, unlike the check that [`Self::condition_box`] makes of the field itself.
+    /// Refuses a box whose cosmology the model needs and lacks, or was not trained on. That takes
+    /// no work, unlike the check that [`Self::condition_box`] makes of the field itself.
     pub fn check_box(&self, observation: &BoxObservation) -> Result<()> {
         let summary = &self.run.pairs()?.summary;
         self.encoding()?.check(&observation.labelled())?;
@@ -49,7 +49,8 @@ impl Model {
             return Ok(());
         }
         if let Some(ranges) = summary.parameter_ranges() {
-            // A field's own non-Gaussianity stays in its samples, whatever the model was trained on.
+            // A field's own non-Gaussianity stays in its samples, whatever the model was trained
+            // on.
             ranges.check(Parameters {
                 f_nl: None,
                 ..observation.known
@@ -79,8 +80,8 @@ impl Model {
         Ok(self.limits.get_or_init(|| limits))
     }
 
-    /// Gives the parameters that all of a box's samples have: those that are `known` of it, and then
-    /// those of a model that was trained on one cosmology.
+    /// Gives the parameters that all of a box's samples have: those that are `known` of it, and
+    /// then those of a model that was trained on one cosmology.
     pub(super) fn shared_parameters(&self, known: Parameters) -> Result<Parameters> {
         let trained = self.run.pairs()?.summary.only_cosmology();
         Ok(known.with(trained.map(Parameters::from).unwrap_or_default()))

@@ -53,7 +53,8 @@ impl Model {
 
     /// Brings a periodic box's observation to the device, and works out all that its samples share.
     ///
-    /// A field of another kind than the model's gives an [`Unlike`](crate::infer::likeness::Unlike).
+    /// A field of another kind than the model's gives an
+    /// [`Unlike`](crate::infer::likeness::Unlike).
     pub fn condition_box(&self, observation: &BoxObservation) -> Result<Posterior<'_>> {
         let encoding = self.encoding()?;
         self.check_box(observation)?;

@@ -6,7 +6,7 @@
 use super::reference::Departure;
 use super::statistics::Statistic;
 use crate::cosmology::{CosmologyPosterior, Parameters};
-use crate::grid::{Scheme, SmallScales, WindowFit};
+use crate::grid::{SCHEME_STEP, Scheme, SmallScales, WindowFit};
 use crate::observe::periodic::Setting;
 use crate::runtime::choice::Choice;
 
@@ -15,8 +15,6 @@ const SIGN: f64 = 0.7;
 /// Baryon wiggles can pass for a little noise, so noise must fit this many times better in χ² than
 /// another scheme does.
 const NOISE_ADVANTAGE: f64 = 2.0;
-/// Neighbouring schemes differ by one order, and are measured to differ by at least this.
-const SCHEME_STEP: f64 = 0.7;
 /// This is the logarithm of a thirtieth of the model's power.
 const FAINT: f64 = -3.4;
 const AXES: [&str; 3] = ["x", "y", "z"];
@@ -129,8 +127,8 @@ fn wrong_window(excess: f64, small_scales: &SmallScales, setting: Setting) -> Op
             ""
         };
         return Some(format!(
-            "its smallest scales are those of the {} scheme{or_noise}, and the model's are {trained}. Grid \
-             it again with {} {trained}, or train a model on such grids",
+            "its smallest scales are those of the {} scheme{or_noise}, and the model's are \
+             {trained}. Grid it again with {} {trained}, or train a model on such grids",
             by_scheme.scheme.name(),
             Choice::Mas
         ));
@@ -203,7 +201,8 @@ fn wrong_spectrum(signs: &Signs, setting: Setting) -> String {
                 ""
             };
             format!(
-                "{denser}a higher redshift than {}, larger cells, or a cosmology with a lower sigma_8",
+                "{denser}a higher redshift than {}, larger cells, or a cosmology with a lower \
+                 sigma_8",
                 setting.redshift
             )
         } else {

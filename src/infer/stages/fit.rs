@@ -241,8 +241,9 @@ impl Fitting<'_> {
             && let Some(ratio) = physics.unexplained_growth()
         {
             self.progress.note(&format!(
-                "the observations have {ratio:.2} times the amplitude that matter would have grown to \
-                 in Quijote's fiducial cosmology; unless they are biased tracers, check data.redshift"
+                "the observations have {ratio:.2} times the amplitude that matter would have \
+                 grown to in Quijote's fiducial cosmology; unless they are biased tracers, check \
+                 data.redshift"
             ));
         }
         if physics.theory_failed {

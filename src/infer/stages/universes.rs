@@ -18,8 +18,8 @@ use crate::cosmology::{
 use crate::infer::likeness::{check_best_fit, check_known};
 use crate::runtime::random::{Stream, normal_values};
 
-/// A growth may imply an Ω_m this many times outside the built-in spectrum's range before it is taken to be of biased
-/// tracers, or of a start at another redshift, and to say nothing of Ω_m.
+/// A growth may imply an Ω_m this many times outside the built-in spectrum's range before it is
+/// taken to be of biased tracers, or of a start at another redshift, and to say nothing of Ω_m.
 const OMEGA_M_MARGIN: f64 = 1.25;
 /// The posterior that follows from a regressed growth is summed up by this many draws.
 const SUMMARY_DRAWS: u64 = 256;
@@ -84,7 +84,8 @@ impl Measured<'_> {
             ..evidence
         })?;
         if self.is_checked {
-            // The errors are larger where no cosmology fits well, and where the filters extrapolate.
+            // The errors are larger where no cosmology fits well, and where the filters
+            // extrapolate.
             let misfit = from_field.least_chi_squared() / evidence.bands.count() as f64;
             let error_ratio = misfit.max(1.0) * self.summary.extrapolation();
             check_known(self.known, &posterior, from_field, error_ratio)?;

@@ -262,7 +262,8 @@ fn split_lines(mut text: String) -> (String, Vec<Line>) {
 /// A spreadsheet's error is no comment: taking it for one would silently drop its row.
 fn is_comment(line: &str) -> bool {
     let mut line = line.trim_start();
-    // A spreadsheet quotes a comment's first cell. A row's may start with # too, but numbers follow.
+    // A spreadsheet quotes a comment's first cell. A row's may start with # too, but numbers
+    // follow.
     if let Some((quoted, rest)) = line.strip_prefix('"').and_then(|line| line.split_once('"'))
         && quoted.starts_with('#')
         && Separator::Any

@@ -1,7 +1,7 @@
 //! Writes a model's samples for one observation or several, of periodic boxes or of surveys.
 //!
-//! Every input's labels and every output are checked before any sample is drawn. Whether a box is of
-//! the model's kind shows only in its reconstruction. The job may be one part of several, and it
+//! Every input's labels and every output are checked before any sample is drawn. Whether a box is
+//! of the model's kind shows only in its reconstruction. The job may be one part of several, and it
 //! goes on from whatever a killed job had drawn.
 
 mod background;

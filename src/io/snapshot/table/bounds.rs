@@ -124,7 +124,8 @@ impl Bounds<'_> {
         self.widest_span() / length > 1.0 - gap && self.extents.iter().all(nearly_fills)
     }
 
-    /// Returns the side of a lattice in a box of `length`, if there is a point near each of its own.
+    /// Returns the side of a lattice in a box of `length`, if there is a point near each of its
+    /// own.
     fn lattice(&self, length: f64) -> Result<Option<usize>> {
         let points = self.axes[0].rows();
         let Some(side) = whole_cube_root(points as u64) else {
