@@ -126,10 +126,11 @@ impl SpectrumTable {
         const MAX_MISFIT: f64 = 0.15;
         /// Misfits that differ by less than this do not tell the unit.
         const MARGIN: f64 = 0.03;
-        /// Past this Ω_b/Ω_m the wiggles are so deep that a table's rows may not resolve them.
-        const MANY_BARYONS: f64 = 0.3;
+        /// Past this Ω_b/Ω_m the wiggles are so deep that a table's rows do not resolve them.
+        const MANY_BARYONS: f64 = 0.4;
 
-        if self.unit.is_some() || self.is_power_law() {
+        let is_unresolved = cosmology.omega_b > MANY_BARYONS * cosmology.omega_m;
+        if self.unit.is_some() || self.is_power_law() || is_unresolved {
             return Ok(());
         }
         // Beyond the range of the fit, the formula without wiggles has to serve.
@@ -143,11 +144,10 @@ impl SpectrumTable {
         };
         let in_h_per_mpc = self.misfit(ln_expected);
         let in_per_mpc = self.misfit(|k| ln_expected(k / cosmology.h));
-        let wiggliness = (cosmology.omega_b / cosmology.omega_m / MANY_BARYONS).max(1.0);
 
         let fault = if in_per_mpc + MARGIN < in_h_per_mpc {
             format!("is more like the spectrum of {cosmology} if k is in 1/Mpc")
-        } else if in_h_per_mpc > MAX_MISFIT * wiggliness {
+        } else if in_h_per_mpc > MAX_MISFIT {
             format!("is unlike the spectrum of {cosmology} if k is in h/Mpc")
         } else {
             return Ok(());
