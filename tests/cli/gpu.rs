@@ -90,8 +90,9 @@ fn the_whole_main_job_gives_the_cpus_results() {
              --set train.warmup_steps=0 --device {device}"
         ));
         let model = format!("--model {device}/run --device {device}");
+        // The two observations differ by rounding, and so would their default seeds.
         scratch.ok(&format!(
-            "sample --obs {device}/data/3.h5 --out {device}/samples.h5 {model}"
+            "sample --obs {device}/data/3.h5 --seed 0 --out {device}/samples.h5 {model}"
         ));
         scratch.json(&format!("eval --metrics vrmse,ck,tk {model}"))
     };
