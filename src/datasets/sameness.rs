@@ -4,13 +4,12 @@ use anyhow::{Result, bail};
 
 use super::measured::MeasuredPair;
 use super::rules::FieldRules;
-use crate::grid::SCHEME_STEP;
+use crate::grid::{Quadrupoles, SCHEME_STEP};
 
 /// Redshift space gives a quadrupole of about 0.5, and less with noise or fingers of God.
 const LEAST_QUADRUPOLE: f64 = 0.15;
 /// A difference counts only if it is also this many times its error.
 const SIGMAS: f64 = 6.0;
-const AXES: [&str; 3] = ["x", "y", "z"];
 
 /// Refuses observations that record nothing, and are plainly in redshift space along an axis where
 /// the config does not say so.
@@ -18,18 +17,14 @@ pub(super) fn check_line_of_sight(all: &[MeasuredPair], rules: &FieldRules) -> R
     if all[0].observation_provenance.effects.is_some() {
         return Ok(());
     }
-    for (axis, name) in AXES.iter().enumerate() {
-        let measured: Vec<_> = all
-            .iter()
-            .filter_map(|one| one.statistics.quadrupole_about(axis))
-            .collect();
-        let Some(&(_, chance)) = measured.first() else {
-            continue;
-        };
-        let count = measured.len() as f64;
-        let mean = measured.iter().map(|(value, _)| value).sum::<f64>() / count;
-        let is_declared = axis == 2 && rules.effects().redshift_space;
-        if !is_declared && mean > LEAST_QUADRUPOLE.max(SIGMAS * chance / count.sqrt()) {
+    let measured: Vec<Quadrupoles> = all.iter().map(|one| one.statistics.quadrupoles()).collect();
+    let count = measured.len() as f64;
+    let limit = LEAST_QUADRUPOLE.max(SIGMAS * measured[0].chance / count.sqrt());
+
+    for (axis, name) in Quadrupoles::AXES.iter().enumerate() {
+        let mean = measured.iter().map(|one| one.by_axis[axis]).sum::<f64>() / count;
+        let is_declared = axis == Quadrupoles::LINE_OF_SIGHT && rules.effects().redshift_space;
+        if !is_declared && mean > limit {
             bail!(
                 "{}: the observations have a quadrupole of {mean:.2} along {name}, as in redshift \
                  space; set data.redshift_space = true, with the line of sight as the last axis",

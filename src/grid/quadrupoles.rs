@@ -16,6 +16,10 @@ pub struct Quadrupoles {
 }
 
 impl Quadrupoles {
+    pub const AXES: [&str; 3] = ["x", "y", "z"];
+    /// In redshift space the line of sight is z.
+    pub const LINE_OF_SIGHT: usize = 2;
+
     /// Measures them in one `shell`. They are zero if it has no power.
     pub fn of(modes: &Modes, shell: &Shells) -> Result<Self> {
         let lattice = modes.lattice();
@@ -41,7 +45,7 @@ impl Quadrupoles {
     }
 
     pub fn about_z(&self) -> f64 {
-        self.by_axis[2]
+        self.by_axis[Self::LINE_OF_SIGHT]
     }
 }
 

@@ -112,8 +112,10 @@ pub fn effect_attributes(effects: Effects) -> Vec<(&'static str, Attribute)> {
     ]
 }
 
-/// Returns an attribute for each cosmological parameter.
-pub fn cosmology_attributes(cosmology: Cosmology) -> Vec<(&'static str, Attribute)> {
-    let values = cosmology.values().map(Attribute::Number);
-    Cosmology::NAMES.into_iter().zip(values).collect()
+/// Returns an attribute for each cosmological parameter that is known.
+pub fn cosmology_attributes(parameters: impl Into<Parameters>) -> Vec<(&'static str, Attribute)> {
+    let known = parameters.into().known();
+    known
+        .map(|(name, value)| (name, Attribute::Number(value)))
+        .collect()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::arrays::{ArrayFile, ArrayWriter};
-use super::{Attribute, INFERRED_OMEGA_M};
+use super::{Attribute, INFERRED_OMEGA_M, cosmology_attributes};
 use crate::cosmology::{Cosmology, CosmologyPosterior, Interval, Parameters};
 
 const OMEGA_M_INTERVAL: &str = "Omega_m_interval";
@@ -37,11 +37,7 @@ impl SampleCosmologies {
         let mut attributes = Vec::new();
         if !self.samples_differ() {
             let shared = self.shared.whole().map_or(self.shared, Parameters::from);
-            attributes.extend(
-                shared
-                    .known()
-                    .map(|(name, value)| (name, Attribute::Number(value))),
-            );
+            attributes = cosmology_attributes(shared);
         }
         if let Some(omega_m) = self.inferred_omega_m {
             attributes.push((INFERRED_OMEGA_M, Attribute::Number(omega_m)));

@@ -6,7 +6,7 @@
 use super::reference::Departure;
 use super::statistics::Statistic;
 use crate::cosmology::{CosmologyPosterior, Parameters};
-use crate::grid::{SCHEME_STEP, Scheme, SmallScales, WindowFit};
+use crate::grid::{Quadrupoles, SCHEME_STEP, Scheme, SmallScales, WindowFit};
 use crate::observe::periodic::Setting;
 use crate::runtime::choice::Choice;
 
@@ -17,7 +17,6 @@ const SIGN: f64 = 0.7;
 const NOISE_ADVANTAGE: f64 = 2.0;
 /// This is the logarithm of a thirtieth of the model's power.
 const FAINT: f64 = -3.4;
-const AXES: [&str; 3] = ["x", "y", "z"];
 
 pub(super) fn explain(
     departures: &[Departure],
@@ -148,11 +147,12 @@ fn wrong_space(signs: &Signs, setting: Setting) -> String {
     let size = |axis: &usize| quadrupoles[*axis].abs();
     let axis = (0..3)
         .max_by(|a, b| size(a).total_cmp(&size(b)))
-        .unwrap_or(2);
+        .unwrap_or(Quadrupoles::LINE_OF_SIGHT);
 
     let sign = format!(
         "its reconstruction is not isotropic, with a quadrupole of {:.2} along {}",
-        quadrupoles[axis], AXES[axis]
+        quadrupoles[axis],
+        Quadrupoles::AXES[axis]
     );
     if setting.effects.redshift_space {
         format!(

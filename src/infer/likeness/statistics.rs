@@ -11,6 +11,7 @@ use crate::observe::periodic::Setting;
 /// cube's corner.
 const BAND_EDGES: [f64; 8] = [0.06, 0.25, 0.45, 0.65, 0.85, 1.05, 1.3, 1.8];
 pub(super) const BANDS: usize = BAND_EDGES.len() - 1;
+const MIDDLE_BANDS: [usize; 3] = [1, 2, 3];
 const FINE_BANDS: std::ops::Range<usize> = 3..BANDS;
 /// Isotropy is measured between these shares of the Nyquist frequency.
 const ISOTROPY_EDGES: [f64; 2] = [0.1, 0.9];
@@ -34,7 +35,7 @@ pub enum Statistic {
     Band(usize),
     /// This is the mean of ln P over the middle bands.
     Height,
-    /// This is how much ln P rises from the outer to the inner of those.
+    /// This is how much ln P rises from the first to the last of those.
     Tilt,
     /// This is the mean of ln P over the bands that have most of the modes. Shot noise shows first
     /// here.
@@ -110,15 +111,16 @@ impl Statistics {
         &self.small_scales
     }
 
-    /// Gives the quadrupole about an axis, and how much it would scatter by chance.
-    pub fn quadrupole_about(&self, axis: usize) -> Option<(f64, f64)> {
-        let measured = self.find(Statistic::Quadrupole(axis))?;
-        Some((measured.value, measured.chance))
-    }
-
-    /// Gives the quadrupole about z, which is the line of sight in redshift space.
-    pub fn quadrupole(&self) -> f64 {
-        self.get(Statistic::Quadrupole(2)).unwrap_or(0.0)
+    /// Gives the quadrupoles, which are zero if they could not be measured.
+    pub fn quadrupoles(&self) -> Quadrupoles {
+        let mut quadrupoles = Quadrupoles::default();
+        for axis in 0..3 {
+            if let Some(measured) = self.find(Statistic::Quadrupole(axis)) {
+                quadrupoles.by_axis[axis] = measured.value;
+                quadrupoles.chance = measured.chance;
+            }
+        }
+        quadrupoles
     }
 
     pub(super) fn get(&self, statistic: Statistic) -> Option<f64> {
@@ -142,18 +144,19 @@ impl Statistics {
         }
 
         self.add_fine_power();
+        self.add_height_and_tilt();
+    }
 
-        let band = |band| self.find(Statistic::Band(band)).copied();
-        if let (Some(inner), Some(middle), Some(outer)) = (band(1), band(2), band(3)) {
-            let ends_chance = inner.chance.hypot(outer.chance);
-            let height = (inner.value + middle.value + outer.value) / 3.0;
-            self.add(
-                Statistic::Height,
-                height,
-                ends_chance.hypot(middle.chance) / 3.0,
-            );
-            self.add(Statistic::Tilt, outer.value - inner.value, ends_chance);
-        }
+    fn add_height_and_tilt(&mut self) {
+        let bands = MIDDLE_BANDS.map(|band| self.find(Statistic::Band(band)).copied());
+        let [Some(inner), Some(middle), Some(outer)] = bands else {
+            return;
+        };
+        let ends_chance = inner.chance.hypot(outer.chance);
+        let height = (inner.value + middle.value + outer.value) / 3.0;
+        let height_chance = ends_chance.hypot(middle.chance) / 3.0;
+        self.add(Statistic::Height, height, height_chance);
+        self.add(Statistic::Tilt, outer.value - inner.value, ends_chance);
     }
 
     fn add_fine_power(&mut self) {

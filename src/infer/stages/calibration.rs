@@ -160,7 +160,6 @@ fn regress_scaling(physics: &mut Physics, leftovers: &[Leftover]) {
             .iter()
             .map(|one| one.summary.of_velocities())
             .collect();
-        let inputs: Vec<&[f64]> = inputs.iter().map(|inputs| inputs.as_slice()).collect();
         let values: Vec<f64> = leftovers.iter().map(|one| one.scaling.anisotropy).collect();
         physics.anisotropy = Some(Regression::fit(&inputs, &values, true));
     }

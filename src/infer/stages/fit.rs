@@ -17,7 +17,7 @@ use super::summary::SummaryModel;
 use super::{CONTEXT_FIELDS, Knowledge, Observation, Physics, PhysicsConfig, Table};
 use crate::compute::on_workers;
 use crate::cosmology::{Cosmology, ParameterRanges};
-use crate::grid::{Field, Lattice};
+use crate::grid::{Field, Lattice, Quadrupoles};
 use crate::infer::likeness::{Reference, Statistics};
 use crate::observe::periodic::Setting;
 use crate::runtime::memory::MemoryUse;
@@ -197,10 +197,14 @@ impl Fitting<'_> {
 
     fn first_look(&self, physics: &Physics, index: usize) -> Result<FirstLook> {
         self.with_pair(physics, index, |pair| {
+            let mut quadrupoles = Quadrupoles::default();
+            if physics.setting.effects.redshift_space {
+                quadrupoles = growth_rate::quadrupoles(&pair.observed)?;
+            }
             Ok(FirstLook {
                 spectrum: physics.summary.spectrum(&pair.observed)?,
                 large_scale_growth: growth_on_large_scales(&pair.target, &pair.observed)?,
-                quadrupoles: growth_rate::quadrupoles(&pair.observed)?,
+                quadrupoles,
                 cosmology: pair.cosmology,
             })
         })

@@ -146,17 +146,18 @@ impl FitPasses {
             *variance = field.variance()?;
         }
 
+        let modulation = self.modulation(physics, pair.index);
         self.kept.offer(pair.index, Kept::Estimate(estimate), 0);
         Ok(Leftover {
             error: ErrorEnergy {
-                modulation: self.modulation(physics, pair.index),
+                modulation,
                 by_pool,
             },
             scaling,
             summary: BoxSummary {
-                modulation: self.modulation(physics, pair.index),
+                modulation,
                 excess_rate: pair.observed.model.excess_rate(),
-                quadrupole: statistics.quadrupole(),
+                quadrupole: statistics.quadrupoles().about_z(),
             },
             growth_inputs,
             mean_powers,

@@ -57,7 +57,7 @@ impl Physics {
                 if let Some(reference) = query.reference {
                     reference.check(&statistics, self.setting)?;
                 }
-                quadrupole = statistics.quadrupole();
+                quadrupole = statistics.quadrupoles().about_z();
                 if let Some(reference) = &self.reference {
                     window_doubt = reference.window_doubt(&statistics);
                 }

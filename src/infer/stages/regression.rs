@@ -22,8 +22,9 @@ struct Trial {
 
 impl Regression {
     /// Fits by ridge regression, with the strength that best predicts each box from the others.
-    pub fn fit(inputs: &[&[f64]], values: &[f64], inputs_share_a_unit: bool) -> Self {
-        let model = Self::standardising(inputs, inputs_share_a_unit);
+    pub fn fit(inputs: &[impl AsRef<[f64]>], values: &[f64], inputs_share_a_unit: bool) -> Self {
+        let inputs: Vec<&[f64]> = inputs.iter().map(AsRef::as_ref).collect();
+        let model = Self::standardising(&inputs, inputs_share_a_unit);
         let terms: Vec<DVector<f64>> = inputs.iter().map(|inputs| model.terms(inputs)).collect();
         let design = DMatrix::from_columns(&terms);
         let wanted = DVector::from_column_slice(values);

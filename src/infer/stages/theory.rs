@@ -22,6 +22,12 @@ const OMEGA_M_FLOOR: f64 = 0.02;
 const MOST_GROWTH_SCATTER: f64 = 0.03;
 /// Linear theory is tried on this many unlabelled boxes.
 const TRIAL_BOXES: usize = 24;
+/// A box's pull is the error of its Ω_m over the claimed one. It is held within this, so that one
+/// box in a corner of the ranges cannot decide.
+const MOST_PULL: f64 = 3.0;
+/// The pulls may have this mean and this rms, beyond what chance adds.
+const MOST_MEAN_PULL: f64 = 0.3;
+const MOST_RMS_PULL: f64 = 1.2;
 /// The growth rate is the last of the [`inputs`].
 const RATE_INPUT: usize = 4;
 
@@ -102,7 +108,6 @@ impl Theory {
         let inputs: Vec<_> = std::iter::zip(boxes, &cosmologies)
             .map(|(one, &cosmology)| inputs(cosmology, one.summary))
             .collect();
-        let inputs: Vec<&[f64]> = inputs.iter().map(|inputs| inputs.as_slice()).collect();
         let regression = |value: &dyn Fn(&TrainingBox) -> f64| {
             let values: Vec<f64> = boxes.iter().map(value).collect();
             Regression::fit(&inputs, &values, true)
@@ -113,15 +118,16 @@ impl Theory {
         if !is_labelled {
             excess_growth.scatter = UNCALIBRATED_GROWTH_ERROR;
         }
-        let redshift_space = is_anisotropic.then(|| RedshiftSpace {
-            anisotropy: regression(&|one| one.scaling.anisotropy),
-            quadrupole: regression(&|one| one.summary.quadrupole),
-            excess_rate: {
-                let others: Vec<&[f64]> = inputs.iter().map(|all| &all[..RATE_INPUT]).collect();
-                let rates: Vec<f64> = boxes.iter().map(|one| one.summary.excess_rate).collect();
-                Regression::fit(&others, &rates, true)
-            },
-        });
+        let mut redshift_space = None;
+        if is_anisotropic {
+            let without_rate: Vec<&[f64]> = inputs.iter().map(|all| &all[..RATE_INPUT]).collect();
+            let rates: Vec<f64> = boxes.iter().map(|one| one.summary.excess_rate).collect();
+            redshift_space = Some(RedshiftSpace {
+                anisotropy: regression(&|one| one.scaling.anisotropy),
+                excess_rate: Regression::fit(&without_rate, &rates, true),
+                quadrupole: regression(&|one| one.summary.quadrupole),
+            });
+        }
 
         let training_bands: Result<Vec<_>> =
             boxes.iter().map(|one| one.bands(bands, table)).collect();
@@ -160,13 +166,16 @@ impl Theory {
             let found = CosmologyPosterior::infer(&evidence)?.interval(|one| one.omega_m);
             let implied = one.likely_cosmology(table).omega_m;
             let error = found.half_width().hypot(OMEGA_M_FLOOR * implied);
-            // One box in a corner of the ranges must not decide.
-            pulls.push(((found.median - implied) / error).clamp(-3.0, 3.0));
+            let pull = (found.median - implied) / error;
+            pulls.push(pull.clamp(-MOST_PULL, MOST_PULL));
         }
-        let pulls = DVector::from_vec(pulls);
+
+        // Right errors give pulls a mean of 0 and an rms of 1, to within about this much.
         let chance = (pulls.len() as f64).sqrt().recip();
-        let rms = pulls.norm() * chance;
-        Ok(pulls.mean().abs() < 0.3 + 3.0 * chance && rms < 1.2 + 2.0 * chance)
+        let pulls = DVector::from_vec(pulls);
+        let is_unbiased = pulls.mean().abs() < MOST_MEAN_PULL + 3.0 * chance;
+        let is_calibrated = pulls.norm() * chance < MOST_RMS_PULL + 2.0 * chance;
+        Ok(is_unbiased && is_calibrated)
     }
 
     /// Predicts the scaling of a box that has this cosmology and this observed spectrum.

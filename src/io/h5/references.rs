@@ -93,7 +93,8 @@ fn values_within(layout: &DatasetCreate, index: usize, block: &Block) -> Result<
     let intersect = H5S_seloper_t::H5S_SELECT_AND;
     // SAFETY: both lists have a value for each axis, and HDF5 takes the null ones to be ones.
     h5check(unsafe {
-        let (start, sides) = (start.as_ptr(), sides.as_ptr());
+        let start = start.as_ptr();
+        let sides = sides.as_ptr();
         H5Sselect_hyperslab(mapped.id(), intersect, start, null(), sides, null())
     })?;
     Ok(mapped.selection_size())
