@@ -9,7 +9,7 @@ use toml::Value;
 use super::MAX_REFINEMENTS;
 
 /// Each row holds a key, its lowest value and its upper bound.
-const RANGES: [(&str, f64, Bound<f64>); 42] = [
+const RANGES: [(&str, f64, Bound<f64>); 43] = [
     ("data.grid", 8.0, Included(1024.0)),
     ("data.full_grid", 8.0, Included(1024.0)),
     ("data.redshift", 0.0, Excluded(9.0)),
@@ -49,6 +49,7 @@ const RANGES: [(&str, f64, Bound<f64>); 42] = [
     ("train.seed", 0.0, Unbounded),
     ("train.checkpoint_seconds", 0.0, Included(86_400.0)),
     ("survey.smoothing", 1.0, Included(15.0)),
+    ("survey.refinements", 0.0, Included(MAX_REFINEMENTS as f64)),
     ("survey.levels", 0.0, Included(10.0)),
     ("sample.steps", 0.0, Included(1e5)),
     ("sample.samples", 1.0, Included(1e5)),

@@ -15,7 +15,7 @@ pub(super) type Settings = BTreeMap<String, Value>;
 pub const DEFAULT_CACHE: &str = "data/grids";
 
 /// The valid keys that the default layers leave out.
-const KEYS_WITHOUT_DEFAULT: [&str; 26] = [
+const KEYS_WITHOUT_DEFAULT: [&str; 27] = [
     "data.grid",
     "data.full_grid",
     "data.mas",
@@ -39,6 +39,7 @@ const KEYS_WITHOUT_DEFAULT: [&str; 26] = [
     "survey.fields",
     "survey.smoothing",
     "survey.split_by",
+    "survey.refinements",
     "survey.inputs",
     "survey.levels",
     "survey.stop",

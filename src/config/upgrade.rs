@@ -1,4 +1,4 @@
-//! Brings the config of a run in format version 1 up to date.
+//! Brings the config of a run that an earlier release stored up to date.
 
 use toml::{Table, Value};
 
@@ -12,8 +12,12 @@ model = { group_norm = true, stem_width = 32, stem_blocks = 4 }
 train = { max_pairs = 0, crop = 0, margin = 0 }
 "#;
 
-/// Upgrades a stored config if it has no `[method]`, which every later version writes.
 pub(super) fn upgrade(mut stored: Table) -> Table {
+    // A survey's run that names no refinements has none, whatever the default is.
+    if let Some(Value::Table(survey)) = stored.get_mut("survey") {
+        survey.entry("refinements").or_insert(0.into());
+    }
+    // Every version after the first writes a `[method]`.
     if stored.contains_key("method") {
         return stored;
     }

@@ -25,6 +25,8 @@ pub struct Objective {
     spectrum_weight: f32,
     /// The modes in each shell, `[1, shell]`, on the device.
     mode_counts: Tensor<2>,
+    /// The factor for each target's error in the stem's regression, as `[target, 1]`.
+    emphasis: Option<Tensor<2>>,
     dtype: FloatDType,
 }
 
@@ -53,7 +55,18 @@ impl Objective {
             margin,
             spectrum_weight: spectrum_weight as f32,
             mode_counts: to_device(shells.mode_counts(), [1, shells.count()], &compute.device),
+            emphasis: None,
             dtype: compute.precision.dtype(),
+        }
+    }
+
+    /// Gives the square error of each target's mean one of these `weights`.
+    pub fn weighing_means(self, weights: &[f32]) -> Self {
+        let factors = weights.iter().map(|weight| weight.sqrt()).collect();
+        let device = self.mode_counts.device();
+        Self {
+            emphasis: Some(to_device(factors, [weights.len(), 1], &device)),
+            ..self
         }
     }
 
@@ -162,6 +175,14 @@ impl Objective {
         // Adding back what a larger σ takes off the flow's loss, with no gradient, stops validation
         // from preferring an epoch whose σ is too large.
         let change_of_units = log_variance.detach() * LOSS_PER_LOG_VARIANCE;
+        let error = match &self.emphasis {
+            Some(factors) => {
+                let shape = error.dims();
+                let by_target = error.reshape([self.layout.targets as i32, -1]);
+                (by_target * factors.clone()).reshape(shape)
+            }
+            None => error,
+        };
         StemFit {
             loss: mean_square(interior(&error)) + likelihood * LIKELIHOOD_WEIGHT + change_of_units,
             standardised: standardised.detach(),

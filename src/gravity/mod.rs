@@ -2,8 +2,10 @@
 
 mod bullfrog;
 mod constrained;
+mod embedding;
 mod finer_noise;
 mod force;
+mod interleaved;
 mod lagrangian;
 mod linear;
 mod noise_modes;
@@ -16,7 +18,9 @@ mod split;
 mod white_noise;
 
 pub use bullfrog::Steps;
+pub use embedding::Embedding;
 pub use force::Force;
+pub use interleaved::{HALF_CELL, evolve_interleaved};
 pub use linear::{PhaseSource, Phases, linear_density_on_grid};
 pub use noise_modes::NoiseModes;
 pub use quijote_start::QuijoteStart;
@@ -25,4 +29,4 @@ pub use simulation::{
     EvolvedUniverse, GriddedUniverse, PhaseSpace, START_REDSHIFT, SimulatedPair, Simulation,
     evolve_start,
 };
-pub use white_noise::{Start, Whitened};
+pub use white_noise::{Start, Whitened, survey_start_smoothing};

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::finer_noise::finer_noise;
 use crate::cosmology::LinearSpectrum;
 use crate::grid::host_modes::HostModes;
-use crate::grid::{Field, Modes};
+use crate::grid::{Field, Filter, Grid, Lattice, Modes};
 use crate::runtime::random::Stream;
 
 /// The transform of white noise that has unit variance in a cell, on the grid points.
@@ -16,6 +16,15 @@ pub struct NoiseModes(Modes);
 impl NoiseModes {
     pub(super) fn new(modes: Modes) -> Self {
         Self(modes)
+    }
+
+    pub fn of(noise: &Field) -> Self {
+        let lattice = Lattice::on_host(noise.grid(), noise.box_size());
+        Self(lattice.grid(noise).modes())
+    }
+
+    pub fn into_host(self) -> Result<HostModes> {
+        HostModes::of(self.0)
     }
 
     /// Keeps these modes, and draws the others of a grid of this `side`, which is no coarser.
@@ -38,16 +47,31 @@ impl NoiseModes {
         shifted(self.0, 0.5).grid().to_field()
     }
 
-    /// Gives the linear δ today at the grid points, with no window: δ(k) = √(P(k)/V) w(k), where V
-    /// is a cell's volume in (Mpc/h)³.
+    /// Gives the linear δ today at the grid points, with no window.
     pub fn linear_density(self, spectrum: &LinearSpectrum) -> Result<Field> {
+        (&self.0 * self.amplitudes(spectrum)).grid().to_field()
+    }
+
+    /// Averages the linear displacement today, in Mpc/h, with these `weights` for the cells.
+    pub fn mean_displacement(&self, spectrum: &LinearSpectrum, weights: &Grid) -> Result<[f64; 3]> {
+        let delta = &self.0 * self.amplitudes(spectrum);
+        let mut means = [0.0; 3];
+        for (axis, mean) in means.iter_mut().enumerate() {
+            let weighted = delta.displacement(axis).grid() * weights;
+            let [sum, total] = Grid::sums([&weighted, weights])?;
+            *mean = sum / total * self.0.lattice().cell_size();
+        }
+        Ok(means)
+    }
+
+    /// Gives √(P(k)/V), which takes the noise to δ today. V is a cell's volume in (Mpc/h)³.
+    fn amplitudes(&self, spectrum: &LinearSpectrum) -> Filter {
         let lattice = self.0.lattice();
         let cell_volume = lattice.cell_size().powi(3);
-        let amplitudes = lattice.radial(|norm_squared| {
+        lattice.radial(|norm_squared| {
             let k = lattice.box_size().k_fundamental() * (norm_squared.max(1) as f64).sqrt();
             (spectrum.power(k) / cell_volume).sqrt() as f32
-        });
-        (&self.0 * amplitudes).grid().to_field()
+        })
     }
 }
 

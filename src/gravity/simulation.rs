@@ -76,6 +76,10 @@ impl<'a> Simulation<'a> {
         })
     }
 
+    pub fn resolution(&self) -> Resolution {
+        self.resolution
+    }
+
     /// Grids the start, and the end with these `effects`.
     pub fn pair(&self, effects: Effects) -> Result<SimulatedPair> {
         self.pair_with(View {

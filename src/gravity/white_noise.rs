@@ -7,7 +7,7 @@
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::NoiseModes;
+use super::{NoiseModes, START_REDSHIFT};
 use crate::cosmology::{
     Cosmology, GrowthHistory, LinearSpectrum, MeasuredPower, Parameters, ShapeTable, SpectrumTable,
     Suite, spectrum_shape,
@@ -32,20 +32,57 @@ const SIGNIFICANT_CHI_SQUARED: f64 = 14.2;
 /// The modes of gridded initial conditions, on the host.
 pub struct Start {
     modes: Modes,
-    view: View,
+    redshift: f64,
+    window: Window,
+}
+
+/// What a start was smoothed by before it was read at its grid points.
+#[derive(Clone, Copy)]
+enum Window {
+    Assignment(Scheme),
+    /// This is the Gaussian of [`survey_start_smoothing`].
+    OfSurvey,
+}
+
+/// Gives the σ in cells of the Gaussian that a survey's initial conditions are smoothed by. It is
+/// that of a cloud in cell, so that the start is as smooth as the survey's other fields.
+pub fn survey_start_smoothing() -> f64 {
+    6f64.sqrt().recip()
+}
+
+impl Window {
+    fn along_axis(self, frequency: usize, side: usize) -> f32 {
+        match self {
+            Self::Assignment(scheme) => scheme.window_along_axis(frequency, side),
+            Self::OfSurvey => {
+                let k = std::f64::consts::TAU * frequency as f64 / side as f64;
+                (-0.5 * (k * survey_start_smoothing()).powi(2)).exp() as f32
+            }
+        }
+    }
 }
 
 impl Start {
     pub fn new(field: &Field, view: View) -> Self {
+        Self::through(Window::Assignment(view.scheme), field, view.redshift)
+    }
+
+    /// Takes a survey's initial conditions, as if their box were periodic.
+    pub fn of_survey(field: &Field) -> Self {
+        Self::through(Window::OfSurvey, field, START_REDSHIFT)
+    }
+
+    fn through(window: Window, field: &Field, redshift: f64) -> Self {
         let lattice = Lattice::on_host(field.grid(), field.box_size());
         Self {
             modes: lattice.grid(field).modes(),
-            view,
+            redshift,
+            window,
         }
     }
 
     pub fn redshift(&self) -> f64 {
-        self.view.redshift
+        self.redshift
     }
 
     /// Divides the modes by the root of the power that they would have in this cosmology, whose
@@ -53,7 +90,7 @@ impl Start {
     pub fn whiten(&self, cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Whitened> {
         let lattice = self.modes.lattice();
         let powers = self.linear_powers(cosmology, table)?;
-        let modes = &self.modes * whitening_filter(lattice, self.view.scheme, &powers);
+        let modes = &self.modes * whitening_filter(lattice, self.window, &powers);
 
         // White noise of unit variance has the power of a cell's volume.
         let cell_volume = lattice.cell_size().powi(3);
@@ -78,7 +115,7 @@ impl Start {
     ) -> Result<Vec<f32>> {
         let lattice = self.modes.lattice();
         let spectrum = LinearSpectrum::new(cosmology, table)?;
-        let scale_factor = 1.0 / (1.0 + self.view.redshift);
+        let scale_factor = 1.0 / (1.0 + self.redshift);
         let growth = GrowthHistory::new(cosmology.omega_m).at_scale_factor(scale_factor);
         let scale = growth.d.powi(2) / lattice.cell_size().powi(3);
 
@@ -174,10 +211,10 @@ struct Alias {
 ///
 /// A has 64 terms and is even along each axis. So one octant is summed here and mirrored, which is
 /// a quarter of the work of a formula over all the modes.
-fn whitening_filter(lattice: &Lattice, scheme: Scheme, powers: &[f32]) -> Filter {
+fn whitening_filter(lattice: &Lattice, window: Window, powers: &[f32]) -> Filter {
     let side = lattice.side();
     let half = side / 2 + 1;
-    let aliases: Vec<_> = (0..half).map(|n| aliases_of(n, side, scheme)).collect();
+    let aliases: Vec<_> = (0..half).map(|n| aliases_of(n, side, window)).collect();
 
     let mut octant = vec![0.0; half.pow(3)];
     let rows = octant.par_chunks_mut(half).enumerate();
@@ -200,12 +237,12 @@ fn whitening_filter(lattice: &Lattice, scheme: Scheme, powers: &[f32]) -> Filter
     lattice.upload_filter(gains)
 }
 
-fn aliases_of(n: usize, side: usize, scheme: Scheme) -> [Alias; ALIASES.len()] {
+fn aliases_of(n: usize, side: usize, window: Window) -> [Alias; ALIASES.len()] {
     ALIASES.map(|j| {
         let m = (n as i32 + j * side as i32).unsigned_abs() as usize;
         Alias {
             m_squared: m * m,
-            window_squared: scheme.window_along_axis(m, side).powi(2),
+            window_squared: window.along_axis(m, side).powi(2),
         }
     })
 }
@@ -340,7 +377,11 @@ mod tests {
     fn the_aliases_of_shot_noise_have_their_analytic_sum() {
         let side = 8;
         let lattice = Lattice::on_host(side, BoxSize::QUIJOTE);
-        let filter = whitening_filter(&lattice, Scheme::Cic, &vec![1.0; 12 * side * side + 1]);
+        let filter = whitening_filter(
+            &lattice,
+            Window::Assignment(Scheme::Cic),
+            &vec![1.0; 12 * side * side + 1],
+        );
         let exact = lattice.separable(|n| {
             let sine = (TAU / 2.0 * n as f32 / side as f32).sin();
             1.0 - 2.0 / 3.0 * sine * sine

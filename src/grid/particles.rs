@@ -203,6 +203,13 @@ impl Mesh {
         self.read_at(&positions.0)
     }
 
+    /// Does the same for a mesh that is known to have so many fields.
+    pub fn read_each<const FIELDS: usize>(&self, positions: &Positions) -> [Grid; FIELDS] {
+        let fields = self.read(positions);
+        assert_eq!(fields.len(), FIELDS);
+        std::array::from_fn(|index| fields[index].clone())
+    }
+
     /// Reads each field at any points, given in the mesh's own cells and from 0 to its side.
     pub fn read_at(&self, points: &Vectors) -> Vec<Grid> {
         fields::gather(&self.0, &points.tensor)

@@ -2,6 +2,10 @@
 
 use nalgebra::{DMatrix, DVector};
 
+/// A stage's features are nearly collinear at low k, and some vanish on the Nyquist planes, hence a
+/// slight ridge.
+pub(super) const RIDGE: f64 = 1e-7;
+
 /// Solves the normal equations, with each diagonal entry raised by this share of itself.
 ///
 /// The ridge keeps nearly collinear features finite, and a feature that vanishes gets no weight.

@@ -20,6 +20,9 @@ pub struct SurveyConfig {
     /// The side of the cube of cells that the density and the velocity are averaged over.
     pub smoothing: usize,
     pub split_by: SplitBy,
+    /// How often the flow's estimate is evolved and compared with the galaxies, after it has been
+    /// pulled back. With zero the flow starts from the Wiener filter, and nothing is pulled back.
+    pub refinements: usize,
     /// What pix2pix is given. The flow ignores this.
     pub inputs: Inputs,
     /// The depth of pix2pix. Zero asks for as many levels as the grid allows.
@@ -35,6 +38,7 @@ impl Default for SurveyConfig {
             fields: Vec::new(),
             smoothing: 3,
             split_by: SplitBy::Simulation,
+            refinements: 2,
             inputs: Inputs::Wiener,
             levels: 0,
             stop: Stop::Fsc,
@@ -78,6 +82,12 @@ impl SurveyConfig {
         exact_halvings
             .min(halvings_to_two)
             .clamp(MIN_LEVELS, PUBLISHED_LEVELS)
+    }
+
+    /// Says whether the network starts from stages that follow the Wiener filter. They are fitted
+    /// to the mocks' initial conditions.
+    pub fn has_stages(&self) -> bool {
+        self.network == Architecture::Flow && self.refinements > 0 && self.wants(Quantity::Initial)
     }
 
     pub fn uses_wiener_filter(&self) -> bool {

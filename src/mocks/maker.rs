@@ -13,7 +13,10 @@ use super::{
     BiasModel, Epoch, Fibres, LuminosityFunction, MockGalaxy, ResolvedHaloes, epoch_shells,
 };
 use crate::cosmology::LinearSpectrum;
-use crate::gravity::{Forces, Resolution, START_REDSHIFT, Simulation};
+use crate::gravity::{
+    Forces, PhaseSource, Phases, Resolution, START_REDSHIFT, Simulation, survey_start_smoothing,
+};
+use crate::grid::host_modes::HostModes;
 use crate::grid::{Lattice, Modes, Vectors};
 use crate::observe::survey::{Matter, Quantity, Survey};
 use crate::runtime::random::{Stream, normal_values};
@@ -51,30 +54,64 @@ impl MockMaker<'_> {
         stream: Stream,
     ) -> Result<Mock> {
         let frame = &self.survey.frame;
-        let [lowest, highest] = self.survey.redshifts();
-        let redshift = (lowest + highest) / 2.0;
         let placement = Placement::new(frame, resolution.box_size, stream.named("placement"));
-
         let cosmology = self.survey.cosmology;
         let phases = stream.named("phases");
         let simulation = Simulation::new(cosmology, None, resolution, phases, device)?;
-        let linear = simulation.linear_density();
-        let initial = self.initial_density(&simulation, &linear, &placement)?;
-        let mut particles = simulation.phase_space(linear, redshift)?;
-        let resolved = match resolution.forces {
-            Forces::Sharp => Some(ResolvedHaloes::take_from(
-                &mut particles,
-                resolution.box_size,
-                cosmology.omega_m,
-            )?),
-            Forces::Mesh => None,
-        };
 
         let spectrum = LinearSpectrum::new(cosmology, None)?;
         let drift = spectrum.displacement_beyond(resolution.box_size.mpc_per_h());
         let drift = normal_values(stream.named("drift"), 3)
             .into_iter()
             .map(|draw| drift * f64::from(draw));
+        self.run(
+            &simulation,
+            &placement,
+            Vector::from_iterator(drift),
+            stream,
+        )
+    }
+
+    /// Makes a mock of the universe that grows from this white `noise` in the survey's own box. The
+    /// `stream` draws the finer modes and the galaxies.
+    pub fn resimulate(
+        &self,
+        device: &Device,
+        resolution: Resolution,
+        noise: &HostModes,
+        stream: Stream,
+    ) -> Result<Mock> {
+        let phases = Phases {
+            stream: stream.named("phases"),
+            source: PhaseSource::Given(noise),
+        };
+        let simulation = Simulation::new(self.survey.cosmology, None, resolution, phases, device)?;
+        let placement = Placement::aligned(&self.survey.frame);
+        self.run(&simulation, &placement, Vector::zeros(), stream)
+    }
+
+    /// Runs a simulation, which waves beyond its box move by `drift` Mpc/h, and observes it.
+    fn run(
+        &self,
+        simulation: &Simulation,
+        placement: &Placement,
+        drift: Vector,
+        stream: Stream,
+    ) -> Result<Mock> {
+        let [lowest, highest] = self.survey.redshifts();
+        let redshift = (lowest + highest) / 2.0;
+        let resolution = simulation.resolution();
+        let linear = simulation.linear_density();
+        let initial = self.initial_density(simulation, &linear, placement)?;
+        let mut particles = simulation.phase_space(linear, redshift)?;
+        let resolved = match resolution.forces {
+            Forces::Sharp => Some(ResolvedHaloes::take_from(
+                &mut particles,
+                resolution.box_size,
+                self.survey.cosmology.omega_m,
+            )?),
+            Forces::Mesh => None,
+        };
 
         let epoch = Epoch {
             redshift,
@@ -83,12 +120,7 @@ impl MockMaker<'_> {
             haloes: None,
             resolved: resolved.as_ref(),
         };
-        let cone = LightCone::drifting(
-            self.survey,
-            &placement,
-            redshift,
-            Vector::from_iterator(drift),
-        );
+        let cone = LightCone::drifting(self.survey, placement, redshift, drift);
         let mut mock = self.populate(&[epoch], &[cone], stream)?;
         mock.truth.0.insert(Quantity::Initial, initial);
         Ok(mock)
@@ -116,8 +148,7 @@ impl MockMaker<'_> {
         let frame = &self.survey.frame;
         let lattice = Lattice::new(frame.grid, frame.box_size, linear.lattice().device());
         let sources = Vectors::upload(placement.sources_of_cells(frame), &lattice);
-        // This is the σ of a cloud in cell, so that the start is as smooth as the other fields.
-        let smoothing = frame.cell_size() / 6f64.sqrt();
+        let smoothing = frame.cell_size() * survey_start_smoothing();
         simulation
             .linear_density_at(linear, START_REDSHIFT, smoothing, sources)
             .into_vec()

@@ -10,7 +10,7 @@ use crate::sky::{Rotation, Vector, random_rotation};
 /// How far peculiar velocities can move a galaxy into the survey, in Mpc/h: some 4000 km/s.
 pub(super) const FARTHEST_SHIFT: f64 = 40.0;
 
-/// Space filled with copies of a periodic box, turned and shifted at random.
+/// Space filled with copies of a periodic box.
 ///
 /// A position x in the box lies at `rotation` x + each of `origins` from the observer, along the
 /// axes of the survey's box. Lengths are in Mpc/h.
@@ -27,13 +27,24 @@ pub(super) struct Placement {
 }
 
 impl Placement {
+    /// Turns and shifts the box at random.
     pub fn new(frame: &Frame, box_size: BoxSize, stream: Stream) -> Self {
         let rotation = random_rotation(stream);
         let mut rng = stream.at(0).rng();
         let shift = Vector::from_fn(|_, _| rng.random::<f64>());
+        Self::with(frame, box_size, rotation, shift)
+    }
 
+    /// Lays a periodic box of the survey's size on the survey's own, point for point.
+    pub fn aligned(frame: &Frame) -> Self {
+        let shift = Vector::repeat(middle_place(frame) / frame.grid as f64);
+        Self::with(frame, frame.box_size, Rotation::identity(), shift)
+    }
+
+    /// The middle of the survey's box lies at `shift` in the periodic one, in units of its side.
+    fn with(frame: &Frame, box_size: BoxSize, rotation: Rotation, shift: Vector) -> Self {
         let side = box_size.mpc_per_h();
-        let middle = frame.offset([(frame.grid - 1) as f64 / 2.0; 3]);
+        let middle = frame.offset([middle_place(frame); 3]);
         let reach = (frame.box_size.mpc_per_h() + frame.cell_size()) / 2.0 + FARTHEST_SHIFT;
 
         let half_extent = rotation.abs().column_sum() * side / 2.0;
@@ -85,6 +96,11 @@ impl Placement {
             position.map(|x| x.rem_euclid(self.side) as f32).into()
         })
     }
+}
+
+/// Gives the middle of a survey's grid points, in cells along each axis.
+fn middle_place(frame: &Frame) -> f64 {
+    (frame.grid - 1) as f64 / 2.0
 }
 
 /// Lists the points whose coordinates are whole numbers from −`limit` to `limit`.

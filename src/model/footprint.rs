@@ -9,6 +9,7 @@ use crate::compute::{Compute, Precision};
 use crate::config::{Config, MAX_PERIODIC_GRID};
 use crate::flow::{Recipe, Tiling};
 use crate::infer::stages::Corrector;
+use crate::infer::wiener::HeldMocks;
 use crate::kernels::transfer::is_host;
 use crate::nn::Size;
 use crate::runtime::choice::Choice;
@@ -41,6 +42,8 @@ const LARGEST_ARRAY: f64 = 16.0;
 const SURVEY: f64 = 24.0;
 /// Bytes for each cell of a survey, for its Wiener filter and features.
 const WIENER: f64 = 260.0;
+/// The same, if stages follow the filter.
+const WIENER_AND_STAGES: f64 = 420.0;
 /// Bytes for each cell of a survey, to score it.
 const SCORING: f64 = 90.0;
 /// Further bytes for each cell, to score each component of its fields.
@@ -339,12 +342,20 @@ fn check_whole(
 impl Needs {
     fn of_fit(config: &Config) -> Self {
         let grid = config.data.grid;
-        Self::of_fields(config, grid, FIT).with_correctors(config, grid, MemoryUse::Ample)
+        let mut needs =
+            Self::of_fields(config, grid, FIT).with_correctors(config, grid, MemoryUse::Ample);
+        if config.survey.is_some() && !config.is_pix2pix() && config.train.epochs > 0 {
+            let [stages, spread] = [HeldMocks::FOR_STAGES, HeldMocks::FOR_SPREAD]
+                .map(|held| held.waiting_bytes(grid.pow(3)));
+            needs.fields += stages.max(spread);
+        }
+        needs
     }
 
     /// Counts a box's fields, of which a periodic box's physics takes `with_physics` for each cell.
     fn of_fields(config: &Config, grid: usize, with_physics: f64) -> Self {
         let bytes_per_cell = match &config.survey {
+            Some(survey) if survey.has_stages() && config.train.epochs > 0 => WIENER_AND_STAGES,
             Some(survey) if survey.uses_wiener_filter() => WIENER,
             Some(_) => SURVEY,
             None if config.method.recipe == Recipe::Physics => with_physics,

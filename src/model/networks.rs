@@ -9,6 +9,11 @@ use crate::infer::wiener;
 use crate::nn::{InputChannels, Network, Pix2Pix, Pix2PixShape, UNet};
 use crate::runtime::random::Stream;
 
+/// These weigh the stem's errors in δ, in the velocity's components and in the initial conditions,
+/// if a survey's stages come first. Those leave little of the last that can be learnt, and with even
+/// weights the velocity would take all of the network.
+const STAGED_WEIGHTS: [f32; 5] = [1.5, 0.25, 0.25, 0.25, 5.0];
+
 impl Config {
     /// Builds the flow's U-Net with its starting weights.
     pub fn network(&self) -> Network {
@@ -36,7 +41,7 @@ impl Config {
         match &self.survey {
             Some(survey) => Layout {
                 targets: survey.components(),
-                context: wiener::context_widths().iter().sum(),
+                context: wiener::context_widths(survey.has_stages()).iter().sum(),
                 is_masked: true,
             },
             None if self.method.recipe == Recipe::Physics => Layout::of_one_field(CONTEXT_FIELDS),
@@ -62,14 +67,18 @@ impl Config {
     /// Builds the loss that trains the flow.
     pub fn objective(&self, compute: &Compute) -> Objective {
         let (side, margin) = self.example_shape();
-        Objective::new(
+        let objective = Objective::new(
             self.method,
             self.layout(),
             side,
             margin,
             self.train.spectrum_weight,
             compute,
-        )
+        );
+        match &self.survey {
+            Some(survey) if survey.has_stages() => objective.weighing_means(&STAGED_WEIGHTS),
+            _ => objective,
+        }
     }
 
     fn weight_stream(&self) -> Stream {

@@ -14,7 +14,9 @@ use crate::flow::{Flow, FlowSettings, Sources};
 use crate::grid::{DeviceNoise, Grid, Lattice, Noise};
 use crate::infer::likeness::check_periodic;
 use crate::infer::stages::Query;
-use crate::infer::wiener::{LinearModel, SpreadSums, WienerPosterior, floored, lattice_of};
+use crate::infer::wiener::{
+    FlowDraw, LinearModel, NetworkPosterior, WienerPosterior, floored, lattice_of,
+};
 use crate::infer::{Conditioned, Encoding};
 use crate::kernels::{keep_freed_memory, release_huge_blocks};
 use crate::observe::survey::Observed;
@@ -39,12 +41,25 @@ pub struct Posterior<'a> {
 /// All of a posterior but its flow.
 enum Basis {
     Box(Box<dyn Conditioned>),
-    Survey(Box<WienerPosterior>),
+    /// This is a survey's Gaussian posterior alone.
+    Wiener(Box<WienerPosterior>),
+    Survey(Box<NetworkPosterior>),
     /// The baseline gives one estimate and no samples. It may have been shown a Wiener filter.
     Pix2Pix {
         estimate: Vec<Grid>,
         wiener: Option<Box<WienerPosterior>>,
     },
+}
+
+impl Basis {
+    fn wiener(&self) -> Option<&WienerPosterior> {
+        match self {
+            Self::Box(_) => None,
+            Self::Wiener(wiener) => Some(wiener),
+            Self::Survey(network) => Some(network.gaussian()),
+            Self::Pix2Pix { wiener, .. } => wiener.as_deref(),
+        }
+    }
 }
 
 impl Model {
@@ -133,14 +148,12 @@ impl Model {
                 Basis::Pix2Pix { estimate, wiener }
             }
             Some(TrainedNetwork::Flow(_)) => {
-                let wiener = solve()?;
+                let wiener = solve()?.through_stages()?;
                 flow = self.flow(&plan, || wiener.context())?;
                 let mean = flow.as_ref().context("the flow has no network")?.mean()?;
-                Basis::Survey(Box::new(
-                    wiener.for_network(&mean, &observed.survey.selection)?,
-                ))
+                Basis::Survey(Box::new(NetworkPosterior::new(wiener, mean)?))
             }
-            None => Basis::Survey(Box::new(solve()?)),
+            None => Basis::Wiener(Box::new(solve()?)),
         };
         Ok(Posterior {
             model: self,
@@ -219,26 +232,23 @@ impl Posterior<'_> {
     /// Gives a survey's mean, which is the model's own and not an average of samples. A box has
     /// none.
     pub fn estimate(&self) -> Result<Option<Vec<Grid>>> {
-        let fields = match (&self.basis, &self.flow) {
-            (Basis::Box(_), _) => return Ok(None),
-            (Basis::Survey(wiener), Some(flow)) => self.physical(wiener.colour_mean(flow.mean()?)?),
-            (Basis::Survey(wiener), None) => self.physical(wiener.mean()?),
+        let fields = match &self.basis {
+            Basis::Box(_) => return Ok(None),
+            Basis::Survey(network) => self.physical(network.mean()?),
+            Basis::Wiener(wiener) => self.physical(wiener.mean()?),
             // The baseline was trained on fields that were smoothed already.
-            (Basis::Pix2Pix { estimate, .. }, _) => checked(estimate.clone()),
+            Basis::Pix2Pix { estimate, .. } => checked(estimate.clone()),
         };
         fields.map(Some)
     }
 
     /// Gives the fields of a survey's Wiener filter, if the model has one.
     pub fn wiener(&self) -> Result<Option<Vec<Grid>>> {
-        match &self.basis {
-            Basis::Survey(wiener)
-            | Basis::Pix2Pix {
-                wiener: Some(wiener),
-                ..
-            } => self.finished(wiener.mean()?).map(Some),
-            _ => Ok(None),
-        }
+        let fields = self
+            .basis
+            .wiener()
+            .map(|wiener| self.finished(wiener.mean()?));
+        fields.transpose()
     }
 
     /// Draws the samples of these `numbers` in turn, and hands each to `take` with its number.
@@ -261,9 +271,10 @@ impl Posterior<'_> {
         let mut colour = |index: usize, start: Option<Grid>, whitened| {
             let stream = streams[index];
             let sample = on_workers(self.lattice.device(), || {
-                let fields = match (&self.basis, &start) {
-                    (Basis::Survey(wiener), Some(start)) => {
-                        wiener.colour_sample(start, whitened, stream)
+                let fields = match (&self.basis, start) {
+                    (Basis::Survey(network), Some(start)) => {
+                        let end = whitened;
+                        network.sample(&FlowDraw { start, end }, stream)
                     }
                     _ => gaussian.colour(whitened, stream),
                 };
@@ -298,32 +309,30 @@ impl Posterior<'_> {
         Ok(())
     }
 
-    /// Draws one sample of a mock survey from the flow, and adds its spread and the error against
-    /// the `true_density` to `sums`.
-    pub fn measure_spread(
-        &self,
-        true_density: &Grid,
-        stream: Stream,
-        sums: &mut SpreadSums,
-    ) -> Result<()> {
-        let (Basis::Survey(wiener), Some(flow)) = (&self.basis, &self.flow) else {
+    /// Runs a survey's flow once, for the corrections to be measured on.
+    pub fn uncorrected_draw(&self, stream: Stream) -> Result<(NetworkPosterior, FlowDraw)> {
+        let (Basis::Survey(network), Some(flow)) = (&self.basis, &self.flow) else {
             bail!("only a survey's flow has its spread measured");
         };
-        let start = wiener.noise(&DeviceNoise, stream)?;
+        let start = network.gaussian().noise(&DeviceNoise, stream)?;
         let sources = Sources {
             start: &|_| Ok(start.clone()),
             kicks: &DeviceNoise,
         };
-        let mean = flow.mean()?;
+        let mut end = Vec::new();
         flow.draw(&[stream], sources, &Silent, |_, sample| {
-            sums.add(wiener, &mean[0], &start[0], &sample[0], true_density)
-        })
+            end = sample;
+            Ok(())
+        })?;
+        let start = start[0].clone();
+        Ok((NetworkPosterior::clone(network), FlowDraw { start, end }))
     }
 
     fn gaussian(&self) -> Option<&dyn Conditioned> {
         match &self.basis {
             Basis::Box(conditioned) => Some(&**conditioned),
-            Basis::Survey(wiener) => Some(&**wiener),
+            Basis::Wiener(wiener) => Some(&**wiener),
+            Basis::Survey(network) => Some(network.gaussian()),
             Basis::Pix2Pix { .. } => None,
         }
     }
@@ -335,7 +344,7 @@ impl Posterior<'_> {
     /// Finishes a result's fields, and keeps a survey's density, which comes first, at −1 or above.
     fn physical(&self, fields: Vec<Grid>) -> Result<Vec<Grid>> {
         let mut fields = self.finished(fields)?;
-        if let Basis::Survey(wiener) = &self.basis {
+        if let Some(wiener) = self.basis.wiener() {
             fields[0] = floored(&fields[0], wiener.model().mask());
         }
         Ok(fields)

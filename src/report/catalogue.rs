@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::Report;
 use super::figure::short_number;
 use super::page::Row;
+use crate::score::survey::SurveyPrediction;
 use crate::score::survey::against_mocks::{ComparedStatistic, Likeness, Verdict};
 
 const COLUMNS: [&str; 6] = ["catalogue", "mocks", "scatter", "σ", "chance", "verdict"];
@@ -17,6 +18,11 @@ const KEY: &str = "k is in h/Mpc and power in (Mpc/h)³. The chance is that of o
     as many σ from the others, by Student's t. A statistic is doubtful below 1%, and differs below \
     1% over the number of statistics.";
 
+const PREDICTION_COLUMNS: [&str; 3] = ["C(k)", "if right", "power"];
+const PREDICTION_KEY: &str = "C(k) is the correlation of the simulated galaxies with the \
+    catalogue's. A right sample gives that of two runs of one sample, which is the next column. The \
+    last is the simulated galaxies' power over the catalogue's.";
+
 /// How a survey's galaxies compare with those of a model's mocks.
 pub struct CatalogueCheck {
     /// What was compared, in words.
@@ -24,6 +30,8 @@ pub struct CatalogueCheck {
     /// Where the mocks came from, in words.
     pub origin: String,
     pub likeness: Likeness,
+    /// The predictive check, if that was asked for.
+    pub prediction: Option<SurveyPrediction>,
 }
 
 impl CatalogueCheck {
@@ -60,6 +68,15 @@ impl CatalogueCheck {
             lines.push(line(&name, &cells));
         }
         lines.push(format!("\n{KEY}\n\nverdict: {}", self.summary()));
+
+        if let Some(prediction) = &self.prediction {
+            lines.push(format!("\n{}\n", prediction_title(prediction)));
+            lines.push(line("", &PREDICTION_COLUMNS.map(String::from)));
+            for Row { name, cells } in prediction_rows(prediction) {
+                lines.push(line(&name, &cells));
+            }
+            lines.push(format!("\n{PREDICTION_KEY}"));
+        }
         lines.join("\n")
     }
 
@@ -68,6 +85,9 @@ impl CatalogueCheck {
         object["subject"] = json!(self.subject);
         object["data"] = json!(self.origin);
         object["agrees"] = json!(self.likeness.agrees());
+        if let Some(prediction) = &self.prediction {
+            object["predictive"] = serde_json::to_value(prediction)?;
+        }
         Ok(object)
     }
 
@@ -90,6 +110,25 @@ fn row_of(statistic: &ComparedStatistic) -> Row {
     }
 }
 
+fn prediction_title(prediction: &SurveyPrediction) -> String {
+    let samples = match prediction.samples {
+        1 => "one sample".to_owned(),
+        count => format!("{count} samples"),
+    };
+    format!("The predictive check simulates {samples}, and observes the result as the survey does.")
+}
+
+fn prediction_rows(prediction: &SurveyPrediction) -> impl Iterator<Item = Row> {
+    prediction.k.iter().enumerate().map(|(bin, k)| Row {
+        name: format!("k = {k:.3}"),
+        cells: vec![
+            format!("{:.3}", prediction.correlation[bin]),
+            format!("{:.3}", prediction.reference[bin]),
+            format!("{:.2}", prediction.power_ratio[bin]),
+        ],
+    })
+}
+
 impl Report {
     /// Makes the report of a catalogue's check alone.
     pub fn of_catalogue(check: &CatalogueCheck) -> Self {
@@ -107,5 +146,10 @@ impl Report {
         ));
         self.table(&COLUMNS, check.rows());
         self.paragraph(KEY);
+        if let Some(prediction) = &check.prediction {
+            self.paragraph(&prediction_title(prediction));
+            self.table(&PREDICTION_COLUMNS, prediction_rows(prediction));
+            self.paragraph(PREDICTION_KEY);
+        }
     }
 }

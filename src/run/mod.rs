@@ -150,6 +150,11 @@ impl RunFolder {
         self.config.train.epochs > 0 || self.checkpoints().has_network()
     }
 
+    /// Returns whether the run is a survey's, whose network starts from stages.
+    pub fn fits_survey_stages(&self) -> bool {
+        self.uses_network() && self.survey().is_ok_and(SurveyConfig::has_stages)
+    }
+
     /// Returns the flow's steps. A run that trains no network takes none, whatever is asked.
     pub fn steps(&self, sampling: SamplingConfig) -> usize {
         if self.uses_network() {

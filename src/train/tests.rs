@@ -64,7 +64,7 @@ fn flow_task<'a>(config: &'a Config, budget: Budget, compute: &Compute) -> FlowT
             centres: (0..GRID.pow(3) as u32).collect(),
             noise_pool: (0..SurveyExamples::POOL_SIZE).map(pooled_draw).collect(),
             target_widths: wiener::target_widths(&survey.quantities()),
-            context_widths: wiener::context_widths(),
+            context_widths: wiener::context_widths(true),
         }),
     };
     FlowTask {

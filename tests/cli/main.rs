@@ -57,5 +57,6 @@ mod survey_models;
 mod survey_queries;
 mod survey_query_tables;
 mod survey_reconstruct;
+mod survey_resimulation;
 mod tracers;
 mod training;

@@ -19,7 +19,7 @@ use crate::io::fields::FieldAddress;
 use crate::io::tables::parse_cosmology;
 use crate::jobs::eval::{
     SampleFiles, Scope, Scored, Split, check_catalogue, evaluate_model, evaluate_reconstruction,
-    with_advice_on_data,
+    resimulate, with_advice_on_data,
 };
 use crate::report::Report;
 use crate::run::{RunFolder, newest, report_path};
@@ -55,8 +55,8 @@ pub struct Args {
     /// from `survey grid`, to compare its galaxies with those of the model's mocks
     #[arg(long, value_name = "FIELD", value_parser = field_address)]
     obs: Option<FieldAddress>,
-    /// Evolve this many samples forward and compare them with the observation [default: 2 if there
-    /// is no truth]
+    /// Evolve this many samples forward and compare them with the observation [default: 2 for a box
+    /// with no truth, and none for a survey]
     #[arg(long, value_name = "COUNT", value_parser = count_up_to(1000))]
     #[arg(num_args = 0..=1, default_missing_value = "2")]
     predictive: Option<usize>,
@@ -153,7 +153,13 @@ impl Args {
                 .context("cannot open the samples' model; if it has moved, give it as --model")?,
         };
         let folder = self.data.as_ref().unwrap_or(&run.config.data.path);
-        let check = check_catalogue(&survey, run.mocks()?, folder, progress)?;
+        let mut check = check_catalogue(&survey, run.mocks()?, folder, progress)?;
+        if let Some(count) = self.predictive {
+            let compute = self.device.open(progress)?;
+            check.prediction = Some(resimulate(
+                &survey, count, &run, folder, &compute, progress,
+            )?);
+        }
 
         let scored = Scored::Catalogue(check);
         let default_path = survey.path.with_extension("report.html");
@@ -239,8 +245,12 @@ impl Args {
 
     fn check_survey_options(&self, progress: &dyn Progress) -> Result<()> {
         ensure!(
-            self.predictive.is_none() && self.cosmology.is_none() && self.box_size.is_none(),
-            "--predictive, --cosmology and --box-size are for periodic boxes, not surveys"
+            self.cosmology.is_none() && self.box_size.is_none(),
+            "--cosmology and --box-size are for periodic boxes, not surveys"
+        );
+        ensure!(
+            self.predictive.is_none() || (self.samples.is_some() && self.truth.is_none()),
+            "for a survey, --predictive takes a file of --samples, and no --truth"
         );
         ensure!(
             self.grid.is_none(),

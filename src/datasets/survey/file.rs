@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::cosmology::Cosmology;
-use crate::grid::{BoxSize, MAX_GRID};
+use crate::grid::{BoxSize, Field, MAX_GRID};
 use crate::io::arrays::{ArrayFile, ArrayWriter, write_arrays};
 use crate::io::atomic::Output;
 use crate::io::{Attribute, SURVEY_KIND, cosmology_attributes, in_file};
@@ -192,6 +192,37 @@ impl SurveyFile {
         Ok(Matter(fields))
     }
 
+    /// Counts the initial conditions that it holds: a reconstruction's samples, or a mock's own.
+    pub fn initial_conditions(&self) -> usize {
+        match self.shape(&dataset_name(Quantity::Initial, "/samples")) {
+            Some(shape) => shape.first().copied().unwrap_or(0),
+            None => self.quantities("").contains(&Quantity::Initial).into(),
+        }
+    }
+
+    /// Reads one of those, as a field in the survey's box.
+    pub fn read_initial(&self, index: usize) -> Result<Field> {
+        let path = self.path.display();
+        let count = self.initial_conditions();
+        ensure!(
+            count > 0,
+            "{path}: it has no samples of the initial conditions; they come from `sample` with a \
+             flow whose survey.fields include them"
+        );
+        ensure!(
+            index < count,
+            "{path}: there is no sample {index}, since it has {count}, counted from 0"
+        );
+        let samples = dataset_name(Quantity::Initial, "/samples");
+        let values = match self.shape(&samples) {
+            Some(_) => self.read(&samples, Some(index), Quantity::Initial)?,
+            None => self.read(Quantity::Initial.name(), None, Quantity::Initial)?,
+        };
+        in_file(&self.path, || {
+            Field::new(values, self.frame.grid, self.frame.box_size)
+        })
+    }
+
     /// Lists the quantities that [`Self::matter`] can read for this `part`.
     pub fn quantities(&self, part: &str) -> Vec<Quantity> {
         Quantity::ALL
@@ -235,16 +266,21 @@ fn read_frame(file: &ArrayFile) -> Result<Frame> {
     Ok(frame)
 }
 
+/// Returns the attributes that say where the observer is in a box, and how its axes lie on the sky.
+pub fn frame_attributes(frame: &Frame) -> Vec<(&'static str, Attribute)> {
+    let rotation = Attribute::Array(vec![3, 3], frame.rotation.concat());
+    vec![("observer", row(&frame.observer)), ("rotation", rotation)]
+}
+
+fn row(values: &[f64]) -> Attribute {
+    Attribute::Array(vec![values.len()], values.to_vec())
+}
+
 /// Returns the attributes that it takes to look up a place on the sky.
 pub fn survey_attributes(survey: &Survey) -> Vec<(&'static str, Attribute)> {
-    let row = |values: &[f64]| Attribute::Array(vec![values.len()], values.to_vec());
-    let rotation = Attribute::Array(vec![3, 3], survey.frame.rotation.concat());
-    let mut attributes = vec![
-        ("observer", row(&survey.frame.observer)),
-        ("rotation", rotation),
-        ("distances", row(&survey.selection.reach)),
-        ("redshifts", row(&survey.redshifts())),
-    ];
+    let mut attributes = frame_attributes(&survey.frame);
+    attributes.push(("distances", row(&survey.selection.reach)));
+    attributes.push(("redshifts", row(&survey.redshifts())));
     attributes.extend(cosmology_attributes(survey.cosmology));
     attributes
 }

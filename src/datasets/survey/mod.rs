@@ -14,7 +14,8 @@ pub use boxes::SnapshotParticles;
 pub use catalogue::{Angles, Catalogue, CatalogueFormat, CatalogueRows, ColumnNames};
 pub use counts::read_counts;
 pub use file::{
-    BIAS_ERROR, SIMULATION, SurveyFile, THINNED, survey_attributes, write_mock, write_observed,
+    BIAS_ERROR, SIMULATION, SurveyFile, THINNED, frame_attributes, survey_attributes, write_mock,
+    write_observed,
 };
 pub use haloes::read_haloes;
 pub use mocks::{MockEntry, Mocks};

@@ -98,24 +98,3 @@ pub(super) struct Hints {
 pub(super) fn root_density(delta: &Grid) -> Grid {
     (delta + 1.0).max(0.0).sqrt()
 }
-
-/// Gives Σᵢⱼ (∂ᵢ∂ⱼ∇⁻²δ)².
-pub(super) fn shear(delta: &Modes) -> Grid {
-    contraction(|i, j| delta.tidal(i, j).grid().squared())
-}
-
-/// Gives Σᵢⱼ (∂ᵢ∂ⱼ∇⁻²a)(∂ᵢ∂ⱼ∇⁻²b).
-pub(super) fn tidal_product(a: &Modes, b: &Modes) -> Grid {
-    contraction(|i, j| a.tidal(i, j).grid() * b.tidal(i, j).grid())
-}
-
-/// Sums a symmetric term over both of its indices.
-fn contraction(term: impl Fn(usize, usize) -> Grid) -> Grid {
-    let mut sum = term(0, 0);
-    for (i, j) in [(1, 1), (2, 2), (0, 1), (0, 2), (1, 2)] {
-        let copies = if i == j { 1.0 } else { 2.0 };
-        // Storing each partial sum frees the term's grids.
-        sum = (sum + term(i, j) * copies).stored();
-    }
-    sum
-}

@@ -7,17 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Table;
 use super::pools::PoolMap;
-use super::shrinkage::NormalEquations;
 use super::summary::Modulation;
 use crate::grid::Modes;
-use crate::infer::least_squares::ridge_solve;
+use crate::infer::least_squares::{RIDGE, ridge_solve};
+use crate::infer::shrinkage::NormalEquations;
 use crate::kernels::fields::pooled_products;
 
 /// With fewer real numbers than this for each coefficient, a pool borrows its neighbours'.
 const DATA_PER_COEFFICIENT: usize = 40;
-/// Features are nearly collinear at low k, and some vanish on the Nyquist planes, hence a slight
-/// ridge.
-pub(super) const RIDGE: f64 = 1e-7;
 
 /// Σ Re(a b*) over each pool's modes, for every two of one box's columns.
 #[derive(Serialize, Deserialize)]

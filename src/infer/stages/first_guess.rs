@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::features::{Emit, Feature, Hints, Probe, root_density, shear, tidal_product};
+use super::features::{Emit, Feature, Hints, Probe, root_density};
 use super::observed::ObservedBox;
 use super::tracers::Population;
 use crate::grid::{Grid, Mesh, Modes, Positions, Scheme};
+use crate::infer::lagrangian::{displaced_by, shear, tidal_product};
 
 /// The pull-back's rounds smooth by Gaussians of these σ, in Mpc/h.
 const PULL_BACK_RADII: [f64; 3] = [15.0, 8.0, 5.0];
@@ -157,9 +158,4 @@ fn moved_by(observed: &ObservedBox, log: &Modes) -> Positions {
     let linear = log * (TRACERS_DISPLACEMENT * model.bias() as f32) / model.kaiser_boost();
     let [x, y, z] = [0, 1, 2].map(|axis| linear.displacement(axis).grid());
     Positions::displaced(0.0, [x, y, z * (1.0 + model.line_of_sight_rate()) as f32])
-}
-
-/// Moves the grid points by a field's Zel'dovich displacement.
-fn displaced_by(delta: &Modes) -> Positions {
-    Positions::displaced(0.0, [0, 1, 2].map(|axis| delta.displacement(axis).grid()))
 }

@@ -1,14 +1,11 @@
 //! The forward model: where a linear field's matter is seen today, and what is observed of it.
 
 use super::observed::ObservedBox;
-use crate::gravity::{Force, Steps};
-use crate::grid::{Grid, Modes, Particles, Positions, Vectors};
+use crate::gravity::{HALF_CELL, Steps, evolve_interleaved};
+use crate::grid::{Grid, Modes, Positions};
 use crate::observe::periodic::BoxModel;
 
-/// The cells' centres lie this far from the grid points along every axis.
-pub(super) const HALF_CELL: f32 = 0.5;
-
-/// Where two lattices of particles are seen. One alone would leave its own pattern in the voids.
+/// Where two lattices of particles are seen.
 pub(super) struct Evolved {
     pub from_points: Positions,
     pub from_centres: Positions,
@@ -18,26 +15,10 @@ impl Evolved {
     pub fn new(observed: &ObservedBox, linear: &Modes, force_steps: usize) -> Self {
         let steps = Steps::einstein_de_sitter(force_steps)
             .into_redshift_space(observed.model.line_of_sight_rate());
-        let start = |offset: f32| {
-            let linear = linear.shifted(offset).stored();
-            let velocities = Vectors::new([0, 1, 2].map(|axis| linear.displacement(axis).grid()));
-            drop(linear);
-            let drifted = velocities
-                .components()
-                .map(|velocity| velocity * steps.first_drift() as f32);
-            Particles {
-                positions: Positions::displaced(offset, drifted),
-                velocities,
-            }
-        };
-
-        let mut sets = steps.evolve(
-            vec![start(0.0), start(HALF_CELL)],
-            &Force::Spectral(observed.memory_use),
-        );
+        let [from_points, from_centres] = evolve_interleaved(linear, &steps, observed.memory_use);
         Self {
-            from_centres: sets.remove(1).positions,
-            from_points: sets.remove(0).positions,
+            from_points: from_points.positions,
+            from_centres: from_centres.positions,
         }
     }
 

@@ -36,7 +36,6 @@ mod refinement;
 mod regression;
 mod scaling;
 mod shape;
-mod shrinkage;
 mod sigma_fit;
 mod spill;
 mod stage;

@@ -2,11 +2,13 @@
 //! the mismatch back along the particles' paths. With its fitted filter, that is a Gauss–Newton
 //! step.
 
-use super::features::{Emit, Feature, Hints, Probe, root_density, shear};
-use super::forward::{Evolved, HALF_CELL};
+use super::features::{Emit, Feature, Hints, Probe, root_density};
+use super::forward::Evolved;
 use super::observed::ObservedBox;
 use super::tracers::Population;
+use crate::gravity::HALF_CELL;
 use crate::grid::{Grid, Mesh, Modes, Positions};
+use crate::infer::lagrangian::{divergence_at, shear};
 use crate::runtime::memory::MemoryUse;
 
 /// Lists the features in the order of a stored filter's rows.
@@ -205,15 +207,6 @@ fn tracer_terms(comparison: &Comparison, particles: &Positions, emit: Emit) {
     );
 
     comparison.observed.emit_counts(particles, emit);
-}
-
-/// Reads a vector field at the `particles`, and gives its divergence in their starting places.
-fn divergence_at(particles: &Positions, vector: [Modes; 3]) -> Modes {
-    let mut divergence = Modes::zeros(particles.lattice());
-    for (axis, component) in Mesh::through(vector).read(particles).iter().enumerate() {
-        divergence = (divergence + component.modes().derivative(axis)).stored();
-    }
-    divergence
 }
 
 /// The right gain, and the forward model's own error, depend on the local density and shear.

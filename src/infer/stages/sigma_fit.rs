@@ -6,10 +6,10 @@ use nalgebra::{DMatrix, DVector};
 use serde::{Deserialize, Serialize};
 
 use super::Table;
-use super::filter_fit::{FitSize, RIDGE};
+use super::filter_fit::FitSize;
 use super::pools::PoolMap;
 use super::summary::{MODULATORS, Modulation};
-use crate::infer::least_squares::ridge_solve;
+use crate::infer::least_squares::{RIDGE, ridge_solve};
 
 /// S depends on the cosmology in this many shells of |k|.
 const SHELLS: usize = 12;

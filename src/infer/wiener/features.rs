@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::LinearModel;
 use super::sight::{Offsets, dot};
+use super::stages::HINT_WIDTHS;
 use crate::grid::{Grid, Lattice};
 use crate::observe::survey::Observed;
 
@@ -41,7 +42,7 @@ pub enum Feature {
 }
 
 impl Feature {
-    /// The flow's context, which is [`Self::GEOMETRY`] and then [`Self::OF_FILTER`].
+    /// The flow's context without stages, which is [`Self::GEOMETRY`] and then [`Self::OF_FILTER`].
     pub const ALL: [Self; 11] = [
         Self::Mask,
         Self::ExpectedCounts,
@@ -54,6 +55,15 @@ impl Feature {
         Self::DensityTimesKaiser,
         Self::Advection,
         Self::Displacement,
+    ];
+    /// The flow's context has these, and then the hints, if the model has stages.
+    pub const BESIDE_STAGES: [Self; 6] = [
+        Self::Mask,
+        Self::ExpectedCounts,
+        Self::LineOfSight,
+        Self::Residual,
+        Self::Kaiser,
+        Self::Density,
     ];
     /// The features that need no prior.
     pub const GEOMETRY: [Self; 3] = *Self::ALL.first_chunk().unwrap();
@@ -70,8 +80,12 @@ impl Feature {
 }
 
 /// Gives the width of each feature in the flow's context.
-pub fn context_widths() -> Vec<usize> {
-    Feature::ALL.map(Feature::components).into()
+pub fn context_widths(has_stages: bool) -> Vec<usize> {
+    if !has_stages {
+        return Feature::ALL.map(Feature::components).into();
+    }
+    let of_filter = Feature::BESIDE_STAGES.map(Feature::components);
+    [&of_filter[..], &HINT_WIDTHS].concat()
 }
 
 /// Gives the components of [`Feature::GEOMETRY`].
@@ -90,7 +104,7 @@ pub(super) fn compute(model: &LinearModel, density: &Grid, wanted: &[Feature]) -
     let geometry = &model.geometry;
     let mask = model.mask();
     let sight = &geometry.line_of_sight;
-    let limited = |values: Grid| mask.select(SOFT_LIMIT * (values / SOFT_LIMIT).asinh(), 0.0);
+    let limited = |values: Grid| limited(mask, &values);
 
     // Each of these is in units of its σ, and is computed only if a feature needs it.
     let modes = LazyCell::new(|| density.modes());
@@ -126,6 +140,11 @@ pub(super) fn compute(model: &LinearModel, density: &Grid, wanted: &[Feature]) -
         }
     }
     grids
+}
+
+/// Softly limits values that are in units of their σ, and makes them zero outside the mask.
+pub(super) fn limited(mask: &Grid, values: &Grid) -> Grid {
+    mask.select(SOFT_LIMIT * (values / SOFT_LIMIT).asinh(), 0.0)
 }
 
 fn log_counts(mask: &Grid, expected: &Grid) -> Grid {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use burn::tensor::Device;
 
-use super::kaiser::Kaiser;
+use super::kaiser::{GentleSelection, Kaiser};
 use super::sight::Offsets;
 use super::upload::lattice_of;
 use crate::cosmology::GrowthHistory;
-use crate::grid::{Grid, Lattice, Modes};
-use crate::observe::survey::Survey;
+use crate::gravity::START_REDSHIFT;
+use crate::grid::{Grid, Lattice, Modes, Positions};
+use crate::observe::survey::{Frame, Survey};
 
 /// The number of layers between the survey's nearest and furthest distances.
 pub(super) const LAYERS: usize = 256;
@@ -24,12 +25,18 @@ pub(super) struct Geometry {
     pub kaiser: Kaiser,
     /// The unit vector from the observer to each cell.
     pub line_of_sight: [Grid; 3],
+    frame: Frame,
+    selection: Option<GentleSelection>,
     /// Each cell's layer, before it is rounded down and held within the survey's depth.
     layer: Grid,
     /// For each layer, this is the growth factor D over its value halfway.
     growth: Arc<[f32]>,
     /// That value halfway, where D is 1 today.
     growth_halfway: f64,
+    /// The same at the start of a simulation.
+    growth_at_start: f64,
+    /// For each layer, this is the growth rate f.
+    growth_rate: Arc<[f32]>,
     /// For each layer, this is aHf times that growth, in km/s per cell.
     speed: Arc<[f32]>,
 }
@@ -47,13 +54,21 @@ impl Geometry {
         let table = |value: &dyn Fn(&Epoch) -> f64| -> Arc<[f32]> {
             epochs.iter().map(|epoch| value(epoch) as f32).collect()
         };
-        let growth_rate = layer.look_up(table(&|epoch| epoch.growth_rate));
+        let growth_rate = table(&|epoch| epoch.growth_rate);
         let speed = table(&|epoch| {
             epoch.expansion * epoch.growth_rate * epoch.growth / halfway * lattice.cell_size()
         });
 
+        let selection = GentleSelection::new(&survey.selection, lattice.cell_size());
+        let rate_in_cells = layer.look_up(growth_rate.clone());
+        let history = GrowthHistory::new(survey.cosmology.omega_m);
+
         Self {
-            kaiser: Kaiser::new(&grid_points, corners, &growth_rate, &survey.selection),
+            kaiser: Kaiser::new(&grid_points, corners, &rate_in_cells, selection.as_ref()),
+            frame: survey.frame,
+            selection,
+            growth_at_start: history.at_scale_factor(1.0 / (1.0 + START_REDSHIFT)).d,
+            growth_rate,
             line_of_sight: grid_points.directions(),
             layer,
             growth: table(&|epoch| epoch.growth / halfway),
@@ -77,9 +92,37 @@ impl Geometry {
         self.growth_halfway
     }
 
+    /// Gives the factor by which linear theory grows the initial conditions to the middle depth.
+    pub fn growth_since_start(&self) -> f32 {
+        (self.growth_halfway / self.growth_at_start) as f32
+    }
+
+    /// Gives each cell's D over its value at the middle depth.
+    pub fn growth(&self) -> Grid {
+        self.by_layer(&self.growth)
+    }
+
+    /// Gives each cell's f = d ln D/d ln a.
+    pub fn growth_rate(&self) -> Grid {
+        self.by_layer(&self.growth_rate)
+    }
+
+    pub fn offsets_of(&self, positions: &Positions) -> Offsets {
+        Offsets::of_positions(&self.frame, positions)
+    }
+
+    /// Gives the selection where each particle is, up to a factor. It is 1 unless the survey picks
+    /// its galaxies by their real distances.
+    pub fn selection_at(&self, positions: &Positions) -> Grid {
+        match &self.selection {
+            Some(selection) => selection.at(&self.offsets_of(positions)),
+            None => self.lattice.constant(1.0),
+        }
+    }
+
     /// Gives δ/D, which is the density as it would be at the survey's middle depth.
     pub fn ungrown(&self, density: &Grid) -> Modes {
-        (density / self.by_layer(&self.growth)).modes()
+        (density / self.growth()).modes()
     }
 
     /// Gives one component of linear theory's velocity in km/s, from δ/D.

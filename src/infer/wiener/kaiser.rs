@@ -6,6 +6,7 @@
 //! divergence by differences back, which makes the map from φ to n K δ symmetric.
 
 use std::f32::consts::PI;
+use std::sync::Arc;
 
 use super::sight::Offsets;
 use crate::grid::{Filter, Grid, Modes};
@@ -34,20 +35,15 @@ impl Kaiser {
         points: &Offsets,
         corners: Offsets,
         growth_rate: &Grid,
-        selection: &Selection,
+        selection: Option<&GentleSelection>,
     ) -> Self {
         let lattice = growth_rate.lattice();
         let plain_strength = growth_rate / corners.distance.squared() / 16.0;
         let mut strength = plain_strength.clone();
         let mut sparseness = lattice.constant(1.0);
-        if selection.source.selects_by_real_distance() {
-            let table = gentle_density(selection, lattice.cell_size());
-            let density = |offsets: &Offsets| {
-                let shell = offsets.shell(selection.reach, table.len());
-                shell.look_up(table.as_slice())
-            };
-            strength = strength * density(&corners);
-            sparseness = (1.0 / density(points)).stored();
+        if let Some(selection) = selection {
+            strength = strength * selection.at(&corners);
+            sparseness = (1.0 / selection.at(points)).stored();
         }
         Self {
             strength: strength.stored(),
@@ -121,7 +117,28 @@ impl Kaiser {
     }
 }
 
-/// Gives the selection over its value at the middle depth, with any cliff in it made a slope.
+/// The selection n over its value at the middle depth, with any cliff in it made a slope.
+#[derive(Clone)]
+pub(super) struct GentleSelection {
+    reach: [f64; 2],
+    by_shell: Arc<[f32]>,
+}
+
+impl GentleSelection {
+    /// There is none unless the selection acts on real distances.
+    pub fn new(selection: &Selection, cell_size: f64) -> Option<Self> {
+        selection.source.selects_by_real_distance().then(|| Self {
+            reach: selection.reach,
+            by_shell: gentle_density(selection, cell_size).into(),
+        })
+    }
+
+    pub fn at(&self, offsets: &Offsets) -> Grid {
+        let shell = offsets.shell(self.reach, self.by_shell.len());
+        shell.look_up(self.by_shell.clone())
+    }
+}
+
 fn gentle_density(selection: &Selection, cell_size: f64) -> Vec<f32> {
     let densities = selection.values();
     let [near, far] = selection.reach;

@@ -9,6 +9,7 @@ use super::Prior;
 use super::filter::{Weights, WienerFilter};
 use super::geometry::Geometry;
 use super::outside::Outside;
+use super::radial::RadialModes;
 use super::shell_table::{ShellTable, cloud_noise};
 use super::upload::Galaxies;
 use crate::grid::{Grid, Lattice, Modes, Noise, mean_of};
@@ -19,8 +20,8 @@ use crate::runtime::random::Stream;
 const KAISER_ITERATIONS: usize = 8;
 /// The noise of an almost empty cell at the survey's edge, over the variance of the signal in y.
 const EDGE_NOISE: f32 = 5.0;
-/// A cell is away from the edge if more than this share of the 3³ cells round it are in the mask.
-const INTERIOR_SHARE: f32 = 0.99;
+/// About the galaxies' power at k = 0.2 h/Mpc, in (Mpc/h)³.
+const NONLINEAR_POWER: f64 = 3000.0;
 
 /// An observed survey on the device, with the prior that explains it. Clones share their grids.
 #[derive(Clone)]
@@ -35,6 +36,8 @@ pub struct LinearModel {
     white_extra_noise: f32,
     /// About the σ of the Wiener filter's error in each cell.
     pub(super) error_scale: Grid,
+    /// The broad radial modes of the mask, with each of its cells counted alike.
+    broad_modes: RadialModes,
 }
 
 impl LinearModel {
@@ -58,7 +61,12 @@ impl LinearModel {
 
         Ok(Self {
             prior: Arc::new(prior.clone()),
-            error_scale: error_scale(prior, &weights.values)?,
+            error_scale: local_sigma(prior, &weights.values, |_, error| error)?,
+            broad_modes: RadialModes::new(
+                &survey.selection.smooth_modes(),
+                &geometry,
+                &galaxies.mask,
+            )?,
             outside: Outside::new(survey.cosmology, &geometry)?,
             geometry,
             galaxies,
@@ -103,46 +111,44 @@ impl LinearModel {
         Ok(fields)
     }
 
-    /// Draws the flow's x₀ throughout the box: the Wiener filter's error and then the remainders,
-    /// each over its σ. It depends on the survey but not on its galaxies, and costs one solve.
-    pub fn noise(
-        &self,
-        quantities: &[Quantity],
-        noise: &dyn Noise,
-        stream: Stream,
-    ) -> Result<Vec<Grid>> {
-        let prior = &self.prior;
-        let lattice = self.lattice();
-        let mut fields = Vec::new();
-        for quantity in quantities {
-            let own = stream.named(quantity.name());
-            match quantity {
-                Quantity::Density => {
-                    let error = self.draw_error(noise, stream)?;
-                    fields.push((error / &self.error_scale).stored());
-                }
-                Quantity::Velocity => {
-                    fields.extend(prior.draw_velocity_remainder(lattice, noise, own));
-                }
-                Quantity::Initial => fields.push(prior.draw_initial_remainder(lattice, noise, own)),
-            }
-        }
-        Ok(fields)
-    }
-
     /// Runs the Wiener filter on the observed galaxies, and returns its δ.
     pub(super) fn filtered_density(&self) -> Result<Grid> {
-        let weighted = &self.weights.values * &self.galaxies.contrast;
-        Ok(self.filter(weighted)?.grid())
+        Ok(self.filtered(&self.galaxies.contrast)?.grid())
+    }
+
+    /// Runs the Wiener filter on any overdensity of galaxies.
+    pub(super) fn filtered(&self, contrast: &Grid) -> Result<Modes> {
+        self.filter(&self.weights.values * contrast)
+    }
+
+    /// Gives about the σ in each cell of a field whose `power` in each shell follows from that of
+    /// the Wiener filter's error.
+    pub(super) fn local_sigma(&self, power: impl Fn(usize, f32) -> f32) -> Result<Grid> {
+        local_sigma(&self.prior, &self.weights.values, power)
+    }
+
+    /// Gives the share of the galaxies' power that is signal and not shot noise, on the scales at
+    /// which gravity stops being linear.
+    pub(super) fn signal_share(&self) -> Grid {
+        let cell_volume = self.lattice().cell_size().powi(3);
+        let signal_to_noise = &self.galaxies.expected * (NONLINEAR_POWER / cell_volume) as f32;
+        &signal_to_noise / (1.0 + &signal_to_noise)
+    }
+
+    /// Takes out of a field what ten smooth functions of distance explain of it inside the mask.
+    pub(super) fn without_radial_modes(&self, field: &Grid) -> Result<Grid> {
+        let field = field.stored();
+        let inside = (self.mask() * &field).stored();
+        Ok((field - self.mask() * self.broad_modes.fitted_to(&inside)?).stored())
     }
 
     /// Draws the true δ less the Wiener filter's. The filter's error on a simulated δ is a draw of
     /// its error on the real one (Hoffman and Ribak 1991).
-    pub(super) fn draw_error(&self, noise: &dyn Noise, stream: Stream) -> Result<Grid> {
+    pub(super) fn draw_error(&self, noise: &dyn Noise, stream: Stream) -> Result<Modes> {
         let spectrum = &self.prior.density;
         let simulated = spectrum.draw(self.lattice(), noise, stream.named("density"));
         let found = self.filter(self.simulate_galaxies(&simulated, noise, stream))?;
-        Ok((simulated - found).grid())
+        Ok((simulated - found).stored())
     }
 
     /// Draws the weighted overdensity w y that this δ would give.
@@ -171,14 +177,15 @@ impl LinearModel {
 /// over the expected count.
 fn edge_noise(prior: &Prior, galaxies: &Galaxies) -> Grid {
     let expected = &galaxies.expected;
-    let is_interior = galaxies.mask.boxcar(3).greater_than(INTERIOR_SHARE);
+    let is_interior = galaxies.interior();
     let empty_share = expected.select(1.0 - expected / expected.largest_nearby(3), 0.0);
     let signal_variance = prior.power_boost() * prior.density_sigma.powi(2);
     is_interior.select(0.0, EDGE_NOISE * signal_variance * empty_share.cubed())
 }
 
-/// Gives the σ that the filter's error would have if the whole box had each cell's weight.
-fn error_scale(prior: &Prior, weights: &Grid) -> Result<Grid> {
+/// Gives the σ that a field would have if the whole box had each cell's weight. `power` gives the
+/// field's power in a shell, from that of the filter's error.
+fn local_sigma(prior: &Prior, weights: &Grid, power: impl Fn(usize, f32) -> f32) -> Result<Grid> {
     // The σ is tabulated in even steps of ln w.
     const STEPS: usize = 256;
     const STEPS_PER_E_FOLD: f32 = 8.0;
@@ -188,9 +195,11 @@ fn error_scale(prior: &Prior, weights: &Grid) -> Result<Grid> {
     let boost = prior.power_boost();
     let sigma = |step: usize| {
         let weight = (LEAST_LOG_WEIGHT + step as f32 / STEPS_PER_E_FOLD).exp();
-        let shells = shares.0.iter().zip(&prior.density.0);
-        let variances = shells.map(|(share, power)| share * power / (1.0 + boost * weight * power));
-        variances.sum::<f32>().sqrt()
+        let mut variance = 0.0;
+        for (shell, (share, signal)) in shares.0.iter().zip(&prior.density.0).enumerate() {
+            variance += share * power(shell, signal / (1.0 + boost * weight * signal));
+        }
+        variance.sqrt()
     };
     let table: Vec<f32> = (0..STEPS).map(sigma).collect();
 

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::geometry::Geometry;
 use crate::cosmology::{Cosmology, LinearSpectrum};
-use crate::grid::{BoxSize, Grid, Lattice, Scheme, mean_of, resampled};
+use crate::grid::{BoxSize, Grid, Lattice, Mesh, Scheme, Vectors, mean_of, resampled};
 use crate::runtime::random::{Stream, normal_values};
 
 /// The coarse grid has this many points along the survey's box.
@@ -89,23 +89,22 @@ impl Outside {
         for (&cell, delta) in in_box.iter().zip(&inside) {
             matter[cell] = delta + mean_density;
         }
+        // The periodic velocity has the pull of the box's copies in it already.
+        for (missing, point) in matter.iter_mut().zip(points(LARGE)) {
+            *missing -= inside[index(point, COARSE)];
+        }
 
-        let whole = large.upload(matter).modes();
-        let periodic = large.with_side(COARSE).upload(inside).modes();
+        // A gradient of one potential has no vorticity, as interpolated velocities would.
+        let potential = potential_in_box(matter, lattice);
+        let coarse_cell = (lattice.box_size().mpc_per_h() / COARSE as f64) as f32;
         let cells_per_coarse = lattice.side() as f32 / COARSE as f32;
-        let along = |axis: usize| -> Result<Grid> {
-            let whole = whole.displacement(axis).grid().into_vec()?;
-            let periodic = periodic.displacement(axis).grid().into_vec()?;
-            let difference = |point: [usize; 3]| {
-                let missing = whole[index(point, LARGE)] - periodic[index(point, COARSE)];
-                (missing + self.drift * drift[axis]) * cells_per_coarse
-            };
-            let table: Vec<f32> = points(COARSE + 1).map(difference).collect();
-            Ok(geometry.velocity_of(&interpolated(&table, lattice)))
+        let along = |axis: usize| {
+            let displacement = self.drift * drift[axis] - potential.slope(axis) * coarse_cell;
+            geometry.velocity_of(&(displacement * cells_per_coarse))
         };
         Ok(Pull {
             mean_density,
-            velocity: [along(0)?, along(1)?, along(2)?],
+            velocity: [0, 1, 2].map(along),
         })
     }
 }
@@ -121,25 +120,12 @@ fn index(point: [usize; 3], side: usize) -> usize {
     (x * side + y) * side + z
 }
 
-/// Interpolates linearly in a cube of values at the coarse points, which includes the far faces.
-fn interpolated(table: &[f32], lattice: &Lattice) -> Grid {
-    const STRIDES: [usize; 3] = [(COARSE + 1).pow(2), COARSE + 1, 1];
+/// Gives ∇⁻² of the larger box's `matter` at the points of the survey's `lattice`, with lengths in
+/// coarse cells.
+fn potential_in_box(matter: Vec<f32>, lattice: &Lattice) -> Grid {
+    let large = lattice.with_side(LARGE);
+    let potential = large.upload(matter).modes() * large.inverse_laplacian();
     let place = |cell: usize| (cell * COARSE) as f32 / lattice.side() as f32;
-
-    let mut first = lattice.constant(0.5);
-    for (axis, stride) in STRIDES.into_iter().enumerate() {
-        first = first + lattice.along_axis(axis, |cell| place(cell).floor() * stride as f32);
-    }
-    let table: Arc<[f32]> = table.into();
-    let corner =
-        |point: [usize; 3]| (&first + index(point, COARSE + 1) as f32).look_up(table.clone());
-    let mut corners: Vec<Grid> = points(2).map(corner).collect();
-
-    // Each round halves the corners, by blending the pairs that differ along one axis.
-    for axis in [2, 1, 0] {
-        let fraction = lattice.along_axis(axis, |cell| place(cell).fract());
-        let blend = |pair: &[Grid]| &pair[0] + (&pair[1] - &pair[0]) * &fraction;
-        corners = corners.chunks(2).map(blend).collect();
-    }
-    corners.remove(0)
+    let points = Vectors::new([0, 1, 2].map(|axis| lattice.along_axis(axis, place)));
+    Mesh::through([potential]).read_at(&points).remove(0)
 }

@@ -1,39 +1,49 @@
 //! A survey's Gaussian posterior, and the residuals round it that the flow draws.
 //!
-//! The flow's x₁ is what the prior leaves: δ less the Wiener filter's, then the remainders e_v and
-//! e_x, each over its σ. Its x₀ is a draw of the same from that prior, so an untrained flow gives
-//! the Gaussian posterior. The velocity's errors reach across the whole survey, and come from that
-//! draw, so the network need only be local.
+//! The flow's x₁ is what that posterior leaves of δ, of the velocity and of the initial conditions,
+//! each over its σ. Its x₀ is a draw of the same, so an untrained flow gives the Gaussian
+//! posterior. The velocity's errors reach across the whole survey, and come from that draw, so the
+//! network need only be local.
+//!
+//! With stages, δ and the initial conditions are measured from the last stage's. Without them, δ is
+//! measured from the Wiener filter's, and the initial conditions from a filter of δ.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::LinearModel;
 use super::features::{self, Feature};
 use super::outside::Pull;
-use super::radial::RadialModes;
+use super::stages::Staged;
 use super::upload::upload_matter;
-use super::{LinearModel, floored};
 use crate::grid::{Grid, Lattice, Modes, Noise};
 use crate::infer::Conditioned;
-use crate::observe::survey::{Matter, Quantity, Selection};
+use crate::observe::survey::{Matter, Quantity};
 use crate::runtime::random::{Stream, normal_values};
 
 /// The posterior of some quantities, given one observation. Clones share their grids.
 #[derive(Clone)]
 pub struct WienerPosterior {
-    model: LinearModel,
+    pub(super) model: LinearModel,
     quantities: Vec<Quantity>,
     /// The Wiener filter's δ.
-    density: Grid,
-    network: Option<NetworkPart>,
+    pub(super) density: Grid,
+    pub(super) staged: Option<Staged>,
 }
 
-/// What it takes to colour the residuals that a network gives.
+/// The map from one of the flow's residuals to its field.
 #[derive(Clone)]
-struct NetworkPart {
-    /// The network's mean of the density's residual.
-    mean: Grid,
-    /// The broad radial modes of the mask, with each of its cells counted alike.
-    radial: RadialModes,
+pub(super) struct Colouring {
+    pub centre: Grid,
+    pub scale: Grid,
+}
+
+/// The flow's fields by name, which may be physical ones or their residuals.
+#[derive(Clone)]
+pub(super) struct Fields {
+    pub density: Grid,
+    /// There is a grid for each axis, or none.
+    pub velocity: Vec<Grid>,
+    pub initial: Option<Grid>,
 }
 
 impl LinearModel {
@@ -43,94 +53,45 @@ impl LinearModel {
             model: self.clone(),
             quantities: quantities.to_vec(),
             density: self.filtered_density()?,
-            network: None,
+            staged: None,
         })
     }
 }
 
 impl WienerPosterior {
+    /// Goes on through the prior's stages, if it has any. This is what a network starts from.
+    pub fn through_stages(mut self) -> Result<Self> {
+        if let Some(stages) = &self.model.prior.stages {
+            self.staged = Some(stages.run(&self.model, &self.density)?);
+        }
+        Ok(self)
+    }
+
     pub fn model(&self) -> &LinearModel {
         &self.model
     }
 
-    /// Gives the posterior that colours the residuals of a network, given its `mean` of them, in a
-    /// survey that has this `selection`.
-    pub fn for_network(&self, mean: &[Grid], selection: &Selection) -> Result<Self> {
-        self.check_targets(mean)?;
-        let LinearModel { geometry, .. } = &self.model;
-        let network = NetworkPart {
-            mean: mean[0].clone(),
-            radial: RadialModes::new(&selection.smooth_modes(), geometry, self.model.mask())?,
-        };
-        Ok(Self {
-            network: Some(network),
-            ..self.clone()
-        })
-    }
-
     /// Gives the Wiener filter's fields.
     pub fn mean(&self) -> Result<Vec<Grid>> {
-        let zeros = self.components().map(|_| self.lattice().constant(0.0));
-        self.complete(self.density.clone(), zeros.collect(), None)
-    }
-
-    /// Gives the physical fields of the mean of x₁.
-    pub fn colour_mean(&self, residuals: Vec<Grid>) -> Result<Vec<Grid>> {
-        self.check_targets(&residuals)?;
-        let density = match &self.model.prior.spread {
-            Some(spread) => spread.mean(self, &residuals[0]),
-            None => self.colour_density(&residuals[0]),
-        };
-        let density = self.with_radial_modes_of(&self.lattice().constant(0.0), density)?;
-        self.complete(density, residuals, None)
-    }
-
-    /// Gives the physical fields of an x₁ that the flow made from this `start` of the density's.
-    pub fn colour_sample(
-        &self,
-        start: &Grid,
-        residuals: Vec<Grid>,
-        stream: Stream,
-    ) -> Result<Vec<Grid>> {
-        self.check_targets(&residuals)?;
-        let density = match (&self.model.prior.spread, &self.network) {
-            (Some(spread), Some(network)) => spread.sample(self, &network.mean, &residuals[0]),
-            _ => self.colour_density(&residuals[0]),
-        };
-        let density = self.with_radial_modes_of(start, density)?;
-
-        // Each sample has its own bias, which scales all that the galaxies showed.
-        let bias_change = self.model.prior.bias_error * normal_values(stream.named("bias"), 1)[0];
-        let mut density = (density - &self.density * bias_change).stored();
-        if self.is_corrected() {
-            // The spread was matched with the floor, so the velocity must follow from that density.
-            density = floored(&density, self.model.mask());
-        }
-        self.complete(density, residuals, Some(stream))
-    }
-
-    /// Says whether the residuals come from a network whose densities are corrected here.
-    fn is_corrected(&self) -> bool {
-        self.network.is_some() && !self.model.prior.is_from_0_6()
-    }
-
-    /// Gives a network's `density` the broad radial modes of the Gaussian posterior's, whose
-    /// residual is `start`. Those modes are linear, so that has them right. A network sees only a
-    /// few in all its mocks, and would learn their chance values.
-    pub(super) fn with_radial_modes_of(&self, start: &Grid, density: Grid) -> Result<Grid> {
-        let density = density.stored();
-        let network = self.network.as_ref();
-        let Some(network) = network.filter(|_| self.is_corrected()) else {
-            return Ok(density);
-        };
-        let mask = self.model.mask();
-        let difference = (mask * (self.colour_density(start) - &density)).stored();
-        Ok((density + mask * network.radial.fitted_to(&difference)?).stored())
+        let count = target_widths(&self.quantities).iter().sum();
+        let zeros = self.named(vec![self.lattice().constant(0.0); count])?;
+        self.complete(self.density.clone(), None, zeros, None)
     }
 
     /// Gives all that the flow's network is told, with the mask first.
     pub fn context(&self) -> Result<Vec<Grid>> {
-        self.features(&Feature::ALL)
+        let Some(staged) = &self.staged else {
+            return self.features(&Feature::ALL);
+        };
+        let mut context = self.features(&Feature::BESIDE_STAGES)?;
+        let mask = self.model.mask();
+        context.extend(
+            staged
+                .hints
+                .iter()
+                .map(|hint| features::limited(mask, hint)),
+        );
+        Ok(context)
     }
 
     /// Gives the components of these features, in the order asked for.
@@ -145,12 +106,55 @@ impl WienerPosterior {
         Ok(fields)
     }
 
-    /// Gives all the fields that follow from δ and the other `residuals`. A sample has a `stream`,
-    /// from which the matter outside the box is drawn.
-    fn complete(
+    /// Names a grid for each component, and checks that the others can follow from δ.
+    pub(super) fn named(&self, fields: Vec<Grid>) -> Result<Fields> {
+        ensure!(
+            self.quantities.first() == Some(&Quantity::Density),
+            "a survey's flow needs the density as its first field"
+        );
+        let count: usize = target_widths(&self.quantities).iter().sum();
+        ensure!(
+            fields.len() == count,
+            "a survey's flow has {count} fields here, but was given {}",
+            fields.len()
+        );
+
+        let mut rest = fields;
+        let density = rest.remove(0);
+        let has_initial = self.quantities.contains(&Quantity::Initial);
+        let initial = if has_initial { rest.pop() } else { None };
+        Ok(Fields {
+            density,
+            velocity: rest,
+            initial,
+        })
+    }
+
+    pub(super) fn density_colouring(&self) -> Colouring {
+        let centre = match &self.staged {
+            Some(staged) => &staged.density,
+            None => &self.density,
+        };
+        Colouring {
+            centre: centre.clone(),
+            scale: self.model.error_scale.clone(),
+        }
+    }
+
+    /// Draws the share by which a sample's bias differs from the model's. It scales all that the
+    /// galaxies showed.
+    pub(super) fn bias_change(&self, stream: Stream) -> f32 {
+        self.model.prior.bias_error * normal_values(stream.named("bias"), 1)[0]
+    }
+
+    /// Gives all the fields that follow from δ and the other `residuals`. The `initial` conditions
+    /// may be known already. A sample has a `stream`, from which the matter outside the box is
+    /// drawn.
+    pub(super) fn complete(
         &self,
         density: Grid,
-        residuals: Vec<Grid>,
+        initial: Option<Grid>,
+        residuals: Fields,
         stream: Option<Stream>,
     ) -> Result<Vec<Grid>> {
         let prior = &self.model.prior;
@@ -158,20 +162,16 @@ impl WienerPosterior {
         let ungrown = geometry.ungrown(&density);
         let pull = self.pull(&ungrown, stream)?;
 
-        let colour = |(component, residual): (Component, Grid)| {
-            let field = match component {
-                Component::Density => &density + pull.mean_density,
-                Component::Velocity { axis } => {
-                    let remainder = residual * prior.velocity.sigma + &pull.velocity[axis];
-                    prior.predict_velocity(geometry, &ungrown, axis) + remainder
-                }
-                Component::Initial => {
-                    prior.predict_initial(&ungrown) + residual * prior.initial.sigma
-                }
-            };
-            field.stored()
-        };
-        Ok(self.components().zip(residuals).map(colour).collect())
+        let mut fields = vec![(density + pull.mean_density).stored()];
+        for (axis, residual) in residuals.velocity.into_iter().enumerate() {
+            let remainder = residual * prior.velocity.sigma + &pull.velocity[axis];
+            fields.push((prior.predict_velocity(geometry, &ungrown, axis) + remainder).stored());
+        }
+        if let Some(residual) = residuals.initial {
+            let from_density = || prior.predict_initial(&ungrown) + residual * prior.initial.sigma;
+            fields.push(initial.unwrap_or_else(from_density).stored());
+        }
+        Ok(fields)
     }
 
     fn pull(&self, ungrown: &Modes, stream: Option<Stream>) -> Result<Pull> {
@@ -187,37 +187,6 @@ impl WienerPosterior {
             velocity: [0, 1, 2].map(|axis| self.lattice().constant(sigma * draws[axis])),
         })
     }
-
-    pub(super) fn colour_density(&self, residual: &Grid) -> Grid {
-        let mut density = &self.density + &self.model.error_scale * residual;
-        if self.network.is_some() && self.model.prior.is_from_0_6() {
-            density = self.model.mask().select(density.max(-1.0), &density);
-        }
-        density.stored()
-    }
-
-    /// Checks that there is a grid for each component, and that the others can follow from δ.
-    fn check_targets(&self, fields: &[Grid]) -> Result<()> {
-        ensure!(
-            self.quantities.first() == Some(&Quantity::Density),
-            "a survey's flow needs the density as its first field"
-        );
-        let count = self.components().count();
-        ensure!(
-            fields.len() == count,
-            "a survey's flow has {count} fields here, but was given {}",
-            fields.len()
-        );
-        Ok(())
-    }
-
-    fn components(&self) -> impl Iterator<Item = Component> {
-        self.quantities.iter().flat_map(|quantity| match quantity {
-            Quantity::Density => vec![Component::Density],
-            Quantity::Velocity => (0..3).map(|axis| Component::Velocity { axis }).collect(),
-            Quantity::Initial => vec![Component::Initial],
-        })
-    }
 }
 
 impl Conditioned for WienerPosterior {
@@ -225,45 +194,82 @@ impl Conditioned for WienerPosterior {
         self.model.lattice()
     }
 
+    /// The draw fills the box. It depends on the survey but not on its galaxies, and costs one
+    /// solve.
     fn noise(&self, noise: &dyn Noise, stream: Stream) -> Result<Vec<Grid>> {
-        self.model.noise(&self.quantities, noise, stream)
+        let model = &self.model;
+        let prior = &model.prior;
+        let lattice = self.lattice();
+        let error = model.draw_error(noise, stream)?;
+
+        let mut fields = Vec::new();
+        for quantity in &self.quantities {
+            let own = stream.named(quantity.name());
+            match (quantity, &self.staged) {
+                (Quantity::Density, _) => fields.push((error.grid() / &model.error_scale).stored()),
+                (Quantity::Velocity, _) => {
+                    fields.extend(prior.draw_velocity_remainder(lattice, noise, own));
+                }
+                (Quantity::Initial, Some(staged)) => {
+                    fields.push(staged.draw_residual(&error, noise, own));
+                }
+                (Quantity::Initial, None) => {
+                    fields.push(prior.draw_initial_remainder(lattice, noise, own));
+                }
+            }
+        }
+        Ok(fields)
     }
 
     /// The result is zero outside the mask.
     fn whiten(&self, truth: &[Grid]) -> Result<Vec<Grid>> {
-        self.check_targets(truth)?;
+        let truth = self.named(truth.to_vec())?;
         let prior = &self.model.prior;
         let geometry = &self.model.geometry;
-        let ungrown = geometry.ungrown(&truth[0]);
+        let ungrown = geometry.ungrown(&truth.density);
 
-        let whiten = |(component, truth): (Component, &Grid)| {
-            let residual = match component {
-                Component::Density => (truth - &self.density) / &self.model.error_scale,
-                Component::Velocity { axis } => {
-                    prior.velocity_remainder(geometry, &ungrown, axis, truth) / prior.velocity.sigma
-                }
-                Component::Initial => {
-                    (truth - prior.predict_initial(&ungrown)) / prior.initial.sigma
-                }
-            };
-            (self.model.mask() * residual).stored()
-        };
-        Ok(self.components().zip(truth).map(whiten).collect())
+        let mut residuals = vec![self.density_colouring().residual(&truth.density)];
+        for (axis, velocity) in truth.velocity.iter().enumerate() {
+            let remainder = prior.velocity_remainder(geometry, &ungrown, axis, velocity);
+            residuals.push(remainder / prior.velocity.sigma);
+        }
+        if let Some(initial) = &truth.initial {
+            residuals.push(match &self.staged {
+                Some(staged) => staged.initial.residual(initial),
+                None => (initial - prior.predict_initial(&ungrown)) / prior.initial.sigma,
+            });
+        }
+        let masked = |residual: Grid| (self.model.mask() * residual).stored();
+        Ok(residuals.into_iter().map(masked).collect())
     }
 
-    /// This is for an x₁ that no flow has moved. [`Self::colour_sample`] takes any.
+    /// This is for an x₁ that no flow has moved.
+    /// [`NetworkPosterior`](super::NetworkPosterior) takes a flow's.
     fn colour(&self, residuals: Vec<Grid>, stream: Stream) -> Result<Vec<Grid>> {
-        self.check_targets(&residuals)?;
-        self.colour_sample(&residuals[0].clone(), residuals, stream)
+        let residuals = self.named(residuals)?;
+        let density = self.density_colouring().field(&residuals.density);
+        let density = (density - &self.density * self.bias_change(stream)).stored();
+        let staged = self.staged.as_ref().zip(residuals.initial.as_ref());
+        let initial = staged.map(|(staged, residual)| staged.initial.field(residual));
+        self.complete(density, initial, residuals, Some(stream))
     }
 }
 
-/// One grid of a quantity.
-#[derive(Clone, Copy)]
-enum Component {
-    Density,
-    Velocity { axis: usize },
-    Initial,
+impl Fields {
+    pub fn initial(&self) -> Result<&Grid> {
+        let initial = self.initial.as_ref();
+        initial.context("a model that has stages must give the initial conditions")
+    }
+}
+
+impl Colouring {
+    pub fn field(&self, residual: &Grid) -> Grid {
+        (&self.centre + &self.scale * residual).stored()
+    }
+
+    pub fn residual(&self, field: &Grid) -> Grid {
+        (field - &self.centre) / &self.scale
+    }
 }
 
 /// Gives the width of each of the flow's targets: 1 for a scalar and 3 for a vector.

@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 
 use super::SpreadGain;
 use super::geometry::LAYERS;
+use super::network::DerivedSpread;
 use super::shell_table::ShellTable;
+use super::stages::Stages;
 use crate::grid::mean_of;
 
 /// Stands for f μ², averaged over directions.
@@ -46,6 +48,12 @@ pub struct Prior {
     /// The corrections to a network's densities, which are measured after the training.
     #[serde(default)]
     pub spread: Option<SpreadGain>,
+    /// The same for the initial conditions and the velocity of a model that has stages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) derived_spread: Option<DerivedSpread>,
+    /// The stages that a network starts from. Without them it starts from the Wiener filter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) stages: Option<Stages>,
     /// The σ of δ in the mask.
     pub(super) density_sigma: f32,
     /// The σ of a component of ψ in the mask, in cells.
@@ -55,7 +63,7 @@ pub struct Prior {
 impl Prior {
     /// Checks that the model is whole, and that it is for a grid of this side.
     pub fn check(&self, grid: usize) -> Result<()> {
-        let tables = [
+        let mut tables = vec![
             &self.response.bias,
             &self.response.kaiser,
             &self.density,
@@ -66,14 +74,13 @@ impl Prior {
             &self.initial.gain,
             &self.initial.noise,
         ];
-        let spread = self.spread.iter();
-        let spread = spread.flat_map(|own| [&own.gain, &own.mean_shift, &own.sample_shift]);
+        tables.extend(self.spread.iter().flat_map(SpreadGain::tables));
+        tables.extend(self.derived_spread.iter().flat_map(DerivedSpread::tables));
+        tables.extend(self.stages.iter().flat_map(Stages::tables));
         ensure!(
             self.bias.len() == LAYERS
-                && tables
-                    .into_iter()
-                    .chain(spread)
-                    .all(|table| table.is_complete(grid)),
+                && self.stages.iter().all(Stages::is_whole)
+                && tables.iter().all(|table| table.is_complete(grid)),
             "the linear model is not finite, or not for this grid"
         );
 
@@ -94,6 +101,15 @@ impl Prior {
     /// normalised to their total, and has its density clipped at −1.
     pub fn is_from_0_6(&self) -> bool {
         self.bulk_flow.is_some()
+    }
+
+    pub fn has_stages(&self) -> bool {
+        self.stages.is_some()
+    }
+
+    /// Gives the bias on large scales, in equal steps through the survey's depth.
+    pub fn bias_by_depth(&self) -> &[f32] {
+        &self.bias
     }
 
     /// Averages the bias over depth.

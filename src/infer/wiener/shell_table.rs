@@ -5,6 +5,7 @@ use std::f32::consts::PI;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::cosmology::interpolate;
 use crate::grid::{Filter, Lattice, Modes, Noise, Shells};
 use crate::runtime::random::Stream;
 
@@ -22,6 +23,15 @@ impl ShellTable {
     pub fn from_fn(side: usize, value: impl Fn(usize) -> f64) -> Self {
         let shells = 0..Self::shells(side).count();
         Self(shells.map(|shell| value(shell) as f32).collect())
+    }
+
+    /// Joins `points` of |n| and a value by straight lines, and is constant beyond the outer ones.
+    pub fn through(side: usize, points: &[(f64, f64)]) -> Self {
+        let (lowest, _) = points[0];
+        let (highest, _) = points[points.len() - 1];
+        Self::from_fn(side, |shell| {
+            interpolate(points, (shell as f64).clamp(lowest, highest))
+        })
     }
 
     /// Gives each shell's share of the variance of [`cloud_noise`].

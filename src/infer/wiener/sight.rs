@@ -1,6 +1,6 @@
 //! Lines of sight, which turn from cell to cell.
 
-use crate::grid::{Grid, Lattice};
+use crate::grid::{Grid, Lattice, Positions};
 use crate::observe::survey::Frame;
 
 /// A point at the observer counts as this far away, in Mpc/h, so that its direction is zero.
@@ -20,7 +20,18 @@ impl Offsets {
                 frame.offset([index as f64 + shift; 3])[axis] as f32
             })
         };
-        let vector = [0, 1, 2].map(component);
+        Self::of_vector([0, 1, 2].map(component))
+    }
+
+    /// Takes the points at which a lattice's particles are.
+    pub fn of_positions(frame: &Frame, positions: &Positions) -> Self {
+        let places = positions.coordinates();
+        let component =
+            |axis: usize| &places[axis] * frame.cell_size() as f32 - frame.observer[axis] as f32;
+        Self::of_vector([0, 1, 2].map(component))
+    }
+
+    fn of_vector(vector: [Grid; 3]) -> Self {
         Self {
             distance: dot(&vector, &vector).sqrt().max(LEAST_DISTANCE),
             vector,

@@ -1,4 +1,5 @@
-//! Corrects a network's densities, scale by scale, by what mocks show of them after training.
+//! Corrects a network's density or initial conditions, scale by scale, by what mocks show of them
+//! after training.
 //!
 //! On a fine grid most of the error is in rare peaks, of which a briefly trained flow draws too
 //! few. Nor does its loss notice if its large scales are a few per cent too strong. So in each band
@@ -9,49 +10,68 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::bands::{BANDS, band_table, bands};
+use super::posterior::Colouring;
 use super::shell_table::ShellTable;
-use super::{WienerPosterior, floored};
-use crate::cosmology::interpolate;
-use crate::grid::{Filter, Grid, Shells};
+use crate::grid::{Filter, Grid};
 
-/// The edges of the bands in which the gain is measured, as shares of the Nyquist frequency.
-const EDGES: [f64; BANDS + 1] = [0.0, 0.13, 0.25, 0.4, 0.6, 0.85, 1.2, 2.0];
-const BANDS: usize = 7;
-/// The floor at δ = −1 takes back part of a gain, so the spread is also measured with this one.
-const TRIAL_GAIN: f32 = 1.3;
-const LEAST_GAIN: f64 = 0.7;
-const GREATEST_GAIN: f64 = 1.7;
+const LEAST_GAIN: f64 = 0.5;
+const GREATEST_GAIN: f64 = 2.5;
 const GREATEST_SHIFT: f64 = 0.3;
+/// The floor at δ = −1 takes back part of a gain, and so does the settling of initial conditions.
+/// So the remainder's amplitude goes as about this power of it.
+const RESPONSE: f64 = 0.75;
 
-/// The corrections for one network's weights.
+/// The corrections to one field, for one network's weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpreadGain {
     /// How many steps the network had been trained for.
     pub steps: usize,
     /// The gain for a sample's difference from the mean.
-    pub(super) gain: ShellTable,
-    /// The share of the mean δ that is added to the mean.
-    pub(super) mean_shift: ShellTable,
+    gain: ShellTable,
+    /// The share of the mean field that is added to the mean.
+    mean_shift: ShellTable,
     /// The share of it that is added to a sample.
-    pub(super) sample_shift: ShellTable,
+    sample_shift: ShellTable,
 }
 
 impl SpreadGain {
-    /// Gives the corrected δ of a network's `mean` residual.
-    pub(super) fn mean(&self, posterior: &WienerPosterior, mean: &Grid) -> Grid {
-        let mask = posterior.model().mask();
-        let estimate = posterior.colour_density(mean);
-        &estimate + filtered(&estimate, self.mean_shift.filter(mask.lattice()), mask)
+    pub(super) fn tables(&self) -> [&ShellTable; 3] {
+        [&self.gain, &self.mean_shift, &self.sample_shift]
+    }
+}
+
+/// One field of one observation, with any corrections that have been measured for it.
+pub(super) struct FieldSpread<'a> {
+    pub gain: Option<&'a SpreadGain>,
+    pub colouring: Colouring,
+    /// This is the network's mean of the residual.
+    pub mean_residual: &'a Grid,
+    pub mask: &'a Grid,
+}
+
+impl FieldSpread<'_> {
+    /// Gives the corrected field of the mean.
+    pub fn mean(&self) -> Grid {
+        let estimate = self.colouring.field(self.mean_residual);
+        let Some(gain) = self.gain else {
+            return estimate;
+        };
+        let shift = gain.mean_shift.filter(self.mask.lattice());
+        &estimate + filtered(&estimate, shift, self.mask)
     }
 
-    /// Gives the corrected δ of a `sample` of the residual.
-    pub(super) fn sample(&self, posterior: &WienerPosterior, mean: &Grid, sample: &Grid) -> Grid {
-        let mask = posterior.model().mask();
-        let lattice = mask.lattice();
-        let widened = sample + filtered(&(sample - mean), self.gain.filter(lattice) - 1.0, mask);
-        let estimate = posterior.colour_density(mean);
-        posterior.colour_density(&widened)
-            + filtered(&estimate, self.sample_shift.filter(lattice), mask)
+    /// Gives the corrected field of a sample's `residual`.
+    pub fn sample(&self, residual: &Grid) -> Grid {
+        let Some(gain) = self.gain else {
+            return self.colouring.field(residual);
+        };
+        let lattice = self.mask.lattice();
+        let difference = residual - self.mean_residual;
+        let widened = residual + filtered(&difference, gain.gain.filter(lattice) - 1.0, self.mask);
+        let estimate = self.colouring.field(self.mean_residual);
+        self.colouring.field(&widened)
+            + filtered(&estimate, gain.sample_shift.filter(lattice), self.mask)
     }
 }
 
@@ -60,17 +80,74 @@ fn filtered(field: &Grid, filter: Filter, mask: &Grid) -> Grid {
     mask * ((mask * field).modes() * filter).grid()
 }
 
+/// The corrections in each band, while they are being found.
+pub(super) struct SpreadSearch([BandCorrection; BANDS]);
+
+#[derive(Clone, Copy)]
+struct BandCorrection {
+    gain: f64,
+    mean_shift: f64,
+    sample_shift: f64,
+}
+
+impl SpreadSearch {
+    /// Starts with no corrections.
+    pub fn new() -> Self {
+        let none = BandCorrection {
+            gain: 1.0,
+            mean_shift: 0.0,
+            sample_shift: 0.0,
+        };
+        Self([none; BANDS])
+    }
+
+    /// Takes out what is still amiss in the `sums` of fields that had the present corrections.
+    pub fn improve(&mut self, sums: &SpreadSums) {
+        for (correction, sums) in self.0.iter_mut().zip(&sums.0) {
+            // A small grid has no modes in some bands.
+            if sums.mean_power > 0.0 {
+                correction.improve(sums);
+            }
+        }
+    }
+
+    /// Gives the corrections for a grid of this side.
+    pub fn gain(&self, side: usize, steps: usize) -> SpreadGain {
+        SpreadGain {
+            steps,
+            gain: band_table(side, self.0.map(|band| band.gain)),
+            mean_shift: band_table(side, self.0.map(|band| band.mean_shift)),
+            sample_shift: band_table(side, self.0.map(|band| band.sample_shift)),
+        }
+    }
+}
+
+impl BandCorrection {
+    fn improve(&mut self, sums: &BandSums) {
+        let multiple = |own: Difference| own.cross / sums.mean_power;
+        let remainder = |own: Difference| own.power - own.cross * multiple(own);
+        let shortfall = remainder(sums.truth) / remainder(sums.sample);
+        if shortfall.is_normal() && shortfall > 0.0 {
+            let gain = self.gain * shortfall.powf(0.5 / RESPONSE);
+            self.gain = gain.clamp(LEAST_GAIN, GREATEST_GAIN);
+        }
+
+        let limited = |shift: f64| shift.clamp(-GREATEST_SHIFT, GREATEST_SHIFT);
+        self.mean_shift = limited(self.mean_shift + multiple(sums.truth));
+        self.sample_shift =
+            limited(self.sample_shift + multiple(sums.truth) - multiple(sums.sample));
+    }
+}
+
 /// The spectra in each band, summed over mocks.
 #[derive(Default)]
-pub struct SpreadSums([BandSums; BANDS]);
+pub(super) struct SpreadSums([BandSums; BANDS]);
 
 #[derive(Clone, Copy, Default)]
 struct BandSums {
     mean_power: f64,
     truth: Difference,
     sample: Difference,
-    /// This is the sample with the trial gain.
-    trial: Difference,
 }
 
 /// The power of a field less the mean, and its cross-power with the mean.
@@ -81,117 +158,66 @@ struct Difference {
 }
 
 impl SpreadSums {
-    /// Adds a mock, given the network's `mean` of the density's residual, one `sample` of it with
-    /// the `start` that it came from, and the true δ.
-    pub fn add(
-        &mut self,
-        posterior: &WienerPosterior,
-        mean: &Grid,
-        start: &Grid,
-        sample: &Grid,
-        truth: &Grid,
-    ) -> Result<()> {
-        let mask = posterior.model().mask();
-        let density = |residual: &Grid, start: &Grid| -> Result<Grid> {
-            let density = posterior.colour_density(residual);
-            Ok(floored(
-                &posterior.with_radial_modes_of(start, density)?,
-                mask,
-            ))
+    /// Adds the finished fields of one mock.
+    pub fn add(&mut self, truth: &Grid, mean: &Grid, sample: &Grid, mask: &Grid) -> Result<()> {
+        let bands = bands(mask.lattice());
+        let mean_modes = (mask * mean).modes();
+        let [mean_powers] = bands.sums([&mean_modes.power()])?;
+        let difference_of = |field: &Grid| {
+            let modes = (mask * (field - mean)).modes();
+            bands.sums([&modes.power(), &modes.cross(&mean_modes)])
         };
-        let estimate = density(mean, &mask.lattice().constant(0.0))?;
-        let estimate_modes = (mask * &estimate).modes();
-        let bands = Shells::over_nyquist(EDGES, mask.lattice());
+        let [truth_powers, truth_crosses] = difference_of(truth)?;
+        let [sample_powers, sample_crosses] = difference_of(sample)?;
 
-        let [mean_powers] = bands.sums([&estimate_modes.power()])?;
-        for (sums, power) in self.0.iter_mut().zip(mean_powers) {
-            sums.mean_power += power;
+        for (band, sums) in self.0.iter_mut().enumerate() {
+            sums.mean_power += mean_powers[band];
+            sums.truth.power += truth_powers[band];
+            sums.truth.cross += truth_crosses[band];
+            sums.sample.power += sample_powers[band];
+            sums.sample.cross += sample_crosses[band];
         }
-        let mut add = |field: &Grid, part: fn(&mut BandSums) -> &mut Difference| -> Result<()> {
-            let modes = (mask * (field - &estimate)).modes();
-            let [powers, crosses] = bands.sums([&modes.power(), &modes.cross(&estimate_modes)])?;
-            for (band, sums) in self.0.iter_mut().enumerate() {
-                part(sums).power += powers[band];
-                part(sums).cross += crosses[band];
-            }
-            Ok(())
-        };
-
-        let widened = sample + mask * (sample - mean) * (TRIAL_GAIN - 1.0);
-        add(truth, |sums| &mut sums.truth)?;
-        add(&density(sample, start)?, |sums| &mut sums.sample)?;
-        add(&density(&widened, start)?, |sums| &mut sums.trial)
-    }
-
-    /// Finds the corrections for a grid of this side.
-    pub fn fit(&self, side: usize, steps: usize) -> SpreadGain {
-        let table = |value_of: fn(&BandSums) -> f64, otherwise: f64| {
-            let mut points = Vec::new();
-            for (band, sums) in self.0.iter().enumerate() {
-                let middle = (EDGES[band] + EDGES[band + 1]) / 2.0 * (side / 2) as f64;
-                // A small grid has no modes in its first band.
-                let value = Some(value_of(sums)).filter(|value| value.is_finite());
-                points.push((middle, value.unwrap_or(otherwise)));
-            }
-            let (lowest, _) = points[0];
-            let (highest, _) = points[BANDS - 1];
-            ShellTable::from_fn(side, |shell| {
-                interpolate(&points, (shell as f64).clamp(lowest, highest))
-            })
-        };
-        SpreadGain {
-            steps,
-            gain: table(BandSums::gain, 1.0),
-            mean_shift: table(BandSums::mean_shift, 0.0),
-            sample_shift: table(BandSums::sample_shift, 0.0),
-        }
-    }
-}
-
-impl BandSums {
-    /// Takes the samples' remainder to go as a power of the gain.
-    fn gain(&self) -> f64 {
-        let remainder = |own: Difference| own.power - own.cross.powi(2) / self.mean_power;
-        let wanted = (remainder(self.truth) / remainder(self.sample)).ln();
-        let gained = (remainder(self.trial) / remainder(self.sample)).ln();
-        let gain = f64::from(TRIAL_GAIN).powf(wanted / gained);
-        gain.clamp(LEAST_GAIN, GREATEST_GAIN)
-    }
-
-    fn mean_shift(&self) -> f64 {
-        (self.truth.cross / self.mean_power).clamp(-GREATEST_SHIFT, GREATEST_SHIFT)
-    }
-
-    fn sample_shift(&self) -> f64 {
-        let towards_trial = (self.gain() - 1.0) / f64::from(TRIAL_GAIN - 1.0);
-        let cross = self.sample.cross + towards_trial * (self.trial.cross - self.sample.cross);
-        (self.mean_shift() - cross / self.mean_power).clamp(-GREATEST_SHIFT, GREATEST_SHIFT)
+        Ok(())
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::grid::{BoxSize, Lattice};
+    use crate::runtime::random::Stream;
 
-    /// The truth is 0.9 of the mean plus a remainder of power 4. A sample is the mean plus g times
-    /// 0.1 of it and a remainder of power 3, so it needs g² = 4/3.
+    /// The truth is 0.9 of the mean plus noise of σ 2. A sample is the mean plus noise of σ 1.5, so
+    /// it needs a gain of 4/3.
     #[test]
     fn the_corrections_give_a_sample_the_truths_multiple_and_remainder() {
-        let mean_power = 100.0;
-        let difference = |multiple: f64, remainder: f64| Difference {
-            power: multiple * multiple * mean_power + remainder,
-            cross: multiple * mean_power,
-        };
-        let trial = f64::from(TRIAL_GAIN);
-        let sums = BandSums {
-            mean_power,
-            truth: difference(-0.1, 4.0),
-            sample: difference(0.1, 3.0),
-            trial: difference(0.1 * trial, 3.0 * trial * trial),
-        };
-        let gain = (4.0_f64 / 3.0).sqrt();
-        assert!((sums.gain() - gain).abs() < 1e-6);
-        assert!((sums.mean_shift() + 0.1).abs() < 1e-6);
-        assert!((sums.sample_shift() + 0.1 + 0.1 * gain).abs() < 1e-6);
+        let lattice = Lattice::on_host(48, BoxSize::QUIJOTE);
+        let white = |seed: u64| lattice.white_noise(Stream::new(seed)).stored();
+        let mask = lattice.constant(1.0);
+        let mean = white(0) * 10.0;
+        let truth = &mean * 0.9 + white(1) * 2.0;
+        let sample = &mean + white(2) * 1.5;
+
+        let mut search = SpreadSearch::new();
+        for _ in 0..4 {
+            let field = FieldSpread {
+                gain: Some(&search.gain(48, 0)),
+                colouring: Colouring {
+                    centre: lattice.constant(0.0),
+                    scale: lattice.constant(1.0),
+                },
+                mean_residual: &mean,
+                mask: &mask,
+            };
+            let mut sums = SpreadSums::default();
+            sums.add(&truth, &field.mean(), &field.sample(&sample), &mask)
+                .unwrap();
+            search.improve(&sums);
+        }
+        for band in &search.0[BANDS - 3..] {
+            assert!((band.gain - 4.0 / 3.0).abs() < 0.04, "{}", band.gain);
+            assert!((band.mean_shift + 0.1).abs() < 0.01);
+            assert!((band.sample_shift + 0.1).abs() < 0.01);
+        }
     }
 }

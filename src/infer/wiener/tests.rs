@@ -8,6 +8,7 @@ use super::geometry::{Geometry, LAYERS};
 use super::outside::Outside;
 use super::prior::Response;
 use super::shell_table::{ShellTable, cloud_noise};
+use super::stages::Evolved;
 use super::*;
 use crate::cosmology::{Cosmology, Distances};
 use crate::grid::{BoxSize, DeviceNoise, Grid};
@@ -221,11 +222,11 @@ fn the_matter_outside_gives_the_box_linear_theorys_bulk_flow_and_density() {
     );
 }
 
-/// With even noise, the filter multiplies a mode by S R w/(1 + S R² w), where R = b + f μ².
-#[test]
-fn the_filter_and_the_baseline_have_their_closed_forms_in_an_even_survey() {
-    const POWER: f32 = 0.5;
-    const EXPECTED: f32 = 2.0;
+const POWER: f32 = 0.5;
+const EXPECTED: f32 = 2.0;
+
+/// Makes the model of a survey that fills its box evenly, and whose δ is white noise.
+fn even_survey(contrast: &Grid) -> LinearModel {
     let flat = |value: f32| ShellTable::from_fn(SIDE, |_| value.into());
     let prior = Prior {
         bias: vec![BIAS; LAYERS],
@@ -237,13 +238,45 @@ fn the_filter_and_the_baseline_have_their_closed_forms_in_an_even_survey() {
         extra_noise: flat(0.0),
         ..Prior::default()
     };
+    let everywhere = contrast.lattice().constant(1.0);
+    let expected = &everywhere * EXPECTED;
+    let observed = observed(distant_survey(SIDE), &everywhere, &expected, contrast);
+    LinearModel::new(&prior, &observed, &Device::flex()).unwrap()
+}
 
+/// A faint wave stays linear. The grid's windows and the coarse force cost it a few per cent.
+#[test]
+fn the_forward_model_gives_a_faint_wave_its_linear_density_velocity_and_galaxies() {
+    const FAINT: f32 = 0.01;
+    for (n, mu_squared) in [([2, 0, 0], 0.0), ([0, 0, 2], 1.0), ([2, 0, 2], 0.5)] {
+        let density = wave(n, f32::cos);
+        let model = even_survey(&density);
+        let evolved = Evolved::new(&model.geometry, &(&density * FAINT).modes());
+        let assert_near = |found: &Grid, shape: &Grid, exact: f32| {
+            let ratio = amplitude(found, shape) / FAINT / exact;
+            assert!((ratio - 1.0).abs() < 0.04, "{n:?}: {ratio}");
+        };
+
+        assert_near(&evolved.density(), &density, 1.0);
+        let galaxies = evolved.observe(&model).contrast;
+        assert_near(&galaxies, &density, BIAS + mu_squared);
+        let axis = if n[0] > 0 { 0 } else { 2 };
+        let shape = wave(n, f32::sin);
+        let linear = model.geometry.velocity(&density.modes(), axis);
+        assert_near(
+            &evolved.velocity()[axis],
+            &shape,
+            amplitude(&linear, &shape),
+        );
+    }
+}
+
+/// With even noise, the filter multiplies a mode by S R w/(1 + S R² w), where R = b + f μ².
+#[test]
+fn the_filter_and_the_baseline_have_their_closed_forms_in_an_even_survey() {
     for (n, mu_squared) in [([2, 0, 0], 0.0), ([0, 0, 2], 1.0), ([2, 0, 2], 0.5)] {
         let contrast = wave(n, f32::cos);
-        let everywhere = contrast.lattice().constant(1.0);
-        let expected = &everywhere * EXPECTED;
-        let observed = observed(distant_survey(SIDE), &everywhere, &expected, &contrast);
-        let model = LinearModel::new(&prior, &observed, &Device::flex()).unwrap();
+        let model = even_survey(&contrast);
 
         let response = BIAS + mu_squared;
         let exact = POWER * response * EXPECTED / (1.0 + POWER * response * response * EXPECTED);
@@ -255,8 +288,8 @@ fn the_filter_and_the_baseline_have_their_closed_forms_in_an_even_survey() {
         assert!((baseline * response - 1.0).abs() < 0.01, "{n:?}");
 
         // The error's scale takes one R for all directions, so it is only near.
-        let error = model.noise(&[Quantity::Density], &DeviceNoise, Stream::new(0));
-        let scaled_error = rms(&error.unwrap()[0]);
+        let error = model.draw_error(&DeviceNoise, Stream::new(0));
+        let scaled_error = rms(&(error.unwrap().grid() / &model.error_scale));
         assert!((scaled_error - 1.0).abs() < 0.1, "{scaled_error}");
     }
 }
@@ -294,6 +327,13 @@ fn fit(side: usize, device: &Device) -> Prior {
     Prior::fit(2, |number| Ok(linear_mock(side, number)), device, &Silent).unwrap()
 }
 
+fn fit_with_stages(side: usize, device: &Device) -> Prior {
+    let mut prior = fit(side, device);
+    let read = |number| Ok(linear_mock(side, number));
+    prior.fit_stages(1, 2, read, device, &Silent).unwrap();
+    prior
+}
+
 #[test]
 fn the_fit_finds_the_numbers_that_the_mocks_were_made_with() {
     let prior = fit(SIDE, &Device::flex());
@@ -322,18 +362,31 @@ const SMALL_SIDE: usize = 16;
 fn colouring_undoes_whitening_in_the_mask() {
     let device = Device::flex();
     let (observed, truth) = linear_mock(SMALL_SIDE, 2);
-    let model = LinearModel::new(&fit(SMALL_SIDE, &device), &observed, &device).unwrap();
-    let posterior = model.posterior(&Quantity::ALL).unwrap();
-    let truth = upload_matter(&truth, &Quantity::ALL, model.lattice());
-    let residuals = posterior.whiten(&truth).unwrap();
+    for prior in [
+        fit(SMALL_SIDE, &device),
+        fit_with_stages(SMALL_SIDE, &device),
+    ] {
+        let model = LinearModel::new(&prior, &observed, &device).unwrap();
+        let posterior = model.posterior(&Quantity::ALL).unwrap();
+        let posterior = posterior.through_stages().unwrap();
+        let truth = upload_matter(&truth, &Quantity::ALL, model.lattice());
+        let residuals = posterior.whiten(&truth).unwrap();
 
-    let coloured = posterior.colour_mean(residuals).unwrap();
-    assert!(rms(&(model.mask() * (&coloured[0] - &truth[0]))) < 1e-6);
+        // A sample's box has a mean density of its own, which is the same in every cell.
+        let coloured = posterior.colour(residuals, Stream::new(0)).unwrap();
+        let error = &coloured[0] - &truth[0];
+        let offset = error.plane(0).unwrap()[SMALL_SIDE * SMALL_SIDE / 2];
+        assert!(rms(&(model.mask() * (error - offset))) < 1e-5);
+        if prior.has_stages() {
+            assert!(rms(&(model.mask() * (&coloured[4] - &truth[4]))) < 1e-7);
+        }
 
-    let context = posterior.context().unwrap();
-    assert_eq!(context.len(), context_widths().iter().sum::<usize>());
-    for feature in context {
-        assert_eq!(rms(&(feature * (1.0 - model.mask()))), 0.0);
+        let context = posterior.context().unwrap();
+        let widths = context_widths(prior.has_stages());
+        assert_eq!(context.len(), widths.iter().sum::<usize>());
+        for feature in context {
+            assert_eq!(rms(&(feature * (1.0 - model.mask()))), 0.0);
+        }
     }
 }
 
@@ -352,6 +405,7 @@ fn each_gpu_agrees_with_the_cpu() {
     use crate::grid::Lattice;
 
     let host = Lattice::on_host(SMALL_SIDE, BoxSize::QUIJOTE);
+    let staged_prior = fit_with_stages(SMALL_SIDE, &Device::flex());
     let all_results = |device: &Device| -> anyhow::Result<Vec<Grid>> {
         let (observed, truth) = linear_mock(SMALL_SIDE, 2);
         let model = LinearModel::new(&fit(SMALL_SIDE, device), &observed, device)?;
@@ -360,6 +414,10 @@ fn each_gpu_agrees_with_the_cpu() {
 
         let mut results = posterior.colour(noise, Stream::new(0))?;
         results.extend(posterior.example(&truth)?);
+        // The stages are fitted once, since a fit magnifies rounding.
+        let staged = LinearModel::new(&staged_prior, &observed, device)?;
+        let staged = staged.posterior(&Quantity::ALL)?.through_stages()?;
+        results.extend(staged.example(&truth)?);
         results.extend(model.kaiser_baseline(&Quantity::ALL)?);
         results
             .iter()

@@ -6,6 +6,9 @@ use burn::tensor::Device;
 use crate::grid::{Grid, Lattice};
 use crate::observe::survey::{Frame, Matter, Observed, Quantity};
 
+/// A cell is away from the edge if more than this share of the 3³ cells round it are in the mask.
+const INTERIOR_SHARE: f32 = 0.99;
+
 /// An [`Observed`] survey's grids, on the device.
 #[derive(Clone)]
 pub(super) struct Galaxies {
@@ -30,6 +33,16 @@ impl Galaxies {
                 .stored(),
             expected: (effective * normalisation).stored(),
         }
+    }
+
+    /// Gives 1 in the cells whose neighbours are all in the mask, and 0 in the others.
+    pub fn interior(&self) -> Grid {
+        self.mask.boxcar(3).greater_than(INTERIOR_SHARE)
+    }
+
+    pub fn mean_square_in_mask(&self, field: &Grid) -> Result<f64> {
+        let [squares, cells] = Grid::sums([&(&self.mask * field.squared()), &self.mask])?;
+        Ok(squares / cells)
     }
 }
 

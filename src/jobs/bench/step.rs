@@ -99,7 +99,7 @@ fn domain_of_noise(config: &Config, example: &Tensor<4>) -> ExampleKind {
         centres: (0..grid).map(|i| (i * grid + i) * grid + i).collect(),
         noise_pool: vec![example.clone(); SurveyExamples::POOL_SIZE],
         target_widths: wiener::target_widths(&survey.quantities()),
-        context_widths: wiener::context_widths(),
+        context_widths: wiener::context_widths(survey.has_stages()),
     })
 }
 

@@ -21,6 +21,7 @@ use crate::runtime::random::Stream;
 const LIMIT: f64 = 1e-2;
 /// The prior is fitted to this many mocks, and one more is observed.
 const TRAINING_MOCKS: usize = 2;
+const REFINEMENTS: usize = 1;
 const SIMULATION_STEPS: usize = 2;
 /// The survey's nearest and farthest distances, in Mpc/h.
 const REACH: [f64; 2] = [60.0, 300.0];
@@ -43,8 +44,13 @@ pub fn compare(grid: usize, gpu: &Device, progress: &dyn Progress) -> Result<Vec
     let (observed, _) = mock(&survey, TRAINING_MOCKS)?;
 
     let read = |number: usize| Ok(training[number].clone());
-    let cpus_fit = Prior::fit(TRAINING_MOCKS, read, &cpu, progress)?;
-    let gpus_fit = Prior::fit(TRAINING_MOCKS, read, gpu, progress)?;
+    let fit_on = |device: &Device| -> Result<Prior> {
+        let mut prior = Prior::fit(TRAINING_MOCKS, read, device, progress)?;
+        prior.fit_stages(REFINEMENTS, TRAINING_MOCKS, read, device, progress)?;
+        Ok(prior)
+    };
+    let cpus_fit = fit_on(&cpu)?;
+    let gpus_fit = fit_on(gpu)?;
     let reference = Outcome::of(&cpus_fit, &observed, &cpu)?;
     let on_gpu = Outcome::of(&cpus_fit, &observed, gpu)?;
     let fitted_on_gpu = Outcome::of(&gpus_fit, &observed, &cpu)?;
@@ -111,6 +117,7 @@ struct Outcome {
 impl Outcome {
     fn of(prior: &Prior, observed: &Observed, device: &Device) -> Result<Self> {
         let posterior = LinearModel::new(prior, observed, device)?.posterior(&Quantity::ALL)?;
+        let posterior = posterior.through_stages()?;
         let stream = Stream::new(0);
         let noise = posterior.noise(&DeviceNoise, stream)?;
         Ok(Self {

@@ -71,6 +71,7 @@ pub fn check_catalogue(
         subject: format!("{name} against the mocks in {}", folder.display()),
         origin: mocks.origin.clone(),
         likeness: Likeness::of(&of_catalogue, &of_mocks),
+        prediction: None,
     })
 }
 

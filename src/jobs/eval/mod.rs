@@ -6,6 +6,7 @@ mod mocks;
 mod pairs;
 mod predictive;
 mod reconstruction;
+mod resimulation;
 mod sample_stack;
 mod survey_tally;
 mod unseen;
@@ -16,6 +17,7 @@ pub use files::SampleFiles;
 pub use mocks::evaluate_mocks;
 pub use pairs::evaluate_pairs;
 pub use reconstruction::evaluate_reconstruction;
+pub use resimulation::resimulate;
 
 use crate::model::Model;
 use crate::report::{CatalogueCheck, Evaluation, Report, SurveyEvaluation};

@@ -2,6 +2,7 @@
 
 mod codes;
 mod sample;
+mod survey;
 mod weights;
 mod whitening;
 

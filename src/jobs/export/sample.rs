@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::Code;
 use super::codes::{CodeConfig, CodeFiles};
+use super::survey::{SurveySample, Viewpoint};
 use super::whitening::{SampleNoise, Whitening};
 use crate::cosmology::{Cosmology, LinearSpectrum, Parameters, SpectrumTable};
 use crate::datasets::survey::SurveyFile;
@@ -55,6 +56,8 @@ impl Product {
 pub struct SampleExport<'a> {
     /// The sample, which without an index is the first of its stack.
     pub sample: &'a FieldAddress,
+    /// A periodic box's side, if its file does not record that; or the side of the box that a survey
+    /// is to be set in.
     pub stated_box: Option<BoxSize>,
     /// Parameters to use in place of any that the file records.
     pub cosmology: Parameters,
@@ -80,6 +83,8 @@ struct Description {
     cosmology: Cosmology,
     /// What the sample's file records of it.
     provenance: Provenance,
+    /// Only a survey has an observer.
+    viewpoint: Option<Viewpoint>,
 }
 
 impl SampleExport<'_> {
@@ -90,7 +95,7 @@ impl SampleExport<'_> {
             Product::NoiseArray => {
                 let Prepared { noise, description } = self.prepare(progress)?;
                 write_npy(output, &noise.at_points()?)?;
-                Ok(description.line(output.path, "white noise"))
+                Ok(description.in_words(output.path, "white noise"))
             }
             Product::LinearField => self.write_linear_field(output, progress),
         }
@@ -129,7 +134,9 @@ impl SampleExport<'_> {
             start_redshift: description.provenance.view(START_REDSHIFT).redshift,
             cosmology: description.cosmology,
         };
-        Ok(config.text(code))
+        let comments = description.viewpoint_lines().into_iter();
+        let comments: String = comments.map(|line| format!("# {line}\n")).collect();
+        Ok(comments + &config.text(code))
     }
 
     fn write_linear_field(&self, output: Output, progress: &dyn Progress) -> Result<String> {
@@ -144,41 +151,94 @@ impl SampleExport<'_> {
             attributes.push(("redshift", Attribute::Number(0.0)));
             write_hdf5_cube(output, LINEAR_DENSITY, &field, &attributes)?;
         }
-        Ok(description.line(output.path, CONTENTS))
+        Ok(description.in_words(output.path, CONTENTS))
     }
 
     /// Reads the sample, whitens it, and draws any finer modes.
     fn prepare(&self, progress: &dyn Progress) -> Result<Prepared> {
+        if SurveyFile::is_one(&self.sample.path) {
+            return self.prepare_survey(progress);
+        }
         let (field, provenance) = self.read(progress)?;
         let resolution = self.resolution.unwrap_or(field.grid());
         let box_size = field.box_size();
-        // Each sample gets finer modes of its own, whatever file it is in.
-        let stream = Stream::new(self.seed)
-            .named("finer modes")
-            .at(field.checksum().into());
-
-        let whitening = Whitening {
-            address: self.sample,
-            start: Start::new(&field, provenance.view(START_REDSHIFT)),
-            provenance: &provenance,
-            spectrum: self.spectrum.as_ref(),
-            progress,
-        };
+        let stream = self.stream_of(&field);
+        let start = Start::new(&field, provenance.view(START_REDSHIFT));
         drop(field);
-        let SampleNoise {
-            whitened,
-            cosmology,
-        } = whitening.run(self.cosmology)?;
+        let (noise, cosmology) = self.whiten(start, &provenance, progress)?;
 
         Ok(Prepared {
-            noise: whitened.into_noise().on_grid(resolution, stream)?,
+            noise: noise.on_grid(resolution, stream)?,
             description: Description {
                 resolution,
                 box_size,
                 cosmology,
                 provenance,
+                viewpoint: None,
             },
         })
+    }
+
+    /// Does the same for a survey's sample, which may be set in a larger box.
+    fn prepare_survey(&self, progress: &dyn Progress) -> Result<Prepared> {
+        let sample = SurveySample::open(self.sample)?;
+        let outer = sample.outer_lattice(self.stated_box, self.resolution)?;
+        let resolution = self.resolution.unwrap_or(outer.side());
+        ensure!(
+            resolution >= MIN_GRID && resolution.is_multiple_of(2),
+            "{} counts the cells along a side, so it must be even and at least {MIN_GRID}, not \
+             {resolution}",
+            Choice::Resolution
+        );
+        self.check_grids(outer.side())?;
+        let (field, provenance) = sample.read()?;
+        if self.sample.index.is_none() {
+            tell_which_sample(sample.count(), progress);
+        }
+
+        let stream = self.stream_of(&field);
+        let (noise, cosmology) = self.whiten(Start::of_survey(&field), &provenance, progress)?;
+        let box_size = outer.box_size();
+        let spectrum = LinearSpectrum::new(cosmology, self.spectrum.as_ref())?;
+        let (noise, viewpoint) = sample.embed(noise, outer, &spectrum, stream)?;
+
+        Ok(Prepared {
+            noise: noise.on_grid(resolution, stream)?,
+            description: Description {
+                resolution,
+                box_size,
+                cosmology,
+                provenance,
+                viewpoint: Some(viewpoint),
+            },
+        })
+    }
+
+    /// Each sample gets drawn modes of its own, whatever file it is in.
+    fn stream_of(&self, sample: &Field) -> Stream {
+        Stream::new(self.seed)
+            .named("finer modes")
+            .at(sample.checksum().into())
+    }
+
+    fn whiten(
+        &self,
+        start: Start,
+        provenance: &Provenance,
+        progress: &dyn Progress,
+    ) -> Result<(NoiseModes, Cosmology)> {
+        let whitening = Whitening {
+            address: self.sample,
+            start,
+            provenance,
+            spectrum: self.spectrum.as_ref(),
+            progress,
+        };
+        let SampleNoise {
+            whitened,
+            cosmology,
+        } = whitening.run(self.cosmology)?;
+        Ok((whitened.into_noise(), cosmology))
     }
 
     /// Reads the one sample, with its own labels.
@@ -188,10 +248,6 @@ impl SampleExport<'_> {
             stated: self.stated_box,
             fallback: None,
         };
-        ensure!(
-            !SurveyFile::is_one(&address.path),
-            "{address}: a survey's box is not periodic, as a simulation's must be"
-        );
         check_has_samples(address)?;
         let count = FieldStack::open(address, SAMPLES, box_rule)?.count;
 
@@ -203,12 +259,7 @@ impl SampleExport<'_> {
         let provenance = stack.provenance.clone().or_named(address, Role::Target);
         self.check_is_sample(&provenance)?;
         self.check_grids(stack.grid)?;
-        if count > 1 {
-            progress.note(&format!(
-                "exporting the first of {count} samples; {} picks another",
-                Choice::Sample
-            ));
-        }
+        tell_which_sample(count, progress);
 
         let (field, as_read) = stack.into_overdensity()?;
         as_read.tell(address, progress)?;
@@ -315,7 +366,17 @@ impl SampleExport<'_> {
             f_nl: 0.0,
             ..description.cosmology
         }));
+        attributes.extend(description.viewpoint.iter().flat_map(Viewpoint::attributes));
         attributes
+    }
+}
+
+fn tell_which_sample(count: usize, progress: &dyn Progress) {
+    if count > 1 {
+        progress.note(&format!(
+            "exporting the first of {count} samples; {} picks another",
+            Choice::Sample
+        ));
     }
 }
 
@@ -325,14 +386,20 @@ impl Description {
         3.0_f64.sqrt() * self.box_size.k_fundamental() * self.resolution as f64 / 2.0
     }
 
-    /// Describes the file in a line, since an array has no place for its box and cosmology.
-    fn line(&self, path: &Path, contents: &str) -> String {
-        format!(
+    /// Describes the file in words, since an array has no place for its box and cosmology.
+    fn in_words(&self, path: &Path, contents: &str) -> String {
+        let mut lines = vec![format!(
             "{}: {contents}, on {}³ points in {}, for {}",
             path.display(),
             self.resolution,
             self.box_size,
             self.cosmology
-        )
+        )];
+        lines.extend(self.viewpoint_lines());
+        lines.join("\n")
+    }
+
+    fn viewpoint_lines(&self) -> Vec<String> {
+        self.viewpoint.iter().flat_map(Viewpoint::lines).collect()
     }
 }

@@ -11,6 +11,7 @@ mod network;
 mod resume;
 mod room;
 mod small_boxes;
+mod spread;
 mod surveys;
 
 use std::path::Path;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use burn::module::Module;
 
 use super::claim::agree_on_folder;
-use super::{Job, ValidationScores, boxes, surveys};
+use super::{Job, ValidationScores, boxes, spread, surveys};
 use crate::infer::stages::Estimates;
 use crate::io::PROGRAM;
 use crate::nn::Network;
@@ -92,7 +92,7 @@ impl Job<'_> {
 
         if self.run.is_survey() && !self.run.config.is_pix2pix() {
             ranks::dismiss();
-            surveys::match_spread(self, trainer.steps_taken())?;
+            spread::match_spread(self, trainer.steps_taken())?;
         }
         let validation = self.score_alone()?;
         let best = trainer.record_calibration(&validation.calibration())?;

@@ -53,7 +53,14 @@ pub(super) fn check_resumable(run: &mut RunFolder) -> Result<()> {
 
 /// Tells whether the run's correctors are now to have more steps than they had. All that follows
 /// them in a run rests on their weights, so it must be made again too.
+///
+/// A survey's stages are free to change until its network has a checkpoint, so until then they are
+/// fitted again.
 pub(super) fn must_start_again(run: &RunFolder, progress: &dyn Progress) -> Result<bool> {
+    if run.is_survey() {
+        let has_stages = RunFolder::open(&run.folder)?.prior()?.has_stages();
+        return Ok(!run.checkpoints().has_network() && (has_stages || run.fits_survey_stages()));
+    }
     if run.config.corrector.is_unused() {
         return Ok(false);
     }
@@ -130,13 +137,16 @@ fn adopt_free_settings(stored: &mut Config, now: &Config, files: Checkpoints) {
             ..now.train.clone()
         };
         stored.model = now.model.clone();
+        if let Some((stored, now)) = stored.survey.as_mut().zip(now.survey.as_ref()) {
+            stored.refinements = now.refinements;
+        }
         // A run with no network at all may take on correctors, in place of its refinements.
         if stored.corrector.is_unused() && !now.corrector.is_unused() {
             stored.corrector = now.corrector.clone();
             stored.physics.refinements = now.physics.refinements;
         }
     }
-    // A survey's model has no stages.
+    // A survey's model takes nothing from `[physics]`.
     if now.survey.is_some() {
         stored.physics = now.physics;
     }

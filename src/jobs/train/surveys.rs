@@ -11,7 +11,8 @@ use crate::compute::Compute;
 use crate::config::Config;
 use crate::datasets::survey::Mocks;
 use crate::grid::{DeviceNoise, Grid};
-use crate::infer::wiener::{self, LinearModel, Prior, SpreadSums};
+use crate::infer::Conditioned;
+use crate::infer::wiener::{self, LinearModel, Prior};
 use crate::jobs::eval::{Scope, Split, evaluate_mocks};
 use crate::kernels::transfer::moved;
 use crate::model::footprint::check_training;
@@ -23,11 +24,6 @@ use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 use crate::runtime::ranks;
 use crate::train::{ExampleKind, Examples, FlowTask, Pix2PixTask, SurveyExamples};
-
-/// The spread is measured on as many mocks as have this many cells in all.
-const SPREAD_CELLS: usize = 1 << 24;
-/// It is measured with at least this many steps, even for a config that samples with none.
-const LEAST_STEPS: usize = 2;
 
 /// Finds the mocks, and checks that they are of one survey.
 pub(super) fn find_data(
@@ -63,6 +59,15 @@ pub(super) fn fit(job: Job) -> Result<Prior> {
         job.progress,
     )?;
     prior.bias_error = run.mocks()?.bias_error as f32;
+    if run.fits_survey_stages() {
+        prior.fit_stages(
+            run.survey()?.refinements,
+            plan.training_pairs,
+            read,
+            &job.room.physics_device,
+            job.progress,
+        )?;
+    }
     Ok(prior)
 }
 
@@ -72,7 +77,10 @@ pub(super) fn flow_task(job: Job<'_>, prior: Prior) -> Result<FlowTask<'_>> {
     let own_prior = prior.clone();
     let examples = prepare_examples(job, move |observed, truth, device| {
         let model = LinearModel::new(&own_prior, observed, device)?;
-        model.posterior(&quantities)?.example(truth)
+        model
+            .posterior(&quantities)?
+            .through_stages()?
+            .example(truth)
     })?;
     Ok(FlowTask {
         examples,
@@ -148,6 +156,7 @@ fn survey_domain(job: Job, prior: &Prior) -> Result<SurveyExamples> {
     let quantities = run.survey()?.quantities();
     let (observed, _) = run.mocks()?.train[0].read(&run.config.data.path, &[])?;
     let model = LinearModel::new(prior, &observed, &job.room.physics_device)?;
+    let posterior = model.posterior(&quantities)?.through_stages()?;
 
     let stream = Stream::new(run.config.train.seed).named("noise");
     let mut noise_pool = Vec::new();
@@ -157,7 +166,7 @@ fn survey_domain(job: Job, prior: &Prior) -> Result<SurveyExamples> {
         SurveyExamples::POOL_SIZE,
     );
     for draw in 0..SurveyExamples::POOL_SIZE as u64 {
-        let noise = model.noise(&quantities, &DeviceNoise, stream.at(draw))?;
+        let noise = posterior.noise(&DeviceNoise, stream.at(draw))?;
         noise_pool.push(moved(Grid::stack(&noise), &job.compute.device)?);
         progress.advance(1);
     }
@@ -169,50 +178,8 @@ fn survey_domain(job: Job, prior: &Prior) -> Result<SurveyExamples> {
             .collect(),
         noise_pool,
         target_widths: wiener::target_widths(&quantities),
-        context_widths: wiener::context_widths(),
+        context_widths: wiener::context_widths(prior.has_stages()),
     })
-}
-
-/// Matches the spread of a flow that has taken these `steps` to its error, and saves the gain with
-/// the fit. It does nothing if that has been done for these weights.
-pub(super) fn match_spread(job: Job, steps: usize) -> Result<()> {
-    let Job { run, progress, .. } = job;
-    let mut prior = run.prior()?;
-    let is_matched = prior.spread.as_ref().is_some_and(|own| own.steps == steps);
-    if is_matched || prior.is_from_0_6() {
-        return Ok(());
-    }
-
-    let options = Options {
-        samples: Some(1),
-        steps: Some(run.config.sample.steps.max(LEAST_STEPS)),
-        batch: Some(1),
-        ..Options::default()
-    };
-    let model = Model::new(run.clone(), options, job.compute)?;
-    let mocks = run.mocks()?;
-    let enough = SPREAD_CELLS.div_ceil(mocks.frame.cells());
-    let used: Vec<_> = mocks
-        .validation
-        .iter()
-        .chain(&mocks.train)
-        .take(enough)
-        .collect();
-
-    progress.begin("matching the spread to the error", 0, used.len());
-    let mut sums = SpreadSums::default();
-    for (number, mock) in (0..).zip(used) {
-        let (observed, truth) = mock.read(&run.config.data.path, &[Quantity::Density])?;
-        let posterior = model.condition_survey(&observed)?;
-        let truth = wiener::upload_matter(&truth, &[Quantity::Density], posterior.lattice());
-        let stream = Stream::new(run.config.train.seed)
-            .named("spread")
-            .at(number);
-        posterior.measure_spread(&truth[0], stream, &mut sums)?;
-        progress.advance(1);
-    }
-    prior.spread = Some(sums.fit(mocks.frame.grid, steps));
-    run.save_fit(&Fit::Surveys(prior))
 }
 
 /// Draws two samples for one validation mock.

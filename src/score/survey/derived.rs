@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::mask::Mask;
 use super::spectra::{Multipoles, Spectrometer};
-use crate::grid::{Grid, Modes, Web};
+use crate::grid::{Grid, Modes, VelocityGradient, Web};
 use crate::kernels::transfer::HostArray;
 use crate::observe::survey::Quantity;
 
@@ -68,50 +68,14 @@ fn velocity_modes(velocity: &[Grid], mask: &Mask) -> Result<BTreeMap<&'static st
     let mean_speed = (&speed * &mask.inside).mean()? / mask.fill;
     let magnitude = (speed - mean_speed as f32) * &mask.inside;
 
-    let gradient = |component: usize, axis: usize| derivative(&velocity[component], axis);
-    let divergence = gradient(0, 0) + gradient(1, 1) + gradient(2, 2);
-    let vorticity = [
-        gradient(2, 1) - gradient(1, 2),
-        gradient(0, 2) - gradient(2, 0),
-        gradient(1, 0) - gradient(0, 1),
-    ];
-
+    let VelocityGradient {
+        divergence,
+        vorticity,
+    } = VelocityGradient::of(velocity);
     let interior_modes = |field: Grid| mask.interior.select(field, 0.0).modes();
     Ok(BTreeMap::from([
         (MAGNITUDE, vec![magnitude.modes()]),
         (DIVERGENCE, vec![interior_modes(divergence)]),
         (VORTICITY, vorticity.map(interior_modes).into()),
     ]))
-}
-
-/// Differentiates along an axis, per Mpc/h, by central differences. A survey's box is not periodic,
-/// so at a face the difference is one-sided.
-fn derivative(field: &Grid, axis: usize) -> Grid {
-    let lattice = field.lattice();
-    let has_cell_behind = lattice.along_axis(axis, |index| (index > 0).into());
-    let has_cell_ahead = lattice.along_axis(axis, |index| (index + 1 < lattice.side()).into());
-
-    let neighbour = |step: i32| {
-        let mut offset = [0; 3];
-        offset[axis] = step;
-        field.neighbour(offset)
-    };
-    let behind = has_cell_behind.select(neighbour(-1), field);
-    let ahead = has_cell_ahead.select(neighbour(1), field);
-    let distance = (has_cell_behind + has_cell_ahead) * lattice.cell_size() as f32;
-    (ahead - behind) / distance
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::grid::{BoxSize, Lattice};
-
-    #[test]
-    fn a_ramp_has_its_slope_up_to_the_faces() {
-        let lattice = Lattice::on_host(4, BoxSize::QUIJOTE);
-        let ramp = lattice.along_axis(1, |y| 500.0 * y as f32).stored();
-        assert_eq!(derivative(&ramp, 1).into_vec().unwrap(), [2.0; 64]);
-        assert_eq!(derivative(&ramp, 2).into_vec().unwrap(), [0.0; 64]);
-    }
 }

@@ -78,7 +78,7 @@ impl Spectrometer {
 
 /// A survey fills only part of its box, so on a large grid up to four of Pylians' bins make one.
 /// The first starts at |n| = 1, and all end at multiples of their width.
-fn wide_shells(side: usize) -> Shells {
+pub(super) fn wide_shells(side: usize) -> Shells {
     let width = (side / 32).clamp(1, 4);
     let mut edges = vec![1];
     for frequency in (width..=side / 2).step_by(width) {

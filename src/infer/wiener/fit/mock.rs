@@ -41,10 +41,4 @@ impl Mock {
             initial: initial.map(|values| lattice.upload(values)),
         })
     }
-
-    pub fn mean_square_in_mask(&self, field: &Grid) -> Result<f64> {
-        let mask = &self.galaxies.mask;
-        let [squares, cells] = Grid::sums([&(mask * field.squared()), mask])?;
-        Ok(squares / cells)
-    }
 }

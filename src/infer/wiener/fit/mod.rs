@@ -4,6 +4,7 @@ mod mock;
 mod remainders;
 mod response;
 mod signals;
+mod stages;
 mod window;
 
 use anyhow::Result;

@@ -39,7 +39,7 @@ impl RemainderSums {
             let modes = window.modes(&remainder)?;
             self.velocity.add(&modes, window.mean_square)?;
             self.velocity_square
-                .add(mock.mean_square_in_mask(&remainder)?);
+                .add(mock.galaxies.mean_square_in_mask(&remainder)?);
             along_wave = (along_wave + modes * &direction[axis]).stored();
         }
         self.velocity_along_wave
@@ -50,7 +50,7 @@ impl RemainderSums {
             self.initial
                 .add(&window.modes(&remainder)?, window.mean_square)?;
             self.initial_square
-                .add(mock.mean_square_in_mask(&remainder)?);
+                .add(mock.galaxies.mean_square_in_mask(&remainder)?);
         }
         Ok(())
     }

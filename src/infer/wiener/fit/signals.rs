@@ -42,7 +42,7 @@ impl SignalSums {
             let truth = window.modes(&fine_part(velocity.clone()))?;
             self.velocity.add(&truth, &linear, &window)?;
             self.velocity_square
-                .add(mock.mean_square_in_mask(velocity)?);
+                .add(mock.galaxies.mean_square_in_mask(velocity)?);
         }
 
         if let Some(initial) = &mock.initial {
@@ -56,7 +56,7 @@ impl SignalSums {
     fn add_density(&mut self, geometry: &Geometry, mock: &Mock) -> Result<()> {
         let density = &mock.density;
         self.density_square_in_mask
-            .add(mock.mean_square_in_mask(density)?);
+            .add(mock.galaxies.mean_square_in_mask(density)?);
         self.density_square_in_box.add(density.squared().mean()?);
 
         let modes = density.modes();

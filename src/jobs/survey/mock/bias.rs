@@ -10,9 +10,9 @@ use crate::runtime::progress::Progress;
 
 /// The bias of mocks that are like no catalogue. It is about that of DESI's bright galaxies.
 const DEFAULT_BIAS: f64 = 1.34;
-const DEFAULT_SATELLITES: f64 = 0.25;
+pub(super) const DEFAULT_SATELLITES: f64 = 0.25;
 /// The least σ of the satellites' motions along an axis, in km/s.
-const DEFAULT_DISPERSION: f64 = 300.0;
+pub(super) const DEFAULT_DISPERSION: f64 = 300.0;
 /// A bias that was measured follows the survey's depth in this many steps.
 const STEPS: usize = 32;
 /// It is rounded to this, so that a set can be finished on a processor that rounds otherwise.

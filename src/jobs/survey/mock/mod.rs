@@ -2,6 +2,7 @@
 
 mod bias;
 mod motions;
+mod recorded;
 mod resolve;
 mod settings;
 mod source;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+pub use recorded::RecordedRecipe;
 pub use resolve::ResolveHaloes;
 use settings::Settings;
 pub use source::MatterSource;

@@ -23,6 +23,8 @@ const BAND: [f64; 2] = [0.15, 0.4];
 /// Galaxies in haloes are realistic up to this wavenumber, so their band rises towards it. There
 /// the virial motions rule the quadrupole, and chance hardly moves it.
 const TOP_OF_BAND_WITH_HALOES: f64 = 0.7;
+/// These shares of the galaxies, counting from the nearest, each get a scale.
+pub(super) const HALVES: [Range<f64>; 2] = [0.0..0.5, 0.5..1.0];
 /// Cells wider than this, in Mpc/h, hide fingers of God.
 const WIDEST_CELL: f64 = 13.0;
 /// The scales that are tried. A catalogue of groups has no virial motions at all. The greatest
@@ -62,7 +64,7 @@ pub(super) fn virial_scales(
         enough = ENOUGH_GALAXIES_WITH_HALOES;
     }
     let trials = ((enough / survey.expected_galaxies()).ceil() as u64).clamp(1, MOST_TRIALS);
-    let mut halves = [0.0..0.5, 0.5..1.0].map(|shares| Half::new(&survey, shares, band));
+    let mut halves = HALVES.map(|shares| Half::new(&survey, shares, band));
 
     progress.begin("matching the fingers of God", 0, trials as usize);
     for trial in 0..trials {

@@ -242,9 +242,9 @@ impl MatterSource {
         let box_size = self.box_size.unwrap_or(survey.frame.box_size);
         check_copies(survey, box_size)?;
 
-        let default_side = (2 * survey.frame.grid)
-            .clamp(MIN_DEFAULT_PARTICLES_A_SIDE, MAX_DEFAULT_PARTICLES_A_SIDE);
-        let side = self.particles.unwrap_or(default_side);
+        let side = self
+            .particles
+            .unwrap_or(default_particles(survey.frame.grid));
         ensure!(
             side >= MIN_PARTICLES_A_SIDE,
             "{} counts one side, and must be at least {MIN_PARTICLES_A_SIDE}",
@@ -342,6 +342,11 @@ impl LoadedEpoch {
         ));
         Ok((all, masses))
     }
+}
+
+/// Gives the particles along a side of our own simulation, for a survey of this `grid`.
+pub(super) fn default_particles(grid: usize) -> usize {
+    (2 * grid).clamp(MIN_DEFAULT_PARTICLES_A_SIDE, MAX_DEFAULT_PARTICLES_A_SIDE)
 }
 
 fn check_copies(survey: &Survey, simulation_box: BoxSize) -> Result<()> {

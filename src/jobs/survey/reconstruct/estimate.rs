@@ -17,6 +17,7 @@ use crate::config::Config;
 use crate::gravity::{Forces, Resolution, Simulation};
 use crate::grid::{BoxSize, Lattice};
 use crate::haloes::FriendsOfFriends;
+use crate::infer::wiener::HeldMocks;
 use crate::jobs::bench::bench;
 use crate::jobs::train::example_bytes;
 use crate::kernels::transfer::is_host;
@@ -38,10 +39,15 @@ const TRIAL_MOCKS: usize = 3;
 // The work of each of these, in transforms to modes and back.
 const TRANSFORMS_TO_FIT_A_MOCK: f64 = 150.0;
 const TRANSFORMS_IN_WIENER_SOLVE: f64 = 200.0;
+/// A refinement takes a solve beside these, and so many make a sample settle.
+const TRANSFORMS_IN_REFINEMENT: f64 = 150.0;
+const TRANSFORMS_IN_SETTLING: f64 = 120.0;
 const TRANSFORMS_TO_SCORE_A_FIELD: f64 = 100.0;
 const TRANSFORMS_IN_REPORT: f64 = 500.0;
 /// A mock's light cone and its galaxies take this many, for each particle that a cell has.
 const TRANSFORMS_IN_LIGHT_CONE: f64 = 75.0;
+/// Matching the spread takes about as long as settling each of its mocks this many times.
+const SETTLINGS_IN_MATCHING: f64 = 4.0;
 /// Each scored mock has this many estimates beside its samples.
 const ESTIMATES_BESIDE_SAMPLES: usize = 4;
 /// Training ends by scoring this many samples of one mock.
@@ -149,8 +155,17 @@ impl Work<'_> {
 
         let solve = TRANSFORMS_IN_WIENER_SOLVE * on_device;
         let passes = (sampling.steps * sampling.solver.evaluations()) as f64;
+        let mut stages = 0.0;
+        let mut settling = 0.0;
+        if let Some(survey) = self.config.survey.as_ref().filter(|own| own.has_stages())
+            && plan.steps > 0
+        {
+            stages = survey.refinements as f64 * (solve + TRANSFORMS_IN_REFINEMENT * on_device);
+            settling = TRANSFORMS_IN_SETTLING * on_device;
+        }
         let draw = |samples: usize| {
-            solve + network.stem + samples as f64 * (solve + passes * network.pass)
+            let sample = solve + passes * network.pass + settling;
+            solve + stages + network.stem + samples as f64 * sample
         };
         let score = |samples: usize| {
             let fields = (samples + ESTIMATES_BESIDE_SAMPLES) as f64;
@@ -161,6 +176,10 @@ impl Work<'_> {
         training += score(VALIDATION_SAMPLES);
         if plan.steps > 0 {
             training += (plan.examples() + SurveyExamples::POOL_SIZE) as f64 * solve;
+            let held = |fit: HeldMocks| fit.count(self.survey.frame.cells()).min(plan.examples());
+            training += (plan.examples() + 2 * held(HeldMocks::FOR_STAGES)) as f64 * stages;
+            training +=
+                held(HeldMocks::FOR_SPREAD) as f64 * (draw(1) + SETTLINGS_IN_MATCHING * settling);
             training += plan.steps as f64 * network.training_step;
 
             let (crop, _) = self.config.example_shape();

@@ -32,7 +32,7 @@ const QUICK_SIMULATION: f64 = 256.0;
 const PARTICLE_STEP: usize = 8;
 
 /// The epochs of training on the largest default grid, or any larger.
-const EPOCHS: usize = 8;
+const EPOCHS: usize = 5;
 
 /// Chooses the epochs of training. A small grid's are short, so it gets more.
 pub(super) fn epochs(grid: usize) -> usize {

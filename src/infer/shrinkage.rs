@@ -6,8 +6,7 @@
 
 use nalgebra::{DMatrix, DVector};
 
-use super::filter_fit::RIDGE;
-use crate::infer::least_squares::ridge_solve;
+use super::least_squares::{RIDGE, ridge_solve};
 
 /// The sums of products from which some features' coefficients follow.
 pub(super) struct NormalEquations {

@@ -1,0 +1,105 @@
+//! Reads back from a mock how it was made, so that other universes can be treated alike.
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::ResolveHaloes;
+use super::bias::{DEFAULT_DISPERSION, DEFAULT_SATELLITES};
+use super::motions::HALVES;
+use super::source::default_particles;
+use crate::datasets::survey::SurveyFile;
+use crate::gravity::Resolution;
+use crate::grid::{BoxSize, is_quick_to_transform};
+use crate::mocks::{BiasModel, BiasStep, VirialScale};
+use crate::observe::survey::Survey;
+
+/// The simulator and the galaxies' motions of a set of mocks.
+pub struct RecordedRecipe {
+    /// Mocks from a user's own simulation have none.
+    simulator: Option<Simulator>,
+    motions: Motions,
+}
+
+#[derive(Deserialize)]
+struct Source {
+    simulator: Option<Simulator>,
+}
+
+#[derive(Deserialize)]
+struct Simulator {
+    particles: usize,
+    steps: usize,
+    box_size: BoxSize,
+}
+
+#[derive(Deserialize)]
+struct Motions {
+    /// This and the next are missing if the simulations formed haloes.
+    satellites: Option<f64>,
+    dispersion: Option<f64>,
+    #[serde(default)]
+    virial_scales: Vec<f64>,
+}
+
+impl RecordedRecipe {
+    pub fn of(mock: &SurveyFile) -> Result<Self> {
+        let unreadable = || format!("{}: it does not say how it was made", mock.path.display());
+        let source: Source = serde_json::from_str(&mock.text("source")).with_context(unreadable)?;
+        Ok(Self {
+            simulator: source.simulator,
+            motions: serde_json::from_str(&mock.text("galaxy_model")).with_context(unreadable)?,
+        })
+    }
+
+    /// Gives a simulation of the survey's own box, with the mocks' spacing, steps and forces. It has
+    /// at least a particle for each of the survey's cells.
+    pub fn resolution(&self, survey: &Survey) -> Result<Resolution> {
+        let frame = &survey.frame;
+        let Some(simulator) = &self.simulator else {
+            let particles = default_particles(frame.grid).max(frame.grid);
+            return Resolution::of_particles(particles, Resolution::QUICK_STEPS, frame.box_size);
+        };
+        let share = frame.box_size.mpc_per_h() / simulator.box_size.mpc_per_h();
+        let least = ((share * simulator.particles as f64).round() as usize).max(frame.grid);
+        let particles = (least..)
+            .find(|&side| side.is_multiple_of(2) && is_quick_to_transform(side))
+            .expect("a power of two will do");
+        let mesh = Resolution::of_particles(particles, simulator.steps, frame.box_size)?;
+
+        let haloes = match self.motions.satellites {
+            Some(_) => ResolveHaloes::Never,
+            None => ResolveHaloes::Always,
+        };
+        haloes.applied_to(mesh, Some(simulator.steps), survey.cosmology.omega_m)
+    }
+
+    /// Joins the motions with a bias that is given in equal steps through the survey's depth.
+    pub fn bias_model(&self, survey: &Survey, bias_by_depth: &[f32]) -> BiasModel {
+        let distances = survey.distances();
+        let [near, far] = survey.selection.reach;
+        let thickness = (far - near) / bias_by_depth.len() as f64;
+        let step = |(index, &bias): (usize, &f32)| BiasStep {
+            up_to: distances.redshift(near + (index + 1) as f64 * thickness),
+            bias: bias.into(),
+        };
+        let scale = |(half, &factor): (std::ops::Range<f64>, &f64)| VirialScale {
+            distance: survey
+                .selection
+                .distance_within(half.start.midpoint(half.end)),
+            factor,
+        };
+
+        let motions = &self.motions;
+        BiasModel {
+            bias: bias_by_depth[0].into(),
+            steps: bias_by_depth.iter().enumerate().map(step).collect(),
+            satellites: motions.satellites.unwrap_or(DEFAULT_SATELLITES),
+            dispersion: motions.dispersion.unwrap_or(DEFAULT_DISPERSION),
+            virial_scales: HALVES
+                .into_iter()
+                .zip(&motions.virial_scales)
+                .map(scale)
+                .collect(),
+        }
+    }
+}
