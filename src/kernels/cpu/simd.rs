@@ -139,11 +139,18 @@ pub(in crate::kernels) const LINE: usize = 16;
 
 /// One cache line of values, aligned for any vector.
 #[derive(Clone, Copy)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct Line(pub [f32; LINE]);
 
 impl Line {
     pub const ZERO: Self = Self([0.0; LINE]);
+
+    /// Views lines as their values, end to end.
+    #[inline(always)]
+    pub fn values(lines: &[Self]) -> &[f32] {
+        // SAFETY: a line is nothing but its values.
+        unsafe { std::slice::from_raw_parts(lines.as_ptr().cast(), LINE * lines.len()) }
+    }
 
     /// Copies up to a line of `values`, and fills the rest with zeros.
     #[inline(always)]

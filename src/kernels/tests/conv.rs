@@ -233,6 +233,8 @@ fn strided_convolution_and_its_transpose_on_awkward_shapes() {
     check_strided([1, 1, 1, 1, 40], 24);
     check_strided([3, 14, 15, 15, 8], 1);
     check_strided([1, 4, 5, 6, 19], 8);
+    // This one is large enough for Winograd's tiles, and ends in a part of one along each axis.
+    check_strided([2, 13, 10, 16, 19], 5);
 }
 
 fn check_strided(coarse_dims: [usize; 5], fine_channels: usize) {

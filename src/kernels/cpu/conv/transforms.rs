@@ -6,6 +6,8 @@
 //! The polynomials are evaluated at six points: 0, a, −a, b, −b and ∞. Our a and b are exact in
 //! binary, and in three dimensions magnify rounding errors 10 times, where the usual 1 and 2 would
 //! magnify them 35 times.
+//!
+//! A strided convolution uses F(3, 2) in the same way, for a pair of taps, at 0, 1, −1 and ∞.
 
 #![allow(
     clippy::needless_range_loop,
@@ -42,6 +44,16 @@ pub(super) enum Transform {
     OutputGradients,
     /// Gᵀ, from 6 points to 3 taps.
     TapGradients,
+    /// F(3, 2)'s Bᵀ, from 4 inputs to 4 points.
+    PairInputs,
+    /// Its G, from 2 taps to 4 points.
+    PairTaps,
+    /// Its Aᵀ, from 4 points to 3 outputs.
+    PairOutputs,
+    /// Its A, from 3 outputs to 4 points.
+    PairOutputGradients,
+    /// Its Gᵀ, from 4 points to 2 taps.
+    PairGradients,
 }
 
 impl Transform {
@@ -81,6 +93,11 @@ unsafe fn choose<V: Vector>(transform: Transform, from: Cube, to: Cube) {
             Transform::Outputs => along_each_axis::<V, 6, 4>(from, to),
             Transform::OutputGradients => along_each_axis::<V, 4, 6>(from, to),
             Transform::TapGradients => along_each_axis::<V, 6, 3>(from, to),
+            Transform::PairInputs => along_each_axis::<V, 4, 4>(from, to),
+            Transform::PairTaps => along_each_axis::<V, 2, 4>(from, to),
+            Transform::PairOutputs => along_each_axis::<V, 4, 3>(from, to),
+            Transform::PairOutputGradients => along_each_axis::<V, 3, 4>(from, to),
+            Transform::PairGradients => along_each_axis::<V, 4, 2>(from, to),
         }
     }
 }
@@ -135,7 +152,12 @@ unsafe fn along<V: Vector, const FROM: usize, const TO: usize>(
                 (3, 6) => taps_to_points(values),
                 (4, 6) => outputs_to_points(values),
                 (6, 4) => points_to_outputs(values),
-                _ => points_to_taps(values),
+                (6, 3) => points_to_taps(values),
+                (4, 4) => pair_inputs_to_points(values),
+                (2, 4) => pair_to_points(values),
+                (4, 3) => pair_points_to_outputs(values),
+                (3, 4) => pair_outputs_to_points(values),
+                _ => points_to_pair(values),
             };
             for index in 0..TO {
                 *to.add(index * to_stride).cast::<V>().add(part) = values[index];
@@ -264,4 +286,48 @@ unsafe fn plus<V: Vector>(sum: V, factor: f32, term: V) -> V {
 #[inline(always)]
 unsafe fn times<V: Vector>(factor: f32, term: V) -> V {
     unsafe { term.mul(V::splat(factor)) }
+}
+
+/// Applies F(3, 2)'s Bᵀ.
+#[inline(always)]
+unsafe fn pair_inputs_to_points<V: Vector>([d0, d1, d2, d3, ..]: [V; SIDE]) -> [V; SIDE] {
+    unsafe { [d0.sub(d2), d1.add(d2), d2.sub(d1), d3.sub(d1), d0, d0] }
+}
+
+/// Applies its G.
+#[inline(always)]
+unsafe fn pair_to_points<V: Vector>([g0, g1, ..]: [V; SIDE]) -> [V; SIDE] {
+    unsafe {
+        let half = V::splat(0.5);
+        [g0, g0.add(g1).mul(half), g0.sub(g1).mul(half), g1, g0, g0]
+    }
+}
+
+/// Applies its Gᵀ.
+#[inline(always)]
+unsafe fn points_to_pair<V: Vector>([m0, m1, m2, m3, ..]: [V; SIDE]) -> [V; SIDE] {
+    unsafe {
+        let half = V::splat(0.5);
+        let first = m1.add(m2).mul_add(half, m0);
+        let second = m1.sub(m2).mul_add(half, m3);
+        [first, second, m0, m0, m0, m0]
+    }
+}
+
+/// Applies its A.
+#[inline(always)]
+unsafe fn pair_outputs_to_points<V: Vector>([y0, y1, y2, ..]: [V; SIDE]) -> [V; SIDE] {
+    unsafe {
+        let even = y0.add(y2);
+        [y0, even.add(y1), even.sub(y1), y2, y0, y0]
+    }
+}
+
+/// Applies its Aᵀ.
+#[inline(always)]
+unsafe fn pair_points_to_outputs<V: Vector>([m0, m1, m2, m3, ..]: [V; SIDE]) -> [V; SIDE] {
+    unsafe {
+        let even = m1.add(m2);
+        [m0.add(even), m1.sub(m2), even.add(m3), m0, m0, m0]
+    }
 }
