@@ -96,7 +96,7 @@ def draw(fields: Path, universe: Universe, picture: Path) -> None:
     slab = np.stack(np.meshgrid(across, across, through), axis=-1) @ axes
 
     with h5py.File(fields) as file:
-        galaxies = file["delta"][:]
+        galaxies = np.where(file["mask"][:], file["delta"][:], np.nan)
         places = file.attrs["observer"] + slab @ file.attrs["rotation"].T
         cells = np.moveaxis(places, -1, 0) * len(galaxies) / file.attrs["box_size"]
     panels = {
@@ -106,9 +106,10 @@ def draw(fields: Path, universe: Universe, picture: Path) -> None:
 
     figure, plots = plt.subplots(1, 2, figsize=(10, 4.6), sharey=True, layout="constrained")
     for plot, (title, delta) in zip(plots, panels.items(), strict=True):
-        density = np.log10(np.maximum(1 + delta.mean(axis=-1), 0.01))
+        density = np.log10(np.maximum(1 + np.ma.masked_invalid(delta).mean(axis=-1), 0.01))
         extent = [-PICTURE_REACH, PICTURE_REACH] * 2
         image = plot.imshow(density, origin="lower", extent=extent, cmap="magma", vmin=-0.7, vmax=1)
+        plot.set_facecolor("grey")
         plot.plot(0, 0, "+", color="cyan")
         for name, (x, y, _) in zip(CLUSTERS, cluster_vectors() @ axes.T, strict=True):
             plot.add_patch(plt.Circle((x, y), SEARCH_RADIUS, fill=False, color="cyan"))

@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "NUMBER")]
     sample: Option<usize>,
     /// Cells along a side, which should be the N-body run's particles along one; modes finer than
-    /// the sample's are drawn [default: the sample's grid]
+    /// the sample's are drawn [default: as many as keep all of the sample's detail]
     #[arg(long, value_name = "SIDE", value_parser = count_up_to(MAX_GRID))]
     resolution: Option<usize>,
     /// Another seed draws other fine modes; different samples never share them [default: 0]

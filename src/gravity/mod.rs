@@ -29,4 +29,4 @@ pub use simulation::{
     EvolvedUniverse, GriddedUniverse, PhaseSpace, START_REDSHIFT, SimulatedPair, Simulation,
     evolve_start,
 };
-pub use white_noise::{Start, Whitened, survey_start_smoothing};
+pub use white_noise::{Start, Whitened, survey_start_power, survey_start_smoothing};

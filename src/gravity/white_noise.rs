@@ -89,7 +89,7 @@ impl Start {
     /// spectrum's shape is that of `table` if there is one.
     pub fn whiten(&self, cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Whitened> {
         let lattice = self.modes.lattice();
-        let powers = self.linear_powers(cosmology, table)?;
+        let powers = linear_powers(lattice, self.redshift, cosmology, table)?;
         let modes = &self.modes * whitening_filter(lattice, self.window, &powers);
 
         // White noise of unit variance has the power of a cell's volume.
@@ -104,28 +104,6 @@ impl Start {
             })
             .collect();
         Ok(Whitened { modes, shells })
-    }
-
-    /// Tabulates P(m) at the start's redshift by |m|², as far as the aliases reach, in units of the
-    /// power of white noise with unit variance.
-    fn linear_powers(
-        &self,
-        cosmology: Cosmology,
-        table: Option<&SpectrumTable>,
-    ) -> Result<Vec<f32>> {
-        let lattice = self.modes.lattice();
-        let spectrum = LinearSpectrum::new(cosmology, table)?;
-        let scale_factor = 1.0 / (1.0 + self.redshift);
-        let growth = GrowthHistory::new(cosmology.omega_m).at_scale_factor(scale_factor);
-        let scale = growth.d.powi(2) / lattice.cell_size().powi(3);
-
-        let k_fundamental = lattice.box_size().k_fundamental();
-        let furthest_alias = 2 * lattice.side();
-        let powers = (0..=3 * furthest_alias.pow(2)).into_par_iter().map(|m2| {
-            let k = k_fundamental * (m2.max(1) as f64).sqrt();
-            (scale * spectrum.power(k)) as f32
-        });
-        Ok(powers.collect())
     }
 
     /// Finds a cosmology with the `known` parameters that has the start's spectrum. An unknown Ω_m
@@ -159,6 +137,35 @@ impl Start {
         }
         Ok(best)
     }
+}
+
+/// Gives the power of each mode of a survey's initial conditions, over that of white noise with
+/// unit variance.
+pub fn survey_start_power(lattice: &Lattice, cosmology: Cosmology) -> Result<Filter> {
+    let powers = linear_powers(lattice, START_REDSHIFT, cosmology, None)?;
+    let whitening = whitening_filter(lattice, Window::OfSurvey, &powers);
+    Ok(whitening.select(1.0 / whitening.squared(), 0.0))
+}
+
+/// Tabulates P(m) at a redshift by |m|², as far as the aliases reach, in units of the power of white
+/// noise with unit variance.
+fn linear_powers(
+    lattice: &Lattice,
+    redshift: f64,
+    cosmology: Cosmology,
+    table: Option<&SpectrumTable>,
+) -> Result<Vec<f32>> {
+    let spectrum = LinearSpectrum::new(cosmology, table)?;
+    let growth = GrowthHistory::new(cosmology.omega_m).at_scale_factor(1.0 / (1.0 + redshift));
+    let scale = growth.d.powi(2) / lattice.cell_size().powi(3);
+
+    let k_fundamental = lattice.box_size().k_fundamental();
+    let furthest_alias = 2 * lattice.side();
+    let powers = (0..=3 * furthest_alias.pow(2)).into_par_iter().map(|m2| {
+        let k = k_fundamental * (m2.max(1) as f64).sqrt();
+        (scale * spectrum.power(k)) as f32
+    });
+    Ok(powers.collect())
 }
 
 /// Lists the fiducial cosmology, and then others over Quijote's ranges with the same Ω_m and the

@@ -140,6 +140,13 @@ fn stages_find_more_of_the_start_and_a_sample_leads_to_its_own_density() {
     };
     assert!(likeness(1, &mask) > 0.75 && likeness(1, &mask) > likeness(0, &mask));
     let outside = 1.0 - &mask;
+    // An even survey makes some features equal inside it, and their gains must hold outside too.
+    let starts = scratch.dataset("samples.h5", "initial/samples").powi(2);
+    let true_variance = scratch.cube("data/mocks/11.h5", "initial").var(0.0);
+    for region in [&mask, &outside] {
+        let variance = (&starts * region).sum() / (2.0 * region.sum());
+        assert!((variance / true_variance - 1.0).abs() < 0.12, "{variance}");
+    }
     assert!(likeness(1, &outside) > 0.7 && likeness(0, &outside) < 0.5);
 
     let check = scratch.json("eval --samples samples.h5 --predictive 1");

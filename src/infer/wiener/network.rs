@@ -103,11 +103,14 @@ impl NetworkPosterior {
             return gaussian.complete(density, None, residuals, stream);
         };
 
-        let initial = self.initial_spread(staged)?.sample(residuals.initial()?);
+        let initial = staged.initial.field(residuals.initial()?);
         let initial = initial - &staged.initial.centre * bias_change;
         let settled = staged.settle(&gaussian.model, &initial, &density)?;
+        // Settling would undo much of a correction that came before it.
+        let residual = staged.initial.residual(&settled.initial).stored();
+        let initial = self.initial_spread(staged)?.sample(&residual).stored();
         let skew = self.derived_gain.as_ref().map_or(0.0, |gain| gain.skew);
-        let initial = unskewed(&settled.initial, skew, &Settling::weight(&gaussian.model))?;
+        let initial = unskewed(&initial, skew, &Settling::weight(&gaussian.model))?;
         let initial = self.with_radial_modes_from(&density, initial)?;
         // Outside the survey the sample's density is the one that its initial conditions lead to.
         let density = self.mask().select(density, settled.evolved).stored();

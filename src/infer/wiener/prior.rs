@@ -107,11 +107,6 @@ impl Prior {
         self.stages.is_some()
     }
 
-    /// Gives the bias on large scales, in equal steps through the survey's depth.
-    pub fn bias_by_depth(&self) -> &[f32] {
-        &self.bias
-    }
-
     /// Averages the bias over depth.
     pub fn mean_bias(&self) -> f64 {
         mean_of(&self.bias, |bias| bias)

@@ -34,6 +34,20 @@ impl ShellTable {
         })
     }
 
+    /// Averages a `spectrum` over the [`cloud_spectrum`] in each shell.
+    pub fn of_spectrum(spectrum: &Filter) -> Result<Self> {
+        let lattice = spectrum.lattice();
+        let side = lattice.side();
+        let terms = [
+            &lattice.constant_filter(1.0),
+            &(spectrum / cloud_spectrum(lattice)),
+        ];
+        let [modes, sums] = Self::shells(side).sums(terms)?;
+        Ok(Self::from_fn(side, |shell| {
+            sums[shell] / modes[shell].max(1.0)
+        }))
+    }
+
     /// Gives each shell's share of the variance of [`cloud_noise`].
     pub fn variance_shares(lattice: &Lattice) -> Result<Self> {
         let side = lattice.side();

@@ -18,9 +18,9 @@ use crate::grid::{Filter, Grid};
 const LEAST_GAIN: f64 = 0.5;
 const GREATEST_GAIN: f64 = 2.5;
 const GREATEST_SHIFT: f64 = 0.3;
-/// The floor at δ = −1 takes back part of a gain, and so does the settling of initial conditions.
-/// So the remainder's amplitude goes as about this power of it.
-const RESPONSE: f64 = 0.75;
+/// The floor at δ = −1 takes back part of a gain, so the remainder's amplitude goes as about this
+/// power of it.
+const RESPONSE: f64 = 0.8;
 
 /// The corrections to one field, for one network's weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

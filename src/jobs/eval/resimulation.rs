@@ -30,10 +30,12 @@ pub fn resimulate(
     compute: &Compute,
     progress: &dyn Progress,
 ) -> Result<SurveyPrediction> {
+    // A file that has none is refused here, with the reason.
+    file.read_initial(0)?;
     let available = file.initial_conditions();
     ensure!(
         (1..=available).contains(&count),
-        "{}: {} asks for {count} samples of the initial conditions, and it has {available}",
+        "{}: it has {available} samples, so {} must be from 1 to that",
         file.path.display(),
         Choice::Predictive
     );
@@ -47,12 +49,11 @@ pub fn resimulate(
         .resolution(&survey)
         .context("cannot evolve the samples")?;
     let device = resolution.announced_device(compute, progress);
-    let prior = run.prior()?;
     let maker = MockMaker {
         survey: &survey,
         flux_limit: None,
         luminosities: &LuminosityFunction::new(Schechter::BRIGHT_GALAXIES),
-        bias: recipe.bias_model(&survey, prior.bias_by_depth()),
+        bias: recipe.bias_model(&survey),
         fibres: None,
     };
     let expected = survey.expected_counts();

@@ -183,14 +183,18 @@ impl SampleExport<'_> {
     fn prepare_survey(&self, progress: &dyn Progress) -> Result<Prepared> {
         let sample = SurveySample::open(self.sample)?;
         let outer = sample.outer_lattice(self.stated_box, self.resolution)?;
-        let resolution = self.resolution.unwrap_or(outer.side());
+        let resolution = match (self.resolution, self.product) {
+            (Some(chosen), _) => chosen,
+            (None, Product::NoiseFor(Code::Music)) => outer.side().next_power_of_two(),
+            (None, _) => outer.side(),
+        };
         ensure!(
             resolution >= MIN_GRID && resolution.is_multiple_of(2),
             "{} counts the cells along a side, so it must be even and at least {MIN_GRID}, not \
              {resolution}",
             Choice::Resolution
         );
-        self.check_grids(outer.side())?;
+        self.check_grids(outer.side(), resolution)?;
         let (field, provenance) = sample.read()?;
         if self.sample.index.is_none() {
             tell_which_sample(sample.count(), progress);
@@ -258,7 +262,7 @@ impl SampleExport<'_> {
         let stack = FieldStack::open(&one_sample, SAMPLES, box_rule)?;
         let provenance = stack.provenance.clone().or_named(address, Role::Target);
         self.check_is_sample(&provenance)?;
-        self.check_grids(stack.grid)?;
+        self.check_grids(stack.grid, self.resolution.unwrap_or(stack.grid))?;
         tell_which_sample(count, progress);
 
         let (field, as_read) = stack.into_overdensity()?;
@@ -289,7 +293,7 @@ impl SampleExport<'_> {
     }
 
     /// Checks the sample's grid and the result's, and that both fit in memory.
-    fn check_grids(&self, grid: usize) -> Result<()> {
+    fn check_grids(&self, grid: usize, resolution: usize) -> Result<()> {
         let address = self.sample;
         let choice = Choice::Resolution;
         ensure!(
@@ -297,7 +301,6 @@ impl SampleExport<'_> {
             "{address}: its grid is {grid}³, but must be even, and at least {MIN_GRID}"
         );
 
-        let resolution = self.resolution.unwrap_or(grid);
         ensure!(
             resolution >= grid && resolution.is_multiple_of(2),
             "{choice} counts the cells along a side, so it must be even and at least the sample's \

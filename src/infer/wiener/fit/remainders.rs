@@ -46,6 +46,7 @@ impl RemainderSums {
             .add(&along_wave, window.mean_square)?;
 
         if let Some(initial) = &mock.initial {
+            let window = Window::of_box(geometry)?;
             let remainder = initial - prior.predict_initial(&ungrown);
             self.initial
                 .add(&window.modes(&remainder)?, window.mean_square)?;

@@ -46,6 +46,7 @@ impl SignalSums {
         }
 
         if let Some(initial) = &mock.initial {
+            let window = Window::of_box(geometry)?;
             let linear = window.modes(&ungrown.grid())?;
             self.initial
                 .add(&window.modes(initial)?, &linear, &window)?;

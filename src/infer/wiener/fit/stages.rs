@@ -6,13 +6,16 @@ use burn::tensor::Device;
 
 use super::Average;
 use super::window::{MeanSpectrum, Window};
+use crate::cosmology::Cosmology;
+use crate::gravity::survey_start_power;
 use crate::grid::{DeviceNoise, Grid, Modes};
+use crate::infer::wiener::shell_table::ShellTable;
 use crate::infer::wiener::stages::{
     Estimate, Features, FilterSums, InitialError, Settling, ShellPowers, StageFilter, StageFilters,
     Stages,
 };
 use crate::infer::wiener::{HeldMocks, LinearModel, Prior, upload_matter};
-use crate::observe::survey::{Matter, Observed, Quantity};
+use crate::observe::survey::{Matter, Observed, Quantity, Survey};
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 
@@ -36,7 +39,9 @@ impl Prior {
         device: &Device,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let frame = read(0)?.0.survey.frame;
+        let Survey {
+            frame, cosmology, ..
+        } = read(0)?.0.survey;
         let count = count.min(HeldMocks::FOR_STAGES.count(frame.cells()));
         // There is a pass for the Wiener filter, for each stage, and for the settling.
         progress.begin("fitting the stages", 0, count * (refinements + 3));
@@ -65,7 +70,7 @@ impl Prior {
             filters.push(fitted);
         }
 
-        let error = fit_error(&mocks, &estimates)?;
+        let error = fit_error(&mocks, &estimates, cosmology)?;
         self.stages = Some(Stages {
             filters,
             hint_sigmas: hint_sigmas(&mocks, &estimates)?,
@@ -116,17 +121,27 @@ fn fit_filters(mocks: &[StagedMock], features: &[Features]) -> Result<StageFilte
     })
 }
 
-fn fit_error(mocks: &[StagedMock], estimates: &[Estimate]) -> Result<InitialError> {
+/// A narrow window blurs a spectrum, so the mocks give only the shares that are explained.
+fn fit_error(
+    mocks: &[StagedMock],
+    estimates: &[Estimate],
+    cosmology: Cosmology,
+) -> Result<InitialError> {
     let mut linear = ErrorSpectra::default();
     let mut density = ErrorSpectra::default();
     for (mock, estimate) in mocks.iter().zip(estimates) {
         linear.add(&mock.true_linear, &estimate.linear.grid(), &mock.window)?;
         density.add(&mock.true_density, &mock.wiener, &mock.window)?;
     }
+
+    let model = &mocks[0].model;
+    let growth = model.geometry.growth_since_start();
+    let linear_power = survey_start_power(model.lattice(), cosmology)? * growth.powi(2);
+    let linear_power = ShellTable::of_spectrum(&linear_power)?;
     Ok(InitialError::new(
-        mocks[0].model.lattice().side(),
-        |shell| linear.at(shell),
-        |shell| density.at(shell),
+        model.lattice().side(),
+        |shell| linear.at(shell, &linear_power),
+        |shell| density.at(shell, &model.prior.density),
     ))
 }
 
@@ -143,10 +158,11 @@ impl ErrorSpectra {
         self.error.add(&error, window.mean_square)
     }
 
-    fn at(&self, shell: usize) -> ShellPowers {
+    fn at(&self, shell: usize, prior: &ShellTable) -> ShellPowers {
+        let missed = self.error.at(shell) / self.truth.at(shell).max(f64::MIN_POSITIVE);
         ShellPowers {
-            truth: self.truth.at(shell),
-            error: self.error.at(shell),
+            prior: prior.0[shell].into(),
+            explained: 1.0 - missed,
         }
     }
 }

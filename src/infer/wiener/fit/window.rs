@@ -30,6 +30,12 @@ impl Window {
         Self::new(faded(&galaxies.mask), &[], geometry)
     }
 
+    /// Makes the window for the initial conditions. A sample of them is simulated throughout its
+    /// box, so their spectrum must not be blurred by a narrow mask.
+    pub fn of_box(geometry: &Geometry) -> Result<Self> {
+        Self::new(geometry.lattice.constant(1.0), &[], geometry)
+    }
+
     /// Makes the window for the galaxies, which weighs cells by the inverse of their noise. Radial
     /// modes that the `selection` took from the galaxies must leave the matter too, or the galaxies
     /// would seem less biased than they are.

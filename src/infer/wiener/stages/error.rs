@@ -6,7 +6,7 @@
 //!
 //! Here e is a draw of the Wiener filter's error in δ, which grows from the survey's dense parts to
 //! the prior's own outside it, and n is independent noise. A and B give the error its measured
-//! power inside the survey, and the linear field's whole power outside.
+//! share of the linear spectrum inside the survey, and all of that spectrum outside.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -24,34 +24,35 @@ pub struct InitialError {
     pub(in crate::infer::wiener) own: ShellTable,
 }
 
-/// The power of a true field and of its estimate's error, in one shell.
+/// What is known of a field in one shell.
 #[derive(Clone, Copy)]
 pub struct ShellPowers {
-    pub truth: f64,
-    pub error: f64,
+    /// This is its power where nothing is observed.
+    pub prior: f64,
+    /// This is the share of that which its estimate explains inside the survey.
+    pub explained: f64,
 }
 
 impl InitialError {
-    /// Takes each shell's powers inside the survey: the stages' for the `linear` field, and the
-    /// Wiener filter's for the `density`.
+    /// Takes each shell's powers: the stages' for the `linear` field, and the Wiener filter's for
+    /// the `density`.
     pub fn new(
         side: usize,
         linear: impl Fn(usize) -> ShellPowers,
         density: impl Fn(usize) -> ShellPowers,
     ) -> Self {
-        let shared = |shell: usize| {
-            let linear = linear(shell);
-            let density = density(shell);
-            let explained = |powers: ShellPowers| (powers.truth - powers.error).max(0.0);
-            let ratio = explained(linear) / explained(density).max(f64::MIN_POSITIVE);
-            // Where little is explained the ratio is uncertain, and B² must not be negative.
-            ratio.min(linear.error / density.error.max(f64::MIN_POSITIVE))
+        // This is the share of the linear field's power that A e supplies outside the survey.
+        let share = |shell: usize| {
+            let ratio = linear(shell).explained / density(shell).explained.max(f64::MIN_POSITIVE);
+            ratio.clamp(0.0, 1.0)
         };
-        let own = |shell: usize| linear(shell).error - shared(shell) * density(shell).error;
-        // The window takes out the mean, which leaves only rounding errors in shell 0.
+        let shared = |shell: usize| match density(shell).prior {
+            0.0 => 0.0,
+            prior => share(shell) * linear(shell).prior / prior,
+        };
         Self {
-            shared: ShellTable::from_fn(side, |shell| shared(shell.max(1))),
-            own: ShellTable::from_fn(side, |shell| own(shell.max(1)).max(0.0)),
+            shared: ShellTable::from_fn(side, shared),
+            own: ShellTable::from_fn(side, |shell| (1.0 - share(shell)) * linear(shell).prior),
         }
     }
 
@@ -76,12 +77,12 @@ mod tests {
     #[test]
     fn a_draw_has_the_errors_power_inside_and_the_truths_outside() {
         let linear = ShellPowers {
-            truth: 10.0,
-            error: 6.0,
+            prior: 10.0,
+            explained: 0.4,
         };
         let density = ShellPowers {
-            truth: 20.0,
-            error: 4.0,
+            prior: 20.0,
+            explained: 0.8,
         };
         let error = InitialError::new(8, |_| linear, |_| density);
         let power = |wiener: f32| error.shared.0[2] * wiener + error.own.0[2];

@@ -9,7 +9,7 @@ use crate::observe::survey::{CountBin, Observed};
 use crate::runtime::progress::Progress;
 
 /// The bias of mocks that are like no catalogue. It is about that of DESI's bright galaxies.
-const DEFAULT_BIAS: f64 = 1.34;
+pub(super) const DEFAULT_BIAS: f64 = 1.34;
 pub(super) const DEFAULT_SATELLITES: f64 = 0.25;
 /// The least σ of the satellites' motions along an axis, in km/s.
 pub(super) const DEFAULT_DISPERSION: f64 = 300.0;

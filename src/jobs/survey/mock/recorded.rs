@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::ResolveHaloes;
-use super::bias::{DEFAULT_DISPERSION, DEFAULT_SATELLITES};
+use super::bias::{DEFAULT_BIAS, DEFAULT_DISPERSION, DEFAULT_SATELLITES};
 use super::motions::HALVES;
 use super::source::default_particles;
 use crate::datasets::survey::SurveyFile;
@@ -13,11 +13,11 @@ use crate::grid::{BoxSize, is_quick_to_transform};
 use crate::mocks::{BiasModel, BiasStep, VirialScale};
 use crate::observe::survey::Survey;
 
-/// The simulator and the galaxies' motions of a set of mocks.
+/// The simulator and the galaxy model of a set of mocks.
 pub struct RecordedRecipe {
     /// Mocks from a user's own simulation have none.
     simulator: Option<Simulator>,
-    motions: Motions,
+    galaxies: Galaxies,
 }
 
 #[derive(Deserialize)]
@@ -33,12 +33,23 @@ struct Simulator {
 }
 
 #[derive(Deserialize)]
-struct Motions {
+struct Galaxies {
+    bias: Bias,
+    /// The redshift at which each step of the bias ends. Mocks from 0.6.0 lack these.
+    #[serde(default)]
+    bias_up_to: Vec<f64>,
     /// This and the next are missing if the simulations formed haloes.
     satellites: Option<f64>,
     dispersion: Option<f64>,
     #[serde(default)]
     virial_scales: Vec<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Bias {
+    Constant(f64),
+    Steps(Vec<f64>),
 }
 
 impl RecordedRecipe {
@@ -47,7 +58,7 @@ impl RecordedRecipe {
         let source: Source = serde_json::from_str(&mock.text("source")).with_context(unreadable)?;
         Ok(Self {
             simulator: source.simulator,
-            motions: serde_json::from_str(&mock.text("galaxy_model")).with_context(unreadable)?,
+            galaxies: serde_json::from_str(&mock.text("galaxy_model")).with_context(unreadable)?,
         })
     }
 
@@ -66,21 +77,32 @@ impl RecordedRecipe {
             .expect("a power of two will do");
         let mesh = Resolution::of_particles(particles, simulator.steps, frame.box_size)?;
 
-        let haloes = match self.motions.satellites {
+        let haloes = match self.galaxies.satellites {
             Some(_) => ResolveHaloes::Never,
             None => ResolveHaloes::Always,
         };
         haloes.applied_to(mesh, Some(simulator.steps), survey.cosmology.omega_m)
     }
 
-    /// Joins the motions with a bias that is given in equal steps through the survey's depth.
-    pub fn bias_model(&self, survey: &Survey, bias_by_depth: &[f32]) -> BiasModel {
-        let distances = survey.distances();
+    pub fn bias_model(&self, survey: &Survey) -> BiasModel {
+        let galaxies = &self.galaxies;
+        let biases = match &galaxies.bias {
+            Bias::Constant(bias) => std::slice::from_ref(bias),
+            Bias::Steps(biases) => biases,
+        };
+        // Steps that record no redshifts are taken to be equally deep.
         let [near, far] = survey.selection.reach;
-        let thickness = (far - near) / bias_by_depth.len() as f64;
-        let step = |(index, &bias): (usize, &f32)| BiasStep {
-            up_to: distances.redshift(near + (index + 1) as f64 * thickness),
-            bias: bias.into(),
+        let distances = survey.distances();
+        let even_end = |index: usize| {
+            distances.redshift(near + (far - near) * (index + 1) as f64 / biases.len() as f64)
+        };
+        let step = |(index, &bias): (usize, &f64)| BiasStep {
+            up_to: galaxies
+                .bias_up_to
+                .get(index)
+                .copied()
+                .unwrap_or(even_end(index)),
+            bias,
         };
         let scale = |(half, &factor): (std::ops::Range<f64>, &f64)| VirialScale {
             distance: survey
@@ -89,15 +111,14 @@ impl RecordedRecipe {
             factor,
         };
 
-        let motions = &self.motions;
         BiasModel {
-            bias: bias_by_depth[0].into(),
-            steps: bias_by_depth.iter().enumerate().map(step).collect(),
-            satellites: motions.satellites.unwrap_or(DEFAULT_SATELLITES),
-            dispersion: motions.dispersion.unwrap_or(DEFAULT_DISPERSION),
+            bias: DEFAULT_BIAS,
+            steps: biases.iter().enumerate().map(step).collect(),
+            satellites: galaxies.satellites.unwrap_or(DEFAULT_SATELLITES),
+            dispersion: galaxies.dispersion.unwrap_or(DEFAULT_DISPERSION),
             virial_scales: HALVES
                 .into_iter()
-                .zip(&motions.virial_scales)
+                .zip(&galaxies.virial_scales)
                 .map(scale)
                 .collect(),
         }

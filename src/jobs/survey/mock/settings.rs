@@ -131,6 +131,9 @@ fn describe_galaxies(model: &GalaxyModel, maker: &MockMaker) -> Result<Value> {
     description["dispersion"] = maker.bias.dispersion.into();
     let scales = maker.bias.virial_scales.iter().map(|scale| scale.factor);
     description["virial_scales"] = scales.collect();
+    let redshifts = maker.bias.steps.iter().map(|step| step.up_to);
+    // A number's last bits may differ between processors that finish one set.
+    description["bias_up_to"] = redshifts.map(|z| (z * 1e6).round() / 1e6).collect();
     description["bias"] = if tabulated_bias.is_empty() {
         maker.bias.bias.into()
     } else {
