@@ -23,7 +23,8 @@ use crate::runtime::progress::Progress;
   cosmoflow export maps/fields.h5 --to monofonic --box-size 500 --resolution 256 --out noise.h5
   cosmoflow export runs/demo --to pytorch --out demo.safetensors")]
 pub struct Args {
-    /// A file from `cosmoflow sample` or `survey reconstruct`, or any gridded initial conditions; for PyTorch, a run folder
+    /// A file from `cosmoflow sample` or `survey reconstruct`, or any gridded initial conditions;
+    /// for PyTorch, a run folder
     #[arg(value_parser = field_address)]
     source: FieldAddress,
     /// What to write
@@ -49,8 +50,8 @@ pub struct Args {
     /// The linear spectrum, as columns k and P, in place of the built-in one
     #[arg(long, value_name = "TABLE")]
     spectrum: Option<PathBuf>,
-    /// The box's side in Mpc/h, for a file that does not record it. For a survey, the side of a larger
-    /// box to set it in [default: the survey's own]
+    /// The box's side in Mpc/h, for a file that does not record it. For a survey, the side of a
+    /// larger box to set it in [default: the survey's own]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
     /// Replace the output file if it exists

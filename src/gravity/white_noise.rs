@@ -147,8 +147,8 @@ pub fn survey_start_power(lattice: &Lattice, cosmology: Cosmology) -> Result<Fil
     Ok(whitening.select(1.0 / whitening.squared(), 0.0))
 }
 
-/// Tabulates P(m) at a redshift by |m|², as far as the aliases reach, in units of the power of white
-/// noise with unit variance.
+/// Tabulates P(m) at a redshift by |m|², as far as the aliases reach, in units of the power of
+/// white noise with unit variance.
 fn linear_powers(
     lattice: &Lattice,
     redshift: f64,

@@ -24,8 +24,8 @@ impl VelocityGradient {
 }
 
 impl Grid {
-    /// Differentiates along an axis, per Mpc/h, by central differences. A survey's box is not periodic,
-    /// so at a face the difference is one-sided.
+    /// Differentiates along an axis, per Mpc/h, by central differences. A survey's box is not
+    /// periodic, so at a face the difference is one-sided.
     pub fn slope(&self, axis: usize) -> Self {
         let lattice = self.lattice();
         let has_cell_behind = lattice.along_axis(axis, |index| (index > 0).into());

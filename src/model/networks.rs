@@ -10,8 +10,8 @@ use crate::nn::{InputChannels, Network, Pix2Pix, Pix2PixShape, UNet};
 use crate::runtime::random::Stream;
 
 /// These weigh the stem's errors in δ, in the velocity's components and in the initial conditions,
-/// if a survey's stages come first. Those leave little of the last that can be learnt, and with even
-/// weights the velocity would take all of the network.
+/// if a survey's stages come first. Those leave little of the last that can be learnt, and with
+/// even weights the velocity would take all of the network.
 const STAGED_WEIGHTS: [f32; 5] = [1.5, 0.25, 0.25, 0.25, 5.0];
 
 impl Config {

@@ -1,7 +1,7 @@
 //! Finds the corrections to a trained network's fields, from one run of its flow on each of some
 //! mocks.
 //!
-//! The floor and the settling are not linear, and the bands are not independent. So the fields are
+//! The floor at δ = −1 is not linear, and the bands are not independent. So the fields are
 //! finished with the corrections so far, and what is still amiss improves them, a few times over.
 
 use anyhow::Result;
@@ -54,8 +54,8 @@ impl Prior {
             return Ok(());
         }
 
-        // The other fields follow from the corrected density. Their errors have fewer rare peaks, so
-        // half of the mocks will do.
+        // The other fields follow from the corrected density. Their errors have fewer rare peaks,
+        // so half of the mocks will do.
         let count = mocks.len().div_ceil(2);
         let mut derived = DerivedSearch {
             initial: SpreadSearch::new(),

@@ -13,15 +13,13 @@ use super::radial::RadialModes;
 use super::shell_table::{ShellTable, cloud_noise};
 use super::upload::Galaxies;
 use crate::grid::{Grid, Lattice, Modes, Noise, mean_of};
-use crate::observe::survey::{Observed, Quantity};
+use crate::observe::survey::{NONLINEAR_POWER, Observed, Quantity};
 use crate::runtime::random::Stream;
 
 /// The steps that the linear baseline takes.
 const KAISER_ITERATIONS: usize = 8;
 /// The noise of an almost empty cell at the survey's edge, over the variance of the signal in y.
 const EDGE_NOISE: f32 = 5.0;
-/// About the galaxies' power at k = 0.2 h/Mpc, in (Mpc/h)³.
-const NONLINEAR_POWER: f64 = 3000.0;
 
 /// An observed survey on the device, with the prior that explains it. Clones share their grids.
 #[derive(Clone)]

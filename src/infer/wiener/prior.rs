@@ -8,7 +8,7 @@
 //!
 //! Each T is a filter in |k|, K is Kaiser's term, and each e is called a remainder. The radial
 //! modes are there because the mean density, and perhaps the selection, are taken from the survey
-//! itself.
+//! itself. A model that has [stages](super::stages) takes its x from those instead.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};

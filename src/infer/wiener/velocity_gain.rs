@@ -1,8 +1,8 @@
 //! Gives a network's velocities the divergence and the vorticity that mocks have.
 //!
 //! Real flows hardly turn, except in a few small places. The flow's remainders turn too much on
-//! large scales, since its σ varies from cell to cell, and too little on small ones. So in each band
-//! of k a remainder gets one gain along k, and another across it.
+//! large scales, since its σ varies from cell to cell, and too little on small ones. So in each
+//! band of k a remainder gets one gain along k, and another across it.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};

@@ -56,8 +56,8 @@ impl Product {
 pub struct SampleExport<'a> {
     /// The sample, which without an index is the first of its stack.
     pub sample: &'a FieldAddress,
-    /// A periodic box's side, if its file does not record that; or the side of the box that a survey
-    /// is to be set in.
+    /// A periodic box's side, if its file does not record that; or the side of the box that a
+    /// survey is to be set in.
     pub stated_box: Option<BoxSize>,
     /// Parameters to use in place of any that the file records.
     pub cosmology: Parameters,

@@ -9,15 +9,13 @@ use crate::gravity::{Embedding, NoiseModes, START_REDSHIFT};
 use crate::grid::{BoxSize, Field, Lattice, tabulate, trilinear};
 use crate::io::Attribute;
 use crate::io::fields::{FieldAddress, Provenance};
-use crate::observe::survey::{Frame, Observed};
+use crate::observe::survey::{Frame, NONLINEAR_POWER, Observed};
 use crate::runtime::choice::Choice;
 use crate::runtime::random::Stream;
 use crate::sky::Vector;
 
 /// The datasets that hold initial conditions with their full power: samples, and a mock's truth.
 const DATASETS: [&str; 2] = ["initial/samples", "initial"];
-/// The galaxies are weighed for this power, in (Mpc/h)³, which is about that of clusters' scales.
-const WEIGHING_POWER: f64 = 3000.0;
 
 /// One sample of a survey's initial conditions.
 pub(super) struct SurveySample {
@@ -106,7 +104,7 @@ impl SurveySample {
         if outer == self.lattice() {
             return Ok((noise, Viewpoint(frame)));
         }
-        let weights = self.observed.fkp_weights(WEIGHING_POWER);
+        let weights = self.observed.fkp_weights(NONLINEAR_POWER);
         let before = noise.mean_displacement(spectrum, &self.lattice().upload(weights.clone()))?;
 
         let embedding = Embedding::new(self.lattice(), outer.clone());

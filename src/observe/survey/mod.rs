@@ -14,7 +14,7 @@ pub use footprint::{Cap, Footprint, TILE_RADIUS};
 pub use frame::{Frame, GRIDS};
 pub use gridding::{GalaxyCounts, LeftOut};
 pub use matter::{Matter, Quantity};
-pub use observed::Observed;
+pub use observed::{NONLINEAR_POWER, Observed};
 use rayon::prelude::*;
 pub use selection::{
     Abundance, CountBin, Selection, Source, check_one_depth, cosmic_variance, shell_index,

@@ -18,6 +18,8 @@ const SHELLS: usize = 8;
 
 /// About the galaxies' power on the largest scales, in (Mpc/h)³.
 const LARGE_SCALE_POWER: f64 = 1e4;
+/// About their power at k = 0.2 h/Mpc, where gravity stops being linear.
+pub const NONLINEAR_POWER: f64 = 3000.0;
 /// This keeps the overdensity finite if the mask holds no galaxy.
 const LEAST_NORMALISATION: f64 = 0.1;
 

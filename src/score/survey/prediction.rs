@@ -5,11 +5,8 @@ use serde::Serialize;
 
 use super::spectra::wide_shells;
 use crate::grid::{Grid, Lattice, Modes, SpectrumBins};
-use crate::observe::survey::Observed;
+use crate::observe::survey::{NONLINEAR_POWER, Observed};
 use crate::score::curves::{correlation, ratio};
-
-/// Cells are weighed for the galaxies' power at about k = 0.2 h/Mpc, in (Mpc/h)³.
-const WEIGHING_POWER: f64 = 3000.0;
 
 /// What the predictive check finds, in bins up to half the Nyquist frequency.
 #[derive(Serialize)]
@@ -21,7 +18,8 @@ pub struct SurveyPrediction {
     pub correlation: Vec<f64>,
     /// This is C(k) between two runs of one sample, which is what a right sample scores.
     pub reference: Vec<f64>,
-    /// This is the power of the samples' galaxies over the catalogue's, with the shot noise of each.
+    /// This is the power of the samples' galaxies over the catalogue's, with the shot noise of
+    /// each.
     pub power_ratio: Vec<f64>,
 }
 
@@ -46,7 +44,7 @@ impl PredictionTally {
     pub fn new(catalogue: &Observed) -> Self {
         let frame = &catalogue.survey.frame;
         let lattice = Lattice::on_host(frame.grid, frame.box_size);
-        let weights = lattice.upload(catalogue.fkp_weights(WEIGHING_POWER));
+        let weights = lattice.upload(catalogue.fkp_weights(NONLINEAR_POWER));
         Self {
             bins: SpectrumBins::new(wide_shells(frame.grid), &lattice),
             catalogue: weighted_modes(catalogue, &weights),

@@ -17,8 +17,8 @@ const FIRST_EDGE: f64 = 4.0;
 /// Each band then reaches this many times as far as the last, or one shell further.
 const EDGE_RATIO: f64 = 1.2;
 /// A gain of 1 costs as much as missing this share of the target's power. Two features may be all
-/// but equal inside a survey, as where its density is even, and yet differ outside it. They must not
-/// get large gains of opposite sign.
+/// but equal inside a survey, as where its density is even, and yet differ outside it. They must
+/// not get large gains of opposite sign.
 const COST_OF_GAIN: f64 = 1e-4;
 
 /// A gain for each feature.

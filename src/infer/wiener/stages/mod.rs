@@ -51,7 +51,8 @@ pub(super) struct StageFilters {
 
 /// What a stage makes of the galaxies and of the stage before.
 ///
-/// In each list the first feature is the last estimate, and the others vanish where that is right.
+/// In each list the first feature is the last estimate, which the others correct. Stored filters
+/// and networks depend on the order of all three lists.
 pub(super) struct Features {
     pub linear: Vec<Grid>,
     pub density: Vec<Grid>,

@@ -43,8 +43,8 @@ impl Settling {
         let flow = [0, 1, 2].map(|axis| mismatch.displacement(axis));
         let mut features = vec![divergence_at(particles.positions(), flow).grid()];
         features.extend(Mesh::through([mismatch]).read(particles.positions()));
-        // The quick forward model blurs all that the galaxies show. With these the fit can tell that
-        // from a real mismatch.
+        // The quick forward model blurs all that the galaxies show. With these the fit can tell
+        // that from a real mismatch.
         features.push(mean * Self::weight(model));
         features.push(model.without_radial_modes(&(mean.squared() * Self::weight(model)))?);
         Ok(Self { evolved, features })

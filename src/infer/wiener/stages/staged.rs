@@ -25,7 +25,7 @@ pub struct Staged {
 /// A sample's initial conditions once they have settled.
 pub struct Settled {
     pub initial: Grid,
-    /// The δ that they led to before. They have hardly changed outside the survey.
+    /// This is the δ that they led to before, which still holds outside the survey.
     pub evolved: Grid,
 }
 

@@ -62,8 +62,8 @@ impl RecordedRecipe {
         })
     }
 
-    /// Gives a simulation of the survey's own box, with the mocks' spacing, steps and forces. It has
-    /// at least a particle for each of the survey's cells.
+    /// Gives a simulation of the survey's own box, with the mocks' spacing, steps and forces. It
+    /// has at least a particle for each of the survey's cells.
     pub fn resolution(&self, survey: &Survey) -> Result<Resolution> {
         let frame = &survey.frame;
         let Some(simulator) = &self.simulator else {

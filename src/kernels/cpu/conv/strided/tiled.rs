@@ -129,8 +129,8 @@ impl<'a> Tiled<'a> {
         }
     }
 
-    /// Transforms some `chunks` of the blocks of the tile that begins with this window, into one row
-    /// of a stack.
+    /// Transforms some `chunks` of the blocks of the tile that begins with this window, into one
+    /// row of a stack.
     ///
     /// # Safety
     /// `to` must have room for them, for this thread alone.

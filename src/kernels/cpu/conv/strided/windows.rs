@@ -42,8 +42,8 @@ impl Place {
         }
     }
 
-    /// Finds the place that has this `number` in the tile of this `side` that starts here, unless it
-    /// is past the end of these `places`.
+    /// Finds the place that has this `number` in the tile of this `side` that starts here, unless
+    /// it is past the end of these `places`.
     #[inline(always)]
     pub fn in_tile(self, number: usize, side: usize, places: [usize; 3]) -> Option<Self> {
         let [i, j, k] = self.indices;
