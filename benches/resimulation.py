@@ -13,6 +13,7 @@ import h5py
 import matplotlib.pyplot as plt
 import numpy as np
 from astropy.coordinates import SkyCoord
+from matplotlib.patches import Circle
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter, map_coordinates
 from timing import print_header, print_row
@@ -112,7 +113,7 @@ def draw(fields: Path, universe: Universe, picture: Path) -> None:
         plot.set_facecolor("grey")
         plot.plot(0, 0, "+", color="cyan")
         for name, (x, y, _) in zip(CLUSTERS, cluster_vectors() @ axes.T, strict=True):
-            plot.add_patch(plt.Circle((x, y), SEARCH_RADIUS, fill=False, color="cyan"))
+            plot.add_patch(Circle((x, y), SEARCH_RADIUS, fill=False, color="cyan"))
             plot.annotate(name, (x, y - SEARCH_RADIUS - 8), color="cyan", ha="center")
         plot.set(title=title, xlabel="Supergalactic x, Mpc/h")
     plots[0].set_ylabel("Supergalactic y, Mpc/h")

@@ -11,6 +11,7 @@ use super::skew::SkewSums;
 use super::spread::{SpreadSearch, SpreadSums};
 use super::stages::Settling;
 use super::velocity_gain::{VelocitySearch, VelocitySums};
+use super::zones::{ZONES, zone_shares};
 use super::{FlowDraw, NetworkPosterior, Prior, floored};
 use crate::grid::Grid;
 use crate::runtime::progress::Progress;
@@ -18,6 +19,8 @@ use crate::runtime::progress::Progress;
 const ROUNDS: usize = 4;
 /// A larger quadratic term would turn the highest peaks of the initial conditions over.
 const GREATEST_SKEW: f32 = 0.08;
+/// Each zone is measured with this much of the whole survey, so that a small one leans on the rest.
+const BORROWED_SHARE: f32 = 0.05;
 
 /// A mock, with what the network makes of it.
 pub struct DrawnMock {
@@ -58,7 +61,7 @@ impl Prior {
         // so half of the mocks will do.
         let count = mocks.len().div_ceil(2);
         let mut derived = DerivedSearch {
-            initial: SpreadSearch::new(),
+            initial: std::array::from_fn(|_| SpreadSearch::new()),
             skew: 0.0,
             velocity: VelocitySearch::new(),
         };
@@ -79,28 +82,30 @@ impl Prior {
 
 /// A [`DerivedSpread`], while it is being found.
 struct DerivedSearch {
-    initial: SpreadSearch,
+    initial: [SpreadSearch; ZONES],
     skew: f32,
     velocity: VelocitySearch,
 }
 
 #[derive(Default)]
 struct DerivedSums {
-    initial: SpreadSums,
+    initial: [SpreadSums; ZONES],
     skew: SkewSums,
     velocity: VelocitySums,
 }
 
 impl DerivedSearch {
     fn improve(&mut self, sums: &DerivedSums) {
-        self.initial.improve(&sums.initial);
+        for (search, sums) in self.initial.iter_mut().zip(&sums.initial) {
+            search.improve(sums);
+        }
         self.skew = (self.skew + sums.skew.excess()).clamp(-GREATEST_SKEW, GREATEST_SKEW);
         self.velocity.improve(&sums.velocity);
     }
 
     fn gain(&self, side: usize, steps: usize) -> DerivedSpread {
         DerivedSpread {
-            initial: self.initial.gain(side, steps),
+            initial: self.initial.each_ref().map(|zone| zone.gain(side, steps)),
             skew: self.skew,
             velocity: self.velocity.gain(side),
         }
@@ -124,8 +129,10 @@ impl DrawnMock {
         let mean = gaussian.named(posterior.mean()?)?;
         let sample = gaussian.named(posterior.finish_sample(&self.draw, None)?)?;
         let true_initial = truth.initial()?;
-        sums.initial
-            .add(true_initial, mean.initial()?, sample.initial()?, mask)?;
+        for (sums, share) in sums.initial.iter_mut().zip(zone_shares(&gaussian.model)) {
+            let window = mask * (share + BORROWED_SHARE);
+            sums.add(true_initial, mean.initial()?, sample.initial()?, &window)?;
+        }
         let weight = Settling::weight(&gaussian.model);
         sums.skew.add(true_initial, sample.initial()?, &weight)?;
 

@@ -32,6 +32,7 @@ mod stages;
 mod tests;
 mod upload;
 mod velocity_gain;
+mod zones;
 
 pub use features::{Feature, context_widths, geometry_features};
 pub use floor::floored;

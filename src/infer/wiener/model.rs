@@ -125,12 +125,17 @@ impl LinearModel {
         local_sigma(&self.prior, &self.weights.values, power)
     }
 
-    /// Gives the share of the galaxies' power that is signal and not shot noise, on the scales at
-    /// which gravity stops being linear.
-    pub(super) fn signal_share(&self) -> Grid {
+    /// Gives the galaxies' power over their shot noise, on the scales at which gravity stops being
+    /// linear.
+    pub(super) fn signal_to_noise(&self) -> Grid {
         let cell_volume = self.lattice().cell_size().powi(3);
-        let signal_to_noise = &self.galaxies.expected * (NONLINEAR_POWER / cell_volume) as f32;
-        &signal_to_noise / (1.0 + &signal_to_noise)
+        &self.galaxies.expected * (NONLINEAR_POWER / cell_volume) as f32
+    }
+
+    /// Gives the share of their whole power there that is signal.
+    pub(super) fn signal_share(&self) -> Grid {
+        let ratio = self.signal_to_noise();
+        &ratio / (1.0 + &ratio)
     }
 
     /// Takes out of a field what ten smooth functions of distance explain of it inside the mask.

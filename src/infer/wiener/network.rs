@@ -10,6 +10,7 @@ use super::skew::unskewed;
 use super::spread::FieldSpread;
 use super::stages::{Settling, Staged};
 use super::velocity_gain::VelocityGain;
+use super::zones::{ZONES, zone_shares};
 use super::{SpreadGain, WienerPosterior, floored};
 use crate::grid::Grid;
 use crate::infer::Conditioned;
@@ -37,7 +38,8 @@ pub struct FlowDraw {
 /// The corrections to the fields that follow from the density, in a model that has stages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct DerivedSpread {
-    pub initial: SpreadGain,
+    /// Each of the survey's [zones](super::zones) has its own.
+    pub initial: [SpreadGain; ZONES],
     /// The size of the quadratic term that is taken from the initial conditions.
     pub skew: f32,
     pub velocity: VelocityGain,
@@ -46,7 +48,7 @@ pub(super) struct DerivedSpread {
 impl DerivedSpread {
     pub fn tables(&self) -> Vec<&ShellTable> {
         let mut tables = vec![&self.velocity.along, &self.velocity.across];
-        tables.extend(self.initial.tables());
+        tables.extend(self.initial.iter().flat_map(SpreadGain::tables));
         tables
     }
 }
@@ -75,7 +77,7 @@ impl NetworkPosterior {
         let density = self.mean_density()?;
         let initial = match &self.gaussian.staged {
             Some(staged) => {
-                let initial = self.initial_spread(staged)?.mean();
+                let initial = self.corrected_initial(staged, |spread| spread.mean())?;
                 Some(self.with_radial_modes_from(&density, initial)?)
             }
             None => None,
@@ -108,7 +110,7 @@ impl NetworkPosterior {
         let settled = staged.settle(&gaussian.model, &initial, &density)?;
         // Settling would undo much of a correction that came before it.
         let residual = staged.initial.residual(&settled.initial).stored();
-        let initial = self.initial_spread(staged)?.sample(&residual).stored();
+        let initial = self.corrected_initial(staged, |spread| spread.sample(&residual))?;
         let skew = self.derived_gain.as_ref().map_or(0.0, |gain| gain.skew);
         let initial = unskewed(&initial, skew, &Settling::weight(&gaussian.model))?;
         let initial = self.with_radial_modes_from(&density, initial)?;
@@ -174,13 +176,23 @@ impl NetworkPosterior {
         }
     }
 
-    fn initial_spread(&self, staged: &Staged) -> Result<FieldSpread<'_>> {
-        Ok(FieldSpread {
-            gain: self.derived_gain.as_ref().map(|gain| &gain.initial),
-            colouring: staged.initial.clone(),
-            mean_residual: self.mean.initial()?,
-            mask: self.mask(),
-        })
+    /// Blends the initial conditions that `correct` makes with each zone's corrections.
+    fn corrected_initial(
+        &self,
+        staged: &Staged,
+        correct: impl Fn(FieldSpread) -> Grid,
+    ) -> Result<Grid> {
+        let mut blend = self.gaussian.lattice().constant(0.0);
+        for (zone, share) in zone_shares(&self.gaussian.model).into_iter().enumerate() {
+            let corrected = correct(FieldSpread {
+                gain: self.derived_gain.as_ref().map(|gain| &gain.initial[zone]),
+                colouring: staged.initial.clone(),
+                mean_residual: self.mean.initial()?,
+                mask: self.mask(),
+            });
+            blend = (blend + corrected * share).stored();
+        }
+        Ok(blend)
     }
 
     pub(super) fn mask(&self) -> &Grid {

@@ -158,7 +158,7 @@ struct Difference {
 }
 
 impl SpreadSums {
-    /// Adds the finished fields of one mock.
+    /// Adds the finished fields of one mock, with a weight for each cell as the `mask`.
     pub fn add(&mut self, truth: &Grid, mean: &Grid, sample: &Grid, mask: &Grid) -> Result<()> {
         let bands = bands(mask.lattice());
         let mean_modes = (mask * mean).modes();
