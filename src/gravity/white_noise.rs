@@ -89,7 +89,8 @@ impl Start {
     /// spectrum's shape is that of `table` if there is one.
     pub fn whiten(&self, cosmology: Cosmology, table: Option<&SpectrumTable>) -> Result<Whitened> {
         let lattice = self.modes.lattice();
-        let powers = linear_powers(lattice, self.redshift, cosmology, table)?;
+        let spectrum = LinearSpectrum::new(cosmology, table)?;
+        let powers = linear_powers(lattice, &spectrum, cosmology.omega_m, self.redshift);
         let modes = &self.modes * whitening_filter(lattice, self.window, &powers);
 
         // White noise of unit variance has the power of a cell's volume.
@@ -142,7 +143,8 @@ impl Start {
 /// Gives the power of each mode of a survey's initial conditions, over that of white noise with
 /// unit variance.
 pub fn survey_start_power(lattice: &Lattice, cosmology: Cosmology) -> Result<Filter> {
-    let powers = linear_powers(lattice, START_REDSHIFT, cosmology, None)?;
+    let spectrum = LinearSpectrum::nearest_built_in(cosmology)?;
+    let powers = linear_powers(lattice, &spectrum, cosmology.omega_m, START_REDSHIFT);
     let whitening = whitening_filter(lattice, Window::OfSurvey, &powers);
     Ok(whitening.select(1.0 / whitening.squared(), 0.0))
 }
@@ -151,12 +153,11 @@ pub fn survey_start_power(lattice: &Lattice, cosmology: Cosmology) -> Result<Fil
 /// white noise with unit variance.
 fn linear_powers(
     lattice: &Lattice,
+    spectrum: &LinearSpectrum,
+    omega_m: f64,
     redshift: f64,
-    cosmology: Cosmology,
-    table: Option<&SpectrumTable>,
-) -> Result<Vec<f32>> {
-    let spectrum = LinearSpectrum::new(cosmology, table)?;
-    let growth = GrowthHistory::new(cosmology.omega_m).at_scale_factor(1.0 / (1.0 + redshift));
+) -> Vec<f32> {
+    let growth = GrowthHistory::new(omega_m).at_scale_factor(1.0 / (1.0 + redshift));
     let scale = growth.d.powi(2) / lattice.cell_size().powi(3);
 
     let k_fundamental = lattice.box_size().k_fundamental();
@@ -165,7 +166,7 @@ fn linear_powers(
         let k = k_fundamental * (m2.max(1) as f64).sqrt();
         (scale * spectrum.power(k)) as f32
     });
-    Ok(powers.collect())
+    powers.collect()
 }
 
 /// Lists the fiducial cosmology, and then others over Quijote's ranges with the same Ω_m and the

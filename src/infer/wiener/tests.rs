@@ -244,17 +244,17 @@ fn even_survey(contrast: &Grid) -> LinearModel {
     LinearModel::new(&prior, &observed, &Device::flex()).unwrap()
 }
 
-/// A faint wave stays linear. The grid's windows and the coarse force cost it a few per cent.
+/// A faint wave stays linear. The grid's windows and the coarse force cost it about 1%.
 #[test]
 fn the_forward_model_gives_a_faint_wave_its_linear_density_velocity_and_galaxies() {
     const FAINT: f32 = 0.01;
-    for (n, mu_squared) in [([2, 0, 0], 0.0), ([0, 0, 2], 1.0), ([2, 0, 2], 0.5)] {
+    for (n, mu_squared) in [([1, 0, 0], 0.0), ([0, 0, 1], 1.0), ([1, 0, 1], 0.5)] {
         let density = wave(n, f32::cos);
         let model = even_survey(&density);
         let evolved = Evolved::new(&model.geometry, &(&density * FAINT).modes());
         let assert_near = |found: &Grid, shape: &Grid, exact: f32| {
             let ratio = amplitude(found, shape) / FAINT / exact;
-            assert!((ratio - 1.0).abs() < 0.04, "{n:?}: {ratio}");
+            assert!((ratio - 1.0).abs() < 0.03, "{n:?}: {ratio}");
         };
 
         assert_near(&evolved.density(), &density, 1.0);
