@@ -93,7 +93,7 @@ fn an_export_says_where_the_observer_is_and_refuses_what_it_cannot_use() {
 
     for (options, words) in [
         ("--box-size 100", "cannot be less"),
-        ("--box-size 1e6", "memory"),
+        ("--box-size 20000", "lower --box-size"),
         ("--resolution 33", "even"),
         ("--resolution 2", "at least 8"),
         ("--sample 1", "no sample 1"),

@@ -6,16 +6,19 @@ use anyhow::{Result, ensure};
 use crate::cosmology::{GrowthHistory, LinearSpectrum, Parameters};
 use crate::datasets::survey::{SurveyFile, frame_attributes};
 use crate::gravity::{Embedding, NoiseModes, START_REDSHIFT};
-use crate::grid::{BoxSize, Field, Lattice, tabulate, trilinear};
+use crate::grid::{BoxSize, Field, Lattice, MAX_GRID, tabulate, trilinear};
 use crate::io::Attribute;
 use crate::io::fields::{FieldAddress, Provenance};
 use crate::observe::survey::{Frame, NONLINEAR_POWER, Observed};
 use crate::runtime::choice::Choice;
+use crate::runtime::memory::check_cube;
 use crate::runtime::random::Stream;
 use crate::sky::Vector;
 
 /// The datasets that hold initial conditions with their full power: samples, and a mock's truth.
 const DATASETS: [&str; 2] = ["initial/samples", "initial"];
+/// The larger box's noise, its modes, its weights and a displacement take this much for each cell.
+const BYTES_PER_CELL: f64 = 24.0;
 
 /// One sample of a survey's initial conditions.
 pub(super) struct SurveySample {
@@ -72,10 +75,20 @@ impl SurveySample {
             Choice::BoxSize
         );
         let side = Embedding::side_for(&own, box_size.mpc_per_h());
-        Ok(Lattice::on_host(
-            resolution.map_or(side, |finest| side.min(finest)),
-            box_size,
-        ))
+        let side = resolution.map_or(side, |finest| side.min(finest));
+        let remedy = format!("lower {} or {}", Choice::BoxSize, Choice::Resolution);
+        ensure!(
+            side <= MAX_GRID,
+            "a box of {box_size} has {side}³ of the survey's cells, and at most {MAX_GRID}³ can be \
+             exported; {remedy}"
+        );
+        check_cube(
+            side,
+            BYTES_PER_CELL,
+            "setting the survey in this box",
+            &remedy,
+        )?;
+        Ok(Lattice::on_host(side, box_size))
     }
 
     pub fn read(&self) -> Result<(Field, Provenance)> {
