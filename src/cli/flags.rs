@@ -38,6 +38,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::Mocks => "--mocks",
         Choice::Model => "--model",
         Choice::Multipoles => "--multipoles",
+        Choice::NarrowTo => "--narrow-to",
         Choice::NoCheck => "--no-check",
         Choice::Nz => "--nz",
         Choice::Obs => "--obs",

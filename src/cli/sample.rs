@@ -91,9 +91,10 @@ impl Args {
         let part = self.part.part()?;
 
         let compute = self.device.open(progress)?;
+        let may_swap = true;
         let model = self
             .sampling
-            .open_model(run, self.samples, &compute, progress)?;
+            .open_model(run, self.samples, may_swap, &compute, progress)?;
         let job = SampleJob {
             model: &model,
             box_size: self.box_size,

@@ -35,6 +35,7 @@ impl SamplingArgs {
         &self,
         run: RunFolder,
         samples: Option<usize>,
+        may_swap: bool,
         compute: &Compute,
         progress: &dyn Progress,
     ) -> Result<Model> {
@@ -57,6 +58,7 @@ impl SamplingArgs {
             solver: self.solver,
             seed: self.seed,
             batch: self.batch,
+            may_swap,
             ..Options::default()
         };
         Model::new(run, options, compute)

@@ -1,22 +1,54 @@
 //! Carries noise x₀ to x₁ along a path (the paper's Eq. 8), given the network's output.
 
-use burn::tensor::Tensor;
+use std::ops::{Add, Mul, Sub};
+
+use anyhow::Result;
 
 use super::path::{SIGMA_MAX, SIGMA_MIN, noise_level};
 use super::{Path, SamplingConfig};
 use crate::ode::Solver;
 
+/// What a flow carries.
+pub(super) trait State:
+    Clone + Add<Output = Self> + Sub<Output = Self> + Mul<f64, Output = Self>
+{
+}
+
+impl<X: Clone + Add<Output = X> + Sub<Output = X> + Mul<f64, Output = X>> State for X {}
+
 /// Integrates from `noise` to x₁.
 ///
 /// `output` is the network's at a state and a time. `kick` gives fresh white noise for a step,
 /// which only the stochastic diffusion sampler asks for.
-pub(super) fn integrate<const D: usize>(
+pub(super) fn integrate<X: State>(
     path: Path,
     config: SamplingConfig,
-    noise: Tensor<D>,
-    mut output: impl FnMut(Tensor<D>, f64) -> Tensor<D>,
-    kick: impl Fn(usize) -> Tensor<D>,
-) -> Tensor<D> {
+    noise: X,
+    mut output: impl FnMut(X, f64) -> Result<X>,
+    kick: impl Fn(usize) -> X,
+) -> Result<X> {
+    // The solver cannot fail, so an error waits here while it runs out its steps idly.
+    let mut failure = None;
+    let infallible = |state: X, t| {
+        if failure.is_some() {
+            return state;
+        }
+        output(state.clone(), t).unwrap_or_else(|error| {
+            failure = Some(error);
+            state
+        })
+    };
+    let end = follow_path(path, config, noise, infallible, kick);
+    failure.map_or(Ok(end), Err)
+}
+
+fn follow_path<X: State>(
+    path: Path,
+    config: SamplingConfig,
+    noise: X,
+    mut output: impl FnMut(X, f64) -> X,
+    kick: impl Fn(usize) -> X,
+) -> X {
     let SamplingConfig { solver, steps, .. } = config;
     match (path, solver) {
         (Path::Straight, _) => solver.integrate(noise, 0.0..1.0, steps, output),
@@ -34,12 +66,12 @@ pub(super) fn integrate<const D: usize>(
 }
 
 /// The published diffusion sampler: x ← x + g² score Δt + g √Δt z, with g² = 2σ² ln(σ_max/σ_min).
-fn euler_maruyama<const D: usize>(
-    noise: Tensor<D>,
+fn euler_maruyama<X: State>(
+    noise: X,
     steps: usize,
-    mut output: impl FnMut(Tensor<D>, f64) -> Tensor<D>,
-    kick: impl Fn(usize) -> Tensor<D>,
-) -> Tensor<D> {
+    mut output: impl FnMut(X, f64) -> X,
+    kick: impl Fn(usize) -> X,
+) -> X {
     // This is g² Δt / σ².
     let relative_variance = 2.0 * log_noise_range() / steps as f64;
 
@@ -63,7 +95,7 @@ fn log_noise_range() -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use burn::tensor::Device;
+    use burn::tensor::{Device, Tensor};
 
     use super::*;
     use crate::flow::path::Point;
@@ -110,7 +142,7 @@ mod tests {
                 samples: 1,
             };
             let output = |state, t| best_output(path, sigma, state, t);
-            let end = integrate(path, config, white_noise(5000), output, white_noise);
+            let end = follow_path(path, config, white_noise(5000), output, white_noise);
 
             let (mean, variance) = mean_and_variance(&to_host(end).unwrap());
             let mean_error = (mean - f64::from(MEAN)) / f64::from(sigma);

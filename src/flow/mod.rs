@@ -5,6 +5,7 @@
 //! and the context mean is the caller's business.
 
 mod batch;
+mod grid_state;
 mod integrate;
 mod loss;
 mod passes;

@@ -33,9 +33,8 @@ impl NetworkPasses<'_> {
     }
 
     /// Runs the stem tile by tile.
-    pub fn moments_in_tiles(&self, tiles: Tiles, context: &[Grid]) -> Result<Vec<Tensor<4>>> {
-        let inputs: Vec<Tensor<4>> = context.iter().map(Grid::tensor).collect();
-        self.in_tiles(tiles, &inputs, |context| {
+    pub fn moments_in_tiles(&self, tiles: Tiles, context: &[Grid]) -> Result<Vec<Grid>> {
+        self.in_tiles(tiles, context, |context| {
             self.moments(|| Space::Voxels.stacked(joined(context), 1))
         })
     }
@@ -72,27 +71,31 @@ impl NetworkPasses<'_> {
     pub fn output_in_tiles(
         &self,
         tiles: Tiles,
-        state: Tensor<4>,
+        state: &[Grid],
         t: f64,
         context: &[Grid],
-    ) -> Result<Tensor<4>> {
-        let mut inputs = vec![state];
-        inputs.extend(context.iter().map(Grid::tensor));
-        let outputs = self.in_tiles(tiles, &inputs, |mut inputs| {
-            let state = inputs.remove(0);
+    ) -> Result<Vec<Grid>> {
+        let mut inputs = context.to_vec();
+        inputs.extend(state.iter().map(Grid::stored));
+        self.in_tiles(tiles, &inputs, |mut inputs| {
+            let state = joined(inputs.split_off(context.len()));
             let condition = self.condition(joined(inputs));
             self.output(state, self.clock(t, 1), &condition).split(1, 0)
-        })?;
-        Ok(joined(outputs))
+        })
     }
 
+    /// The `inputs` begin with the context, and so with any mask.
     fn in_tiles(
         &self,
         tiles: Tiles,
-        inputs: &[Tensor<4>],
+        inputs: &[Grid],
         work: impl FnMut(Vec<Tensor<4>>) -> Vec<Tensor<4>>,
-    ) -> Result<Vec<Tensor<4>>> {
-        tiles.map(inputs, self.settings.padding, &self.compute.device, work)
+    ) -> Result<Vec<Grid>> {
+        let FlowSettings {
+            layout, padding, ..
+        } = self.settings;
+        let mask = layout.is_masked.then(|| &inputs[0]);
+        tiles.map(inputs, mask, padding, &self.compute.device, work)
     }
 }
 

@@ -5,6 +5,7 @@ use anyhow::Result;
 use burn::tensor::Tensor;
 use serde::{Deserialize, Serialize};
 
+use super::grid_state::GridState;
 use super::integrate::integrate;
 use super::passes::{NetworkPasses, joined};
 use super::{Layout, MethodConfig, Tiles, Tiling};
@@ -96,19 +97,21 @@ impl<'a> Flow<'a> {
         let context: Vec<Grid> = context.into_iter().map(|field| field.stored()).collect();
         let mask = settings.layout.is_masked.then(|| context[0].clone());
 
-        let (stem_cubes, context) = match settings.tiling {
+        let (stem_outputs, context) = match settings.tiling {
             Some(tiling) => {
-                let cubes = passes.moments_in_tiles(tiling.stem, &context)?;
-                (cubes, Context::Tiled(tiling.flow, context))
+                let outputs = passes.moments_in_tiles(tiling.stem, &context)?;
+                (outputs, Context::Tiled(tiling.flow, context))
             }
             None => {
                 let cubes = passes.moments(|| Grid::interleave(&context));
                 let stack = Grid::stack(&context);
                 drop(context);
-                (cubes, Context::Whole(Box::new(passes.condition(stack))))
+                let outputs = cubes.into_iter().map(|cube| lattice.from_tensor(cube));
+                let condition = Box::new(passes.condition(stack));
+                (outputs.collect(), Context::Whole(condition))
             }
         };
-        let moments = Moments::of_stem(stem_cubes, &lattice, mask.as_ref());
+        let moments = Moments::of_stem(stem_outputs, mask.as_ref());
 
         Ok(Self {
             passes,
@@ -146,11 +149,7 @@ impl<'a> Flow<'a> {
         match &self.context {
             Context::Tiled(tiles, context) => {
                 for &stream in streams {
-                    let output = |state, t| {
-                        progress.advance(1);
-                        self.passes.output_in_tiles(*tiles, state, t, context)
-                    };
-                    self.draw_batch(&[stream], sources, output, &mut take_next)?;
+                    take_next(self.draw_in_tiles(stream, *tiles, context, sources, progress)?)?;
                 }
                 Ok(())
             }
@@ -165,6 +164,32 @@ impl<'a> Flow<'a> {
                 Ok(())
             }
         }
+    }
+
+    fn draw_in_tiles(
+        &self,
+        stream: Stream,
+        tiles: Tiles,
+        context: &[Grid],
+        sources: Sources,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Grid>> {
+        let FlowSettings {
+            method, sampling, ..
+        } = self.passes.settings;
+        let (inside, outside) = self.split_at_mask((sources.start)(stream)?);
+
+        let output = |state: GridState, t| {
+            progress.advance(1);
+            let mut fields = self.passes.output_in_tiles(tiles, &state.0, t, context)?;
+            if let Some(mask) = &self.mask {
+                fields = fields.into_iter().map(|field| field * mask).collect();
+            }
+            Ok(GridState(fields))
+        };
+        let kick = |step| GridState(vec![self.kick(stream, step, sources.kicks)]);
+        let end = integrate(method.path(), sampling, GridState(inside), output, kick)?;
+        Ok(self.restore(end.0, outside))
     }
 
     /// Draws batches that are all of one size, so that a GPU can replay one graph for them.
@@ -191,7 +216,7 @@ impl<'a> Flow<'a> {
             let output = |state: Tensor<4>, t| {
                 progress.advance(batch);
                 let output = replay.run(state.unsqueeze_dim(4), self.passes.clock(t, batch));
-                Ok(output.squeeze_dim(4))
+                output.squeeze_dim(4)
             };
             self.draw_batch(streams, sources, output, take)?;
         }
@@ -203,7 +228,7 @@ impl<'a> Flow<'a> {
         &self,
         streams: &[Stream],
         sources: Sources,
-        mut output: impl FnMut(Tensor<4>, f64) -> Result<Tensor<4>>,
+        mut output: impl FnMut(Tensor<4>, f64) -> Tensor<4>,
         take: &mut impl FnMut(Vec<Grid>) -> Result<()>,
     ) -> Result<()> {
         let FlowSettings {
@@ -228,30 +253,19 @@ impl<'a> Flow<'a> {
             .as_ref()
             .map(|mask| joined(vec![mask.tensor(); cubes]));
 
-        // The solver cannot fail, so an error waits here while it runs out its steps idly.
-        let mut failure = None;
-        let masked_output = |state: Tensor<4>, t| {
-            if failure.is_some() {
-                return state;
-            }
-            let shape = state.dims();
-            match (output(state, t), &mask) {
-                (Ok(output), Some(mask)) => output * mask.clone(),
-                (Ok(output), None) => output,
-                (Err(error), _) => {
-                    failure = Some(error);
-                    Tensor::zeros(shape, self.lattice.device())
-                }
-            }
+        let masked_output = |state, t| match &mask {
+            Some(mask) => Ok(output(state, t) * mask.clone()),
+            None => Ok(output(state, t)),
         };
-        let kick = |step| self.kicks(streams, step, sources.kicks);
-        let end = integrate(method.path(), sampling, start, masked_output, kick);
-        if let Some(error) = failure {
-            return Err(error);
-        }
+        let kicks = |step| {
+            let kick = |&stream: &Stream| self.kick(stream, step, sources.kicks).tensor();
+            joined(streams.iter().map(kick).collect())
+        };
+        let end = integrate(method.path(), sampling, start, masked_output, kicks)?;
 
-        for (ends, outside) in unbatched(end, streams.len()).into_iter().zip(outsides) {
-            take(moved_to(&self.home, self.restore(ends, outside))?)?;
+        for (cubes, outside) in unbatched(end, streams.len()).into_iter().zip(outsides) {
+            let ends = cubes.into_iter().map(|cube| self.lattice.from_tensor(cube));
+            take(moved_to(&self.home, self.restore(ends.collect(), outside))?)?;
         }
         Ok(())
     }
@@ -271,20 +285,15 @@ impl<'a> Flow<'a> {
         (inside, outside)
     }
 
-    /// Makes a batch's fresh noise for one step. Only boxes, which have one field, use diffusion.
-    fn kicks(&self, streams: &[Stream], step: usize, noise: &dyn Noise) -> Tensor<4> {
-        let kick = |stream: &Stream| {
-            let stream = stream.named("kick").at(step as u64);
-            noise.white(&self.lattice, stream).tensor()
-        };
-        joined(streams.iter().map(kick).collect())
+    /// Makes a sample's fresh noise for one step. Only boxes, which have one field, use diffusion.
+    fn kick(&self, stream: Stream, step: usize, noise: &dyn Noise) -> Grid {
+        noise.white(&self.lattice, stream.named("kick").at(step as u64))
     }
 
     /// Makes x₁ from where one sample's flow ends, and from the noise that was left outside a mask.
-    fn restore(&self, ends: Vec<Tensor<4>>, outside: Vec<Grid>) -> Vec<Grid> {
+    fn restore(&self, ends: Vec<Grid>, outside: Vec<Grid>) -> Vec<Grid> {
         let mut fields = Vec::new();
-        for (target, end) in ends.into_iter().enumerate() {
-            let mut field = self.lattice.from_tensor(end);
+        for (target, mut field) in ends.into_iter().enumerate() {
             if let Some(Moments { mean, sigma }) = self.moments.get(target) {
                 field = field * sigma + mean;
             }
@@ -298,19 +307,17 @@ impl<'a> Flow<'a> {
 }
 
 impl Moments {
-    /// Sorts the stem's `cubes`, which are each target's mean and then each one's ln σ.
-    fn of_stem(mut cubes: Vec<Tensor<4>>, lattice: &Lattice, mask: Option<&Grid>) -> Vec<Self> {
-        let log_sigmas = cubes.split_off(cubes.len() / 2);
+    /// Sorts the stem's `outputs`, which are each target's mean and then each one's ln σ.
+    fn of_stem(mut outputs: Vec<Grid>, mask: Option<&Grid>) -> Vec<Self> {
+        let log_sigmas = outputs.split_off(outputs.len() / 2);
         let mut moments = Vec::new();
-        for (mean, log_sigma) in cubes.into_iter().zip(log_sigmas) {
-            let mut mean = lattice.from_tensor(mean);
+        for (mut mean, log_sigma) in outputs.into_iter().zip(log_sigmas) {
             if let Some(mask) = mask {
                 mean = mean * mask;
             }
-            let sigma = lattice.from_tensor(log_sigma).exp();
             moments.push(Self {
                 mean: mean.stored(),
-                sigma: sigma.stored(),
+                sigma: log_sigma.exp().stored(),
             });
         }
         moments

@@ -9,9 +9,9 @@
 use anyhow::Result;
 use burn::tensor::{Device, Tensor};
 
-use crate::grid::Crop;
+use crate::grid::Grid;
 use crate::kernels::Padding;
-use crate::kernels::transfer::moved;
+use crate::kernels::transfer::{moved, to_host};
 
 /// This bounds a tile's memory, and keeps it within the sizes that the GPU kernels are used at.
 const LARGEST_CORE: usize = 176;
@@ -68,27 +68,33 @@ impl Tiles {
         self.core + 2 * self.halo
     }
 
-    /// Applies `work` to each tile, and joins the cores of what it returns into whole cubes.
+    /// Applies `work` to each tile, and joins the cores of what it returns into whole grids.
     ///
-    /// The `inputs` are stacks of cubes `[field, N, N, N]`. `work` is given a tile of each on
-    /// `work_device`, and returns a tile `[1, S, S, S]` for each output. The cubes that result lie
-    /// where the inputs do, so a box can stay on the host while a GPU takes its tiles.
+    /// `work` is given a tile `[1, S, S, S]` of each of the stored `inputs` on `work_device`, and
+    /// returns one for each output. The grids that result lie where the inputs do, so a box can stay
+    /// on the host while a GPU takes its tiles. Where a `mask` is zero throughout a core, so are they.
     pub(super) fn map(
         self,
-        inputs: &[Tensor<4>],
+        inputs: &[Grid],
+        mask: Option<&Grid>,
         padding: Padding,
         work_device: &Device,
         mut work: impl FnMut(Vec<Tensor<4>>) -> Vec<Tensor<4>>,
-    ) -> Result<Vec<Tensor<4>>> {
-        let home = inputs[0].device();
-        let empty_cube = || Tensor::zeros([1, self.grid, self.grid, self.grid], &home);
+    ) -> Result<Vec<Grid>> {
+        let home = inputs[0].lattice();
+        let empty_cube = || Tensor::zeros([1, self.grid, self.grid, self.grid], home.device());
 
         let mut cubes: Vec<Tensor<4>> = Vec::new();
         for spans in self.places(padding) {
-            let crop = Crop::at(spans.map(|span| span.start), self.side());
+            let cut = |grid: &Grid| grid.cube_at(spans.map(|span| span.start), self.side());
+            if let Some(mask) = mask
+                && to_host(core_of(cut(mask), spans).max())? == [0.0]
+            {
+                continue;
+            }
             let mut tiles = Vec::new();
             for input in inputs {
-                tiles.push(moved(crop.cut(input), work_device)?);
+                tiles.push(moved(cut(input), work_device)?);
             }
 
             let outputs = work(tiles);
@@ -98,7 +104,10 @@ impl Tiles {
                 .map(|(cube, tile)| paste_core(cube, tile, spans))
                 .collect::<Result<_>>()?;
         }
-        Ok(cubes)
+        Ok(cubes
+            .into_iter()
+            .map(|cube| home.from_tensor(cube))
+            .collect())
     }
 
     /// Lists each tile's spans along x, y and z.
@@ -136,9 +145,12 @@ impl Tiles {
 
 /// Copies a tile's core into the whole cube, which changes in place.
 fn paste_core(cube: Tensor<4>, tile: Tensor<4>, spans: [Span; 3]) -> Result<Tensor<4>> {
-    let [x, y, z] = spans.map(|span| span.core_offset..span.core_offset + span.core_length);
-    let core = moved(tile.slice([0..1, x, y, z]), &cube.device())?;
-
+    let core = moved(core_of(tile, spans), &cube.device())?;
     let [x, y, z] = spans.map(|span| span.core_start..span.core_start + span.core_length);
     Ok(cube.slice_assign([0..1, x, y, z], core))
+}
+
+fn core_of(tile: Tensor<4>, spans: [Span; 3]) -> Tensor<4> {
+    let [x, y, z] = spans.map(|span| span.core_offset..span.core_offset + span.core_length);
+    tile.slice([0..1, x, y, z])
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use anyhow::Result;
 use burn::tensor::Tensor;
 
-use super::{Field, Grid, Modes};
+use super::{Crop, Field, Grid, Modes};
 use crate::kernels::fields::{self, Formula};
-use crate::kernels::transfer::{HostArray, to_host};
+use crate::kernels::transfer::{HostArray, to_device, to_host};
 
 impl Grid {
     /// Takes the Fourier transform F(n) = Σⱼ f(j) exp(−2πi n·j/N), with no prefactor.
@@ -39,6 +39,16 @@ impl Grid {
     pub fn tensor(&self) -> Tensor<4> {
         let side = self.lattice().side();
         self.computed().reshape([1, side, side, side])
+    }
+
+    /// Cuts out a cube `[1, side, side, side]`, which wraps round the box's faces. If the grid has
+    /// been swapped to disk, the rest of it stays there.
+    pub fn cube_at(&self, corner: [usize; 3], side: usize) -> Tensor<4> {
+        let stored = Formula::stored_lanes(std::slice::from_ref(&self.formula));
+        match stored.and_then(|stored| stored.cube_from_disk(corner, side)) {
+            Some(values) => to_device(values, [1, side, side, side], self.lattice().device()),
+            None => Crop::at(corner, side).cut(&self.tensor()),
+        }
     }
 
     /// Brings one plane of constant z to the host, in C order `[x, y]`.

@@ -51,7 +51,10 @@ impl Modes {
 
     /// Computes the modes now and keeps them. That costs nothing if they are stored already.
     pub fn stored(&self) -> Self {
-        Self::reading(self.tensor(), self.lattice())
+        let lattice = self.lattice();
+        let stored = fields::store(modes_shape(lattice.side()), &self.parts(), lattice.device());
+        let [re, im] = Formula::read_stored(&stored).map(|part| Filter::new(part, lattice));
+        Self { re, im }
     }
 
     /// Returns the real and imaginary parts as the lanes of a tensor `[x, y, z, 2]`.

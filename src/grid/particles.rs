@@ -6,14 +6,14 @@ use anyhow::Result;
 use burn::tensor::{Device, Tensor};
 
 use super::{Grid, Lattice, Modes, Scheme};
-use crate::kernels::fields::{self, Formula, PairKick, Push, Scatter, Splines, Weighted};
+use crate::kernels::fields::{self, Formula, PairKick, Push, Scatter, Splines, Stored, Weighted};
 use crate::kernels::transfer::{to_device, to_host};
 
 /// A vector for each point of a lattice, such as the position of the particle that started there.
 ///
 /// So whatever is read at the particles is a [`Grid`] again, in Lagrangian coordinates.
 pub struct Vectors {
-    tensor: Tensor<4>,
+    stored: Stored,
     lattice: Lattice,
 }
 
@@ -23,19 +23,21 @@ impl Vectors {
         let lattice = components[0].lattice().clone();
         let lanes = components.map(|component| component.formula);
         Self {
-            tensor: fields::evaluate([lattice.side(); 3], &lanes, lattice.device()),
+            stored: fields::store([lattice.side(); 3], &lanes, lattice.device()),
             lattice,
         }
     }
 
     pub fn upload(vectors: Vec<[f32; 3]>, lattice: &Lattice) -> Self {
         let side = lattice.side();
+        let shape = [side, side, side, 3];
+        let tensor = to_device(vectors.into_flattened(), shape, lattice.device());
+        Self::of_tensor(tensor, lattice)
+    }
+
+    fn of_tensor(tensor: Tensor<4>, lattice: &Lattice) -> Self {
         Self {
-            tensor: to_device(
-                vectors.into_flattened(),
-                [side, side, side, 3],
-                lattice.device(),
-            ),
+            stored: Stored::new(tensor),
             lattice: lattice.clone(),
         }
     }
@@ -45,11 +47,11 @@ impl Vectors {
     }
 
     pub fn components(&self) -> [Grid; 3] {
-        Formula::read(self.tensor.clone()).map(|lane| Grid::new(lane, &self.lattice))
+        Formula::read_stored(&self.stored).map(|lane| Grid::new(lane, &self.lattice))
     }
 
     pub fn into_vec(self) -> Result<Vec<[f32; 3]>> {
-        let values = to_host(self.tensor)?;
+        let values = to_host(self.stored.into_tensor())?;
         Ok(bytemuck::allocation::try_cast_vec(values)
             .unwrap_or_else(|(_, values)| values.as_chunks().0.to_vec()))
     }
@@ -98,7 +100,7 @@ impl Positions {
             offset: -1.0,
         };
         let unweighted = |set: &&Self| Weighted {
-            positions: set.0.tensor.clone(),
+            positions: set.0.stored.tensor(),
             weights: None,
         };
         let sets: Vec<Weighted> = sets.iter().map(unweighted).collect();
@@ -116,7 +118,7 @@ impl Positions {
             offset: 0.0,
         };
         let set = Weighted {
-            positions: self.0.tensor.clone(),
+            positions: self.0.stored.tensor(),
             weights: Some(weights.computed()),
         };
         Grid::reading(fields::scatter(&[set], how), lattice)
@@ -154,16 +156,13 @@ impl Particles {
     /// Hands the positions and velocities to `change`, which may then reuse their memory.
     fn changed(self, change: impl FnOnce(Tensor<4>, Tensor<4>) -> [Tensor<4>; 2]) -> Self {
         let lattice = self.positions.0.lattice;
-        let [positions, velocities] = change(self.positions.0.tensor, self.velocities.tensor);
+        let [positions, velocities] = change(
+            self.positions.0.stored.into_tensor(),
+            self.velocities.stored.into_tensor(),
+        );
         Self {
-            positions: Positions(Vectors {
-                tensor: positions,
-                lattice: lattice.clone(),
-            }),
-            velocities: Vectors {
-                tensor: velocities,
-                lattice,
-            },
+            positions: Positions(Vectors::of_tensor(positions, &lattice)),
+            velocities: Vectors::of_tensor(velocities, &lattice),
         }
     }
 }
@@ -212,7 +211,7 @@ impl Mesh {
 
     /// Reads each field at any points, given in the mesh's own cells and from 0 to its side.
     pub fn read_at(&self, points: &Vectors) -> Vec<Grid> {
-        fields::gather(&self.0, &points.tensor)
+        fields::gather(&self.0, &points.stored.tensor())
             .into_iter()
             .map(|values| Grid::reading(values, points.lattice()))
             .collect()

@@ -94,7 +94,10 @@ impl<D: Domain> Values<D> {
 
     /// Computes the values now and keeps them. That costs nothing if they are stored already.
     pub fn stored(&self) -> Self {
-        Self::reading(self.computed(), &self.lattice)
+        let lanes = std::slice::from_ref(&self.formula);
+        let stored = fields::store(D::shape(self.lattice.side()), lanes, self.lattice.device());
+        let [formula] = Formula::read_stored(&stored);
+        self.with(formula)
     }
 
     /// Brings the values to the host, without a copy if they are the CPU's and nothing shares them.

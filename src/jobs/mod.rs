@@ -9,5 +9,6 @@ pub mod power;
 pub mod sample;
 pub mod simulate;
 pub mod survey;
+mod swap;
 pub mod train;
 pub mod web;

@@ -121,6 +121,11 @@ impl HostArray {
         self.0.as_slice().expect("the tensor is contiguous")
     }
 
+    /// Says whether dropping this would free the values.
+    pub(super) fn is_unshared(&self) -> bool {
+        self.0.is_unique()
+    }
+
     /// Copies the values only if something else shares them.
     pub fn into_values(self) -> Vec<f32> {
         self.0

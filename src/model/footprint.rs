@@ -44,8 +44,19 @@ const SURVEY: f64 = 24.0;
 const WIENER: f64 = 260.0;
 /// The same, if stages follow the filter.
 const WIENER_AND_STAGES: f64 = 420.0;
+/// Bytes for each cell of a survey, for the fields that are in use at once while the rest are on
+/// disk.
+const SWAPPING_SURVEY: f64 = 64.0;
+/// Bytes for each cell of a survey, that are on that disk at once.
+const SWAPPED_SURVEY: f64 = 240.0;
+/// A swap keeps the arrays to this share of the memory. The rest is for all that it cannot count.
+const SWAP_SHARE: f64 = 0.85;
+/// The program itself takes about this many bytes more.
+const PROGRAM_BYTES: f64 = 40e6;
 /// Bytes for each cell of a survey, to score it.
 const SCORING: f64 = 90.0;
+/// Bytes for each cell of a survey, that scoring it has in use at once.
+const SWAPPING_SCORES: f64 = 100.0;
 /// Further bytes for each cell, to score each component of its fields.
 const SCORING_A_COMPONENT: f64 = 20.0;
 
@@ -77,6 +88,24 @@ pub struct SamplingPlan {
     pub tiling: Option<Tiling>,
     /// Where the box's fields live. This is the host if a GPU has room only for the network.
     pub field_device: Device,
+    /// With this, the fields that are idle must be moved to disk.
+    pub swap: Option<SwapPlan>,
+}
+
+/// The bytes that a [`Swap`](crate::kernels::fields::Swap) is to keep in each place.
+#[derive(Clone, Copy, Debug)]
+pub struct SwapPlan {
+    pub in_memory: f64,
+    pub on_disk: f64,
+}
+
+impl SwapPlan {
+    fn new(grid: usize, swapped_bytes_per_cell: f64) -> Self {
+        Self {
+            in_memory: (SWAP_SHARE * Limit::of_host().bytes - PROGRAM_BYTES).max(0.0),
+            on_disk: cells(grid) * swapped_bytes_per_cell,
+        }
+    }
 }
 
 /// What is asked of a [`SamplingPlan`].
@@ -87,6 +116,7 @@ pub(super) struct SamplingRequest {
     /// The user's batch, in place of what suits the device.
     pub batch: Option<usize>,
     pub has_network: bool,
+    pub may_swap: bool,
 }
 
 /// Bytes that some work needs at once.
@@ -173,6 +203,16 @@ pub fn check_scoring(grid: usize, components: usize) -> Result<()> {
     )
 }
 
+/// Plans a swap for scoring a survey's file, if that cannot fit without one.
+pub fn plan_scoring(grid: usize, components: usize) -> Result<Option<SwapPlan>> {
+    if check_scoring(grid, components).is_ok() {
+        return Ok(None);
+    }
+    let work = "scoring a survey, even with the idle fields on disk,";
+    check_cube(grid, SWAPPING_SCORES / SWAP_SHARE, work, "ask for more")?;
+    Ok(Some(SwapPlan::new(grid, SCORING)))
+}
+
 /// Chooses how to sample a box: whole and in batches if that fits, then whole and one sample at a
 /// time, and otherwise in tiles.
 pub(super) fn plan_sampling(
@@ -183,7 +223,9 @@ pub(super) fn plan_sampling(
     let SamplingRequest {
         grid, has_network, ..
     } = request;
-    if grid > config.data.grid {
+    if config.survey.is_some() {
+        check_divisible(config, grid)?;
+    } else if grid > config.data.grid {
         check_larger_box(config, request)?;
     }
     if config.survey.is_none() && grid > MAX_PERIODIC_GRID {
@@ -202,6 +244,7 @@ pub(super) fn plan_sampling(
             batch,
             tiling: None,
             field_device,
+            swap: None,
         })
     };
     let whole = match request.batch {
@@ -210,10 +253,18 @@ pub(super) fn plan_sampling(
     };
 
     let insists_on_batch = has_network && request.batch.unwrap_or(1).min(request.samples) > 1;
-    if whole.is_err() && !insists_on_batch && can_spare_memory(config, has_network) {
-        return plan_tiles(config, request, compute);
+    if whole.is_ok() || insists_on_batch {
+        return whole;
     }
-    whole
+    let mut plan = whole;
+    if can_spare_memory(config, has_network) {
+        plan = plan_tiles(config, request, compute);
+    }
+    let can_swap = config.survey.is_some() && !config.is_pix2pix();
+    if plan.is_err() && request.may_swap && can_swap && !(has_network && config.model.group_norm) {
+        plan = plan_swap(config, request, compute);
+    }
+    plan
 }
 
 /// Counts the samples that are enough to occupy the device.
@@ -227,7 +278,7 @@ fn check_larger_box(config: &Config, request: SamplingRequest) -> Result<()> {
     let trained = config.data.grid;
     let is_local = !request.has_network || config.model.is_local();
     ensure!(
-        config.survey.is_none() && config.method.recipe == Recipe::Physics && is_local,
+        config.method.recipe == Recipe::Physics && is_local,
         "this model was trained on {trained}³ cells and holds for no other box; a larger one \
          needs method.recipe = \"physics\", with model.group_norm = false and \
          model.padding = \"periodic\""
@@ -236,6 +287,10 @@ fn check_larger_box(config: &Config, request: SamplingRequest) -> Result<()> {
         grid <= MAX_SAMPLED_GRID,
         "the grid is {grid}³, and at most {MAX_SAMPLED_GRID}³ can be sampled"
     );
+    check_divisible(config, grid)
+}
+
+fn check_divisible(config: &Config, grid: usize) -> Result<()> {
     let divisor = config.side_divisor();
     ensure!(
         grid.is_multiple_of(divisor),
@@ -272,17 +327,8 @@ fn plan_tiles(
     let posterior = Needs::of_fields(config, grid, LEAN_POSTERIOR);
     let mut stages = vec![posterior.with_correctors(config, grid, MemoryUse::Lean)];
     if request.has_network {
-        let flow = network_size(config, tiling.flow.side(), compute);
-        let stem = network_size(config, tiling.stem.side(), compute);
-        let activations = flow.pass.max(stem.stem) * bytes_per_value(compute);
-        let tile_cells = cells(tiling.flow.side()) * config.layout().targets as f64;
-        stages.push(Needs {
-            host: flow.parameters * WEIGHT_COPIES,
-            network: activations + TILE * tile_cells,
-            largest_in_network: flow.largest_in_pass.max(stem.largest_in_stem())
-                * bytes_per_value(compute),
-            ..Needs::of_fields(config, grid, TILED_FLOW)
-        });
+        let fields = Needs::of_fields(config, grid, TILED_FLOW);
+        stages.push(fields.with_tiles(config, tiling, compute));
     }
 
     let fits_device = |stage: &Needs| stage.field_device(compute) == compute.device;
@@ -298,6 +344,31 @@ fn plan_tiles(
         batch: 1,
         tiling: Some(tiling),
         field_device,
+        swap: None,
+    })
+}
+
+/// Plans for a survey whose fields are on the host, and mostly on its disk.
+fn plan_swap(config: &Config, request: SamplingRequest, compute: &Compute) -> Result<SamplingPlan> {
+    let grid = request.grid;
+    let tiling = config.tiling(grid);
+    let mut needs = Needs {
+        fields: cells(grid) * SWAPPING_SURVEY / SWAP_SHARE,
+        ..Needs::default()
+    };
+    if request.has_network {
+        needs = needs.with_tiles(config, tiling, compute);
+    }
+    let field_device = Device::flex();
+    let work = format!("sampling at {grid}³, even with the idle fields on disk,");
+    let remedy = "ask for more, or use larger cells";
+    needs.check_with_fields_on(&field_device, &work, remedy, compute)?;
+
+    Ok(SamplingPlan {
+        batch: 1,
+        tiling: request.has_network.then_some(tiling),
+        field_device,
+        swap: Some(SwapPlan::new(grid, SWAPPED_SURVEY)),
     })
 }
 
@@ -367,6 +438,21 @@ impl Needs {
             largest_field: cells(grid) * LARGEST_ARRAY,
             in_transit: cells(grid) * in_transit.min(bytes_per_cell),
             ..Self::default()
+        }
+    }
+
+    /// Adds the network, as it works on one tile.
+    fn with_tiles(self, config: &Config, tiling: Tiling, compute: &Compute) -> Self {
+        let flow = network_size(config, tiling.flow.side(), compute);
+        let stem = network_size(config, tiling.stem.side(), compute);
+        let activations = flow.pass.max(stem.stem) * bytes_per_value(compute);
+        let tile_cells = cells(tiling.flow.side()) * config.layout().targets as f64;
+        Self {
+            host: flow.parameters * WEIGHT_COPIES,
+            network: activations + TILE * tile_cells,
+            largest_in_network: flow.largest_in_pass.max(stem.largest_in_stem())
+                * bytes_per_value(compute),
+            ..self
         }
     }
 

@@ -84,6 +84,10 @@ pub struct Options {
     pub batch: Option<usize>,
     /// The σ in Mpc/h of a Gaussian that smooths a survey's density and velocity.
     pub smoothing: f64,
+    /// Whether a survey that is too large for the memory may keep its idle fields on disk. Only a
+    /// [`SampleJob`](crate::jobs::sample::SampleJob) does that, and only under our
+    /// [`Allocator`](crate::kernels::Allocator).
+    pub may_swap: bool,
 }
 
 enum TrainedNetwork {
@@ -202,8 +206,10 @@ impl Model {
         // Such a network is not shown the mask.
         let is_blind = config.is_pix2pix() && self.run.survey()?.inputs == Inputs::Galaxies;
         let may_be_turned = config.train.augment && !is_blind;
+        let takes_any_grid = self.network.is_none() || config.takes_other_survey_grids();
         let adaptability = Adaptability {
             to_footprint: may_be_turned,
+            to_grid: may_be_turned && takes_any_grid,
             to_weights: self.network.is_none(),
         };
         let mocks = self.run.mocks()?;
@@ -265,6 +271,7 @@ fn request(
         grid,
         samples: sampling.samples,
         batch: options.batch,
+        may_swap: options.may_swap,
         has_network: sampling.steps > 0 || run.config.is_pix2pix(),
     }
 }

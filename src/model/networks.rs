@@ -7,12 +7,15 @@ use crate::flow::{Layout, Objective, Recipe, Tiles, Tiling};
 use crate::infer::stages::CONTEXT_FIELDS;
 use crate::infer::wiener;
 use crate::nn::{InputChannels, Network, Pix2Pix, Pix2PixShape, UNet};
+use crate::observe::survey::Quantity;
 use crate::runtime::random::Stream;
 
-/// These weigh the stem's errors in δ, in the velocity's components and in the initial conditions,
-/// if a survey's stages come first. Those leave little of the last that can be learnt, and with
-/// even weights the velocity would take all of the network.
-const STAGED_WEIGHTS: [f32; 5] = [1.5, 0.25, 0.25, 0.25, 5.0];
+/// These weigh the stem's errors in δ, in each of the velocity's components and in the initial
+/// conditions, if a survey's stages come first. Those leave little of the last that can be learnt,
+/// and with even weights the velocity would take all of the network.
+const DENSITY_WEIGHT: f32 = 1.5;
+const VELOCITY_WEIGHT: f32 = 0.25;
+const INITIAL_WEIGHT: f32 = 5.0;
 
 impl Config {
     /// Builds the flow's U-Net with its starting weights.
@@ -34,6 +37,11 @@ impl Config {
             stem: Tiles::new(grid, self.model.stem_reach(), 1),
             flow: Tiles::new(grid, flow_reach, self.side_divisor()),
         }
+    }
+
+    /// Says whether this is a survey's flow whose network gives a cell the same output in any box.
+    pub fn takes_other_survey_grids(&self) -> bool {
+        self.survey.is_some() && !self.is_pix2pix() && !self.model.group_norm
     }
 
     /// Says which fields a training example holds.
@@ -76,7 +84,18 @@ impl Config {
             compute,
         );
         match &self.survey {
-            Some(survey) if survey.has_stages() => objective.weighing_means(&STAGED_WEIGHTS),
+            Some(survey) if survey.has_stages() => {
+                let mut weights = Vec::new();
+                for quantity in survey.quantities() {
+                    let weight = match quantity {
+                        Quantity::Density => DENSITY_WEIGHT,
+                        Quantity::Velocity => VELOCITY_WEIGHT,
+                        Quantity::Initial => INITIAL_WEIGHT,
+                    };
+                    weights.extend(vec![weight; quantity.components()]);
+                }
+                objective.weighing_means(&weights)
+            }
             _ => objective,
         }
     }

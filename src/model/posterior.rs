@@ -126,8 +126,13 @@ impl Model {
         };
         let survey = self.run.survey()?;
         let plan = self.plan(observed.survey.frame.grid)?;
+        let mocks_side = self.run.config.data.grid;
+        let mut prior = prior.clone();
+        if observed.survey.frame.grid != mocks_side {
+            prior = prior.in_other_box(mocks_side, &observed.survey, &plan.field_device)?;
+        }
         let solve = || {
-            let linear = LinearModel::new(prior, observed, &plan.field_device)?;
+            let linear = LinearModel::new(&prior, observed, &plan.field_device)?;
             linear.posterior(&survey.quantities())
         };
 
@@ -148,8 +153,8 @@ impl Model {
                 Basis::Pix2Pix { estimate, wiener }
             }
             Some(TrainedNetwork::Flow(_)) => {
-                let wiener = solve()?.through_stages()?;
-                flow = self.flow(&plan, || wiener.context())?;
+                let mut wiener = solve()?.through_stages()?;
+                flow = self.flow(&plan, || wiener.take_context())?;
                 let mean = flow.as_ref().context("the flow has no network")?.mean()?;
                 Basis::Survey(Box::new(NetworkPosterior::new(wiener, mean)?))
             }

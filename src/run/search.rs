@@ -193,15 +193,16 @@ impl RunFolder {
         )
     }
 
-    /// Opens the newest run for a survey in this box.
+    /// Opens the newest run for a survey in this box, or else for one that has the same cells.
     pub fn newest_for_survey(grid: usize, box_size: BoxSize) -> Result<Self> {
-        let fits = |config: &Config| {
-            config.survey.is_some()
-                && config.data.grid == grid
-                && config.data.box_size.matches(box_size)
+        let has_cells = |Config { data, survey, .. }: &Config| {
+            survey.is_some() && data.box_size.has_cells_of(data.grid, box_size, grid)
         };
+        let has_box = |config: &Config| has_cells(config) && config.data.grid == grid;
+        let extends = |config: &Config| has_cells(config) && config.takes_other_survey_grids();
         let description = format!(" for a survey on {grid}³ cells in {box_size}");
-        Self::open(&newest(&description, fits)?)
+        let folder = newest(&description, has_box).or_else(|_| newest(&description, extends))?;
+        Self::open(&folder)
     }
 }
 

@@ -30,9 +30,16 @@ impl ScratchFile {
 
     pub fn read(&self, index: usize) -> Result<Vec<f32>> {
         let mut values = vec![0.0; self.length];
-        self.file
-            .read_exact_at(bytemuck::cast_slice_mut(&mut values), self.offset(index))?;
+        self.read_from(index * self.length, &mut values)?;
         Ok(values)
+    }
+
+    /// Fills `values` from the `first` value on, counting through all the arrays.
+    pub fn read_from(&self, first: usize, values: &mut [f32]) -> Result<()> {
+        let offset = (first * size_of::<f32>()) as u64;
+        Ok(self
+            .file
+            .read_exact_at(bytemuck::cast_slice_mut(values), offset)?)
     }
 
     fn offset(&self, index: usize) -> u64 {

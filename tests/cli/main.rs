@@ -19,6 +19,7 @@ mod kills;
 mod kinds;
 mod labels;
 mod large_boxes;
+mod large_surveys;
 mod layouts;
 mod limits;
 mod observations;

@@ -185,7 +185,7 @@ impl Args {
         let compute = self.device.open(progress)?;
         let model = self
             .sampling
-            .open_model(run, self.draws, &compute, progress)?;
+            .open_model(run, self.draws, false, &compute, progress)?;
         let scope = Scope {
             split: self.split,
             pairs: self.pairs,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::TypedValueParser;
 
-use super::options::SurveyArgs;
+use super::options::{SurveyArgs, trainable_grid};
 use crate::cli::options::{PartArgs, box_size, count_up_to, note_seed, number_within, one_of};
 use crate::compute::{Compute, DeviceChoice, Precision};
 use crate::grid::BoxSize;
@@ -35,6 +35,10 @@ pub struct Args {
     /// The same seed gives the same universes, so a separate test set needs another
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Make mocks of only a cone that fits this many of the survey's cells along a side. Their
+    /// model can sample the whole survey
+    #[arg(long, value_name = "GRID", value_parser = trainable_grid)]
+    narrow_to: Option<usize>,
     /// Replace mocks that are already there
     #[arg(long)]
     overwrite: bool,
@@ -73,6 +77,7 @@ impl Args {
         let set = MockSet {
             definition,
             like,
+            narrow_to: self.narrow_to,
             source,
             galaxies: self.galaxies.into(),
             ids,

@@ -184,7 +184,7 @@ impl SurveyArgs {
 }
 
 /// Reads a grid's side, and refuses one that no preset's network can take.
-fn trainable_grid(text: &str) -> Result<usize> {
+pub(super) fn trainable_grid(text: &str) -> Result<usize> {
     let grid: usize = text.parse()?;
     ensure!(
         GRIDS.contains(&grid),

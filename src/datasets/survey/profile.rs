@@ -19,6 +19,8 @@ const OMEGA_M_TOLERANCE: f64 = 0.005;
 pub struct Adaptability {
     /// Whether it may have another footprint, and lie otherwise in its box.
     pub to_footprint: bool,
+    /// Whether it may have more or fewer of the same cells.
+    pub to_grid: bool,
     /// Whether weights may add to its noise. The Wiener filter allows for that, but a network knows
     /// only the noise that it was trained on.
     pub to_weights: bool,
@@ -77,7 +79,21 @@ impl Profile {
     ) -> Option<String> {
         let survey = &observed.survey;
         let seen = &survey.frame;
-        if seen.grid != frame.grid || !seen.box_size.matches(frame.box_size) {
+        let has_same_cells = frame
+            .box_size
+            .has_cells_of(frame.grid, seen.box_size, seen.grid);
+        if !has_same_cells && adaptability.to_grid {
+            return Some(format!(
+                "its cells are {:.3} Mpc/h ({} on {}³), not {:.3} ({} on {}³)",
+                seen.cell_size(),
+                seen.box_size,
+                seen.grid,
+                frame.cell_size(),
+                frame.box_size,
+                frame.grid
+            ));
+        }
+        if !has_same_cells || (seen.grid != frame.grid && !adaptability.to_grid) {
             return Some(format!(
                 "its box is {} on {}³ cells, not {} on {}³",
                 seen.box_size, seen.grid, frame.box_size, frame.grid

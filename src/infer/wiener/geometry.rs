@@ -5,13 +5,15 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use burn::tensor::Device;
 
 use super::kaiser::{GentleSelection, Kaiser};
+use super::shell_table::ShellTable;
 use super::sight::Offsets;
 use super::upload::lattice_of;
-use crate::cosmology::GrowthHistory;
-use crate::gravity::START_REDSHIFT;
+use crate::cosmology::{Cosmology, GrowthHistory};
+use crate::gravity::{START_REDSHIFT, survey_start_power};
 use crate::grid::{Grid, Lattice, Modes, Positions};
 use crate::observe::survey::{Frame, Survey};
 
@@ -95,6 +97,12 @@ impl Geometry {
     /// Gives the factor by which linear theory grows the initial conditions to the middle depth.
     pub fn growth_since_start(&self) -> f32 {
         (self.growth_halfway / self.growth_at_start) as f32
+    }
+
+    /// Gives the spectrum of the initial conditions, grown to the middle depth.
+    pub fn linear_spectrum(&self, cosmology: Cosmology) -> Result<ShellTable> {
+        let at_start = survey_start_power(&self.lattice, cosmology)?;
+        ShellTable::of_spectrum(&(at_start * self.growth_since_start().powi(2)))
     }
 
     /// Gives each cell's D over its value at the middle depth.

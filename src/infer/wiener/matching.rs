@@ -6,7 +6,7 @@
 
 use anyhow::Result;
 
-use super::network::DerivedSpread;
+use super::network::{DerivedSpread, SettledDraw};
 use super::skew::SkewSums;
 use super::spread::{SpreadSearch, SpreadSums};
 use super::stages::Settling;
@@ -60,6 +60,11 @@ impl Prior {
         // The other fields follow from the corrected density. Their errors have fewer rare peaks,
         // so half of the mocks will do.
         let count = mocks.len().div_ceil(2);
+        let mut settled = Vec::new();
+        for mock in &mut mocks[..count] {
+            mock.posterior.density_gain.clone_from(&self.spread);
+            settled.push(mock.posterior.settle(&mock.draw, 0.0)?);
+        }
         let mut derived = DerivedSearch {
             initial: std::array::from_fn(|_| SpreadSearch::new()),
             skew: 0.0,
@@ -67,10 +72,9 @@ impl Prior {
         };
         for _ in 0..ROUNDS {
             let mut sums = DerivedSums::default();
-            for mock in &mut mocks[..count] {
-                mock.posterior.density_gain.clone_from(&self.spread);
+            for (mock, settled) in mocks.iter_mut().zip(&settled) {
                 mock.posterior.derived_gain = Some(derived.gain(side, steps));
-                mock.add_derived(&mut sums)?;
+                mock.add_derived(settled, &mut sums)?;
             }
             derived.improve(&sums);
             progress.advance(1);
@@ -121,13 +125,13 @@ impl DrawnMock {
         sums.add(&self.truth[0], &mean, &sample, mask)
     }
 
-    fn add_derived(&self, sums: &mut DerivedSums) -> Result<()> {
+    fn add_derived(&self, settled: &SettledDraw, sums: &mut DerivedSums) -> Result<()> {
         let posterior = &self.posterior;
         let gaussian = posterior.gaussian();
         let mask = posterior.mask();
         let truth = gaussian.named(self.truth.clone())?;
         let mean = gaussian.named(posterior.mean()?)?;
-        let sample = gaussian.named(posterior.finish_sample(&self.draw, None)?)?;
+        let sample = gaussian.named(posterior.finish_sample(settled, None)?)?;
         let true_initial = truth.initial()?;
         for (sums, share) in sums.initial.iter_mut().zip(zone_shares(&gaussian.model)) {
             let window = mask * (share + BORROWED_SHARE);

@@ -18,6 +18,7 @@ mod kaiser;
 mod matching;
 mod model;
 mod network;
+mod other_box;
 mod outside;
 mod posterior;
 mod prediction;

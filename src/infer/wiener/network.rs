@@ -8,7 +8,7 @@ use super::posterior::Fields;
 use super::shell_table::ShellTable;
 use super::skew::unskewed;
 use super::spread::FieldSpread;
-use super::stages::{Settling, Staged};
+use super::stages::{Settled, Settling, Staged};
 use super::velocity_gain::VelocityGain;
 use super::zones::{ZONES, zone_shares};
 use super::{SpreadGain, WienerPosterior, floored};
@@ -35,6 +35,13 @@ pub struct FlowDraw {
     pub end: Vec<Grid>,
 }
 
+/// A draw whose density is finished, and whose initial conditions lead to it.
+pub(super) struct SettledDraw {
+    density: Grid,
+    settled: Settled,
+    residuals: Fields,
+}
+
 /// The corrections to the fields that follow from the density, in a model that has stages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct DerivedSpread {
@@ -46,19 +53,15 @@ pub(super) struct DerivedSpread {
 }
 
 impl DerivedSpread {
-    pub fn tables(&self) -> Vec<&ShellTable> {
-        let mut tables = vec![&self.velocity.along, &self.velocity.across];
-        tables.extend(self.initial.iter().flat_map(SpreadGain::tables));
+    pub fn tables_mut(&mut self) -> Vec<&mut ShellTable> {
+        let mut tables = vec![&mut self.velocity.along, &mut self.velocity.across];
+        tables.extend(self.initial.iter_mut().flat_map(SpreadGain::tables_mut));
         tables
     }
 }
 
 impl NetworkPosterior {
-    pub fn new(mut gaussian: WienerPosterior, mean: Vec<Grid>) -> Result<Self> {
-        // The network has been shown these already.
-        if let Some(staged) = &mut gaussian.staged {
-            staged.hints.clear();
-        }
+    pub fn new(gaussian: WienerPosterior, mean: Vec<Grid>) -> Result<Self> {
         let prior = &gaussian.model.prior;
         Ok(Self {
             mean: gaussian.named(mean)?,
@@ -88,35 +91,53 @@ impl NetworkPosterior {
 
     /// Gives the fields of a sample.
     pub fn sample(&self, draw: &FlowDraw, stream: Stream) -> Result<Vec<Grid>> {
-        self.finish_sample(draw, Some(stream))
+        let gaussian = &self.gaussian;
+        let bias_change = gaussian.bias_change(stream);
+        if gaussian.staged.is_none() {
+            let density = self.sample_density(draw, bias_change)?;
+            let residuals = gaussian.named(draw.end.clone())?;
+            return gaussian.complete(density, None, residuals, Some(stream));
+        }
+        self.finish_sample(&self.settle(draw, bias_change)?, Some(stream))
     }
 
-    /// Without a `stream`, the sample has the model's own bias and no matter outside its box.
+    /// Finishes a draw's density, and settles its initial conditions onto that.
+    pub(super) fn settle(&self, draw: &FlowDraw, bias_change: f32) -> Result<SettledDraw> {
+        let gaussian = &self.gaussian;
+        let staged = gaussian.stages()?;
+        let residuals = gaussian.named(draw.end.clone())?;
+        let density = self.sample_density(draw, bias_change)?;
+        let initial = staged.initial.field(residuals.initial()?);
+        let initial = initial - &staged.initial.centre * bias_change;
+        Ok(SettledDraw {
+            settled: staged.settle(&gaussian.model, &initial, &density)?,
+            density,
+            residuals,
+        })
+    }
+
+    /// Corrects the fields that follow from a draw's density. Without a `stream`, the sample has no
+    /// matter outside its box.
     pub(super) fn finish_sample(
         &self,
-        draw: &FlowDraw,
+        draw: &SettledDraw,
         stream: Option<Stream>,
     ) -> Result<Vec<Grid>> {
         let gaussian = &self.gaussian;
-        let mut residuals = gaussian.named(draw.end.clone())?;
-        let bias_change = stream.map_or(0.0, |stream| gaussian.bias_change(stream));
-        let density = self.sample_density(draw, bias_change)?;
-        let Some(staged) = &gaussian.staged else {
-            return gaussian.complete(density, None, residuals, stream);
-        };
-
-        let initial = staged.initial.field(residuals.initial()?);
-        let initial = initial - &staged.initial.centre * bias_change;
-        let settled = staged.settle(&gaussian.model, &initial, &density)?;
+        let staged = gaussian.stages()?;
+        let SettledDraw {
+            density, settled, ..
+        } = draw;
         // Settling would undo much of a correction that came before it.
         let residual = staged.initial.residual(&settled.initial).stored();
         let initial = self.corrected_initial(staged, |spread| spread.sample(&residual))?;
         let skew = self.derived_gain.as_ref().map_or(0.0, |gain| gain.skew);
         let initial = unskewed(&initial, skew, &Settling::weight(&gaussian.model))?;
-        let initial = self.with_radial_modes_from(&density, initial)?;
+        let initial = self.with_radial_modes_from(density, initial)?;
         // Outside the survey the sample's density is the one that its initial conditions lead to.
-        let density = self.mask().select(density, settled.evolved).stored();
+        let density = self.mask().select(density, &settled.evolved).stored();
 
+        let mut residuals = draw.residuals.clone();
         residuals.velocity = self.corrected_velocity(residuals.velocity);
         gaussian.complete(density, Some(initial), residuals, stream)
     }

@@ -71,6 +71,10 @@ impl WienerPosterior {
         &self.model
     }
 
+    pub(super) fn stages(&self) -> Result<&Staged> {
+        self.staged.as_ref().context("this model has no stages")
+    }
+
     /// Gives the Wiener filter's fields.
     pub fn mean(&self) -> Result<Vec<Grid>> {
         let count = target_widths(&self.quantities).iter().sum();
@@ -78,19 +82,17 @@ impl WienerPosterior {
         self.complete(self.density.clone(), None, zeros, None)
     }
 
-    /// Gives all that the flow's network is told, with the mask first.
-    pub fn context(&self) -> Result<Vec<Grid>> {
-        let Some(staged) = &self.staged else {
+    /// Hands over all that the flow's network is told, with the mask first. The stages' hints go
+    /// with it, since nothing else needs them.
+    pub fn take_context(&mut self) -> Result<Vec<Grid>> {
+        let Some(staged) = &mut self.staged else {
             return self.features(&Feature::ALL);
         };
+        let hints = std::mem::take(&mut staged.hints);
         let mut context = self.features(&Feature::BESIDE_STAGES)?;
-        let mask = self.model.mask();
-        context.extend(
-            staged
-                .hints
-                .iter()
-                .map(|hint| features::limited(mask, hint)),
-        );
+        for hint in hints {
+            context.push(features::limited(self.model.mask(), &hint));
+        }
         Ok(context)
     }
 
@@ -100,9 +102,9 @@ impl WienerPosterior {
     }
 
     /// Makes a training example, which is the x₁ of the truth and then the context.
-    pub fn example(&self, truth: &Matter) -> Result<Vec<Grid>> {
+    pub fn example(mut self, truth: &Matter) -> Result<Vec<Grid>> {
         let mut fields = self.whiten(&upload_matter(truth, &self.quantities, self.lattice()))?;
-        fields.extend(self.context()?);
+        fields.extend(self.take_context()?);
         Ok(fields)
     }
 

@@ -63,24 +63,11 @@ pub struct Prior {
 impl Prior {
     /// Checks that the model is whole, and that it is for a grid of this side.
     pub fn check(&self, grid: usize) -> Result<()> {
-        let mut tables = vec![
-            &self.response.bias,
-            &self.response.kaiser,
-            &self.density,
-            &self.extra_noise,
-            &self.velocity.gain,
-            &self.velocity.noise,
-            &self.vorticity,
-            &self.initial.gain,
-            &self.initial.noise,
-        ];
-        tables.extend(self.spread.iter().flat_map(SpreadGain::tables));
-        tables.extend(self.derived_spread.iter().flat_map(DerivedSpread::tables));
-        tables.extend(self.stages.iter().flat_map(Stages::tables));
+        let is_complete = |table: &&mut ShellTable| table.is_complete(grid);
         ensure!(
             self.bias.len() == LAYERS
                 && self.stages.iter().all(Stages::is_whole)
-                && tables.iter().all(|table| table.is_complete(grid)),
+                && self.clone().tables_mut().iter().all(is_complete),
             "the linear model is not finite, or not for this grid"
         );
 
@@ -95,6 +82,26 @@ impl Prior {
             "the mocks' galaxies do not trace their density, or their fields are constant"
         );
         Ok(())
+    }
+
+    /// Lists everything that is a function of |n|.
+    pub(super) fn tables_mut(&mut self) -> Vec<&mut ShellTable> {
+        let mut tables = vec![
+            &mut self.response.bias,
+            &mut self.response.kaiser,
+            &mut self.density,
+            &mut self.extra_noise,
+            &mut self.velocity.gain,
+            &mut self.velocity.noise,
+            &mut self.vorticity,
+            &mut self.initial.gain,
+            &mut self.initial.noise,
+        ];
+        tables.extend(self.spread.iter_mut().flat_map(SpreadGain::tables_mut));
+        let derived = self.derived_spread.iter_mut();
+        tables.extend(derived.flat_map(DerivedSpread::tables_mut));
+        tables.extend(self.stages.iter_mut().flat_map(Stages::tables_mut));
+        tables
     }
 
     /// Says whether this is a run from 0.6.0, whose network was trained on galaxies that are

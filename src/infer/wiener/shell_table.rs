@@ -34,6 +34,19 @@ impl ShellTable {
         })
     }
 
+    /// Reads a table of a grid of `own_side` at the wavenumbers of another `side`, of the same cells.
+    pub fn in_other_box(&self, own_side: usize, side: usize) -> Self {
+        // The first shell has too few modes to stand for all the longer waves.
+        const FIRST_TRUSTED: usize = 2;
+
+        let stretch = side as f64 / own_side as f64;
+        let point = |shell: usize| (shell as f64 * stretch, f64::from(self.0[shell]));
+        let points: Vec<_> = (FIRST_TRUSTED..self.0.len()).map(point).collect();
+        let mut table = Self::through(side, &points);
+        table.0[0] = self.0[0];
+        table
+    }
+
     /// Averages a `spectrum` over the [`cloud_spectrum`] in each shell.
     pub fn of_spectrum(spectrum: &Filter) -> Result<Self> {
         let lattice = spectrum.lattice();

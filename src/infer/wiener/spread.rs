@@ -36,8 +36,8 @@ pub struct SpreadGain {
 }
 
 impl SpreadGain {
-    pub(super) fn tables(&self) -> [&ShellTable; 3] {
-        [&self.gain, &self.mean_shift, &self.sample_shift]
+    pub(super) fn tables_mut(&mut self) -> [&mut ShellTable; 3] {
+        [&mut self.gain, &mut self.mean_shift, &mut self.sample_shift]
     }
 }
 

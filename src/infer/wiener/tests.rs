@@ -381,7 +381,7 @@ fn colouring_undoes_whitening_in_the_mask() {
             assert!(rms(&(model.mask() * (&coloured[4] - &truth[4]))) < 1e-7);
         }
 
-        let context = posterior.context().unwrap();
+        let context = posterior.clone().take_context().unwrap();
         let widths = context_widths(prior.has_stages());
         assert_eq!(context.len(), widths.iter().sum::<usize>());
         for feature in context {
@@ -413,11 +413,11 @@ fn each_gpu_agrees_with_the_cpu() {
         let noise = posterior.noise(&DeviceNoise, Stream::new(0))?;
 
         let mut results = posterior.colour(noise, Stream::new(0))?;
-        results.extend(posterior.example(&truth)?);
+        results.extend(posterior.clone().example(&truth)?);
         // The stages are fitted once, since a fit magnifies rounding.
         let staged = LinearModel::new(&staged_prior, &observed, device)?;
         let staged = staged.posterior(&Quantity::ALL)?.through_stages()?;
-        results.extend(staged.example(&truth)?);
+        results.extend(staged.clone().example(&truth)?);
         results.extend(model.kaiser_baseline(&Quantity::ALL)?);
         results
             .iter()

@@ -122,7 +122,7 @@ impl Outcome {
         let noise = posterior.noise(&DeviceNoise, stream)?;
         Ok(Self {
             mean: posterior.mean()?,
-            context: posterior.context()?,
+            context: posterior.clone().take_context()?,
             sample: posterior.colour(noise, stream)?,
         })
     }

@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use burn::tensor::Device;
 
 use super::survey_tally::SurveyTally;
 use super::unseen::check_unseen_mock;
 use crate::compute::Compute;
 use crate::datasets::survey::SurveyFile;
 use crate::infer::wiener::lattice_of;
-use crate::model::footprint::check_scoring;
+use crate::jobs::swap;
+use crate::model::footprint::plan_scoring;
 use crate::observe::survey::{Observed, Quantity};
 use crate::report::SurveyEvaluation;
 use crate::runtime::choice::Choice;
@@ -37,10 +39,15 @@ pub fn evaluate_reconstruction(
 
     let frame = file.frame;
     let components = quantities.iter().map(|quantity| quantity.components());
-    check_scoring(frame.grid, components.sum())?;
+    let mut device = compute.device.clone();
+    let mut _swap = None;
+    if let Some(plan) = plan_scoring(frame.grid, components.sum())? {
+        _swap = Some(swap::open_beside(reconstruction, 0.0, plan, progress)?);
+        device = Device::flex();
+    }
     let smoothing = smoothing_of(&file)?;
     let samples = stored_samples(&file, quantities[0]);
-    let lattice = lattice_of(&frame, &compute.device);
+    let lattice = lattice_of(&frame, &device);
     let read = |suffix: &str, index: Option<usize>| -> Result<Fields> {
         let matter = file.matter(&quantities, suffix, index)?;
         Ok(Fields::upload(matter, &lattice))
@@ -51,6 +58,7 @@ pub fn evaluate_reconstruction(
     let gaussian_smoothing = file.number("gaussian_smoothing").unwrap_or(0.0);
     let mut tally = SurveyTally::new(frame, smoothing, gaussian_smoothing);
     let mut scoring = tally.begin_mock(&observed, truth, &lattice)?;
+    drop(observed);
     scoring.add(Method::Model, &read("/mean", None)?)?;
     progress.advance(1);
     for index in 0..samples {

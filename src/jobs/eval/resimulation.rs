@@ -58,12 +58,12 @@ pub fn resimulate(
     };
     let expected = survey.expected_counts();
 
-    let simulate = |index: usize, run: u64| -> Result<Observed> {
+    let simulate = |index: usize, repeat: u64| -> Result<Observed> {
         let start = file.read_initial(index)?;
         let stream = Stream::new(start.checksum().into()).named("predictive");
         let whitened = Start::of_survey(&start).whiten(survey.cosmology, None)?;
         let noise = whitened.into_noise().into_host()?;
-        let mock = maker.resimulate(&device, resolution, &noise, stream.at(run))?;
+        let mock = maker.resimulate(&device, resolution, &noise, stream.at(repeat))?;
         progress.advance(1);
 
         let seen: Vec<Galaxy> = mock.galaxies.iter().map(|galaxy| galaxy.seen).collect();

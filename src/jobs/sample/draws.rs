@@ -112,6 +112,13 @@ impl<'a, 'b> Draws<'a, 'b> {
             let posterior = input.condition(model)?;
             if !self.journal.is_begun() {
                 self.header = Some(Header::new(model, self.task, input, &posterior)?);
+            } else {
+                drop(input);
+            }
+            if self.task.spares_memory {
+                // The header holds the observation and a survey's mean until it is written.
+                self.begin_journal()?;
+                self.background.wait()?;
             }
             posterior.draw(
                 &DeviceNoise,
@@ -162,6 +169,9 @@ impl<'a, 'b> Draws<'a, 'b> {
         }
         if self.drops_samples() && self.last_checkpoint.elapsed() > CHECKPOINT_INTERVAL {
             self.save_sums()?;
+        }
+        if self.task.spares_memory {
+            self.background.wait()?;
         }
         Ok(())
     }

@@ -62,7 +62,7 @@ impl<'a> Inputs<'a> {
     pub fn side(&self, address: &FieldAddress) -> Result<usize> {
         let run = self.job.model.run();
         if run.is_survey() {
-            return Ok(run.config.data.grid);
+            return Ok(SurveyFile::open(&address.path)?.frame.grid);
         }
         let rules = &run.pairs()?.summary.rules;
         let (side, _) = rules.box_of(address, self.job.box_size)?;

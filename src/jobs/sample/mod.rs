@@ -21,6 +21,7 @@ use rayon::prelude::*;
 use targets::Target;
 pub use targets::Targets;
 
+use super::swap;
 use crate::cosmology::Parameters;
 use crate::grid::{BoxSize, Lattice};
 use crate::infer::likeness::Unlike;
@@ -29,6 +30,7 @@ use crate::io::atomic::{Existing, Output};
 use crate::io::fields::first_difference;
 use crate::io::journal::{Journal, Sharing};
 use crate::io::samples::SampleLayout;
+use crate::kernels::fields::Swap;
 use crate::model::{Coarsening, Model, Seed};
 use crate::runtime::prefetch::prefetch;
 use crate::runtime::progress::Progress;
@@ -85,7 +87,8 @@ struct ObservationTask<'a> {
     coarsening: Coarsening,
     /// Where the samples are summed, on the file's grid.
     lattice: Lattice,
-    is_tiled: bool,
+    /// Whether the network takes tiles, or idle fields go to disk.
+    spares_memory: bool,
     is_checked: bool,
     outcome: OnceLock<Outcome>,
 }
@@ -94,7 +97,15 @@ impl SampleJob<'_> {
     /// Does the work, and returns an outcome for each target in order.
     pub fn run(&self, targets: &Targets) -> Result<Vec<Outcome>> {
         let inputs = Inputs::new(self)?;
-        let (tasks, first_input) = self.check_inputs(&inputs, targets)?;
+        let mut largest_side = 1;
+        for target in targets.all() {
+            let side = inputs.side(&target.observation)?;
+            self.model.plan(side)?;
+            largest_side = largest_side.max(side);
+        }
+        let _swap = self.open_swap(largest_side, targets)?;
+
+        let (tasks, first_input) = self.check_inputs(&inputs, targets, largest_side)?;
         if targets.is_folder() {
             self.check_results(&tasks)?;
         }
@@ -136,19 +147,25 @@ impl SampleJob<'_> {
         self.keep.unwrap_or(usize::MAX).min(self.drawn())
     }
 
+    /// Opens a swap, if an observation of this `side` needs one.
+    fn open_swap(&self, side: usize, targets: &Targets) -> Result<Option<Swap>> {
+        let Some(plan) = self.model.plan(side)?.swap else {
+            return Ok(None);
+        };
+        // Beside its samples, a survey's file has its mean, its σ and four cubes of its galaxies.
+        let cubes = (self.kept() + 2) * self.model.run().survey()?.components() + 4;
+        let result_bytes = (cubes * side.pow(3) * size_of::<f32>()) as f64;
+        let result = targets.output(&targets.all()[0]).path;
+        swap::open_beside(result, result_bytes, plan, self.progress).map(Some)
+    }
+
     /// Reads and checks every observation. Only the first stays in memory.
     fn check_inputs<'a>(
         &self,
         inputs: &Inputs,
         targets: &'a Targets,
+        largest_side: usize,
     ) -> Result<(Vec<ObservationTask<'a>>, Option<Input>)> {
-        let mut largest_side = 1;
-        for target in targets.all() {
-            let side = inputs.side(&target.observation)?;
-            self.model.plan(side)?;
-            largest_side = largest_side.max(side);
-        }
-
         let mut tasks = Vec::new();
         let mut first_input = None;
         let together = (CELLS_CHECKED_TOGETHER / largest_side.pow(3)).clamp(1, 16);
@@ -181,7 +198,7 @@ impl SampleJob<'_> {
             layout: input.layout(self.model, self.drawn(), self.kept()),
             coarsening,
             lattice: Lattice::new(coarsening.side(), input.box_size(), &plan.field_device),
-            is_tiled: plan.tiling.is_some(),
+            spares_memory: plan.tiling.is_some() || plan.swap.is_some(),
             is_checked: !self.skips_check,
             outcome: OnceLock::new(),
         })
@@ -225,7 +242,7 @@ impl SampleJob<'_> {
         if tasks[0].outcome.get().is_some() {
             first_input = None;
         }
-        if tasks.iter().any(|task| task.is_tiled) {
+        if tasks.iter().any(|task| task.spares_memory) {
             let progress = self.progress;
             progress
                 .note("to spare memory, fields are taken one at a time and the network in tiles");
@@ -242,9 +259,9 @@ impl SampleJob<'_> {
         });
 
         let is_gpu = self.model.compute().is_gpu;
-        let is_tiled = unfinished.iter().any(|task| task.is_tiled);
+        let spares_memory = unfinished.iter().any(|task| task.spares_memory);
         // The CPU is busy enough without reading ahead, and large boxes have no memory to spare.
-        let works_ahead = is_gpu && !is_tiled;
+        let works_ahead = is_gpu && !spares_memory;
         let backlog = if works_ahead {
             MOST_BACKLOG
         } else {
@@ -334,6 +351,6 @@ impl ObservationTask<'_> {
     /// that one job would. Tiles need the memory that the sums would take.
     fn sums_while_drawing(&self, part: Part) -> bool {
         let keeps_all = self.layout.kept == self.layout.drawn;
-        !keeps_all || (part == Part::WHOLE && !self.is_tiled)
+        !keeps_all || (part == Part::WHOLE && !self.spares_memory)
     }
 }

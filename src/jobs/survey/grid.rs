@@ -168,7 +168,8 @@ fn check_repeats(catalogue: &Catalogue) -> Result<()> {
 
 /// Refuses a survey with empty regions, and warns of one that is unevenly filled.
 fn check_evenness(observed: &Observed, path: &Path, progress: &dyn Progress) -> Result<()> {
-    let empty = observed.share_where(LEAST_EXPECTED_TO_BE_EMPTY, |ratio| ratio < EMPTY_RATIO);
+    let census = observed.census();
+    let empty = census.share_where(LEAST_EXPECTED_TO_BE_EMPTY, |ratio| ratio < EMPTY_RATIO);
     ensure!(
         empty < MAX_ODD_SHARE,
         "{}: {:.0}% of the survey has next to no galaxies, which would pass for a void; \
@@ -181,7 +182,7 @@ fn check_evenness(observed: &Observed, path: &Path, progress: &dyn Progress) -> 
     );
 
     let is_uneven = |ratio| !EVEN_RATIOS.contains(&ratio);
-    if observed.share_where(LEAST_EXPECTED_TO_BE_UNEVEN, is_uneven) > MAX_ODD_SHARE {
+    if census.share_where(LEAST_EXPECTED_TO_BE_UNEVEN, is_uneven) > MAX_ODD_SHARE {
         progress.note(&format!(
             "warning: {} is far denser in some regions than in others; \
              if that is its selection, give {}",

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use burn::tensor::Tensor;
 
+use super::Stored;
+
 /// A value for each point `[x, y, z]` of a block, which has not been computed yet.
 ///
 /// Clones share their work: a formula that appears twice in an expression is computed once.
@@ -16,8 +18,8 @@ pub type Table = Arc<[f32]>;
 pub(super) enum Node {
     Number(f32),
     Read {
-        /// Reads of one tensor's lanes and neighbours share this pointer, and so one binding.
-        tensor: Arc<Tensor<4>>,
+        /// Reads of one tensor's lanes and neighbours share this, and so one binding.
+        tensor: Stored,
         lane: usize,
         shift: [i32; 3],
     },
@@ -70,8 +72,12 @@ impl Formula {
 
     /// Reads each lane of an f32 tensor `[x, y, z, lane]`.
     pub fn read<const LANES: usize>(tensor: Tensor<4>) -> [Self; LANES] {
+        Self::read_stored(&Stored::new(tensor))
+    }
+
+    /// Does the same for a tensor that other formulas may read too.
+    pub fn read_stored<const LANES: usize>(tensor: &Stored) -> [Self; LANES] {
         assert_eq!(tensor.dims()[3], LANES);
-        let tensor = Arc::new(tensor);
         std::array::from_fn(|lane| {
             Self::of(Node::Read {
                 tensor: tensor.clone(),
@@ -154,8 +160,8 @@ impl Formula {
     }
 
     /// Finds the tensor whose lanes these formulas merely read, in order, if there is one.
-    pub(super) fn stored_lanes(lanes: &[Self]) -> Option<Tensor<4>> {
-        let mut source: Option<&Arc<Tensor<4>>> = None;
+    pub fn stored_lanes(lanes: &[Self]) -> Option<Stored> {
+        let mut source: Option<&Stored> = None;
         for (index, formula) in lanes.iter().enumerate() {
             let Node::Read {
                 tensor,
@@ -168,12 +174,12 @@ impl Formula {
             if *lane != index || tensor.dims()[3] != lanes.len() {
                 return None;
             }
-            if source.is_some_and(|source| !Arc::ptr_eq(source, tensor)) {
+            if source.is_some_and(|source| source.identity() != tensor.identity()) {
                 return None;
             }
             source = Some(tensor);
         }
-        source.map(|tensor| Tensor::clone(tensor))
+        source.cloned()
     }
 
     fn of(node: Node) -> Self {

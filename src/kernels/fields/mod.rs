@@ -12,6 +12,8 @@ mod formula;
 mod gpu;
 mod noise;
 mod program;
+mod stored;
+mod swap;
 #[cfg(test)]
 mod tests;
 mod waves;
@@ -25,6 +27,8 @@ use super::transfer::is_host;
 pub use cpu::Counts;
 pub use formula::{Binary, Formula, Table, Unary};
 use program::Program;
+pub use stored::Stored;
+pub use swap::Swap;
 pub use waves::{
     along_frequency, frequency, largest_norm_squared, modes_shape, multiplicity, norm_squared,
     radial,
@@ -45,10 +49,15 @@ macro_rules! on_device {
 
 /// Computes the formulas, as the lanes of one tensor.
 pub fn evaluate(shape: [usize; 3], lanes: &[Formula], device: &Device) -> Tensor<4> {
-    if let Some(tensor) = Formula::stored_lanes(lanes) {
-        return tensor;
+    if let Some(stored) = Formula::stored_lanes(lanes) {
+        return stored.tensor();
     }
     on_device!(device, evaluate(&Program::new(shape, lanes)))
+}
+
+/// Computes the formulas and keeps the result, unless they only read one that is kept already.
+pub fn store(shape: [usize; 3], lanes: &[Formula], device: &Device) -> Stored {
+    Formula::stored_lanes(lanes).unwrap_or_else(|| Stored::new(evaluate(shape, lanes, device)))
 }
 
 /// Takes the Fourier transform F(n) = Σⱼ f(j) exp(−2πi n·j/N) of a real cube.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use burn::tensor::Tensor;
 
+use super::Stored;
 use super::formula::{Binary, Formula, Node, Table, Unary};
 
 /// The work that some formulas ask for, with its data set apart.
@@ -114,8 +115,8 @@ struct Builder {
     program: Program,
     /// The instruction for each node that has been seen.
     visited: HashMap<*const Node, usize>,
-    /// Each tensor's place in the program.
-    tensors: HashMap<*const Tensor<4>, usize>,
+    /// Each tensor's place in the program, by its identity.
+    tensors: HashMap<usize, usize>,
 }
 
 impl Builder {
@@ -181,13 +182,13 @@ impl Builder {
         }
     }
 
-    fn bind(&mut self, tensor: &Arc<Tensor<4>>) -> usize {
+    fn bind(&mut self, tensor: &Stored) -> usize {
         assert_eq!(tensor.dims()[..3], self.program.shape);
         let tensors = &mut self.program.tensors;
         *self
             .tensors
-            .entry(Arc::as_ptr(tensor))
-            .or_insert_with(|| push(tensors, Tensor::clone(tensor)))
+            .entry(tensor.identity())
+            .or_insert_with(|| push(tensors, tensor.tensor()))
     }
 }
 

@@ -116,9 +116,41 @@ impl Footprint {
         Self::new(pixels.map(remaining_share).collect())
     }
 
+    /// Keeps only the cone of this `radius` in radians that holds the most of the survey.
+    pub fn fullest_cone(&self, radius: f64) -> Result<Self> {
+        /// The cone's centre is one of these pixels' centres, which are 2° apart.
+        const CENTRES: Healpix = Healpix { nside: 32 };
+
+        let mut sums_before = vec![0.0];
+        for &share in &self.completeness {
+            sums_before.push(sums_before[sums_before.len() - 1] + f64::from(share));
+        }
+        let runs_round = |centre: usize| self.healpix.disc(CENTRES.centre(centre), radius);
+        let content = |centre: &usize| {
+            let runs = runs_round(*centre).map(|run| sums_before[run.end] - sums_before[run.start]);
+            runs.sum::<f64>() as u64
+        };
+        let centres = (0..CENTRES.pixels()).into_par_iter();
+        let fullest = centres.max_by_key(content).unwrap_or_default();
+
+        let mut completeness = vec![0.0; self.completeness.len()];
+        for run in runs_round(fullest) {
+            completeness[run.clone()].copy_from_slice(&self.completeness[run]);
+        }
+        Self::new(completeness)
+    }
+
     /// Returns the completeness in an equatorial direction.
     pub fn at(&self, direction: Vector) -> f32 {
         self.completeness[self.healpix.pixel(direction)]
+    }
+
+    /// Returns the completeness within `radius` radians of a direction, if it is the same throughout.
+    pub(super) fn constant_within(&self, centre: Vector, radius: f64) -> Option<f32> {
+        let value = self.at(centre);
+        let mut runs = self.healpix.disc(centre, radius + self.pixel_reach());
+        let is_constant = runs.all(|run| self.completeness[run].iter().all(|&own| own == value));
+        is_constant.then_some(value)
     }
 
     /// Returns every pixel's completeness, in ring order.

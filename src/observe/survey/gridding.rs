@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::blocks::Blocks;
 use super::{Galaxy, Survey};
 use crate::cosmology::Distances;
 use crate::grid::{mean_of, tabulate, weighted_counts};
@@ -141,6 +142,7 @@ impl Survey {
 struct MidpointRule<'a> {
     survey: &'a Survey,
     to_sky: Rotation,
+    blocks: Blocks,
     /// How far each point lies along a cell's side, from 0 to 1.
     fractions: Vec<f32>,
     /// The volume that a point stands for, in (Mpc/h)³.
@@ -162,6 +164,7 @@ impl<'a> MidpointRule<'a> {
         Self {
             survey,
             to_sky: frame.to_sky(),
+            blocks: Blocks::new(survey),
             fractions: fractions.collect(),
             volume: (frame.cell_size() / points as f64).powi(3) as f32,
         }
@@ -195,9 +198,17 @@ impl<'a> MidpointRule<'a> {
         let frame = &self.survey.frame;
         let mut row = vec![0.0; frame.grid];
         for z in 0..frame.grid - 1 {
+            let known = self.blocks.completeness_round([x as usize, y as usize, z]);
+            if known == Some(0.0) {
+                continue;
+            }
             for &dz in &self.fractions {
                 let offset = frame.offset([x, y, coordinate(z, dz)]);
-                let count = self.volume * self.survey.density_at(offset, &self.to_sky);
+                let density = match known {
+                    Some(share) => share * self.survey.selection.at(offset.norm()).unwrap_or(0.0),
+                    None => self.survey.density_at(offset, &self.to_sky),
+                };
+                let count = self.volume * density;
                 row[z] += (1.0 - dz) * count;
                 row[z + 1] += dz * count;
             }

@@ -1,6 +1,8 @@
 //! A galaxy survey: where it looks, what it selects, and its galaxies on a grid.
 
 mod avoidance;
+mod blocks;
+mod census;
 mod footprint;
 mod frame;
 mod gridding;

@@ -3,18 +3,10 @@
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::{Footprint, Galaxy, Selection, ShotNoise, Survey, shell_index};
+use super::{Footprint, Galaxy, Selection, ShotNoise, Survey};
 use crate::grid::{mean_of, tabulate};
 use crate::runtime::choice::Choice;
 use crate::sky::{Healpix, Vector};
-
-/// The smallest regions of the sky in which counts are compared with what is expected.
-const REGIONS: Healpix = Healpix { nside: 8 };
-/// The regions are also joined in these numbers. In nested order, four pixels in a row make one
-/// of twice the width.
-const JOINED_REGIONS: [usize; 4] = [1, 4, 16, 64];
-/// The shells of depth in which counts are compared with what is expected.
-const SHELLS: usize = 8;
 
 /// About the galaxies' power on the largest scales, in (Mpc/h)³.
 const LARGE_SCALE_POWER: f64 = 1e4;
@@ -101,6 +93,18 @@ impl Observed {
         })
     }
 
+    /// Gives the observation whose mask has only the part of the sky in a smaller `footprint`.
+    pub fn within(self, footprint: &Footprint) -> Result<Self> {
+        let survey = Survey {
+            footprint: footprint.clone(),
+            ..self.survey
+        };
+        Ok(Self {
+            shot_noise: self.shot_noise,
+            ..Self::new(&survey, self.counts, self.expected)?
+        })
+    }
+
     /// Gives the counts of unweighted galaxies that would have this survey's shot noise. The
     /// overdensity's variance in a cell is one over them.
     pub fn effective_expected(&self) -> Vec<f32> {
@@ -184,64 +188,5 @@ impl Observed {
         } else {
             0.0
         }
-    }
-
-    /// Measures how much of the survey has counts that do not suit its selection.
-    ///
-    /// The survey is divided into regions of the sky of several sizes, and into shells of depth.
-    /// Each division has some share of the expected galaxies in parts whose ratio of counted to
-    /// expected galaxies `is_odd`, and the largest such share is returned. Parts that expect fewer
-    /// than `least_expected` are not judged.
-    pub fn share_where(&self, least_expected: f64, is_odd: impl Fn(f64) -> bool) -> f64 {
-        let frame = &self.survey.frame;
-        let mut regions = vec![Tally::default(); REGIONS.pixels()];
-        let mut shells = [Tally::default(); SHELLS];
-        for cell in (0..frame.cells()).filter(|&cell| self.mask[cell] > 0.0) {
-            let (direction, distance) = frame.line_of_sight(cell);
-            let tally = Tally {
-                counted: self.counts[cell].into(),
-                expected: self.expected[cell].into(),
-            };
-            regions[REGIONS.nested_pixel(direction.map(f64::from).into())].add(tally);
-            shells[shell_index(distance, self.survey.selection.reach, SHELLS)].add(tally);
-        }
-
-        let total = Tally::sum(&shells).expected;
-        let odd_share = |parts: &[Tally], joined: usize| {
-            let odd = parts
-                .chunks(joined)
-                .map(Tally::sum)
-                .filter(|part| part.expected >= least_expected)
-                .filter(|part| is_odd(part.counted / part.expected));
-            odd.map(|part| part.expected).sum::<f64>() / total
-        };
-
-        let mut largest = f64::max(0.0, odd_share(&shells, 1));
-        for joined in JOINED_REGIONS {
-            largest = largest.max(odd_share(&regions, joined));
-        }
-        largest
-    }
-}
-
-/// The galaxies in a part of the survey.
-#[derive(Clone, Copy, Default)]
-struct Tally {
-    counted: f64,
-    expected: f64,
-}
-
-impl Tally {
-    fn add(&mut self, other: Self) {
-        self.counted += other.counted;
-        self.expected += other.expected;
-    }
-
-    fn sum(parts: &[Self]) -> Self {
-        let mut total = Self::default();
-        for &part in parts {
-            total.add(part);
-        }
-        total
     }
 }

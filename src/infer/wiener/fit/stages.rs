@@ -7,7 +7,6 @@ use burn::tensor::Device;
 use super::Average;
 use super::window::{MeanSpectrum, Window};
 use crate::cosmology::Cosmology;
-use crate::gravity::survey_start_power;
 use crate::grid::{DeviceNoise, Grid, Modes};
 use crate::infer::wiener::shell_table::ShellTable;
 use crate::infer::wiener::stages::{
@@ -55,11 +54,13 @@ impl Prior {
 
         let mut filters = Vec::new();
         let mut estimates = Vec::new();
-        for _ in 0..=refinements {
+        for stage in 0..=refinements {
             let mut earlier = estimates.into_iter();
             let mut features = Vec::new();
             for mock in &mocks {
-                features.push(Features::after(earlier.next(), &mock.model, &mock.wiener)?);
+                let is_last = stage == refinements;
+                let own = Features::after(earlier.next(), &mock.model, &mock.wiener, is_last)?;
+                features.push(own);
                 progress.advance(1);
             }
             let fitted = fit_filters(&mocks, &features)?;
@@ -135,9 +136,7 @@ fn fit_error(
     }
 
     let model = &mocks[0].model;
-    let growth = model.geometry.growth_since_start();
-    let linear_power = survey_start_power(model.lattice(), cosmology)? * growth.powi(2);
-    let linear_power = ShellTable::of_spectrum(&linear_power)?;
+    let linear_power = model.geometry.linear_spectrum(cosmology)?;
     Ok(InitialError::new(
         model.lattice().side(),
         |shell| linear.at(shell, &linear_power),

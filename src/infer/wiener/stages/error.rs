@@ -41,19 +41,43 @@ impl InitialError {
         linear: impl Fn(usize) -> ShellPowers,
         density: impl Fn(usize) -> ShellPowers,
     ) -> Self {
-        // This is the share of the linear field's power that A e supplies outside the survey.
-        let share = |shell: usize| {
+        let fraction = |shell: usize| {
             let ratio = linear(shell).explained / density(shell).explained.max(f64::MIN_POSITIVE);
             ratio.clamp(0.0, 1.0)
         };
-        let shared = |shell: usize| match density(shell).prior {
-            0.0 => 0.0,
-            prior => share(shell) * linear(shell).prior / prior,
-        };
-        Self {
-            shared: ShellTable::from_fn(side, shared),
-            own: ShellTable::from_fn(side, |shell| (1.0 - share(shell)) * linear(shell).prior),
+        Self::of_fractions(
+            &ShellTable::from_fn(side, fraction),
+            &ShellTable::from_fn(side, |shell| linear(shell).prior),
+            &ShellTable::from_fn(side, |shell| density(shell).prior),
+        )
+    }
+
+    /// Takes the `fractions` of the `linear` spectrum that A e supplies outside the survey, where e
+    /// has the whole spectrum of the `density`.
+    pub(in crate::infer::wiener) fn of_fractions(
+        fractions: &ShellTable,
+        linear: &ShellTable,
+        density: &ShellTable,
+    ) -> Self {
+        let mut error = Self::default();
+        for (shell, fraction) in fractions.0.iter().enumerate() {
+            let shared = match density.0[shell] {
+                0.0 => 0.0,
+                power => fraction * linear.0[shell] / power,
+            };
+            error.shared.0.push(shared);
+            error.own.0.push((1.0 - fraction) * linear.0[shell]);
         }
+        error
+    }
+
+    /// Finds the fractions that [`Self::of_fractions`] was given with this spectrum of the `density`.
+    pub(in crate::infer::wiener) fn shared_fractions(&self, density: &ShellTable) -> ShellTable {
+        let fraction = |(shell, power): (usize, &f32)| {
+            let shared = self.shared.0[shell] * power;
+            shared / (shared + self.own.0[shell]).max(f32::MIN_POSITIVE)
+        };
+        ShellTable(density.0.iter().enumerate().map(fraction).collect())
     }
 
     /// Draws the error that goes with a draw of the Wiener filter's.

@@ -23,7 +23,7 @@ pub(super) use filter::{FilterSums, StageFilter};
 pub(super) use forward::Evolved;
 use serde::{Deserialize, Serialize};
 pub(super) use settling::Settling;
-pub(super) use staged::Staged;
+pub(super) use staged::{Settled, Staged};
 
 use super::LinearModel;
 use super::shell_table::ShellTable;
@@ -56,7 +56,7 @@ pub(super) struct StageFilters {
 pub(super) struct Features {
     pub linear: Vec<Grid>,
     pub density: Vec<Grid>,
-    /// The network is shown these if the stage is the last. The pull-back has none.
+    /// The network is shown these. Only the last stage has any.
     hints: Vec<Grid>,
 }
 
@@ -88,12 +88,12 @@ impl Stages {
             && self.hint_sigmas.iter().all(|sigma| sigma.is_normal())
     }
 
-    pub fn tables(&self) -> Vec<&ShellTable> {
-        let mut tables = vec![&self.error.shared, &self.error.own];
-        tables.extend(&self.settling.0);
-        for filters in &self.filters {
-            tables.extend(&filters.linear.0);
-            tables.extend(&filters.density.0);
+    pub fn tables_mut(&mut self) -> Vec<&mut ShellTable> {
+        let mut tables = vec![&mut self.error.shared, &mut self.error.own];
+        tables.extend(&mut self.settling.0);
+        for filters in &mut self.filters {
+            tables.extend(&mut filters.linear.0);
+            tables.extend(&mut filters.density.0);
         }
         tables
     }
@@ -101,10 +101,16 @@ impl Stages {
 
 impl Features {
     /// Makes the features of the stage that follows the `last`, or else those of the first.
-    pub fn after(last: Option<Estimate>, model: &LinearModel, wiener: &Grid) -> Result<Self> {
+    /// Only the last stage of all `needs_hints`.
+    pub fn after(
+        last: Option<Estimate>,
+        model: &LinearModel,
+        wiener: &Grid,
+        needs_hints: bool,
+    ) -> Result<Self> {
         let mut features = match last {
             None => pull_back::features(model, wiener),
-            Some(last) => refinement::features(model, wiener, last)?,
+            Some(last) => refinement::features(model, wiener, last, needs_hints)?,
         };
         // A product or a logarithm has a mean that changes with depth, and is no structure.
         for feature in features.linear[1..]
@@ -121,8 +127,10 @@ impl StageFilters {
     pub fn conclude(&self, features: Features) -> Estimate {
         let linear = self.linear.applied_to(features.linear);
         let density = self.density.applied_to(features.density).grid();
-        let mut hints = vec![linear.grid(), density.clone()];
-        hints.extend(features.hints);
+        let mut hints = features.hints;
+        if !hints.is_empty() {
+            hints.splice(0..0, [linear.grid(), density.clone()]);
+        }
         Estimate {
             linear,
             density,

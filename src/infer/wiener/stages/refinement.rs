@@ -17,7 +17,12 @@ pub(super) const FEATURE_COUNTS: [usize; 2] = [15, 7];
 /// Counts are compared after adding this many galaxies to both, which fades the sparse cells.
 const ADDED_GALAXIES: f32 = 0.2;
 
-pub(super) fn features(model: &LinearModel, wiener: &Grid, last: Estimate) -> Result<Features> {
+pub(super) fn features(
+    model: &LinearModel,
+    wiener: &Grid,
+    last: Estimate,
+    needs_hints: bool,
+) -> Result<Features> {
     let geometry = &model.geometry;
     let galaxies = &model.galaxies;
     let evolved = Evolved::new(geometry, &last.linear);
@@ -78,21 +83,24 @@ pub(super) fn features(model: &LinearModel, wiener: &Grid, last: Estimate) -> Re
         (&matter - &last.density) * model.signal_share(),
     ];
 
-    let mut hints = vec![
-        pulled_log_mismatch,
-        pulled_log_ratio,
-        pulled_log,
-        downhill,
-        tides,
-        matter.clone(),
-        mismatch_in_place,
-        moved_log_ratio,
-        log_ratio,
-    ];
-    let ungrown = geometry.ungrown(&matter);
-    for (axis, velocity) in evolved.velocity().iter().enumerate() {
-        let prior = &model.prior;
-        hints.push(prior.velocity_remainder(geometry, &ungrown, axis, velocity));
+    let mut hints = Vec::new();
+    if needs_hints {
+        hints = vec![
+            pulled_log_mismatch,
+            pulled_log_ratio,
+            pulled_log,
+            downhill,
+            tides,
+            matter.clone(),
+            mismatch_in_place,
+            moved_log_ratio,
+            log_ratio,
+        ];
+        let ungrown = geometry.ungrown(&matter);
+        for (axis, velocity) in evolved.velocity().iter().enumerate() {
+            let prior = &model.prior;
+            hints.push(prior.velocity_remainder(geometry, &ungrown, axis, velocity));
+        }
     }
     Ok(Features {
         linear,

@@ -33,8 +33,9 @@ impl Stages {
     /// Takes an observation through all the stages, from the `wiener` filter's δ.
     pub fn run(&self, model: &LinearModel, wiener: &Grid) -> Result<Staged> {
         let mut last = None;
-        for filters in &self.filters {
-            let features = Features::after(last.take(), model, wiener)?;
+        for (stage, filters) in self.filters.iter().enumerate() {
+            let is_last = stage + 1 == self.filters.len();
+            let features = Features::after(last.take(), model, wiener, is_last)?;
             last = Some(filters.conclude(features));
         }
         let estimate = last.expect("a checked prior has stages");

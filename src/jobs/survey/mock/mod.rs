@@ -2,6 +2,7 @@
 
 mod bias;
 mod motions;
+mod narrow;
 mod recorded;
 mod resolve;
 mod settings;
@@ -48,6 +49,8 @@ pub struct MockSet {
     pub definition: SurveyDefinition,
     /// A real survey, whose footprint and n(z) the mocks are to have.
     pub like: Option<Catalogues>,
+    /// With this, the mocks are of a cone of the survey that fits a grid of this side.
+    pub narrow_to: Option<usize>,
     pub source: MatterSource,
     pub galaxies: GalaxyModel,
     /// The numbers of the mocks.
@@ -140,6 +143,10 @@ impl MockSet {
         let is_thinned = real.as_ref().is_some_and(|real| real.shot_noise.is_some());
         // Haloes bring their own bias and motions.
         let real = real.filter(|_| self.source.haloes.is_empty());
+        if let Some(grid) = self.narrow_to {
+            survey = narrow::narrowed(&survey, grid)?;
+            progress.note(&format!("narrowed to {}", describe(&survey)));
+        }
         check_memory(&survey)?;
         let universe = self
             .source
@@ -156,7 +163,10 @@ impl MockSet {
             bias: bias.model,
             fibres: fibres.as_ref(),
         };
-        if let Some(real) = real {
+        if let Some(mut real) = real {
+            if self.narrow_to.is_some() {
+                real = real.within(&survey.footprint)?;
+            }
             self.match_motions(&mut maker, &universe, &real, progress)?;
         }
         let mut settings = Settings::new(self, &maker, &universe)?;

@@ -93,34 +93,27 @@ impl RecordedRecipe {
         // Steps that record no redshifts are taken to be equally deep.
         let [near, far] = survey.selection.reach;
         let distances = survey.distances();
-        let even_end = |index: usize| {
-            distances.redshift(near + (far - near) * (index + 1) as f64 / biases.len() as f64)
-        };
-        let step = |(index, &bias): (usize, &f64)| BiasStep {
-            up_to: galaxies
-                .bias_up_to
-                .get(index)
-                .copied()
-                .unwrap_or(even_end(index)),
-            bias,
-        };
-        let scale = |(half, &factor): (std::ops::Range<f64>, &f64)| VirialScale {
-            distance: survey
-                .selection
-                .distance_within(half.start.midpoint(half.end)),
-            factor,
-        };
+        let mut steps = Vec::new();
+        for (index, &bias) in biases.iter().enumerate() {
+            let even_end = near + (far - near) * (index + 1) as f64 / biases.len() as f64;
+            let recorded_end = galaxies.bias_up_to.get(index).copied();
+            let up_to = recorded_end.unwrap_or(distances.redshift(even_end));
+            steps.push(BiasStep { up_to, bias });
+        }
+
+        let mut virial_scales = Vec::new();
+        for (half, &factor) in HALVES.into_iter().zip(&galaxies.virial_scales) {
+            let middle = half.start.midpoint(half.end);
+            let distance = survey.selection.distance_within(middle);
+            virial_scales.push(VirialScale { distance, factor });
+        }
 
         BiasModel {
             bias: DEFAULT_BIAS,
-            steps: biases.iter().enumerate().map(step).collect(),
+            steps,
             satellites: galaxies.satellites.unwrap_or(DEFAULT_SATELLITES),
             dispersion: galaxies.dispersion.unwrap_or(DEFAULT_DISPERSION),
-            virial_scales: HALVES
-                .into_iter()
-                .zip(&galaxies.virial_scales)
-                .map(scale)
-                .collect(),
+            virial_scales,
         }
     }
 }

@@ -96,6 +96,7 @@ impl Reconstruction {
     ) -> Result<()> {
         let simulation = settled.simulation;
         let set = MockSet {
+            narrow_to: None,
             definition: SurveyDefinition {
                 like: Some(self.paths.survey.clone()),
                 ..SurveyDefinition::default()

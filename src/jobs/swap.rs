@@ -1,0 +1,43 @@
+//! Opens a swap beside the results, for a survey that is too large for the memory.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::kernels::fields::Swap;
+use crate::model::footprint::SwapPlan;
+use crate::runtime::progress::Progress;
+use crate::runtime::ranks;
+use crate::runtime::scratch_file::{ScratchFile, free_bytes};
+
+const BYTES_PER_GB: f64 = 1e9;
+
+/// Checks that the disk of a `result` has room for the swap and for the `result_bytes`, and opens it
+/// there. The system's folder for temporary files may itself be in memory.
+pub(super) fn open_beside(
+    result: &Path,
+    result_bytes: f64,
+    plan: SwapPlan,
+    progress: &dyn Progress,
+) -> Result<Swap> {
+    // The result's own folder may be yet to be made.
+    let result = std::path::absolute(result)?;
+    let mut folders = result.ancestors().skip(1);
+    let folder = folders.find(|folder| folder.is_dir()).unwrap_or(&result);
+    let name = folder.display();
+    ScratchFile::new(folder, 0).with_context(|| format!("cannot write in {name}"))?;
+
+    let swapped = plan.on_disk * ranks::count() as f64 / BYTES_PER_GB;
+    let needed = swapped + result_bytes / BYTES_PER_GB;
+    let free = free_bytes(folder)? / BYTES_PER_GB;
+    ensure!(
+        needed <= free,
+        "this survey is too large for the memory, and with its idle fields on disk it needs about \
+         {needed:.1} GB in {name}, which has {free:.1} GB free; use a larger disk, or ask for \
+         more memory"
+    );
+    progress.note(&format!(
+        "to spare memory, up to {swapped:.1} GB of idle fields are kept on disk in {name}"
+    ));
+    Ok(Swap::open(folder, plan.in_memory as usize))
+}
