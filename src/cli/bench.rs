@@ -10,26 +10,26 @@ use crate::kernels::Ceilings;
 use crate::run::plan;
 use crate::runtime::progress::Progress;
 
-/// Time a config's network, and estimate the time and memory of training and sampling; no data is
-/// needed
+/// Time a config's network, and estimate the time and memory of training and sampling. Needs no
+/// data
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow bench --config lh128.toml --pairs 2000")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
-    /// The size of the data set to estimate for; the default is that of Quijote's Latin hypercube
+    /// The number of training pairs to estimate for; Quijote's Latin hypercube has 2000
     #[arg(long, default_value_t = 2000, value_parser = count_up_to(10_000_000))]
     pairs: usize,
-    /// Skip the estimates
+    /// Time the network, but skip the estimates for training and sampling
     #[arg(long)]
     no_forecast: bool,
-    /// Skip the training step and the estimates
+    /// Time only the network's forward pass, and skip the estimates
     #[arg(long)]
     forward_only: bool,
     /// Also time each convolution pass, and the CPU's peak rate and memory bandwidth
     #[arg(long)]
     kernels: bool,
-    /// Print one JSON object
+    /// Print the results as one JSON object
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -10,20 +10,21 @@ use crate::io::atomic::Output;
 use crate::jobs::check::{Difference, NetworkTrial, Subject, compare};
 use crate::runtime::progress::Progress;
 
-/// Check a GPU's network, simulator and physics against the CPU's; no data is needed
+/// Check that a GPU gives the same results as the CPU. Needs no data
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow check --config lh64.toml --device cuda")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
-    /// Check only these; a survey's physics is its Wiener filter [default: all that the config has]
+    /// The parts to check, separated by commas. `physics` is the Gaussian posterior, or a survey's
+    /// Wiener filter [default: every part that the config has]
     #[arg(long, value_name = "PARTS", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of::<Subject>(&["network", "simulator", "physics"]))]
     only: Vec<Subject>,
-    /// Take the network's weights from this run, whose config.toml is then the --config
+    /// Use the trained weights in this run folder. Give that folder's config.toml as --config
     #[arg(long, value_name = "RUN")]
     weights: Option<PathBuf>,
-    /// Instead, write the network's weights, inputs and results on this device, for
+    /// Skip the check, and write the network's weights, inputs and outputs to this file, for
     /// benches/parity.py
     #[arg(long, value_name = "FILE", conflicts_with = "only")]
     dump: Option<PathBuf>,
@@ -48,7 +49,7 @@ impl Args {
 
         ensure!(
             compute.is_gpu,
-            "there is no GPU to compare with the CPU; --device cuda says why"
+            "there is no GPU to compare with the CPU; run with --device cuda to see why"
         );
         let subjects = if self.only.is_empty() {
             Subject::all_of(&config)

@@ -27,11 +27,12 @@ use crate::score::Metric;
 /// its training set.
 const SEED: u64 = 127_000;
 
-/// Simulate universes, train a small model on them, and reconstruct ones that it has not seen
+/// Try cosmoflow: simulate universes, train a small model, and test it on universes that it has not
+/// seen
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow demo")]
 pub struct Args {
-    /// The run folder [default: runs/demo, or runs/demo64 at 64³]
+    /// The folder for the model and its report [default: runs/demo, or runs/demo64 at 64³]
     #[arg(
         long,
         default_value = "runs/demo",
@@ -39,13 +40,13 @@ pub struct Args {
         hide_default_value = true
     )]
     out: PathBuf,
-    /// Cells along a side
+    /// Cells along a side of the grid
     #[arg(long, default_value = "32", value_parser = ["32", "64"])]
     grid: String,
-    /// Universes to simulate [default: 48 at 32³, and 32 at 64³]
+    /// The number of universes to simulate [default: 48 at 32³, and 32 at 64³]
     #[arg(long, value_parser = RangedU64ValueParser::<usize>::new().range(3..=10_000))]
     count: Option<usize>,
-    /// Change one setting, as in --set train.epochs=5
+    /// Change one key of the config, as in --set train.epochs=5. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     #[command(flatten)]

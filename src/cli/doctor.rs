@@ -9,7 +9,7 @@ use crate::runtime::memory::Limit;
 use crate::runtime::progress::Silent;
 use crate::runtime::ranks;
 
-/// Say which devices and kernels this build would use here, and what is missing for CUDA
+/// Show the devices and memory that cosmoflow would use here, and what is missing for CUDA
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow doctor")]
 pub struct Args {}

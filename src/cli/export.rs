@@ -14,8 +14,8 @@ use crate::io::tables::{parse_parameters, read_spectrum};
 use crate::jobs::export::{Code, Product, SampleExport, export_weights};
 use crate::runtime::progress::Progress;
 
-/// Write a sample as white noise for monofonIC or MUSIC, and print that code's config; or write it
-/// as an array, or as the linear field; or write a model's weights for PyTorch
+/// Export a sample as white noise for monofonIC or MUSIC or as a linear field, or a model's weights
+/// for PyTorch
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cosmoflow export samples.h5 --to monofonic --resolution 512 --out noise.h5
@@ -23,8 +23,8 @@ use crate::runtime::progress::Progress;
   cosmoflow export maps/fields.h5 --to monofonic --box-size 500 --resolution 256 --out noise.h5
   cosmoflow export runs/demo --to pytorch --out demo.safetensors")]
 pub struct Args {
-    /// A file from `cosmoflow sample` or `survey reconstruct`, or any gridded initial conditions;
-    /// for PyTorch, a run folder
+    /// A file from `cosmoflow sample` or `survey reconstruct`, or any gridded initial conditions.
+    /// With --to pytorch, a run folder
     #[arg(value_parser = field_address)]
     source: FieldAddress,
     /// What to write
@@ -33,25 +33,28 @@ pub struct Args {
     /// The file to write
     #[arg(long)]
     out: PathBuf,
-    /// Which sample, counted from 0 [default: the first]
+    /// The sample to export, counted from 0 [default: 0]
     #[arg(long, value_name = "NUMBER")]
     sample: Option<usize>,
-    /// Cells along a side, which should be the N-body run's particles along one; modes finer than
-    /// the sample's are drawn [default: as many as keep all of the sample's detail]
+    /// Cells along a side of the output; match your N-body run's particles along a side. Modes
+    /// finer than the sample's grid are drawn at random [default: enough to keep all of the
+    /// sample's detail]
     #[arg(long, value_name = "SIDE", value_parser = count_up_to(MAX_GRID))]
     resolution: Option<usize>,
-    /// Another seed draws other fine modes; different samples never share them [default: 0]
+    /// The seed of those finer modes. Different samples get different modes, even with one seed
+    /// [default: 0]
     #[arg(long)]
     seed: Option<u64>,
-    /// Parameters such as Omega_m=0.3,sigma_8=0.8 [default: the sample's own, or else those that
-    /// fit it]
+    /// The cosmology, as Omega_m=0.3,sigma_8=0.8 [default: as recorded with the sample, or else
+    /// fitted to its power spectrum]
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_parameters)]
     cosmology: Option<Parameters>,
-    /// The linear spectrum, as columns k and P, in place of the built-in one
+    /// A table of the linear power spectrum, with columns k in h/Mpc and P [default: the built-in
+    /// spectrum]
     #[arg(long, value_name = "TABLE")]
     spectrum: Option<PathBuf>,
-    /// The box's side in Mpc/h, for a file that does not record it. For a survey, the side of a
-    /// larger box to set it in [default: the survey's own]
+    /// The box's side in Mpc/h, if the file does not record it. For a survey, the side of a larger
+    /// box to place the survey in [default: the survey's box]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
     /// Replace the output file if it exists
@@ -61,15 +64,15 @@ pub struct Args {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Destination {
-    /// White noise in HDF5, with a config for monofonIC
+    /// White noise in HDF5; also prints a config for monofonIC
     Monofonic,
-    /// White noise in Fortran records, with a config for MUSIC
+    /// White noise in Fortran records; also prints a config for MUSIC
     Music,
     /// White noise as a NumPy array
     Npy,
-    /// The linear density today, with no window, as .h5 or .npy
+    /// The linear density at z = 0, with no mass-assignment window, as .h5 or .npy
     Linear,
-    /// A run's weights, as a state dict
+    /// A trained model's weights, as a state dict
     Pytorch,
 }
 

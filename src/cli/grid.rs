@@ -19,46 +19,49 @@ use crate::runtime::progress::Progress;
   cosmoflow grid snapdir_004/snap_004 --grid 128 --out z0.h5
   cosmoflow grid positions.npy --box-size 1000 --redshift 0 --grid 128 --out z0.h5")]
 pub struct Args {
-    /// Any piece of a Gadget or SWIFT snapshot or of a FoF catalogue, or their base name, such as
-    /// snapdir_004/snap_004; or positions in a NumPy, text, HDF5 or FITS file, as FILE or FILE:NAME
+    /// A Gadget or SWIFT snapshot or a FoF catalogue: any one of its files, or their base name,
+    /// such as snapdir_004/snap_004. Or a table of positions in NumPy, text, HDF5 or FITS, as FILE
+    /// or FILE:NAME
     snapshot: PathBuf,
-    /// Cells along a side
+    /// Cells along a side of the grid
     #[arg(long, value_parser = count_within(2, MAX_GRID))]
     grid: usize,
-    /// The mass-assignment scheme [default: cic for a starting snapshot, pcs for an evolved one]
+    /// The mass-assignment scheme [default: cic for initial conditions, pcs for an evolved
+    /// snapshot]
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = one_of::<Scheme>(&["ngp", "cic", "tsc", "pcs"]))]
     mas: Option<Scheme>,
     /// Average two grids half a cell apart, which removes most aliasing from a power spectrum
     #[arg(long)]
     interlace: bool,
-    /// The particle types to add up by mass, as 0,1,4 or all; 1 is dark matter
+    /// The particle types to include, weighted by mass, as 0,1,4 or all. Type 1 is dark matter
     #[arg(long, default_value = "1")]
     types: Types,
-    /// Count only a catalogue's haloes of at least this mass, in M☉/h, such as 1e13
+    /// Keep only the haloes of at least this mass, in M☉/h, such as 1e13 [default: all haloes]
     #[arg(long, value_name = "MASS", value_parser = number_within(1e6, 1e17))]
     min_mass: Option<f64>,
-    /// Beside the haloes' counts, write their field weighted by mass, in an HDF5 file
+    /// Also write the haloes' mass-weighted field, beside their counts. Needs an HDF5 file as --out
     #[arg(long)]
     mass_weights: bool,
-    /// The box's side in Mpc/h, for a file that gives no box, or no unit for it
+    /// The box's side in Mpc/h, if the file does not record the side or its unit
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// The redshift, for a file that records none
+    /// The redshift, if the file does not record it
     #[arg(long, value_parser = number_within(0.0, 1e3))]
     redshift: Option<f64>,
-    /// Ω_m, for redshift space before today, if the file records none
+    /// Ω_m, if the file does not record it. Only --redshift-space at z > 0 needs it
     #[arg(long, value_parser = number_within(0.01, 1.0))]
     omega_m: Option<f64>,
     #[command(flatten)]
     effects: EffectArgs,
-    /// The seed of the noise and the choice of tracers [default: a new one, which the file records]
+    /// The random seed for --noise and --tracer-density [default: a new one, recorded in the
+    /// output]
     #[arg(long)]
     seed: Option<u64>,
-    /// The file to write: HDF5, or .npy, which records neither the box nor the scheme
+    /// The file to write, .h5 or .npy. A .npy file records neither the box size nor the scheme
     #[arg(long)]
     out: PathBuf,
-    /// Replace that file if it exists
+    /// Replace the output file if it exists
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
@@ -68,18 +71,18 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tables of positions")]
 struct TableArgs {
-    /// The columns to use, as x=X,y=Y,z=Z,vz=VZ,mass=M200c,weight=W; or, where they have no names,
-    /// all of them in order, as id,x,y,z,mass
+    /// The columns to use, as x=X,y=Y,z=Z,vz=VZ,mass=M200c,weight=W. If the columns have no names,
+    /// list them all in order, as id,x,y,z,mass
     #[arg(long, value_name = "COLUMNS")]
     columns: Option<ColumnRoles>,
-    /// The unit of the positions in Mpc/h, which is h for Mpc [default: Mpc/h, kpc/h or the box's
-    /// side, whichever fills the box]
+    /// The positions' unit, as a number of Mpc/h; for positions in Mpc, give the value of h
+    /// [default: Mpc/h, kpc/h or the box's side, whichever makes the points fill the box]
     #[arg(long, value_name = "UNIT", value_parser = number_within(1e-30, 1e5))]
     length_unit: Option<f64>,
-    /// The unit of the masses in M☉/h, such as 1e10 [default: 1]
+    /// The masses' unit, as a number of M☉/h, such as 1e10 [default: 1]
     #[arg(long, value_name = "UNIT", value_parser = number_within(1e-40, 1e17))]
     mass_unit: Option<f64>,
-    /// Grid points that do not fill the box, or wrap those that overflow it
+    /// Accept points that do not fill the box, and wrap any that lie outside it
     #[arg(long)]
     trust_box: bool,
 }

@@ -6,7 +6,7 @@ use super::options::{ConfigArgs, PartArgs};
 use crate::datasets::grid_tree;
 use crate::runtime::progress::Progress;
 
-/// Grid a config's tree of snapshots ahead of `train`, which would otherwise do it itself
+/// Grid all the snapshots that a config trains on. Optional: `train` grids any that are left
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   cosmoflow grid-suite --config lh128.toml --set data.path=Snapshots/latin_hypercube")]

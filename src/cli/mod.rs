@@ -96,20 +96,20 @@ struct Cli {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The process")]
 struct ProcessArgs {
-    /// CPU threads [default: all that this process may use, or an MPI rank's share of them]
+    /// The number of CPU threads [default: all available, divided among a node's MPI ranks]
     #[arg(long, global = true, value_parser = count_up_to(4096))]
     threads: Option<usize>,
-    /// Plan for at most this much memory [default: what the machine, Slurm and ulimit allow]
+    /// The most memory to plan for, in GB [default: what the machine, Slurm and ulimit allow]
     #[arg(long, global = true, value_name = "GB", value_parser = number_within(0.001, 1e6))]
     memory_gb: Option<f64>,
-    /// Under mpirun or srun, do all the work and not this rank's share
+    /// Under mpirun or srun, run each process independently, without sharing the work
     #[arg(long, global = true)]
     alone: bool,
-    /// End the job if an MPI rank does not answer for this long
+    /// End the job if an MPI rank does not answer for this many seconds
     #[arg(long, global = true, value_name = "SECONDS", default_value_t = 600)]
     #[arg(value_parser = count_up_to(1_000_000))]
     rank_timeout: usize,
-    /// End the log with each task's time, its GPU launches, and the bytes copied to and from the
+    /// End the log with a profile: each task's time, GPU launches and bytes copied to and from the
     /// GPU
     #[arg(long, global = true)]
     activity: bool,

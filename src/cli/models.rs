@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::run::{RUNS, RunFolder, TrainingData, newest_first};
 
-/// List the models that come ready-made, and your own in runs/
+/// List the ready-made models, and the models that you have trained in runs/
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow models")]
 pub struct Args {}

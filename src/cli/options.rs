@@ -16,10 +16,12 @@ use crate::runtime::ranks::Part;
 
 #[derive(clap::Args)]
 pub struct DeviceArgs {
-    /// auto, cpu, cuda, cuda:N, wgpu or wgpu:N; a node's MPI ranks take its CUDA devices in turn
+    /// Where to compute: auto, cpu, cuda, cuda:N, wgpu or wgpu:N. The MPI ranks on a node take its
+    /// CUDA devices in turn
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
-    /// The type of the network's activations [default: bf16 with CUDA, otherwise f32]
+    /// The floating-point type of the network's activations [default: bf16 with CUDA, otherwise
+    /// f32]
     #[arg(long, ignore_case = true, value_parser = one_of::<Precision>(&["f32", "bf16"]))]
     precision: Option<Precision>,
 }
@@ -33,10 +35,10 @@ impl DeviceArgs {
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
-    /// A TOML file, or a preset such as lh128.toml or paper/lh128.toml
+    /// The config: a TOML file, or a built-in preset such as lh128.toml or paper/lh128.toml
     #[arg(long)]
     config: PathBuf,
-    /// Change one setting, as in --set train.epochs=5
+    /// Change one key of the config, as in --set train.epochs=5. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
@@ -50,10 +52,10 @@ impl ConfigArgs {
 
 #[derive(clap::Args)]
 pub struct PartArgs {
-    /// Do only this task's share of the work, in a Slurm array
+    /// In a Slurm job array, do only this task's share of the work
     #[arg(long)]
     array: bool,
-    /// Do only share I of N, counted from 0
+    /// Split the work into N shares and do only share I, counted from 0, as in 0/8
     #[arg(long, value_name = "I/N", conflicts_with = "array")]
     part: Option<Part>,
 }
@@ -71,11 +73,12 @@ impl PartArgs {
 
 #[derive(clap::Args)]
 pub struct EffectArgs {
-    /// σ of Gaussian noise to add to the observed δ in each cell
+    /// Add Gaussian noise with this σ to the observed δ in each cell [default: no noise]
     #[arg(long, value_name = "SIGMA", allow_negative_numbers = true)]
     #[arg(default_value_t = 0.0, hide_default_value = true)]
     noise: f64,
-    /// Observe a random subset of the particles with this density, in (h/Mpc)³
+    /// Observe only a random subset of the particles, with this number density in (h/Mpc)³
+    /// [default: all particles]
     #[arg(long, value_name = "DENSITY")]
     #[arg(default_value_t = 0.0, hide_default_value = true)]
     tracer_density: f64,

@@ -24,17 +24,17 @@ pub struct Args {
     /// A file from `cosmoflow sample`, or any stack of cubes
     #[arg(value_parser = field_address)]
     samples: FieldAddress,
-    /// A periodic box's true initial conditions, to show beside them
+    /// The true initial conditions of a periodic box, to show beside the samples
     #[arg(long, value_name = "FIELD", value_parser = field_address)]
     truth: Option<FieldAddress>,
-    /// In Mpc/h, if no file records it
+    /// The box's side in Mpc/h, if no file records it
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// The PNG file to write, which replaces an earlier picture [default: the samples' name, ending
-    /// in .png]
+    /// The PNG file to write. An earlier picture from `plot` is replaced [default: the samples'
+    /// file name, ending in .png]
     #[arg(long)]
     out: Option<PathBuf>,
-    /// Replace that file even if it is not a picture from this command
+    /// Replace the output file even if `plot` did not make it
     #[arg(long)]
     overwrite: bool,
 }

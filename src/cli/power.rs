@@ -17,10 +17,10 @@ use crate::runtime::progress::Progress;
     cosmoflow power z0.h5 --multipoles\n  \
     cosmoflow power z0.h5 z127.h5")]
 pub struct Args {
-    /// A .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field of a stack
+    /// The field: a .npy, .npz or HDF5 file, or file.h5:dataset. Add [i] to pick field i of a stack
     #[arg(value_parser = field_address)]
     field: FieldAddress,
-    /// A second field, which adds its spectrum, the cross-spectrum and the correlation coefficient
+    /// A second field. Adds its spectrum, the cross-spectrum and the correlation coefficient
     #[arg(value_parser = field_address)]
     other: Option<FieldAddress>,
     /// Add the quadrupole and the hexadecapole of each spectrum
@@ -29,15 +29,15 @@ pub struct Args {
     /// The line of sight of the multipoles
     #[arg(long, default_value = "z", ignore_case = true, requires = "multipoles")]
     axis: Axis,
-    /// The window to divide out, or one for each field, as in pcs,cic [default: the scheme that the
-    /// file records or its name gives, or none]
+    /// The mass-assignment scheme whose window to divide out, or one for each field, as pcs,cic
+    /// [default: the scheme in the file's attributes or name, or else none]
     #[arg(long, ignore_case = true, value_delimiter = ',')]
     #[arg(value_parser = ["none", "ngp", "cic", "tsc", "pcs"])]
     mas: Vec<String>,
-    /// In Mpc/h, for a file that does not record it
+    /// The box's side in Mpc/h, if the file does not record it
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// Print one JSON object
+    /// Print the spectra as one JSON object
     #[arg(long)]
     json: bool,
 }

@@ -20,53 +20,55 @@ use crate::runtime::progress::Progress;
 const DEFAULT_NAME: &str = "samples.h5";
 const MAX_SAMPLES: usize = 100_000;
 
-/// Draw initial conditions that could have led to an observed field, or the dark matter behind a
-/// survey; the same command resumes a killed job
+/// Draw samples of the initial conditions behind an observed field, or of the dark matter behind a
+/// survey. Repeat the command to resume a killed job
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     cosmoflow sample --obs z0.h5 --samples 16\n  \
     cosmoflow sample --obs z0_256.h5 --grid 128\n  \
     cosmoflow sample --obs fields/*.h5 --samples 100 --keep 4 --out posteriors/")]
 pub struct Args {
-    /// The overdensity today: a .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field
-    /// of a stack. Or a file from `survey grid` or `survey mock`. Several need a folder as --out
+    /// The observed overdensity: a .npy, .npz or HDF5 file, or file.h5:dataset. Add [i] to pick
+    /// field i of a stack. For a survey, a file from `survey grid` or `survey mock`. With several
+    /// observations, --out must be a folder
     #[arg(long, value_name = "FIELD", value_parser = field_address)]
     #[arg(required = true, num_args = 1..)]
     obs: Vec<FieldAddress>,
-    /// A run folder, or a model that `cosmoflow models` lists [default: the newest finished one in
-    /// runs/ that fits the observation's grid or cells, or else a ready-made one]
+    /// A run folder, or a name from `cosmoflow models` [default: the newest finished run in runs/
+    /// that fits the observation's grid or cell size, or else a ready-made model]
     #[arg(long, value_name = "RUN")]
     model: Option<PathBuf>,
-    /// How many to draw [default: the model's sample.samples]
+    /// The number of samples to draw [default: sample.samples in the model's config]
     #[arg(long, value_parser = count_up_to(MAX_SAMPLES))]
     samples: Option<usize>,
-    /// Store only the first N samples, or none with 0; the mean and std are still of all
+    /// Store only the first N samples, or none with 0. The mean and std still use every sample
+    /// [default: store all]
     #[arg(long, value_name = "N", value_parser = count_within(0, MAX_SAMPLES))]
     keep: Option<usize>,
-    /// Give the samples on a coarser grid, with this many cells along a side. It must divide the
-    /// observation's [default: the observation's]
+    /// Write the samples on a coarser grid, with N cells along a side. N must divide the
+    /// observation's grid [default: the observation's grid]
     #[arg(long, value_name = "N", value_parser = count_up_to(MAX_GRID))]
     grid: Option<usize>,
     #[command(flatten)]
     sampling: SamplingArgs,
-    /// In Mpc/h, for a file that does not record it [default: the model's, which is 1000 for a
-    /// ready-made one]
+    /// The box's side in Mpc/h, if the file does not record it [default: the model's box, which is
+    /// 1000 for a ready-made model]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// What you know of the box's cosmology, such as Omega_m=0.3,sigma_8=0.8. A model of many
-    /// cosmologies draws the rest [default: what the observation's file records]
+    /// The cosmological parameters that you know, as Omega_m=0.3,sigma_8=0.8. A model trained on
+    /// many cosmologies draws the others [default: what the observation's file records]
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_parameters)]
     cosmology: Option<Parameters>,
-    /// Sample a box even if it is unlike those that the model was trained on, or a survey even if
-    /// it clusters otherwise. The error bars may then be far too small
+    /// Sample even if the observation is unlike the model's training boxes or mocks. The error bars
+    /// may then be far too small
     #[arg(long)]
     no_check: bool,
-    /// A file, or a folder that gets STEM.h5 for each observation [default: samples.h5, or
-    /// samples-2.h5 and so on if that is taken]
+    /// The HDF5 file to write, or a folder, which gets NAME.h5 for each observation NAME [default:
+    /// samples.h5, or samples-2.h5 and so on if that exists]
     #[arg(long)]
     out: Option<PathBuf>,
-    /// Replace files that exist. While a folder's results are incomplete, those that this same
-    /// command finished are kept
+    /// Replace existing output files. When this resumes a job that was filling a folder, the files
+    /// that the job had finished are kept
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
@@ -239,8 +241,8 @@ fn report(outcomes: &[Outcome], contents: &str) -> String {
         }
     }
     if outcomes.contains(&Outcome::Awaited) {
-        let advice = "this part is done, and the last to finish writes the file; if none does, \
-                      run this without --array or --part";
+        let advice = "this part is done, and the last part to finish writes the file; if no part \
+                      does, run the command again without --array or --part";
         lines.push(advice.to_owned());
     }
     lines.join("\n")

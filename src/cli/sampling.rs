@@ -11,20 +11,21 @@ use crate::runtime::progress::Progress;
 
 #[derive(clap::Args)]
 pub struct SamplingArgs {
-    /// Solver steps; 0 gives the Gaussian posterior alone [default: the model's sample.steps]
+    /// The number of solver steps. 0 skips the flow, and samples the Gaussian posterior alone
+    /// [default: sample.steps in the model's config]
     #[arg(long, value_parser = count_within(0, 100_000))]
     steps: Option<usize>,
-    /// euler is the paper's, whose error bars are too small at few steps [default: the model's
-    /// sample.solver]
+    /// The method that integrates the flow. The Cosmo3DFlow paper uses euler, whose error bars are
+    /// too small with few steps [default: sample.solver in the model's config]
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = one_of::<Solver>(&["euler", "lagged", "heun", "rk4"]))]
     solver: Option<Solver>,
-    /// The same seed gives the same samples, and gives all observations the same noise [default:
-    /// one that differs from one observation to the next, and is the same each time]
+    /// The random seed. With a seed, all observations get the same random numbers [default: a seed
+    /// that differs between observations, but not between runs]
     #[arg(long)]
     seed: Option<u64>,
-    /// Samples to draw together, which changes only speed and memory [default: enough to occupy the
-    /// device]
+    /// The number of samples to draw at once. This changes only speed and memory [default: enough
+    /// to keep the device busy]
     #[arg(long, value_parser = count_up_to(256))]
     batch: Option<usize>,
 }

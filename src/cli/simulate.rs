@@ -22,22 +22,25 @@ use crate::jobs::simulate::SimulationSet;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 
-/// Make Quijote-like pairs of fields, at z = 127 and z = 0, with a particle-mesh simulator
+/// Simulate Quijote-like universes with a particle-mesh code, and write each as a pair of fields,
+/// at z = 127 and z = 0
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  cosmoflow simulate --quijote lh --grid 64 --count 20 --out data/lh64"
 )]
 pub struct Args {
-    /// The folder for 0.h5, 1.h5 and so on
+    /// The folder to write the pairs to, as 0.h5, 1.h5 and so on
     #[arg(long)]
     out: PathBuf,
-    /// Pairs to make; with --params, the table's first rows, and by default all of them
+    /// The number of pairs to make. Required, except with --params [default: one for each row of
+    /// --params]
     #[arg(long, required_unless_present = "params", value_parser = count_up_to(Suite::MAX_COUNT))]
     count: Option<usize>,
-    /// Cells along a side
+    /// Cells along a side of the grid
     #[arg(long)]
     grid: usize,
-    /// Re-simulate Quijote's own runs, with their phases and cosmologies; files take their numbers
+    /// Re-simulate the runs of this Quijote suite, with their phases and cosmologies. Each file is
+    /// named by its run's number
     #[arg(long, value_name = "SUITE", ignore_case = true)]
     #[arg(value_parser = one_of::<QuijoteSuite>(&["lh", "fiducial"]))]
     #[arg(conflicts_with_all = ["suite", "params", "cosmology", "white_noise"])]
@@ -45,54 +48,55 @@ pub struct Args {
     /// With --quijote, the number of the first run [default: 0]
     #[arg(long, value_name = "NUMBER")]
     first: Option<usize>,
-    /// The range of cosmologies: Quijote's fiducial one, or that of one of its suites
+    /// The cosmologies to simulate: Quijote's fiducial one, or the range of one of Quijote's suites
     #[arg(long, default_value = "fiducial", ignore_case = true)]
     #[arg(value_parser = one_of::<Suite>(&["fiducial", "lh", "bsq", "fnl"]))]
     suite: Suite,
-    /// A table of cosmologies, one a row, in place of the suite's
+    /// A table with one cosmology in each row, to use in place of --suite
     #[arg(long, value_name = "TABLE")]
     params: Option<PathBuf>,
-    /// Parameters for every pair, as Omega_m=0.3,sigma_8=0.8. The others come from the suite, the
-    /// table or the white noise
+    /// Fix these parameters in every pair, as Omega_m=0.3,sigma_8=0.8. The others come from
+    /// --suite, --params or --white-noise
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_parameters)]
     cosmology: Option<Parameters>,
-    /// A linear spectrum at z = 0, as columns k and P, in place of the built-in one; it is
-    /// scaled to sigma_8
+    /// A table of the linear power spectrum at z = 0, with columns k in h/Mpc and P. It is rescaled
+    /// to sigma_8 [default: the built-in spectrum]
     #[arg(long, value_name = "TABLE")]
     spectrum: Option<PathBuf>,
-    /// Particles along a side, a multiple of the grid [default: 4 for each cell, and at least
-    /// 128]
+    /// Particles along a side, a multiple of --grid [default: 4 times --grid, and at least 128]
     #[arg(long)]
     particles: Option<usize>,
-    /// Time steps [default: enough for the particles' spacing]
+    /// The number of time steps [default: chosen from the particles' spacing]
     #[arg(long)]
     steps: Option<usize>,
-    /// In Mpc/h [default: 1000, or the white noise's]
+    /// The box's side in Mpc/h [default: 1000, or the box of --white-noise]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// For a training set, `small` halves the box and the grid, which keeps the cells [default:
-    /// whole, unless a set in the default box has no room for its particles]
+    /// `small` makes a cheaper training set, of boxes with half the side and the same cell size
+    /// [default: whole, or small if a set in the default box does not fit in memory]
     #[arg(long, ignore_case = true, value_parser = one_of::<Boxes>(&["whole", "small"]))]
     boxes: Option<Boxes>,
-    /// A cube from `export --to monofonic`, which gives the cosmology and the phases as far as its
-    /// grid reaches
+    /// Take the cosmology and phases from this file, written by `export --to monofonic`. Modes
+    /// finer than its grid are drawn at random
     #[arg(long, value_name = "FIELD", value_parser = field_address, conflicts_with = "suite")]
     white_noise: Option<FieldAddress>,
-    /// The mass-assignment scheme of the field today; the start's is always cic
+    /// The mass-assignment scheme of the field at z = 0. The initial conditions always use cic
     #[arg(long, default_value = "pcs", ignore_case = true)]
     #[arg(value_parser = one_of::<Scheme>(&["ngp", "cic", "tsc", "pcs"]))]
     mas: Scheme,
     #[command(flatten)]
     effects: EffectArgs,
-    /// The same seed gives the same universes, so a separate test set needs another [default: 0]
+    /// The random seed. The same seed gives the same universes, so use another for a separate test
+    /// set [default: 0]
     #[arg(long)]
     seed: Option<u64>,
-    /// Replace pairs that are already there, unless they would come out the same
+    /// Replace existing pairs, except those that would come out the same
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
     part: PartArgs,
-    /// auto, cpu, cuda, cuda:N, wgpu or wgpu:N; all give the same universes, to rounding
+    /// Where to simulate: auto, cpu, cuda, cuda:N, wgpu or wgpu:N. All give the same universes, up
+    /// to rounding
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
     #[command(flatten)]
@@ -368,8 +372,8 @@ fn check_spectrum(
     );
     ensure!(
         !spectrum.needs_h() || assumed.h.is_none(),
-        "--spectrum has k in 1/Mpc, which takes its own h to turn into h/Mpc; give that, as \
-         --cosmology h=0.6711"
+        "--spectrum has k in 1/Mpc, and converting to h/Mpc needs the h of that spectrum; give it \
+         as in --cosmology h=0.6711"
     );
     Ok(())
 }

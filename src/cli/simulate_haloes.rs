@@ -8,21 +8,21 @@ use crate::jobs::simulate::HaloSettings;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Haloes")]
 pub struct HaloArgs {
-    /// Sharpen the forces so that haloes form, and write their catalogue beside each pair, as
-    /// 0.haloes.h5 and so on. It takes several times as long
+    /// Use sharper forces so that haloes form, and write a halo catalogue beside each pair, as
+    /// 0.haloes.h5 and so on. Takes several times as long
     #[arg(long, alias = "halos")]
     haloes: bool,
-    /// Observe the haloes of at least this mass in M☉/h, such as 2e13, in place of the matter.
-    /// This implies --haloes
+    /// Observe haloes in place of matter: those of at least this mass in M☉/h, such as 2e13.
+    /// Implies --haloes
     #[arg(long, value_name = "MASS", value_parser = number_within(1e6, 1e17))]
     min_mass: Option<f64>,
-    /// Beside the counts of the haloes above --min-mass, write their field weighted by mass
+    /// With --min-mass, also write the haloes' mass-weighted field, beside their counts
     #[arg(long, requires = "min_mass", conflicts_with = "galaxies")]
     mass_weights: bool,
-    /// Observe galaxies, by a halo occupation model: molino, or sdss-19 to sdss-22 in steps of 0.5,
-    /// and then any of logMmin, sigma_logM, logM0, logM1 and alpha, as sdss-21,alpha=1. Or put one
-    /// in every small group of particles, as groups or groups,min_particles=3,per_satellite=30.
-    /// This implies --haloes [default: molino]
+    /// Observe galaxies in place of matter. MODEL is a halo occupation model: molino (if MODEL is
+    /// left out), or sdss-19 to sdss-22 in steps of 0.5. Change logMmin, sigma_logM, logM0, logM1
+    /// or alpha as in sdss-21,alpha=1. For a denser sample, `groups` also puts a galaxy in each
+    /// small group of particles, as in groups,min_particles=3,per_satellite=30. Implies --haloes
     #[arg(long, alias = "hod", value_name = "MODEL", conflicts_with = "min_mass")]
     #[arg(num_args = 0..=1, default_missing_value = "molino", value_parser = Tracers::galaxies)]
     galaxies: Option<Tracers>,

@@ -9,18 +9,18 @@ use crate::jobs::train::train;
 use crate::run::{Completion, RUNS};
 use crate::runtime::progress::Progress;
 
-/// Train a model, or resume one with the same command
+/// Train a model on simulated pairs or survey mocks. Repeat the command to resume a killed job
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow train --config lh128.toml \
                   --set data.path=Snapshots/latin_hypercube")]
 pub struct Args {
     #[command(flatten)]
     config: ConfigArgs,
-    /// Start the networks from those of a ready-made model, such as lh128. This sets
+    /// Start training from the weights of this ready-made model, such as lh128. The same as setting
     /// train.start_from
     #[arg(long, value_name = "MODEL")]
     from: Option<String>,
-    /// The run folder [default: runs/<config name>]
+    /// The run folder, where the model is written [default: runs/<config name>]
     #[arg(long)]
     out: Option<PathBuf>,
     #[command(flatten)]

@@ -16,26 +16,27 @@ use crate::runtime::progress::Progress;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow web z0.h5 --out web.h5")]
 pub struct Args {
-    /// A .npy, .npz or HDF5 file, or file.h5:dataset; add [i] for one field of a stack
+    /// The field: a .npy, .npz or HDF5 file, or file.h5:dataset. Add [i] to pick field i of a stack
     #[arg(value_parser = field_address)]
     field: FieldAddress,
-    /// σ of a Gaussian to smooth by, in Mpc/h
+    /// Smooth the field with a Gaussian of this σ, in Mpc/h
     #[arg(long, alias = "smooth", default_value_t = 0.0, value_parser = number_within(0.0, 1e4))]
     smoothing: f64,
-    /// A cell's class is the number of its eigenvalues above this
+    /// The threshold for the tidal tensor's eigenvalues. A cell with 0, 1, 2 or 3 above it is a
+    /// void, sheet, filament or cluster
     #[arg(long, default_value_t = 0.0, allow_negative_numbers = true)]
     #[arg(value_parser = number_within(-1e6, 1e6))]
     threshold: f64,
-    /// Also write the tensor's six components
+    /// Also write the tidal tensor's six components
     #[arg(long)]
     tensor: bool,
-    /// In Mpc/h, for a file that does not record it
+    /// The box's side in Mpc/h, if the file does not record it
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
     /// The HDF5 file to write
     #[arg(long)]
     out: PathBuf,
-    /// Replace that file if it exists
+    /// Replace the output file if it exists
     #[arg(long)]
     overwrite: bool,
 }

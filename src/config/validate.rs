@@ -52,8 +52,8 @@ impl Config {
         ensure!(
             data.full_grid
                 .is_none_or(|full| full > data.grid && self.takes_larger_boxes()),
-            "data.full_grid must be larger than data.grid, and needs a recipe that holds in larger \
-             boxes; leave it out"
+            "data.full_grid must be larger than data.grid, and needs a method that can sample \
+             boxes larger than its training boxes; leave it out"
         );
         ensure!(
             data.observation.is_some() || data.target.is_none(),

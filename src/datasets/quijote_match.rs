@@ -117,7 +117,7 @@ impl<'a> QuijoteMatch<'a> {
         ensure!(
             !is_matter || (amplitude - 1.0).abs() < tolerance,
             "{address}: it has the phases of {suite} run {id}, but {amplitude:.2} times its \
-             amplitude, as with another suite's cosmology, or another data.redshift or \
+             amplitude, so it may have another suite's cosmology; if not, check data.redshift and \
              data.redshift_space"
         );
         Ok(())

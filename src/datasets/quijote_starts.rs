@@ -39,16 +39,18 @@ pub(super) fn pairs_with_remade_starts(
 ) -> Result<Vec<Pair>> {
     let refusal = || {
         format!(
-            "{}: there are no starts here, and these grids are not Quijote's LH or fiducial runs \
-             under their own numbers, whose starts can be remade. Name your own grids at the \
-             start, such as z127, or give their pattern as data.target",
+            "{}: there are no initial conditions here, and these grids are not Quijote's LH or \
+             fiducial runs under their own numbers, whose initial conditions can be remade. Put \
+             z127 or the like in the names of your own initial conditions, or give their pattern \
+             as data.target",
             config.path.display()
         )
     };
     let matched = QuijoteMatch::identify(config, &observations).with_context(refusal)?;
     let starts = Starts::new(config, matched.suite)?;
     progress.note(&format!(
-        "these are Quijote's {} runs, whose starts are remade from their numbers and kept in {}",
+        "these are Quijote's {} runs, whose initial conditions are remade from the runs' numbers \
+         and kept in {}",
         matched.suite.title(),
         starts.folder.display()
     ));
@@ -91,7 +93,8 @@ impl Starts {
             .unwrap_or(Scheme::for_redshift(START_REDSHIFT));
         ensure!(
             scheme != Scheme::Ngp,
-            "data.target_mas is ngp, which shows nothing of a start; choose cic, tsc or pcs"
+            "data.target_mas is ngp, which cannot show the small displacements of initial \
+             conditions; choose cic, tsc or pcs"
         );
         let name = format!(
             "quijote-{}-starts-{}-{}",

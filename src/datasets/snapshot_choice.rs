@@ -175,7 +175,11 @@ impl<'a> Contents<'a> {
             );
             Ok(())
         };
-        check(start, observed, "fetch the whole start")?;
+        check(
+            start,
+            observed,
+            "fetch the whole snapshot of the initial conditions",
+        )?;
 
         let per_cell = observed.particles as f64 / (self.config.grid as f64).powi(3);
         if per_cell >= DENSE_ENOUGH || self.config.tracer_density > 0.0 {

@@ -150,9 +150,9 @@ fn how_to_get_data(config: &DataConfig) -> String {
     let mut without_download = String::new();
     if config.suite == Suite::Lh {
         without_download = format!(
-            "- re-simulate Quijote's own runs, with no download:\n    {}\n  \
-             - fetch only its grids 3D_cubes/latin_hypercube/{ID}/df_m_{}_PCS_z=0.npy, whose \
-             starts are remade; or\n  ",
+            "- re-simulate Quijote's own runs, with no download:\n    {}\n  - fetch only its grids \
+             3D_cubes/latin_hypercube/{ID}/df_m_{}_PCS_z=0.npy, whose initial conditions are \
+             remade; or\n  ",
             simulate(Choice::Quijote),
             config.grid
         );

@@ -75,7 +75,8 @@ impl DataSummary {
         if let Some(start) = rules.target.redshift {
             ensure!(
                 start > config.redshift,
-                "{}: the target's recorded redshift is no higher than the observation's",
+                "{}: the target's recorded redshift is no higher than the observation's; the \
+                 target must be the initial conditions, so check data.target and data.redshift",
                 first.target
             );
         }
@@ -135,7 +136,8 @@ impl DataSummary {
                 && has_same_box(&target)
                 && mass_weighted.as_ref().is_none_or(has_same_masses)
                 && self.checksums.get(&pair.id) == Some(&pair_checksum(&field, &target)),
-            "{}: this pair has changed since training began",
+            "{}: this pair has changed since training began; restore the original files, or train \
+             into another folder",
             pair.observation
         );
 

@@ -99,8 +99,8 @@ impl GridJob<'_> {
         let redshift = self.snapshot.redshift;
         ensure!(
             self.effects == Effects::default() || !is_start(redshift),
-            "{}: this is a start, at z = {redshift:.0}; \
-             noise, tracers and redshift space are for observations",
+            "{}: these are initial conditions, at z = {redshift:.0}; noise, tracers and redshift \
+             space are for observations",
             self.path.display()
         );
         Ok(View {
@@ -115,7 +115,7 @@ impl GridJob<'_> {
     fn avoid_beats(&self, progress: &dyn Progress) -> Option<usize> {
         let side = intermediate_grid(self.snapshot, self.grid)?;
         let beats = format!(
-            "a grid of {} beats against this start's lattice of {}³ particles",
+            "a grid of {} beats against the initial conditions' lattice of {}³ particles",
             self.grid, self.snapshot.lattice?
         );
         if self.scheme.is_some() {

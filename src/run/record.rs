@@ -47,8 +47,8 @@ impl RunFolder {
         let record_path = folder.join(RECORD);
         ensure!(
             files::exists(&record_path),
-            "{}: this is not a run folder, as it has no {RECORD}; `cosmoflow models` lists those \
-             that there are",
+            "{}: this is not a run folder, as it has no {RECORD}; `cosmoflow models` lists the \
+             available models",
             folder.display()
         );
         let data = in_file(&record_path, || {
@@ -102,11 +102,11 @@ impl TrainingData {
         };
         ensure!(
             config.data.grid == grid,
-            "data.grid is not the one that was trained"
+            "data.grid is not the one that was trained; undo any edits to the run's config.toml"
         );
         ensure!(
             config.survey.is_some() == matches!(self, Self::Surveys(_)),
-            "[survey] is not as it was in training"
+            "[survey] is not as it was in training; undo any edits to the run's config.toml"
         );
         Ok(())
     }

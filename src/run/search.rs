@@ -184,7 +184,7 @@ impl RunFolder {
     fn why_passed_over(&self, labels: &Provenance) -> String {
         let folder = self.folder.display();
         if !self.takes(labels) {
-            return format!("{folder} is not taken, since it is for another kind of field");
+            return format!("{folder} is not taken, since that model is for another kind of field");
         }
         format!(
             "{folder} is not taken unless {} names it, since it has too few training boxes for a \

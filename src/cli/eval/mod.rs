@@ -28,68 +28,72 @@ use crate::runtime::progress::Progress;
 /// The predictive check evolves this many samples, unless it is told how many.
 const DEFAULT_EVOLVED: usize = 2;
 
-/// Score a model on its test split, or a file of samples against the truth or the observation; or
-/// check a galaxy catalogue against its mocks
+/// Score a model or a file of samples, or compare a galaxy catalogue with its mocks
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     cosmoflow eval --metrics vrmse,ck,tk\n  \
     cosmoflow eval --samples samples.h5 --truth z127.h5\n  \
     cosmoflow eval --obs survey.h5 --model runs/survey128")]
 pub struct Args {
-    /// Scores to print; spread_skill always goes with vrmse, and pk adds a table of the spectra
-    /// [default: all but pk]
+    /// The scores to print, separated by commas. vrmse always comes with spread_skill, and pk adds
+    /// a table of power spectra [default: all but pk]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(metric_names()))]
     metrics: Vec<String>,
-    /// A run folder [default: the newest finished one in runs/, but never a trial]
+    /// The run folder of the model to score on its test split [default: the newest finished run in
+    /// runs/ that train.max_steps did not cut short]
     #[arg(long, value_name = "RUN")]
     model: Option<PathBuf>,
-    /// A file from `cosmoflow sample`, or any stack of cubes
+    /// Score this file in place of a model: a file from `cosmoflow sample`, or any stack of cubes
     #[arg(long, value_name = "FILE", value_parser = field_address)]
     #[arg(conflicts_with_all = ["split", "pairs", "draws", "steps", "solver"])]
     samples: Option<FieldAddress>,
-    /// The true initial conditions, or a survey's mock
+    /// What to score --samples against: the true initial conditions, or for a survey the mock that
+    /// was sampled
     #[arg(long, value_name = "FIELD", value_parser = field_address, requires = "samples")]
     truth: Option<FieldAddress>,
-    /// The observation, for the predictive check [default: the one in the samples' file]. Or a file
-    /// from `survey grid`, to compare its galaxies with those of the model's mocks
+    /// The observation to compare with in --predictive [default: the one in the samples' file].
+    /// Without --samples: a file from `survey grid`, to compare with the model's mocks
     #[arg(long, value_name = "FIELD", value_parser = field_address)]
     obs: Option<FieldAddress>,
-    /// Evolve this many samples forward and compare them with the observation [default: 2 for a box
-    /// with no truth, and none for a survey]
+    /// Evolve this many samples forward and compare them with the observation [default: 2 for a
+    /// periodic box, but none with --truth and no --obs; none for a survey]
     #[arg(long, value_name = "COUNT", value_parser = count_up_to(1000))]
     #[arg(num_args = 0..=1, default_missing_value = "2")]
     predictive: Option<usize>,
-    /// To evolve them in, written as for `sample` [default: the recorded one, or else Quijote's
-    /// fiducial]
+    /// The cosmology to evolve the samples in, as Omega_m=0.3,sigma_8=0.8 [default: the recorded
+    /// one, or else Quijote's fiducial]
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology, requires = "samples")]
     cosmology: Option<Cosmology>,
-    /// In Mpc/h, if no file records it
+    /// The box's side in Mpc/h, if no file records it
     #[arg(long, value_parser = box_size, requires = "samples")]
     box_size: Option<BoxSize>,
     /// Score on a coarser grid, with this many cells along a side, as `sample --grid` would give
-    /// [default: the samples' own]
+    /// [default: the samples' grid]
     #[arg(long, value_name = "N", value_parser = count_up_to(MAX_GRID))]
     grid: Option<usize>,
-    /// Where the run's own data is now, if it has moved. Score other boxes with --samples
+    /// The new folder of the model's training data, if the data has moved. To score other boxes,
+    /// use --samples
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
-    /// Choose settings on the validation split, and keep the test split for the result
+    /// The held-out data to score on. Tune settings on validation, and keep test for the final
+    /// result
     #[arg(long, default_value = "test", ignore_case = true)]
     #[arg(value_parser = one_of::<Split>(&["validation", "test"]))]
     split: Split,
-    /// Score only the first pairs
+    /// Score only this many pairs or mocks, from the start of the split [default: all]
     #[arg(long, value_parser = count_up_to(1_000_000))]
     pairs: Option<usize>,
-    /// Samples for each pair [default: the model's sample.samples]
+    /// The number of samples to draw for each pair [default: sample.samples in the model's config]
     #[arg(long, value_parser = count_up_to(100_000))]
     draws: Option<usize>,
     #[command(flatten)]
     sampling: SamplingArgs,
-    /// The HTML report [default: report.html in the run folder, or FILE.report.html for a file]
+    /// The HTML report to write [default: report.html in the run folder, or NAME.report.html for
+    /// --samples NAME.h5]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// Print one JSON object, with the curves
+    /// Print the scores and their curves as one JSON object
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -129,8 +133,8 @@ impl Args {
             (None, Some(observation)) => {
                 ensure!(
                     SurveyFile::is_one(&observation.path) || !observation.path.exists(),
-                    "{observation}: this is not a file from `survey grid`, which is all that --obs \
-                     takes without --samples"
+                    "{observation}: this is not a file from `survey grid`. Without --samples, \
+                     --obs takes only such a file; to score a periodic box, give --samples too"
                 );
                 SurveyFile::open(&observation.path).map(Some)
             }
@@ -202,8 +206,8 @@ impl Args {
     fn score_file(&self, samples: &FieldAddress, progress: &dyn Progress) -> Result<Scored> {
         ensure!(
             self.model.is_none() && self.data.is_none(),
-            "--model and --data cannot be used with --samples, unless they are a survey's and have \
-             no --truth"
+            "--model and --data cannot be used with --samples, except for a survey's samples \
+             without --truth; leave them out"
         );
         let scored = if SurveyFile::is_one(&samples.path) {
             self.score_survey_file(&samples.path, progress)?
@@ -250,7 +254,7 @@ impl Args {
         );
         ensure!(
             self.predictive.is_none() || (self.samples.is_some() && self.truth.is_none()),
-            "for a survey, --predictive takes a file of --samples, and no --truth"
+            "for a survey, --predictive needs --samples, and does not go with --truth"
         );
         ensure!(
             self.grid.is_none(),

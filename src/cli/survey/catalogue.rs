@@ -6,22 +6,23 @@ use crate::sky::{RestFrame, SkyFrame};
 
 #[derive(clap::Args)]
 pub struct CatalogueArgs {
-    /// The catalogue's columns, if their names are unusual, as ra=A,dec=B,z=C or l=A,b=B,cz=C, with
-    /// mag=D and weight=E*(F+G-1); weight=none and mag=none ignore those
+    /// The catalogue's columns, if their names are not recognised, as ra=A,dec=B,z=C or
+    /// l=A,b=B,cz=C. Add mag=D for magnitudes, and weight=E or a formula such as weight=E*(F+G-1).
+    /// mag=none and weight=none ignore those columns
     #[arg(long, value_name = "NAMES")]
     columns: Option<ColumnNames>,
-    /// The unit of the catalogue's angles; with hours, Dec is in degrees [default: as the file
-    /// records, or degrees]
+    /// The unit of the catalogue's angles. With hours, Dec is still in degrees [default: as the
+    /// file records, or else degrees]
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = one_of::<Angles>(&["degrees", "radians", "hours"]))]
     angles: Option<Angles>,
-    /// The frame of angles whose names do not tell it, such as lat and long, and of a map that
-    /// records none
+    /// The coordinate frame, for columns whose names do not show it (such as lat and long) and for
+    /// a HEALPix map that records none
     #[arg(long, ignore_case = true)]
     #[arg(value_parser = one_of::<SkyFrame>(&["equatorial", "galactic", "supergalactic"]))]
     frame: Option<SkyFrame>,
-    /// The frame of redshifts whose name does not tell it; they are converted to the CMB's
-    /// [default: cmb]
+    /// The rest frame of the redshifts, if the column's name does not show it. Redshifts are
+    /// converted to the CMB frame [default: cmb]
     #[arg(long, value_name = "FRAME", ignore_case = true)]
     #[arg(value_parser = one_of::<RestFrame>(&["cmb", "heliocentric", "local-group", "local-sheet"]))]
     redshift_frame: Option<RestFrame>,

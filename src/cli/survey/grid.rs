@@ -12,17 +12,17 @@ use crate::jobs::survey::define::describe;
 use crate::jobs::survey::grid::grid_catalogue;
 use crate::runtime::progress::Progress;
 
-/// Turn a galaxy catalogue into an overdensity and a mask, in a box that is fitted to it
+/// Grid a galaxy catalogue into an overdensity and a mask, in a box fitted round the survey
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow survey grid galaxies.fits --out survey.h5")]
 pub struct Args {
-    /// FITS, HDF5, CSV or other text, with columns for RA, Dec, redshift and perhaps weight;
+    /// The galaxies: a FITS, HDF5, CSV or text table of RA, Dec, redshift and optional weights.
     /// FILE:NAME picks one of several tables
     catalogue: PathBuf,
     /// The HDF5 file to write
     #[arg(long)]
     out: PathBuf,
-    /// Replace that file if it exists
+    /// Replace the output file if it exists
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]

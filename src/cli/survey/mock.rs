@@ -17,26 +17,27 @@ use crate::jobs::survey::mock::{GalaxyModel, MatterSource, MockSet, ResolveHaloe
 use crate::mocks::Schechter;
 use crate::runtime::progress::Progress;
 
-/// Make galaxy catalogues on a light cone, with the dark matter's true fields; the same command
-/// finishes a killed set
+/// Make mock galaxy catalogues on a light cone, each with its true dark matter fields. Repeat the
+/// command to resume a killed job
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   cosmoflow survey mock --like survey.h5 --count 20 --out data/mocks")]
 pub struct Args {
-    /// The folder for 0.h5, 1.h5 and so on
+    /// The folder to write the mocks to, as 0.h5, 1.h5 and so on
     #[arg(long)]
     out: PathBuf,
-    /// Mocks to make
+    /// The number of mocks to make
     #[arg(long, default_value_t = 1, value_parser = count_up_to(100_000))]
     count: usize,
     /// The number of the first mock, so that several jobs can fill one folder
     #[arg(long, default_value_t = 0)]
     first: u32,
-    /// The same seed gives the same universes, so a separate test set needs another
+    /// The random seed. The same seed gives the same universes, so use another for a separate test
+    /// set
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Make mocks of only a cone that fits this many of the survey's cells along a side. Their
-    /// model can sample the whole survey
+    /// Make smaller mocks, of a cone of the survey that fits in this many cells along a side. A
+    /// model trained on them can still sample the whole survey
     #[arg(long, value_name = "GRID", value_parser = trainable_grid)]
     narrow_to: Option<usize>,
     /// Replace mocks that are already there
@@ -44,7 +45,7 @@ pub struct Args {
     overwrite: bool,
     #[command(flatten)]
     part: PartArgs,
-    /// Where our own simulations run: auto, cpu, cuda, cuda:N, wgpu or wgpu:N
+    /// Where to simulate: auto, cpu, cuda, cuda:N, wgpu or wgpu:N
     #[arg(long, default_value = "auto")]
     device: DeviceChoice,
     #[command(flatten)]
@@ -137,27 +138,29 @@ impl Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The matter (by default, a new simulation for each mock)")]
 struct SourceArgs {
-    /// Your own particles; repeat it for each epoch of the light cone
+    /// A snapshot of your own simulation. Repeat the option for each epoch of the light cone
     #[arg(long)]
     snapshot: Vec<PathBuf>,
-    /// Your own (sub)haloes, for abundance matching: a table in Mpc/h and km/s, a FoF
-    /// catalogue, or one from `simulate --haloes`; one for each epoch
+    /// Your own (sub)haloes, for abundance matching: a table in Mpc/h and km/s, a FoF catalogue, or
+    /// a catalogue from `simulate --haloes`. Repeat the option for each epoch
     #[arg(long, alias = "halos", value_name = "CATALOGUE")]
     haloes: Vec<PathBuf>,
-    /// The redshift of each catalogue of haloes that has no snapshot and records none
+    /// The redshift of a --haloes catalogue that records none and has no --snapshot. Repeat the
+    /// option for each epoch
     #[arg(long, value_parser = number_within(0.0, 5.0))]
     redshift: Vec<f64>,
-    /// The simulation's side in Mpc/h [default: the snapshot's, or else the survey's]
+    /// The side of the simulation's box in Mpc/h [default: the snapshot's box, or else the
+    /// survey's]
     #[arg(long, value_name = "SIZE", value_parser = box_size)]
     simulation_box: Option<BoxSize>,
-    /// Particles along a side [default: twice the grid, from 64 to 512]
+    /// Particles along a side [default: twice the grid, kept within 64 to 512]
     #[arg(long, conflicts_with_all = ["snapshot", "haloes"])]
     particles: Option<usize>,
-    /// Time steps [default: 6, or 20 with haloes]
+    /// The number of time steps [default: 6, or 20 when haloes are resolved]
     #[arg(long, conflicts_with_all = ["snapshot", "haloes"])]
     steps: Option<usize>,
-    /// Form haloes, and put the brighter galaxies in them; auto does if they are resolved down to
-    /// 4e13 M☉/h, and none of --steps, --satellites and --dispersion is given
+    /// Whether to form haloes and put the brighter galaxies in them. auto does so if haloes are
+    /// resolved down to 4e13 M☉/h, unless you give --steps, --satellites or --dispersion
     #[arg(
         long,
         alias = "resolve-halos",
@@ -172,35 +175,37 @@ struct SourceArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The galaxies")]
 struct GalaxyArgs {
-    /// The faintest z-band magnitude [default: 19, unless there is an n(z)]
+    /// The faintest apparent magnitude, in the z band [default: 19, unless --nz or --like gives
+    /// n(z)]
     #[arg(long, value_name = "MAGNITUDE", conflicts_with_all = ["nz", "like"])]
     #[arg(value_parser = number_within(8.0, 30.0))]
     flux_limit: Option<f64>,
-    /// Schechter's φ* in (h/Mpc)³, M* − 5 log h and α
+    /// The Schechter function's φ* in (h/Mpc)³, M* − 5 log h and α
     #[arg(long, value_name = "PHI,M,ALPHA")]
     #[arg(default_value_t = GalaxyModel::default().schechter)]
     luminosity_function: Schechter,
-    /// The scatter of luminosity at a halo's mass, in dex
+    /// With --haloes, the scatter of luminosity at fixed halo mass, in dex
     #[arg(long, default_value_t = GalaxyModel::default().scatter, requires = "haloes")]
     #[arg(value_parser = number_within(0.0, 2.0))]
     scatter: f64,
-    /// Without --haloes, the linear bias [default: the table's, or else what the clustering of
-    /// --like shows, or else 1.34]
+    /// The galaxies' linear bias, for mocks without --haloes [default: from the --nz table, or else
+    /// measured from the clustering of --like, or else 1.34]
     #[arg(long, conflicts_with = "haloes", value_parser = number_within(0.3, 5.0))]
     bias: Option<f64>,
-    /// Without any haloes, the share of galaxies that have virial motions [default: 0.25]
+    /// The fraction of galaxies that get virial motions, in mocks with no haloes [default: 0.25]
     #[arg(long, value_name = "SHARE")]
     #[arg(conflicts_with = "haloes", value_parser = number_within(0.0, 1.0))]
     satellites: Option<f64>,
-    /// The least σ of those motions along an axis, in km/s [default: 300; with neither option, the
-    /// motions are scaled to match --like]
+    /// The smallest σ of those virial motions along one axis, in km/s [default: 300; without this
+    /// option and --satellites, the motions are scaled to match --like]
     #[arg(long, conflicts_with = "haloes")]
     #[arg(value_parser = number_within(0.0, 1500.0))]
     dispersion: Option<f64>,
-    /// Assign fibres, to this share of the galaxies; the paper's is 0.8
+    /// Model fibre assignment, so that this fraction of the galaxies is observed. The DarkAI paper
+    /// uses 0.8 [default: every galaxy is observed]
     #[arg(long, value_name = "SHARE", value_parser = number_within(0.1, 1.0))]
     fibre_completeness: Option<f64>,
-    /// Give each lost galaxy's weight to its nearest observed neighbour
+    /// Give the weight of each galaxy that gets no fibre to its nearest observed neighbour
     #[arg(long, alias = "nearest-neighbor", requires = "fibre_completeness")]
     nearest_neighbour: bool,
 }

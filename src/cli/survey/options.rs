@@ -22,8 +22,8 @@ const SAFE_GRID_STEP: usize = 4;
 #[derive(clap::Args)]
 #[command(next_help_heading = "The survey")]
 pub struct SurveyArgs {
-    /// Take the box, footprint and n(z) of a survey's grid or mock; for mocks, a catalogue will do
-    /// too
+    /// Copy the box, footprint and n(z) from a file made by `survey grid` or `survey mock`. `survey
+    /// mock` also accepts a galaxy catalogue here
     #[arg(long, value_name = "FILE")]
     like: Option<PathBuf>,
     /// Cells along a side, an even number [default: 128]
@@ -33,39 +33,43 @@ pub struct SurveyArgs {
     #[arg(long, value_name = "SIZE", conflicts_with = "grid")]
     #[arg(value_parser = number_within(0.1, 500.0))]
     cell_size: Option<f64>,
-    /// The box's side in Mpc/h; whatever does not fit is cut off [default: fitted to the survey]
+    /// The box's side in Mpc/h. Any part of the survey outside the box is cut off [default: fitted
+    /// to the survey]
     #[arg(long, value_parser = box_size)]
     box_size: Option<BoxSize>,
-    /// A table of DESI tiles, a HEALPix map in FITS (FILE:COLUMN picks one of several), or a
-    /// catalogue [default: the catalogue's own, or the whole sky]
+    /// The survey's area on the sky: a table of DESI tiles, a HEALPix map in FITS (FILE:COLUMN
+    /// picks one of several), or a catalogue [default: the area that the catalogue covers, or else
+    /// the whole sky]
     #[arg(long, value_name = "FILE")]
     footprint: Option<PathBuf>,
-    /// The DESI program whose tiles to use
+    /// The DESI program whose tiles to use from --footprint
     #[arg(long, default_value = "bright")]
     program: String,
-    /// Leave out Galactic latitudes below this, in degrees [default: 25, or 0 with a catalogue]
+    /// Leave out the sky within this many degrees of the Galactic plane [default: 25, or 0 with a
+    /// catalogue]
     #[arg(long, value_name = "DEGREES", value_parser = number_within(0.0, 89.0))]
     galactic_cut: Option<f64>,
     /// The Galactic cap to keep [default: both]
     #[arg(long, ignore_case = true, value_parser = one_of::<Cap>(&["north", "south", "both"]))]
     cap: Option<Cap>,
-    /// The redshifts, as 0.1,0.4 [default: the catalogue's, or else the table's, or else 0.1,0.4]
+    /// The range of redshifts to keep, as 0.1,0.4 [default: the catalogue's range, or else that of
+    /// --nz, or else 0.1,0.4]
     #[arg(long, value_name = "FROM,TO", value_parser = redshift_range)]
     z_range: Option<[f64; 2]>,
-    /// A table of zmin, zmax, galaxies per deg² per unit z as nz, and perhaps bias [default: from
-    /// the catalogue's magnitudes, or else fitted to its counts]
+    /// A table of n(z), with columns zmin, zmax, nz (galaxies per deg² per unit z) and optionally
+    /// bias [default: from the catalogue's magnitudes, or else fitted to its counts]
     #[arg(long, value_name = "TABLE")]
     nz: Option<PathBuf>,
-    /// The catalogue has one mean density at every distance
+    /// Treat the catalogue as volume-limited, with the same mean density at every distance
     #[arg(long, conflicts_with = "nz")]
     volume_limited: bool,
-    /// Unclustered points with the catalogue's selection
+    /// A catalogue of randoms: unclustered points with the same selection as the galaxies
     #[arg(long, value_name = "CATALOGUE")]
     randoms: Option<PathBuf>,
-    /// As Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834, which is the default
+    /// The cosmology [default: Omega_m=0.3175,Omega_b=0.049,h=0.6711,n_s=0.9624,sigma_8=0.834]
     #[arg(long, value_name = "PARAMETERS", value_parser = parse_cosmology)]
     cosmology: Option<Cosmology>,
-    /// Change Ω_m alone
+    /// Set Ω_m, and keep the other parameters at their defaults
     #[arg(long, conflicts_with = "cosmology")]
     omega_m: Option<f64>,
     #[command(flatten)]
@@ -88,7 +92,10 @@ impl SurveyArgs {
         if like.is_some()
             && let Some(flag) = self.first_flag_that_a_file_settles()
         {
-            bail!("--like a survey's file settles what {flag} would; leave out one of them");
+            bail!(
+                "the survey's file given as --like already fixes what {flag} would set; leave out \
+                 one of them"
+            );
         }
         if like.is_none() && recorded.is_none() {
             note_assumed(self.stated_parameters().fiducial_rest(), progress);
@@ -211,7 +218,8 @@ fn redshift_range(text: &str) -> Result<[f64; 2]> {
     };
     ensure!(
         0.0 <= from && from + MIN_DEPTH <= to && to <= Distances::MAX_REDSHIFT,
-        "they must rise by {MIN_DEPTH} at least, within 0 to {}",
+        "the second redshift must exceed the first by {MIN_DEPTH} at least, and both must lie \
+         within 0 to {}",
         Distances::MAX_REDSHIFT
     );
     Ok([from, to])

@@ -13,25 +13,26 @@ use crate::io::columns::split_address;
 use crate::jobs::survey::query::{SurveyFields, fields_file};
 use crate::runtime::progress::Progress;
 
-/// Add each row's real distance, density and radial velocity to a table, with error bars
+/// Add each galaxy's real distance, density and peculiar velocity to a table, with error bars
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  cosmoflow survey query fields.h5 galaxies.fits --out galaxies.csv"
 )]
 pub struct Args {
-    /// A survey's fields from `sample`, or the folder from `survey reconstruct`
+    /// The reconstruction: the folder from `survey reconstruct`, or a survey's file from `sample`
     fields: PathBuf,
-    /// FITS, HDF5, CSV or other text, with a position on the sky and a redshift in each row;
-    /// FILE:NAME picks one of several tables
+    /// A FITS, HDF5, CSV or text table with a sky position and a redshift in each row. FILE:NAME
+    /// picks one of several tables
     table: PathBuf,
     /// The CSV file to write
     #[arg(long)]
     out: PathBuf,
-    /// Replace that file if it exists
+    /// Replace the output file if it exists
     #[arg(long)]
     overwrite: bool,
-    /// One σ for the objects' radial velocities about the reconstructed flow, in km/s, such as 150
-    /// for the centres of groups [default: it grows with density and cell size, with a wide tail]
+    /// The σ of your objects' radial velocities about the reconstructed flow, in km/s, if you know
+    /// it. Include redshift errors [default: a distribution fitted to mock galaxies, which widens
+    /// with density and cell size]
     #[arg(long, value_name = "KM/S", value_parser = number_within(10.0, 10_000.0))]
     dispersion: Option<f64>,
     #[command(flatten)]

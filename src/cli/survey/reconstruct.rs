@@ -16,31 +16,31 @@ use crate::report::Fact;
 use crate::runtime::progress::Progress;
 use crate::score::survey::against_mocks::LEAST_MOCKS;
 
-/// Take a galaxy catalogue to maps of density and velocity with error bars, and a report; the same
-/// command resumes a killed job
+/// Turn a galaxy catalogue into maps of density and velocity, with error bars and a report. Repeat
+/// the command to resume a killed job
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cosmoflow survey reconstruct galaxies.fits --out maps")]
 #[command(mut_arg("grid", |grid| grid.help(
     "Cells along a side [default: 32 to 96, for cells of about 4.5 Mpc/h]"
 )))]
 pub struct Args {
-    /// FITS, HDF5, CSV or other text, with columns for the position on the sky and the redshift;
-    /// FILE:NAME picks one of several tables
+    /// The galaxies: a FITS, HDF5, CSV or text table with a sky position and a redshift in each
+    /// row. FILE:NAME picks one of several tables
     catalogue: PathBuf,
-    /// The folder for fields.h5, report.html and all that they are made from
+    /// The folder for the maps (fields.h5), the report (report.html), the mocks and the model
     #[arg(long, value_name = "FOLDER")]
     out: PathBuf,
-    /// σ of a Gaussian to smooth the density and the velocity by, in Mpc/h
+    /// Smooth the density and velocity with a Gaussian of this σ, in Mpc/h
     #[arg(long, default_value_t = 0.0, value_parser = number_within(0.0, 1000.0))]
     smoothing: f64,
     /// The galaxies' linear bias [default: measured from their clustering]
     #[arg(long, value_parser = number_within(0.3, 5.0))]
     bias: Option<f64>,
-    /// Mocks to make, for training and testing the model
+    /// The number of mocks to make, for training and testing the model
     #[arg(long, default_value_t = DEFAULT_MOCKS, value_parser = count_within(LEAST_MOCKS, 10_000))]
     mocks: usize,
-    /// Form haloes in the mocks, which takes several times as long; auto does if they are resolved
-    /// down to 4e13 M☉/h
+    /// Whether to form haloes in the mocks, which takes several times as long. auto does so if
+    /// haloes are resolved down to 4e13 M☉/h
     #[arg(
         long,
         alias = "resolve-halos",
@@ -49,16 +49,19 @@ pub struct Args {
     )]
     #[arg(ignore_case = true, value_parser = resolve_haloes())]
     resolve_haloes: ResolveHaloes,
-    /// Samples to draw, whose spread is the error bar [default: 16]
+    /// The number of samples to draw. Their scatter is the error bar [default: 16]
     #[arg(long, value_parser = count_within(2, 100_000))]
     samples: Option<usize>,
-    /// Another seed gives other mocks, another model and other samples
+    /// The random seed. Another seed gives other mocks, another model and other samples [default:
+    /// fixed, so a run repeats]
     #[arg(long, value_parser = clap::value_parser!(u64).range(..=u64::from(u32::MAX)))]
     seed: Option<u64>,
-    /// Change one of the model's settings; --set train.epochs=0 gives the Wiener filter alone
+    /// Change one key of the model's config. For example, --set train.epochs=0 gives the Wiener
+    /// filter alone. May be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Delete whatever the folder holds of a reconstruction with another catalogue or other options
+    /// If the folder holds a reconstruction with another catalogue or other options, delete that
+    /// reconstruction
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]

@@ -51,7 +51,7 @@ impl Mocks {
         let first = SurveyFile::open(&paths[0])?;
         ensure!(
             first.frame.grid == data.grid,
-            "{}: its grid is {}, but data.grid is {}",
+            "{}: its grid is {}, but data.grid is {}; set data.grid to the mocks' grid",
             first.path.display(),
             first.frame.grid,
             data.grid
@@ -187,7 +187,8 @@ impl MockEntry {
         let observed = file.observed()?;
         ensure!(
             checksum(&observed.counts) == self.checksum,
-            "{}: this mock has changed since the run began",
+            "{}: this mock has changed since the run began; restore the original file, or train \
+             into another folder",
             file.path.display()
         );
         Ok((observed, file.matter(quantities, "", None)?))
@@ -227,7 +228,8 @@ fn check_same_survey(file: &SurveyFile, first: &SurveyFile, progress: &dyn Progr
     let agrees = |attribute: &&str| file.number(attribute) == first.number(attribute);
     ensure!(
         file.frame.matches(&first.frame) && SURVEY_ATTRIBUTES.iter().all(agrees),
-        "{name}: this is a mock of another survey than {first_name}; make them all {} that one",
+        "{name}: this is a mock of another survey than {first_name}; make all the mocks with {} \
+         and that file",
         Choice::Like
     );
 
@@ -288,10 +290,14 @@ fn entries_of(groups: &[Group]) -> Vec<MockEntry> {
 fn why_too_few(folder: &Path, mocks: usize, groups: usize) -> String {
     let folder = folder.display();
     if groups == mocks {
-        return format!("{folder}: there are too few mocks");
+        return format!(
+            "{folder}: there are too few mocks to train, validate and test on; make more with \
+             `cosmoflow survey mock`"
+        );
     }
     format!(
-        "{folder}: its {mocks} mocks come from {groups} simulation(s), and no two splits may share \
-         one; survey.split_by = \"mock\" allows it, which flatters the scores"
+        "{folder}: its {mocks} mocks come from {groups} simulation(s), and the training, \
+         validation and test splits may not share one; make mocks from more simulations, or set \
+         survey.split_by = \"mock\", which flatters the scores"
     )
 }

@@ -105,7 +105,9 @@ impl Profile {
         // Mocks of weighted galaxies have a footprint that is thinned to give their noise.
         let has_other_area = has_other_area && observed.shot_noise.is_none();
         if !adaptability.to_footprint && (has_other_area || !seen.matches(frame)) {
-            return Some("it has another footprint, or lies otherwise in its box".into());
+            return Some(
+                "it has another footprint, or another position or orientation in its box".into(),
+            );
         }
 
         let [near, far] = survey.selection.reach;

@@ -227,8 +227,8 @@ fn wrong_spectrum(signs: &Signs, setting: Setting) -> String {
             "biased or sparse tracers, smaller cells, a lower redshift or another cosmology".into()
         };
         return format!(
-            "its reconstruction has {:.2} times the power of the model's own. The likely cause is \
-             {cause}; {remedy}",
+            "its reconstruction has {:.2} times the power that the model expects. The likely cause \
+             is {cause}; {remedy}",
             excess.exp()
         );
     }
@@ -238,8 +238,8 @@ fn wrong_spectrum(signs: &Signs, setting: Setting) -> String {
             .filter(|excess| *excess > 0.0)
     {
         return format!(
-            "its smallest scales have {:.2} times the power of the model's own. The likely cause \
-             is shot noise from sparse tracers, other noise, or another cosmology; {remedy}",
+            "its smallest scales have {:.2} times the power that the model expects. The likely \
+             cause is shot noise from sparse tracers, other noise, or another cosmology; {remedy}",
             excess.exp()
         );
     }

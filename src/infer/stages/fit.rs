@@ -296,8 +296,9 @@ impl Fitting<'_> {
         }
         if physics.theory_failed {
             self.progress.note(
-                "linear theory does not give these boxes' growth, so the model will only regress \
-                 it; check data.params, and that the targets are matter at their stated redshift",
+                "linear theory does not give these boxes' growth, so the model will fit the growth \
+                 from the boxes alone; check data.params, and that the targets are matter at their \
+                 stated redshift",
             );
         }
 

@@ -19,7 +19,8 @@ impl Physics {
                 .all(|(index, filter)| has_rows(filter, self.stage(index).features().len()));
         ensure!(
             self.config == config && filters_fit && has_rows(&self.log_sigma, 1),
-            "this fit was not made with the [physics] settings in the run's config"
+            "this fit was not made with the [physics] settings in the run's config; undo any edits \
+             to the run's config.toml, or train again"
         );
 
         let is_as_planned = |one: &Corrector| {
@@ -29,7 +30,8 @@ impl Physics {
         ensure!(
             self.correctors.len() == config.corrector_shapes(corrector).len()
                 && self.correctors.iter().all(is_as_planned),
-            "this fit was not made with the [corrector] settings in the run's config"
+            "this fit was not made with the [corrector] settings in the run's config; undo any \
+             edits to the run's config.toml, or train again"
         );
         Ok(())
     }

@@ -221,8 +221,8 @@ impl Fitting<'_> {
         self.progress.note(&fit.describe());
         if looks.iter().any(|look| look.cosmology.is_none()) {
             self.progress.note(&format!(
-                "that bias takes the starts to be at z = {:.0} in Quijote's fiducial cosmology; \
-                 data.params gives others",
+                "that bias assumes initial conditions at z = {:.0} in Quijote's fiducial \
+                 cosmology; set data.params to give other cosmologies",
                 self.setting.start_redshift
             ));
         }

@@ -70,7 +70,7 @@ impl Snapshot {
         self.require(Column::Velocities)?;
         ensure!(
             !self.is_weighted,
-            "its particles differ in mass, and a mock takes equal ones"
+            "its particles differ in mass, and mocks need particles of equal mass"
         );
         let chunks = self.rows_by_chunk();
         Ok(chunks.map(|rows| self.read_phase_space(&rows)))

@@ -120,7 +120,8 @@ impl Piece {
         let path = sibling(&self.path, index).with_context(|| {
             format!(
                 "{given}: it holds only some of the particles, but its name is not like \
-                 snap_004.0.hdf5 or ics.0"
+                 snap_004.0.hdf5 or ics.0, so the other pieces cannot be found; restore the files' \
+                 original names"
             )
         })?;
         if !path.is_file() {

@@ -44,13 +44,15 @@ impl Request {
         if let (Some(stated), Some(recorded)) = (self.redshift, header.redshift) {
             ensure!(
                 (stated - recorded).abs() < 0.01,
-                "the header's redshift is {recorded:.2}, not {stated}"
+                "the header's redshift is {recorded:.2}, not {stated}; leave out the redshift that \
+                 you gave"
             );
         }
         if let (Some(stated), Some(recorded)) = (self.omega_m, header.omega_m) {
             ensure!(
                 (stated - recorded).abs() < 0.005,
-                "the header's Omega0 is {recorded}, not {stated}"
+                "the header's Omega0 is {recorded}, not {stated}; leave out the Omega_m that you \
+                 gave"
             );
         }
         Ok(())

@@ -28,8 +28,8 @@ pub fn check_catalogue(
     let frame = file.frame;
     ensure!(
         frame.grid == mocks.frame.grid && frame.box_size.matches(mocks.frame.box_size),
-        "{name}: its box is {} on {}³ cells, and the mocks' is {} on {}³; use `survey grid {}` one \
-         of the mocks",
+        "{name}: its box is {} on {}³ cells, and the mocks' is {} on {}³; grid the catalogue again \
+         with `survey grid {} MOCK`, where MOCK is one of the mocks",
         frame.box_size,
         frame.grid,
         mocks.frame.box_size,
@@ -50,7 +50,8 @@ pub fn check_catalogue(
     let entries: Vec<&MockEntry> = others.take(MOST_MOCKS).collect();
     ensure!(
         entries.len() >= LEAST_MOCKS,
-        "{name}: there are {} other mocks to compare it with, and it takes {LEAST_MOCKS}",
+        "{name}: there are {} other mocks to compare it with, but at least {LEAST_MOCKS} are \
+         needed",
         entries.len()
     );
 

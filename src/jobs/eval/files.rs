@@ -313,7 +313,8 @@ fn check_same_redshift(truth: &Grid, sample: &Grid) -> Result<()> {
     // A sample of zeros gives no finite ratio, and is scored like any other.
     ensure!(
         ratio < GREATEST_SIGMA_RATIO || !ratio.is_finite(),
-        "it varies {ratio:.0} times as much as the samples; is it the start, at their redshift?"
+        "it varies {ratio:.0} times as much as the samples; is it the start (the initial \
+         conditions), at the samples' redshift?"
     );
     Ok(())
 }

@@ -106,7 +106,7 @@ fn coarsening_of_pairs(
         Choice::Grid
     );
     let side = scaled / full_grid;
-    let scaling = format!("{small_boxes}, so its {grid}³ is their {side}³");
+    let scaling = format!("{small_boxes}, so {grid}³ in the full box is {side}³ in these boxes");
     let coarsening = model.coarsening(rules.grid, rules.box_size, Some(side));
     let coarsening = coarsening.with_context(|| scaling.clone())?;
     progress.note(&scaling);

@@ -187,8 +187,8 @@ pub(super) fn check_is_of_matter(is_of_tracers: bool) -> Result<()> {
     ensure!(
         !is_of_tracers,
         "the observation is of haloes or galaxies, which the predictive check's quick simulations \
-         do not make; score the samples against a true start, with {} or a model's test split, \
-         and leave out {} and {}",
+         do not make; score the samples against the true initial conditions, with {} or a model's \
+         test split, and leave out {} and {}",
         Choice::Truth,
         Choice::Predictive,
         Choice::Obs

@@ -76,7 +76,7 @@ fn shared_quantities(file: &SurveyFile, mock: &SurveyFile) -> Result<Vec<Quantit
     let known = mock.quantities("");
     ensure!(
         !known.is_empty(),
-        "{}: this is no mock with true fields",
+        "{}: this is not a mock with true fields; give a file from `cosmoflow survey mock`",
         mock.path.display()
     );
 
@@ -93,7 +93,8 @@ fn shared_quantities(file: &SurveyFile, mock: &SurveyFile) -> Result<Vec<Quantit
 fn check_same_survey(file: &SurveyFile, observed: &Observed, mock: &SurveyFile) -> Result<()> {
     ensure!(
         file.frame.matches(&mock.frame),
-        "{}: its grid lies otherwise than the mock's; use `survey grid {}` the mock",
+        "{}: its box differs from the mock's in size, grid or position; grid the catalogue again \
+         with `survey grid {} MOCK`",
         file.path.display(),
         Choice::Like
     );
@@ -104,7 +105,7 @@ fn check_same_survey(file: &SurveyFile, observed: &Observed, mock: &SurveyFile) 
     }
     ensure!(
         moments.line().correlation > LEAST_CORRELATION,
-        "{}: its galaxies are not those of {}",
+        "{}: its galaxies are not those of {}; the truth must be the mock that was sampled",
         file.path.display(),
         mock.path.display()
     );

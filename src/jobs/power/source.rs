@@ -92,7 +92,8 @@ impl<'a> Source<'a> {
         if let (Some(survey), Some(other_survey)) = (&self.survey, &other.survey) {
             ensure!(
                 survey.frame.matches(&other_survey.frame),
-                "{} and {} lie differently on the sky; grid one with {} the other",
+                "{} and {} lie differently on the sky; grid one catalogue again, and give the \
+                 other file as {}",
                 self.address,
                 other.address,
                 Choice::Like

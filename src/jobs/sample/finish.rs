@@ -54,12 +54,13 @@ impl<'a> SampleJob<'a> {
 
         ensure!(
             self.part != Part::WHOLE,
-            "some ranks' samples did not arrive here; the same command draws them"
+            "some ranks' samples did not arrive here; run the same command again to draw them"
         );
         for other in Journal::others(result, task.key, &task.layout) {
             self.progress.note(&format!(
                 "warning: {} holds samples of another model, observation, seed, precision, grid, \
-                 count or number kept, and parts that differ in those never complete each other",
+                 count or number kept, so they cannot be merged with this part's; give every part \
+                 the same options",
                 other.display()
             ));
         }
@@ -94,7 +95,8 @@ impl<'a> SampleJob<'a> {
             let folder = journal.folder().display();
             let mut note = format!("{present} of {drawn} samples are in {folder} so far");
             if kept < drawn {
-                note += "; as some are not kept, only parts of one split count together";
+                note +=
+                    "; as some samples are not kept, only parts I/N with the same N can be merged";
             }
             self.progress.note(&note);
             return None;

@@ -124,10 +124,10 @@ impl<'a> Inputs<'a> {
         let model = self.job.model;
         let redshift = model.run().config.data.redshift;
         let doubt = if model.spans_cosmologies()? {
-            "no check can tell an earlier field from one with a lower sigma_8, nor a box that is a \
-             fifth larger or smaller from another cosmology"
+            "make sure of the redshift and the box size, since a higher redshift would pass for a \
+             lower sigma_8, and a box 20% larger or smaller for another cosmology"
         } else {
-            "one that records no cosmology is taken to have the model's"
+            "a field that records no cosmology is taken to have the model's"
         };
         Ok(format!(
             "a field that records no redshift is taken to be at the model's z = {redshift}; {doubt}"
@@ -147,7 +147,8 @@ impl<'a> Inputs<'a> {
         let input = self.input(address, data)?;
         ensure!(
             input.key == key,
-            "{address}: it has changed since this job began"
+            "{address}: it has changed since this job began; run the command again once nothing is \
+             writing to the file"
         );
         Ok(input)
     }

@@ -175,8 +175,8 @@ impl SurveyDefinition {
         if let Some(galaxies) = catalogues {
             ensure!(
                 !file.is_thinned(),
-                "{}: this mock has fewer galaxies in place of its survey's weights; give that \
-                 survey's own file as {}",
+                "{}: this mock was thinned to imitate the noise of its survey's weights; give the \
+                 real survey's file as {}",
                 path.display(),
                 Choice::Like
             );
@@ -304,8 +304,8 @@ impl<'a> Outline<'a> {
         let [from, to] = self.redshifts;
         ensure!(
             count >= MIN_OBJECTS,
-            "{}: {count} objects lie from z = {from:.4} to {to:.4}, and it takes {MIN_OBJECTS} to \
-             outline a survey; give {} and {}, or {}",
+            "{}: {count} objects lie from z = {from:.4} to {to:.4}, but at least {MIN_OBJECTS} are \
+             needed to outline a survey; give {} and {}, or {}",
             self.path.display(),
             Choice::Footprint,
             Choice::Nz,

@@ -48,7 +48,10 @@ pub(super) fn find_data(
     let splits = Splits::find(&config.data, progress)?;
     adopt_small_boxes(&mut config, &splits.train[0], progress)?;
     if !config.corrector.is_unused() && config.train.pairs_used(splits.train.len()) < 2 {
-        progress.note("a corrector needs a second pair to measure its errors on, so there is none");
+        progress.note(
+            "a corrector needs a second pair to measure its errors on, so the model is trained \
+             without one",
+        );
         config.corrector = CorrectorConfig::default();
     }
     // A batch that cannot fit is refused before every pair is read.

@@ -30,7 +30,10 @@ impl<'a> Claim<'a> {
         ranks::agree(&toml::to_string(config)?, "read different configs")?;
         ranks::agree(
             &(compute.is_gpu, compute.precision),
-            &format!("did not all find a GPU; {} cuda says why", Choice::Device),
+            &format!(
+                "did not all find a GPU; run with {} cuda to see why",
+                Choice::Device
+            ),
         )?;
         RunFolder::check_usable(folder)?;
 

@@ -29,8 +29,8 @@ impl HeadStart {
             && config.corrector.width == own.corrector.width;
         ensure!(
             has_same_networks,
-            "{}: this config's networks are not that model's; take {} lh{}, with its [model] and \
-             [corrector] sizes as they are, and at least one epoch",
+            "{}: this config's networks differ from this ready-made model's; use {} lh{}, with its \
+             [model] and [corrector] sizes as they are, and at least one epoch",
             source.folder.display(),
             Choice::Config,
             own.data.full_grid.unwrap_or(own.data.grid)
@@ -52,8 +52,8 @@ impl HeadStart {
         }
         weights.with_context(|| {
             format!(
-                "{}: that model is for matter, and haloes or galaxies give a network other \
-                 inputs; train without it",
+                "{}: that model is for matter, and haloes or galaxies give a network other inputs; \
+                 train from scratch, without train.start_from",
                 self.0.folder.display()
             )
         })

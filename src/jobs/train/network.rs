@@ -141,7 +141,8 @@ impl Job<'_> {
             && earlier != compute.precision
         {
             progress.note(&format!(
-                "warning: this run was trained in {name} so far; {} {name} keeps that",
+                "warning: this run was trained in {name} so far; pass {} {name} to keep that \
+                 precision",
                 Choice::Precision,
                 name = earlier.name()
             ));

@@ -33,7 +33,7 @@ pub(super) fn adopt_small_boxes(
     ensure!(
         config.takes_larger_boxes(),
         "{}: {finding}, but this recipe holds only for the box that it is trained on; simulate \
-         with {} whole, or take a preset of our recipe",
+         with {} whole, or use a preset such as lh128.toml",
         first.observation,
         Choice::Boxes
     );
@@ -44,7 +44,8 @@ pub(super) fn adopt_small_boxes(
         .validate()
         .with_context(|| format!("{}: {finding}", first.observation))?;
     progress.note(&format!(
-        "{finding}; the model is trained and tested on them, and samples either"
+        "{finding}; the model is trained and tested on the small boxes, and can sample boxes of \
+         either size"
     ));
     Ok(())
 }

@@ -148,7 +148,8 @@ impl<'a> Hosts<'a> {
         };
         ensure!(
             (mixture.bias / bias_at_epoch - 1.0).abs() < BIAS_TOLERANCE,
-            "no power of the density gives a bias of {wanted_bias}; use more particles, or haloes"
+            "the mocks' bias model cannot reach a bias of {wanted_bias}; use more particles, or \
+             haloes"
         );
 
         let Mixture { alpha, kept, .. } = mixture;

@@ -135,7 +135,7 @@ impl Recipe {
         if let Some(name) = recipe.left_out.iter().find(|name| is_fkp(name)) {
             bail!(
                 "the galaxies are weighted by `{name}`, which these randoms lack, so the two would \
-                 differ with redshift; leave it out of {}",
+                 differ with redshift; leave that column out of the weight in {}",
                 Choice::Columns
             );
         }

@@ -75,7 +75,7 @@ impl FitsTable {
             BinaryColumnData::VarLong(cells) => lists(&cells),
             BinaryColumnData::VarFloat(cells) => lists(&cells),
             BinaryColumnData::VarDouble(cells) => lists(&cells),
-            _ => bail!("its type has no spelling as text"),
+            _ => bail!("its type cannot be written as text"),
         };
         Ok(StoredColumn::Texts(texts))
     }

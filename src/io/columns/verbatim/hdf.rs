@@ -131,7 +131,7 @@ impl Contents {
                 let texts = (0..rows).map(|row| self.strings(strides, row));
                 return Ok(StoredColumn::Texts(texts.collect()));
             }
-            other => bail!("its type, {other}, has no spelling as text"),
+            other => bail!("its type, {other}, cannot be written as text"),
         };
         let element = ElementType {
             kind,

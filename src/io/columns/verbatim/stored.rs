@@ -146,7 +146,10 @@ impl<'a> RawColumn<'a> {
             (kind, width),
             ('f', 2 | 4 | 8) | ('i' | 'u' | 'M' | 'm', 1..=8) | ('b' | 'L', 1) | ('S' | 'U', _)
         );
-        ensure!(is_known, "its type, {kind}{width}, has no spelling as text");
+        ensure!(
+            is_known,
+            "its type, {kind}{width}, cannot be written as text"
+        );
 
         let last_start = rows
             .checked_sub(1)

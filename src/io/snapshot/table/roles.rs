@@ -78,8 +78,8 @@ impl<'a> Roles<'a> {
         let check_width = |width: usize, least: usize| {
             ensure!(
                 (least..=MAX_UNNAMED_COLUMNS).contains(&width),
-                "each row has {width} numbers, and must be one point's: from 3 to \
-                 {MAX_UNNAMED_COLUMNS}"
+                "each row has {width} numbers, but a row must describe one point, with from 3 to \
+                 {MAX_UNNAMED_COLUMNS} numbers"
             );
             Ok(())
         };

@@ -196,7 +196,7 @@ impl MockSet {
         maker.bias.virial_scales = motions::virial_scales(maker, universe, real, progress)?;
         if let [near, far] = maker.bias.virial_scales[..] {
             progress.note(&format!(
-                "the catalogue's fingers of God take {:.2} times the usual virial motions nearby, \
+                "the catalogue's fingers of God need {:.2} times the usual virial motions nearby, \
                  and {:.2} times further out",
                 near.factor, far.factor
             ));

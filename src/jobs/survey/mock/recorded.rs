@@ -54,7 +54,13 @@ enum Bias {
 
 impl RecordedRecipe {
     pub fn of(mock: &SurveyFile) -> Result<Self> {
-        let unreadable = || format!("{}: it does not say how it was made", mock.path.display());
+        let unreadable = || {
+            format!(
+                "{}: this mock does not record how it was made; make it again with \
+                 `cosmoflow survey mock`",
+                mock.path.display()
+            )
+        };
         let source: Source = serde_json::from_str(&mock.text("source")).with_context(unreadable)?;
         Ok(Self {
             simulator: source.simulator,

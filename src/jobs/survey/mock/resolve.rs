@@ -61,7 +61,9 @@ impl ResolveHaloes {
             ),
             Self::Always | Self::Never => String::new(),
         };
-        format!("a bias model supplies all the galaxies{reason}; {choice} always forms haloes")
+        format!(
+            "a bias model supplies all the galaxies{reason}; pass {choice} always to form haloes"
+        )
     }
 }
 

@@ -127,11 +127,12 @@ impl MatterSource {
         for epoch in &epochs {
             ensure!(
                 epoch.box_size.matches(epochs[0].box_size),
-                "the snapshots differ in their box"
+                "the snapshots differ in their box size; all epochs must have the same box"
             );
             ensure!(
                 epoch.redshift < MAX_REDSHIFT,
-                "a snapshot is from before z = {MAX_REDSHIFT}, where there is no survey"
+                "a snapshot is from before z = {MAX_REDSHIFT}, where there is no survey; give \
+                 snapshots near the survey's redshifts"
             );
         }
         if self.snapshots.is_empty() && !epochs.is_empty() {
@@ -148,7 +149,7 @@ impl MatterSource {
         let fits = |given: usize| given == 0 || given == count;
         ensure!(
             fits(self.snapshots.len()) && fits(self.haloes.len()) && fits(self.redshifts.len()),
-            "{}, {} and {} go together, one of each for an epoch",
+            "{}, {} and {} go together; give each one that you use once for every epoch",
             Choice::Haloes,
             Choice::Snapshot,
             Choice::Redshift

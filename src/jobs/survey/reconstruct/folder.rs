@@ -252,7 +252,7 @@ impl<'a> Folder<'a> {
         } else if !outdated.files.is_empty() {
             let place = self.set_aside(&outdated.files)?;
             progress.note(&format!(
-                "the files that this command outdates are now in {}",
+                "the earlier files that this command makes out of date are now in {}",
                 place.display()
             ));
         }

@@ -140,7 +140,7 @@ impl Reconstruction {
         let (mut config, _) = config::load(Path::new(PRESET), &settings)?;
         ensure!(
             !config.is_pix2pix() && config.sample.samples >= 2,
-            "error bars take survey.network = \"flow\", and at least 2 samples"
+            "error bars need survey.network = \"flow\", and at least 2 samples"
         );
         let splits = config.data.split_sizes(self.mocks);
         splits.with_context(|| format!("{} is too low", Choice::Mocks))?;
