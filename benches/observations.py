@@ -216,7 +216,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.folder or Path(scratch)
         folder.mkdir(exist_ok=True)
-        bench = Bench(str(args.binary.resolve()), folder)
+        bench = Bench(str(Path(shutil.which(args.binary) or args.binary).resolve()), folder)
         refusals(bench)
         cosmologies(bench)
         error_bars(bench)

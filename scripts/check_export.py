@@ -5,6 +5,7 @@ Alone it trains small models, in under a minute. Given a file of samples, it che
 
 import argparse
 import configparser
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,7 +26,7 @@ Array = NDArray[np.float64]
 
 class Checks:
     def __init__(self, binary: str, folder: Path) -> None:
-        self.binary, self.folder, self.failures = str(Path(binary).resolve()), folder, 0
+        self.binary, self.folder, self.failures = str(Path(shutil.which(binary) or binary).resolve()), folder, 0
 
     def run(self, *arguments: object) -> str:
         command = [self.binary, *map(str, arguments)]

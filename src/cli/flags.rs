@@ -20,6 +20,7 @@ pub fn flag(choice: Choice) -> &'static str {
         Choice::Count => "--count",
         Choice::Data => "--data",
         Choice::Device => "--device",
+        Choice::Dispersion => "--dispersion",
         Choice::Footprint => "--footprint",
         Choice::Frame => "--frame",
         Choice::GalacticCut => "--galactic-cut",

@@ -12,14 +12,9 @@ use crate::runtime::scratch_file::{ScratchFile, free_bytes};
 
 const BYTES_PER_GB: f64 = 1e9;
 
-/// Checks that the disk of a `result` has room for the swap and for the `result_bytes`, and opens it
-/// there. The system's folder for temporary files may itself be in memory.
-pub(super) fn open_beside(
-    result: &Path,
-    result_bytes: f64,
-    plan: SwapPlan,
-    progress: &dyn Progress,
-) -> Result<Swap> {
+/// Opens a swap on the disk that a `result` is to go on, if that has the room. The system's folder
+/// for temporary files may itself be in memory.
+pub(super) fn open_beside(result: &Path, plan: SwapPlan, progress: &dyn Progress) -> Result<Swap> {
     // The result's own folder may be yet to be made.
     let result = std::path::absolute(result)?;
     let mut folders = result.ancestors().skip(1);
@@ -28,12 +23,11 @@ pub(super) fn open_beside(
     ScratchFile::new(folder, 0).with_context(|| format!("cannot write in {name}"))?;
 
     let swapped = plan.on_disk * ranks::count() as f64 / BYTES_PER_GB;
-    let needed = swapped + result_bytes / BYTES_PER_GB;
     let free = free_bytes(folder)? / BYTES_PER_GB;
     ensure!(
-        needed <= free,
+        swapped <= free,
         "this survey is too large for the memory, and with its idle fields on disk it needs about \
-         {needed:.1} GB in {name}, which has {free:.1} GB free; use a larger disk, or ask for \
+         {swapped:.1} GB in {name}, which has {free:.1} GB free; use a larger disk, or ask for \
          more memory"
     );
     progress.note(&format!(

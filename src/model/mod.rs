@@ -206,10 +206,9 @@ impl Model {
         // Such a network is not shown the mask.
         let is_blind = config.is_pix2pix() && self.run.survey()?.inputs == Inputs::Galaxies;
         let may_be_turned = config.train.augment && !is_blind;
-        let takes_any_grid = self.network.is_none() || config.takes_other_survey_grids();
         let adaptability = Adaptability {
             to_footprint: may_be_turned,
-            to_grid: may_be_turned && takes_any_grid,
+            to_grid: config.takes_other_survey_grids(),
             to_weights: self.network.is_none(),
         };
         let mocks = self.run.mocks()?;

@@ -39,9 +39,11 @@ impl Config {
         }
     }
 
-    /// Says whether this is a survey's flow whose network gives a cell the same output in any box.
+    /// Says whether this is a survey's flow whose network gives a cell the same output in any box, and
+    /// has seen the survey in every orientation.
     pub fn takes_other_survey_grids(&self) -> bool {
-        self.survey.is_some() && !self.is_pix2pix() && !self.model.group_norm
+        let is_flow = self.survey.is_some() && !self.is_pix2pix();
+        is_flow && self.train.augment && !self.model.group_norm
     }
 
     /// Says which fields a training example holds.

@@ -129,7 +129,7 @@ impl Model {
         let mocks_side = self.run.config.data.grid;
         let mut prior = prior.clone();
         if observed.survey.frame.grid != mocks_side {
-            prior = prior.in_other_box(mocks_side, &observed.survey, &plan.field_device)?;
+            prior = prior.on_other_grid(mocks_side, &observed.survey, &plan.field_device)?;
         }
         let solve = || {
             let linear = LinearModel::new(&prior, observed, &plan.field_device)?;

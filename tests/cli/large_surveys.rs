@@ -13,7 +13,7 @@ fn with_narrow_model() -> Scratch {
         "survey mock {SURVEY} {SIMULATION} --seed 1 --out whole"
     ));
     let (_, log) = scratch.ok(
-        "survey mock --like whole/0.h5 --narrow-to 32 --bias 1.2 --dispersion 300 --steps 4 \
+        "survey mock --like whole/0.h5 --narrow-to 32 --bias 1.2 --steps 4 \
          --particles 48 --count 12 --out data/mocks",
     );
     assert!(log.contains("on 32³ cells of 5.00 Mpc/h"), "{log}");
@@ -50,6 +50,11 @@ fn a_cones_model_samples_the_whole_survey_and_a_swap_changes_nothing() {
             "{spread_skill:?}"
         );
     }
+
+    let (_, log) = scratch.ok("eval --samples ample.h5 --predictive 1");
+    assert!(log.contains("only that cone is compared"), "{log}");
+    let check = scratch.json("eval --obs whole/0.h5");
+    assert_eq!(check["agrees"], true, "{check}");
 
     let before = scratch.files().len();
     let (_, log) = scratch.ok("sample --obs whole/0.h5 --samples 2 --out lean.h5 --memory-gb 0.08");

@@ -18,7 +18,7 @@ mod kaiser;
 mod matching;
 mod model;
 mod network;
-mod other_box;
+mod other_grid;
 mod outside;
 mod posterior;
 mod prediction;

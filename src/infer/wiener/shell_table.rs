@@ -35,7 +35,7 @@ impl ShellTable {
     }
 
     /// Reads a table of a grid of `own_side` at the wavenumbers of another `side`, of the same cells.
-    pub fn in_other_box(&self, own_side: usize, side: usize) -> Self {
+    pub fn on_other_grid(&self, own_side: usize, side: usize) -> Self {
         // The first shell has too few modes to stand for all the longer waves.
         const FIRST_TRUSTED: usize = 2;
 

@@ -26,13 +26,15 @@ pub fn check_catalogue(
 ) -> Result<CatalogueCheck> {
     let name = file.path.display();
     let frame = file.frame;
+    let mocks_box = mocks.frame.box_size;
     ensure!(
-        frame.grid == mocks.frame.grid && frame.box_size.matches(mocks.frame.box_size),
+        frame.grid >= mocks.frame.grid
+            && mocks_box.has_cells_of(mocks.frame.grid, frame.box_size, frame.grid),
         "{name}: its box is {} on {}³ cells, and the mocks' is {} on {}³; grid the catalogue again \
          with `survey grid {} MOCK`, where MOCK is one of the mocks",
         frame.box_size,
         frame.grid,
-        mocks.frame.box_size,
+        mocks_box,
         mocks.frame.grid,
         Choice::Like
     );
@@ -55,17 +57,30 @@ pub fn check_catalogue(
         entries.len()
     );
 
-    let of_catalogue = statistics_of(&file.observed()?)?;
-    progress.begin("comparing the catalogue with its mocks", 0, entries.len());
-    let mut of_mocks = Vec::new();
-    for entry in entries {
+    let read_mock = |entry: &MockEntry| {
         let (observed, _) = entry.read(folder, &[]).with_context(|| {
             format!(
                 "cannot read a mock; if they have moved, give {}",
                 Choice::Data
             )
         })?;
-        of_mocks.push(statistics_of(&observed)?);
+        anyhow::Ok(observed)
+    };
+    let mut catalogue = file.observed()?;
+    if frame.grid > mocks.frame.grid {
+        progress.note("the mocks are of a cone of this survey, so only that cone is compared");
+        let cone = read_mock(entries[0])?.survey.footprint;
+        catalogue = catalogue
+            .within(&cone)
+            .with_context(|| format!("{name}: it does not reach the mocks' cone"))?;
+    }
+    let of_catalogue = statistics_of(&catalogue)?;
+    drop(catalogue);
+
+    progress.begin("comparing the catalogue with its mocks", 0, entries.len());
+    let mut of_mocks = Vec::new();
+    for entry in entries {
+        of_mocks.push(statistics_of(&read_mock(entry)?)?);
         progress.advance(1);
     }
     Ok(CatalogueCheck {

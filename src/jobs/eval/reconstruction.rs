@@ -42,7 +42,9 @@ pub fn evaluate_reconstruction(
     let mut device = compute.device.clone();
     let mut _swap = None;
     if let Some(plan) = plan_scoring(frame.grid, components.sum())? {
-        _swap = Some(swap::open_beside(reconstruction, 0.0, plan, progress)?);
+        // The file's own folder may be another user's, so the working folder is taken.
+        let name = Path::new(reconstruction.file_name().unwrap_or_default());
+        _swap = Some(swap::open_beside(name, plan, progress)?);
         device = Device::flex();
     }
     let smoothing = smoothing_of(&file)?;

@@ -152,11 +152,8 @@ impl SampleJob<'_> {
         let Some(plan) = self.model.plan(side)?.swap else {
             return Ok(None);
         };
-        // Beside its samples, a survey's file has its mean, its σ and four cubes of its galaxies.
-        let cubes = (self.kept() + 2) * self.model.run().survey()?.components() + 4;
-        let result_bytes = (cubes * side.pow(3) * size_of::<f32>()) as f64;
         let result = targets.output(&targets.all()[0]).path;
-        swap::open_beside(result, result_bytes, plan, self.progress).map(Some)
+        swap::open_beside(result, plan, self.progress).map(Some)
     }
 
     /// Reads and checks every observation. Only the first stays in memory.

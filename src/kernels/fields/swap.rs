@@ -5,6 +5,7 @@
 //! formula that needs it reads it back. So the physics is written once, for any size of box, and
 //! gives the same bits with a swap as without.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -20,13 +21,14 @@ use crate::runtime::scratch_file::ScratchFile;
 static IS_OPEN: AtomicBool = AtomicBool::new(false);
 static STATE: Mutex<State> = Mutex::new(State {
     folder: PathBuf::new(),
-    tensors: Vec::new(),
+    tensors: BTreeMap::new(),
 });
 
 struct State {
     folder: PathBuf,
-    /// A job has a few hundred, so this never grows into a block that the budget counts.
-    tensors: Vec<Weak<Movable>>,
+    /// These are keyed by their addresses. A tree asks for no block that the budget counts, as a
+    /// growing vector would while this is locked.
+    tensors: BTreeMap<usize, Weak<Movable>>,
 }
 
 /// The process's swap, which is open for as long as this is held. It must be the only one.
@@ -59,14 +61,15 @@ pub(super) fn is_open() -> bool {
 
 pub(super) fn register(tensor: &Arc<Movable>) {
     let mut state = locked();
-    state.tensors.retain(|known| known.strong_count() > 0);
-    state.tensors.push(Arc::downgrade(tensor));
+    state.tensors.retain(|_, known| known.strong_count() > 0);
+    let address = Arc::as_ptr(tensor).addr();
+    state.tensors.insert(address, Arc::downgrade(tensor));
 }
 
 /// Moves the tensor that has been idle longest, and tells whether there was one.
 pub(super) fn move_one_to_disk() -> bool {
     let state = locked();
-    let alive = state.tensors.iter().filter_map(Weak::upgrade);
+    let alive = state.tensors.values().filter_map(Weak::upgrade);
     let idle = alive.filter_map(|tensor| Some((tensor.idle_since()?, tensor)));
     let Some((_, oldest)) = idle.min_by_key(|(last_use, _)| *last_use) else {
         return false;

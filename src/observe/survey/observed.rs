@@ -93,8 +93,20 @@ impl Observed {
         })
     }
 
-    /// Gives the observation whose mask has only the part of the sky in a smaller `footprint`.
-    pub fn within(self, footprint: &Footprint) -> Result<Self> {
+    /// Keeps only the cells that lie in a smaller `footprint`.
+    pub fn within(mut self, footprint: &Footprint) -> Result<Self> {
+        let frame = self.survey.frame;
+        let to_sky = frame.to_sky();
+        let cells = (&mut self.counts, &mut self.expected).into_par_iter();
+        cells.enumerate().for_each(|(cell, (count, expected))| {
+            let (direction, _) = frame.line_of_sight(cell);
+            if *expected > 0.0 && footprint.at(to_sky * Vector::from(direction).cast()) > 0.0 {
+                return;
+            }
+            *count = 0.0;
+            *expected = 0.0;
+        });
+
         let survey = Survey {
             footprint: footprint.clone(),
             ..self.survey

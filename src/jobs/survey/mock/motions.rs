@@ -14,6 +14,8 @@ use super::source::Universe;
 use crate::grid::tabulate;
 use crate::mocks::{MockGalaxy, MockMaker, VirialScale};
 use crate::observe::survey::{Galaxy, Observed, Survey};
+use crate::runtime::choice::Choice;
+use crate::runtime::memory::check_cube;
 use crate::runtime::progress::Progress;
 use crate::runtime::random::Stream;
 use crate::score::survey::against_mocks::quadrupole_ratio;
@@ -37,6 +39,8 @@ const MOST_TRIALS: u64 = 3;
 const ENOUGH_GALAXIES_WITH_HALOES: f64 = 40_000.0;
 /// A scale is rounded to this, so that a set can be finished on a processor that rounds otherwise.
 const PRECISION: f64 = 0.05;
+/// The trials take this much memory for each cell of the catalogue's grid.
+const BYTES_PER_CELL: f64 = 80.0;
 
 /// Finds the factors by which the virial motions of `maker`'s galaxies must grow to be those of the
 /// `real` ones. There are none if the grid is too coarse to tell.
@@ -49,6 +53,13 @@ pub(super) fn virial_scales(
     if real.survey.frame.cell_size() > WIDEST_CELL {
         return Ok(Vec::new());
     }
+    let remedy = format!(
+        "ask for more, or set the motions with {}",
+        Choice::Dispersion
+    );
+    let work = "matching the catalogue's fingers of God";
+    check_cube(real.survey.frame.grid, BYTES_PER_CELL, work, &remedy)?;
+
     // The trials are gridded as the real galaxies were, whatever grid the mocks are to have.
     let survey = Survey {
         frame: real.survey.frame,

@@ -22,7 +22,7 @@ const GREATEST_LINEAR_K: f64 = 0.08;
 impl Prior {
     /// Gives the prior for a `survey` that has the cells and the depth of the mocks, but not their
     /// grid of `mocks_side`³.
-    pub fn in_other_box(
+    pub fn on_other_grid(
         &self,
         mocks_side: usize,
         survey: &Survey,
@@ -33,7 +33,7 @@ impl Prior {
         let side = lattice.side();
         let mut prior = self.clone();
         for table in prior.tables_mut() {
-            *table = table.in_other_box(mocks_side, side);
+            *table = table.on_other_grid(mocks_side, side);
         }
 
         let linear = geometry.linear_spectrum(survey.cosmology)?;
@@ -50,7 +50,7 @@ impl Prior {
 
         if let (Some(stages), Some(own)) = (&mut prior.stages, &self.stages) {
             let shares = own.error.shared_fractions(&self.density);
-            let shares = shares.in_other_box(mocks_side, side);
+            let shares = shares.on_other_grid(mocks_side, side);
             stages.error = InitialError::of_fractions(&shares, &linear, &prior.density);
         }
         prior.check(side)?;
