@@ -85,7 +85,8 @@ impl From<BoxSize> for f64 {
 
 impl std::fmt::Display for BoxSize {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} Mpc/h", self.0)
+        // A product of cells and their size has rounding errors in its last digits.
+        write!(f, "{} Mpc/h", (self.0 * 1e9).round() / 1e9)
     }
 }
 

@@ -82,7 +82,7 @@ fn a_cones_model_samples_the_whole_survey_and_a_swap_changes_nothing() {
     ));
     scratch.refuses(
         "sample --obs coarse/0.h5 --model runs/flow",
-        &["its cells are 6.667 Mpc/h", "not 5.000"],
+        &["its cells are 6.667 Mpc/h", "not 5.000", "--cell-size 5.0"],
     );
 }
 

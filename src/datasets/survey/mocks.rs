@@ -114,14 +114,21 @@ impl Mocks {
         let differences = self
             .profile
             .differences(&self.frame, observed, adaptability);
-        ensure!(
-            differences.is_empty(),
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let like = Choice::Like;
+        // The mocks may be of a cone, to which their own box would cut the survey down.
+        let regridding = if observed.survey.frame.grid == self.frame.grid || !adaptability.to_grid {
+            format!("{like}` one of the mocks")
+        } else {
+            format!("{} {:.5}`", Choice::CellSize, self.frame.cell_size())
+        };
+        bail!(
             "this survey differs from the model's mocks: {}. Train on `survey mock {like}` this \
-             file, or if the surveys are the same, use `survey grid {like}` one of the mocks",
-            differences.join("; "),
-            like = Choice::Like
-        );
-        Ok(())
+             file, or if the surveys are the same, use `survey grid {regridding}",
+            differences.join("; ")
+        )
     }
 
     /// Checks that an observation's galaxies cluster as those of the mocks do, whose bias is

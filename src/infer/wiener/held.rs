@@ -2,12 +2,16 @@
 
 /// More mocks than this add little, however small each is.
 const MOST_MOCKS: usize = 32;
+/// Mocks that have this many cells in all are never joined by another.
+const MOST_CELLS: usize = 1 << 26;
 
 /// A fit that holds its mocks all at once.
 #[derive(Clone, Copy)]
 pub struct HeldMocks {
     /// This many cells, over all mocks, are enough for it.
     enough_cells: usize,
+    /// It takes this many even if fewer have enough cells, unless they are too large to hold.
+    least: usize,
     bytes_per_cell: f64,
 }
 
@@ -15,17 +19,21 @@ impl HeldMocks {
     /// Each mock keeps a stage's features until the filter has been solved.
     pub const FOR_STAGES: Self = Self {
         enough_cells: 1 << 23,
+        least: 1,
         bytes_per_cell: 190.0,
     };
-    /// The density's error is mostly in rare peaks, so its spread takes more cells to measure.
+    /// The density's error is mostly in rare peaks, so its spread takes more cells to measure. One
+    /// universe may also have more or fewer of those than most.
     pub const FOR_SPREAD: Self = Self {
         enough_cells: 1 << 24,
+        least: 3,
         bytes_per_cell: 120.0,
     };
 
     /// Counts the mocks of so many `cells` that it takes, if there are that many.
     pub fn count(self, cells: usize) -> usize {
-        self.enough_cells.div_ceil(cells).min(MOST_MOCKS)
+        let least = self.least.min(MOST_CELLS.div_ceil(cells));
+        self.enough_cells.div_ceil(cells).clamp(least, MOST_MOCKS)
     }
 
     /// Gives the bytes of all but the mock that is being worked on.

@@ -11,7 +11,7 @@ use super::skew::SkewSums;
 use super::spread::{SpreadSearch, SpreadSums};
 use super::stages::Settling;
 use super::velocity_gain::{VelocitySearch, VelocitySums};
-use super::zones::{ZONES, zone_shares};
+use super::zones::zone_shares;
 use super::{FlowDraw, NetworkPosterior, Prior, floored};
 use crate::grid::Grid;
 use crate::runtime::progress::Progress;
@@ -19,8 +19,6 @@ use crate::runtime::progress::Progress;
 const ROUNDS: usize = 4;
 /// A larger quadratic term would turn the highest peaks of the initial conditions over.
 const GREATEST_SKEW: f32 = 0.08;
-/// Each zone is measured with this much of the whole survey, so that a small one leans on the rest.
-const BORROWED_SHARE: f32 = 0.05;
 
 /// A mock, with what the network makes of it.
 pub struct DrawnMock {
@@ -66,7 +64,7 @@ impl Prior {
             settled.push(mock.posterior.settle(&mock.draw, 0.0)?);
         }
         let mut derived = DerivedSearch {
-            initial: std::array::from_fn(|_| SpreadSearch::new()),
+            initial: SpreadSearch::new(),
             skew: 0.0,
             velocity: VelocitySearch::new(),
         };
@@ -86,30 +84,28 @@ impl Prior {
 
 /// A [`DerivedSpread`], while it is being found.
 struct DerivedSearch {
-    initial: [SpreadSearch; ZONES],
+    initial: SpreadSearch,
     skew: f32,
     velocity: VelocitySearch,
 }
 
 #[derive(Default)]
 struct DerivedSums {
-    initial: [SpreadSums; ZONES],
+    initial: SpreadSums,
     skew: SkewSums,
     velocity: VelocitySums,
 }
 
 impl DerivedSearch {
     fn improve(&mut self, sums: &DerivedSums) {
-        for (search, sums) in self.initial.iter_mut().zip(&sums.initial) {
-            search.improve(sums);
-        }
+        self.initial.improve(&sums.initial);
         self.skew = (self.skew + sums.skew.excess()).clamp(-GREATEST_SKEW, GREATEST_SKEW);
         self.velocity.improve(&sums.velocity);
     }
 
     fn gain(&self, side: usize, steps: usize) -> DerivedSpread {
         DerivedSpread {
-            initial: self.initial.each_ref().map(|zone| zone.gain(side, steps)),
+            initial: self.initial.gain(side, steps),
             skew: self.skew,
             velocity: self.velocity.gain(side),
         }
@@ -122,7 +118,8 @@ impl DrawnMock {
         let mask = posterior.mask();
         let mean = floored(&posterior.mean_density()?, mask);
         let sample = posterior.sample_density(&self.draw, 0.0)?;
-        sums.add(&self.truth[0], &mean, &sample, mask)
+        let zone_shares = zone_shares(&posterior.gaussian().model);
+        sums.add([&self.truth[0], &mean, &sample], mask, &zone_shares)
     }
 
     fn add_derived(&self, settled: &SettledDraw, sums: &mut DerivedSums) -> Result<()> {
@@ -133,10 +130,9 @@ impl DrawnMock {
         let mean = gaussian.named(posterior.mean()?)?;
         let sample = gaussian.named(posterior.finish_sample(settled, None)?)?;
         let true_initial = truth.initial()?;
-        for (sums, share) in sums.initial.iter_mut().zip(zone_shares(&gaussian.model)) {
-            let window = mask * (share + BORROWED_SHARE);
-            sums.add(true_initial, mean.initial()?, sample.initial()?, &window)?;
-        }
+        let fields = [true_initial, mean.initial()?, sample.initial()?];
+        sums.initial
+            .add(fields, mask, &zone_shares(&gaussian.model))?;
         let weight = Settling::weight(&gaussian.model);
         sums.skew.add(true_initial, sample.initial()?, &weight)?;
 

@@ -10,7 +10,7 @@ use super::skew::unskewed;
 use super::spread::FieldSpread;
 use super::stages::{Settled, Settling, Staged};
 use super::velocity_gain::VelocityGain;
-use super::zones::{ZONES, zone_shares};
+use super::zones::zone_shares;
 use super::{SpreadGain, WienerPosterior, floored};
 use crate::grid::Grid;
 use crate::infer::Conditioned;
@@ -45,8 +45,7 @@ pub(super) struct SettledDraw {
 /// The corrections to the fields that follow from the density, in a model that has stages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct DerivedSpread {
-    /// Each of the survey's [zones](super::zones) has its own.
-    pub initial: [SpreadGain; ZONES],
+    pub initial: SpreadGain,
     /// The size of the quadratic term that is taken from the initial conditions.
     pub skew: f32,
     pub velocity: VelocityGain,
@@ -55,7 +54,7 @@ pub(super) struct DerivedSpread {
 impl DerivedSpread {
     pub fn tables_mut(&mut self) -> Vec<&mut ShellTable> {
         let mut tables = vec![&mut self.velocity.along, &mut self.velocity.across];
-        tables.extend(self.initial.iter_mut().flat_map(SpreadGain::tables_mut));
+        tables.extend(self.initial.tables_mut());
         tables
     }
 }
@@ -80,7 +79,7 @@ impl NetworkPosterior {
         let density = self.mean_density()?;
         let initial = match &self.gaussian.staged {
             Some(staged) => {
-                let initial = self.corrected_initial(staged, |spread| spread.mean())?;
+                let initial = self.initial_spread(staged)?.mean();
                 Some(self.with_radial_modes_from(&density, initial)?)
             }
             None => None,
@@ -130,7 +129,7 @@ impl NetworkPosterior {
         } = draw;
         // Settling would undo much of a correction that came before it.
         let residual = staged.initial.residual(&settled.initial).stored();
-        let initial = self.corrected_initial(staged, |spread| spread.sample(&residual))?;
+        let initial = self.initial_spread(staged)?.sample(&residual).stored();
         let skew = self.derived_gain.as_ref().map_or(0.0, |gain| gain.skew);
         let initial = unskewed(&initial, skew, &Settling::weight(&gaussian.model))?;
         let initial = self.with_radial_modes_from(density, initial)?;
@@ -194,26 +193,18 @@ impl NetworkPosterior {
             colouring: self.gaussian.density_colouring(),
             mean_residual: &self.mean.density,
             mask: self.mask(),
+            zone_shares: zone_shares(&self.gaussian.model),
         }
     }
 
-    /// Blends the initial conditions that `correct` makes with each zone's corrections.
-    fn corrected_initial(
-        &self,
-        staged: &Staged,
-        correct: impl Fn(FieldSpread) -> Grid,
-    ) -> Result<Grid> {
-        let mut blend = self.gaussian.lattice().constant(0.0);
-        for (zone, share) in zone_shares(&self.gaussian.model).into_iter().enumerate() {
-            let corrected = correct(FieldSpread {
-                gain: self.derived_gain.as_ref().map(|gain| &gain.initial[zone]),
-                colouring: staged.initial.clone(),
-                mean_residual: self.mean.initial()?,
-                mask: self.mask(),
-            });
-            blend = (blend + corrected * share).stored();
-        }
-        Ok(blend)
+    fn initial_spread(&self, staged: &Staged) -> Result<FieldSpread<'_>> {
+        Ok(FieldSpread {
+            gain: self.derived_gain.as_ref().map(|gain| &gain.initial),
+            colouring: staged.initial.clone(),
+            mean_residual: self.mean.initial()?,
+            mask: self.mask(),
+            zone_shares: zone_shares(&self.gaussian.model),
+        })
     }
 
     pub(super) fn mask(&self) -> &Grid {

@@ -5,7 +5,7 @@
 //! few. Nor does its loss notice if its large scales are a few per cent too strong. So in each band
 //! of k, the truth and a sample are each taken as a multiple of the network's mean, plus a
 //! remainder. The mean and the samples get the truth's multiple, and the samples' remainder gets
-//! the power of the truth's.
+//! the power of the truth's. Each of the survey's [zones](super::zones) has its own corrections.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::bands::{BANDS, band_table, bands};
 use super::posterior::Colouring;
 use super::shell_table::ShellTable;
+use super::zones::ZONES;
 use crate::grid::{Filter, Grid};
 
 const LEAST_GAIN: f64 = 0.5;
@@ -21,12 +22,19 @@ const GREATEST_SHIFT: f64 = 0.3;
 /// The floor at δ = −1 takes back part of a gain, so the remainder's amplitude goes as about this
 /// power of it.
 const RESPONSE: f64 = 0.8;
+/// Each zone is measured with this much of the whole survey, so that a small one leans on the rest.
+const BORROWED_SHARE: f32 = 0.05;
 
 /// The corrections to one field, for one network's weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpreadGain {
     /// How many steps the network had been trained for.
     pub steps: usize,
+    zones: [ZoneGain; ZONES],
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct ZoneGain {
     /// The gain for a sample's difference from the mean.
     gain: ShellTable,
     /// The share of the mean field that is added to the mean.
@@ -36,8 +44,12 @@ pub struct SpreadGain {
 }
 
 impl SpreadGain {
-    pub(super) fn tables_mut(&mut self) -> [&mut ShellTable; 3] {
-        [&mut self.gain, &mut self.mean_shift, &mut self.sample_shift]
+    pub(super) fn tables_mut(&mut self) -> Vec<&mut ShellTable> {
+        let mut tables = Vec::new();
+        for zone in &mut self.zones {
+            tables.extend([&mut zone.gain, &mut zone.mean_shift, &mut zone.sample_shift]);
+        }
+        tables
     }
 }
 
@@ -48,6 +60,8 @@ pub(super) struct FieldSpread<'a> {
     /// This is the network's mean of the residual.
     pub mean_residual: &'a Grid,
     pub mask: &'a Grid,
+    /// These are each zone's share of each cell.
+    pub zone_shares: [Grid; ZONES],
 }
 
 impl FieldSpread<'_> {
@@ -57,8 +71,8 @@ impl FieldSpread<'_> {
         let Some(gain) = self.gain else {
             return estimate;
         };
-        let shift = gain.mean_shift.filter(self.mask.lattice());
-        &estimate + filtered(&estimate, shift, self.mask)
+        let lattice = self.mask.lattice();
+        &estimate + self.filtered(&estimate, gain, |zone| zone.mean_shift.filter(lattice))
     }
 
     /// Gives the corrected field of a sample's `residual`.
@@ -68,20 +82,31 @@ impl FieldSpread<'_> {
         };
         let lattice = self.mask.lattice();
         let difference = residual - self.mean_residual;
-        let widened = residual + filtered(&difference, gain.gain.filter(lattice) - 1.0, self.mask);
+        let widening = self.filtered(&difference, gain, |zone| zone.gain.filter(lattice) - 1.0);
         let estimate = self.colouring.field(self.mean_residual);
-        self.colouring.field(&widened)
-            + filtered(&estimate, gain.sample_shift.filter(lattice), self.mask)
+        let shift = self.filtered(&estimate, gain, |zone| zone.sample_shift.filter(lattice));
+        self.colouring.field(&(residual + widening)) + shift
+    }
+
+    /// Filters the part of a field that is inside the mask, by each zone's own filter, and keeps the
+    /// result there.
+    fn filtered(
+        &self,
+        field: &Grid,
+        gain: &SpreadGain,
+        filter_of: impl Fn(&ZoneGain) -> Filter,
+    ) -> Grid {
+        let modes = (self.mask * field).modes();
+        let mut blend = self.mask.lattice().constant(0.0);
+        for (zone, share) in gain.zones.iter().zip(&self.zone_shares) {
+            blend = (blend + (&modes * filter_of(zone)).grid() * share).stored();
+        }
+        self.mask * blend
     }
 }
 
-/// Filters the part of a field that is inside the mask, and keeps the result there.
-fn filtered(field: &Grid, filter: Filter, mask: &Grid) -> Grid {
-    mask * ((mask * field).modes() * filter).grid()
-}
-
-/// The corrections in each band, while they are being found.
-pub(super) struct SpreadSearch([BandCorrection; BANDS]);
+/// The corrections in each zone and band, while they are being found.
+pub(super) struct SpreadSearch([[BandCorrection; BANDS]; ZONES]);
 
 #[derive(Clone, Copy)]
 struct BandCorrection {
@@ -98,12 +123,13 @@ impl SpreadSearch {
             mean_shift: 0.0,
             sample_shift: 0.0,
         };
-        Self([none; BANDS])
+        Self([[none; BANDS]; ZONES])
     }
 
     /// Takes out what is still amiss in the `sums` of fields that had the present corrections.
     pub fn improve(&mut self, sums: &SpreadSums) {
-        for (correction, sums) in self.0.iter_mut().zip(&sums.0) {
+        let corrections = self.0.as_flattened_mut().iter_mut();
+        for (correction, sums) in corrections.zip(sums.0.as_flattened()) {
             // A small grid has no modes in some bands.
             if sums.mean_power > 0.0 {
                 correction.improve(sums);
@@ -113,11 +139,14 @@ impl SpreadSearch {
 
     /// Gives the corrections for a grid of this side.
     pub fn gain(&self, side: usize, steps: usize) -> SpreadGain {
+        let of_zone = |bands: [BandCorrection; BANDS]| ZoneGain {
+            gain: band_table(side, bands.map(|band| band.gain)),
+            mean_shift: band_table(side, bands.map(|band| band.mean_shift)),
+            sample_shift: band_table(side, bands.map(|band| band.sample_shift)),
+        };
         SpreadGain {
             steps,
-            gain: band_table(side, self.0.map(|band| band.gain)),
-            mean_shift: band_table(side, self.0.map(|band| band.mean_shift)),
-            sample_shift: band_table(side, self.0.map(|band| band.sample_shift)),
+            zones: self.0.map(of_zone),
         }
     }
 }
@@ -139,9 +168,9 @@ impl BandCorrection {
     }
 }
 
-/// The spectra in each band, summed over mocks.
+/// The spectra in each zone and band, summed over mocks.
 #[derive(Default)]
-pub(super) struct SpreadSums([BandSums; BANDS]);
+pub(super) struct SpreadSums([[BandSums; BANDS]; ZONES]);
 
 #[derive(Clone, Copy, Default)]
 struct BandSums {
@@ -158,19 +187,37 @@ struct Difference {
 }
 
 impl SpreadSums {
-    /// Adds the finished fields of one mock, with a weight for each cell as the `mask`.
-    pub fn add(&mut self, truth: &Grid, mean: &Grid, sample: &Grid, mask: &Grid) -> Result<()> {
-        let bands = bands(mask.lattice());
-        let mean_modes = (mask * mean).modes();
+    /// Adds the finished fields of one mock.
+    pub fn add(
+        &mut self,
+        [truth, mean, sample]: [&Grid; 3],
+        mask: &Grid,
+        zone_shares: &[Grid; ZONES],
+    ) -> Result<()> {
+        for (zone, share) in zone_shares.iter().enumerate() {
+            let window = (mask * (share + BORROWED_SHARE)).stored();
+            self.add_zone(zone, [truth, mean, sample], &window)?;
+        }
+        Ok(())
+    }
+
+    fn add_zone(
+        &mut self,
+        zone: usize,
+        [truth, mean, sample]: [&Grid; 3],
+        window: &Grid,
+    ) -> Result<()> {
+        let bands = bands(window.lattice());
+        let mean_modes = (window * mean).modes();
         let [mean_powers] = bands.sums([&mean_modes.power()])?;
         let difference_of = |field: &Grid| {
-            let modes = (mask * (field - mean)).modes();
+            let modes = (window * (field - mean)).modes();
             bands.sums([&modes.power(), &modes.cross(&mean_modes)])
         };
         let [truth_powers, truth_crosses] = difference_of(truth)?;
         let [sample_powers, sample_crosses] = difference_of(sample)?;
 
-        for (band, sums) in self.0.iter_mut().enumerate() {
+        for (band, sums) in self.0[zone].iter_mut().enumerate() {
             sums.mean_power += mean_powers[band];
             sums.truth.power += truth_powers[band];
             sums.truth.cross += truth_crosses[band];
@@ -187,15 +234,17 @@ mod tests {
     use crate::grid::{BoxSize, Lattice};
     use crate::runtime::random::Stream;
 
-    /// The truth is 0.9 of the mean plus noise of σ 2. A sample is the mean plus noise of σ 1.5, so
-    /// it needs a gain of 4/3.
+    /// The truth is 0.9 of the mean plus noise, whose σ is 2 in the first zone and 1 in the second. A
+    /// sample is the mean plus noise of σ 1.5, so it needs gains of 4/3 and 2/3.
     #[test]
     fn the_corrections_give_a_sample_the_truths_multiple_and_remainder() {
         let lattice = Lattice::on_host(48, BoxSize::QUIJOTE);
         let white = |seed: u64| lattice.white_noise(Stream::new(seed)).stored();
         let mask = lattice.constant(1.0);
+        let zone_shares: [Grid; ZONES] =
+            std::array::from_fn(|zone| lattice.along_axis(0, |x| (x / 24 == zone).into()));
         let mean = white(0) * 10.0;
-        let truth = &mean * 0.9 + white(1) * 2.0;
+        let truth = &mean * 0.9 + white(1) * (&zone_shares[0] + 1.0);
         let sample = &mean + white(2) * 1.5;
 
         let mut search = SpreadSearch::new();
@@ -208,16 +257,19 @@ mod tests {
                 },
                 mean_residual: &mean,
                 mask: &mask,
+                zone_shares: zone_shares.clone(),
             };
             let mut sums = SpreadSums::default();
-            sums.add(&truth, &field.mean(), &field.sample(&sample), &mask)
-                .unwrap();
+            let fields = [&truth, &field.mean(), &field.sample(&sample)];
+            sums.add(fields, &mask, &zone_shares).unwrap();
             search.improve(&sums);
         }
-        for band in &search.0[BANDS - 3..] {
-            assert!((band.gain - 4.0 / 3.0).abs() < 0.04, "{}", band.gain);
-            assert!((band.mean_shift + 0.1).abs() < 0.01);
-            assert!((band.sample_shift + 0.1).abs() < 0.01);
+        for (bands, gain) in search.0.iter().zip([4.0 / 3.0, 2.0 / 3.0]) {
+            for band in &bands[BANDS - 3..] {
+                assert!((band.gain - gain).abs() < 0.05, "{}", band.gain);
+                assert!((band.mean_shift + 0.1).abs() < 0.01);
+                assert!((band.sample_shift + 0.1).abs() < 0.01);
+            }
         }
     }
 }

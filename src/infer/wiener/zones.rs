@@ -1,7 +1,7 @@
 //! Zones of a survey that differ in how densely its galaxies sample the matter.
 //!
-//! Where they are dense, the initial conditions are known to smaller scales, so their errors have
-//! another spectrum. A flux-limited survey has such a zone round the observer, which is a small
+//! Where they are dense, the fields are known to smaller scales, so their errors have another
+//! spectrum. A flux-limited survey has such a zone round the observer, which is a small
 //! part of its volume and the part that matters most.
 
 use super::LinearModel;

@@ -116,25 +116,39 @@ impl Footprint {
         Self::new(pixels.map(remaining_share).collect())
     }
 
-    /// Keeps only the cone of this `radius` in radians that holds the most of the survey.
-    pub fn fullest_cone(&self, radius: f64) -> Result<Self> {
+    /// Keeps only a cone of this `radius` in radians. It covers as much of the survey as it can, and
+    /// is about as complete as the survey is on average.
+    pub fn typical_cone(&self, radius: f64) -> Result<Self> {
         /// The cone's centre is one of these pixels' centres, which are 2° apart.
         const CENTRES: Healpix = Healpix { nside: 32 };
+        /// A cone whose completeness is 1% off counts as this many per cent smaller.
+        const STRICTNESS: i32 = 4;
 
-        let mut sums_before = vec![0.0];
-        for &share in &self.completeness {
-            sums_before.push(sums_before[sums_before.len() - 1] + f64::from(share));
+        let mut covered_before = vec![0.0];
+        let mut shares_before = vec![0.0];
+        for (pixel, &share) in self.completeness.iter().enumerate() {
+            covered_before.push(covered_before[pixel] + f64::from(share > 0.0));
+            shares_before.push(shares_before[pixel] + f64::from(share));
         }
+        let pixels = self.completeness.len();
+        let mean_share = shares_before[pixels] / covered_before[pixels];
+
         let runs_round = |centre: usize| self.healpix.disc(CENTRES.centre(centre), radius);
-        let content = |centre: &usize| {
-            let runs = runs_round(*centre).map(|run| sums_before[run.end] - sums_before[run.start]);
-            runs.sum::<f64>() as u64
+        let worth = |centre: &usize| {
+            let mut covered = 0.0;
+            let mut shares = 0.0;
+            for run in runs_round(*centre) {
+                covered += covered_before[run.end] - covered_before[run.start];
+                shares += shares_before[run.end] - shares_before[run.start];
+            }
+            let ratio = shares / f64::max(covered, 1.0) / mean_share;
+            (covered * ratio.min(ratio.recip()).powi(STRICTNESS)).ceil() as u64
         };
         let centres = (0..CENTRES.pixels()).into_par_iter();
-        let fullest = centres.max_by_key(content).unwrap_or_default();
+        let best = centres.max_by_key(worth).unwrap_or_default();
 
         let mut completeness = vec![0.0; self.completeness.len()];
-        for run in runs_round(fullest) {
+        for run in runs_round(best) {
             completeness[run.clone()].copy_from_slice(&self.completeness[run]);
         }
         Self::new(completeness)
@@ -180,5 +194,20 @@ impl Footprint {
     /// Returns how far a pixel reaches from its centre, in radians.
     pub fn pixel_reach(&self) -> f64 {
         self.healpix.pixel_reach()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The north is complete and the south a quarter complete, so the cone must lie on the equator.
+    #[test]
+    fn a_cone_is_as_complete_as_the_whole_survey() {
+        let sky = Footprint::of_map(256, |direction| if direction.z > 0.0 { 1.0 } else { 0.25 });
+        let radius: f64 = 0.3;
+        let cone = sky.unwrap().typical_cone(radius).unwrap();
+        let whole_cone = 2.0 * PI * (1.0 - radius.cos());
+        assert!((cone.solid_angle() / whole_cone - 0.625).abs() < 0.02);
     }
 }

@@ -100,11 +100,11 @@ impl Observed {
         let cells = (&mut self.counts, &mut self.expected).into_par_iter();
         cells.enumerate().for_each(|(cell, (count, expected))| {
             let (direction, _) = frame.line_of_sight(cell);
-            if *expected > 0.0 && footprint.at(to_sky * Vector::from(direction).cast()) > 0.0 {
-                return;
+            let direction = to_sky * Vector::from(direction.map(f64::from));
+            if *expected == 0.0 || footprint.at(direction) == 0.0 {
+                *count = 0.0;
+                *expected = 0.0;
             }
-            *count = 0.0;
-            *expected = 0.0;
         });
 
         let survey = Survey {

@@ -5,10 +5,10 @@
 
 use std::f64::consts::PI;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::grid::BoxSize;
-use crate::observe::survey::{Frame, Survey};
+use crate::observe::survey::{Footprint, Frame, Survey};
 use crate::runtime::choice::Choice;
 
 /// The cone's radius is found to π over two to this power.
@@ -27,26 +27,33 @@ pub(super) fn narrowed(survey: &Survey, grid: usize) -> Result<Survey> {
     let cell_size = survey.frame.cell_size();
     let reach = survey.selection.reach;
 
+    // This is the side that a cone needs, in the survey's own cells.
+    let side_for = |cone: &Footprint| -> Result<f64> {
+        Ok(Frame::fit(cone, reach, grid, None)?.box_size.mpc_per_h() / cell_size)
+    };
+
     let mut fits = LEAST_RADIUS_IN_CELLS * cell_size / reach[1];
+    let mut footprint = survey.footprint.typical_cone(fits)?;
+    let least_side = side_for(&footprint)?;
+    ensure!(
+        least_side <= grid as f64,
+        "this survey is {:.0} cells deep, so no useful cone of it fits {grid}³ cells; raise {flag} \
+         to {} or more",
+        (reach[1] - reach[0]) / cell_size,
+        (least_side.ceil() as usize).next_multiple_of(4)
+    );
+
     let mut too_wide = PI;
-    let mut widest = None;
     for _ in 0..BISECTIONS {
         let radius = fits.midpoint(too_wide);
-        let cone = survey.footprint.fullest_cone(radius)?;
-        if Frame::fit(&cone, reach, grid, None)?.cell_size() <= cell_size {
+        let cone = survey.footprint.typical_cone(radius)?;
+        if side_for(&cone)? <= grid as f64 {
             fits = radius;
-            widest = Some(cone);
+            footprint = cone;
         } else {
             too_wide = radius;
         }
     }
-    let footprint = widest.with_context(|| {
-        let depth = (reach[1] - reach[0]) / cell_size;
-        format!(
-            "this survey is {depth:.0} cells deep, so no useful cone of it fits {grid}³ cells; \
-             raise {flag}"
-        )
-    })?;
 
     let box_size = BoxSize::new(grid as f64 * cell_size)?;
     Ok(Survey {
