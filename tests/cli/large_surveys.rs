@@ -5,7 +5,7 @@ use crate::scratch::{Scratch, largest_difference};
 const SURVEY: &str = "--nz nz.txt --z-range 0.02,0.05 --galactic-cut 0 --cell-size 5";
 const SIMULATION: &str = "--steps 4 --simulation-box 320 --particles 96";
 
-/// Makes a mock of a whole sky in 64³ cells, and trains on mocks of a cone of it in 32³.
+/// Makes a mock of a whole sky in 72³ cells, and trains on mocks of a cone of it in 32³.
 fn with_narrow_model() -> Scratch {
     let scratch = Scratch::new();
     scratch.write("nz.txt", "zmin zmax nbar bias\n0 0.1 0.02 1.2\n");
@@ -57,7 +57,7 @@ fn a_cones_model_samples_the_whole_survey_and_a_swap_changes_nothing() {
     assert_eq!(check["agrees"], true, "{check}");
 
     let before = scratch.files().len();
-    let (_, log) = scratch.ok("sample --obs whole/0.h5 --samples 2 --out lean.h5 --memory-gb 0.08");
+    let (_, log) = scratch.ok("sample --obs whole/0.h5 --samples 2 --out lean.h5 --memory-gb 0.15");
     assert!(log.contains("idle fields are kept on disk"), "{log}");
     assert_eq!(scratch.files().len(), before + 1);
     for field in ["density", "velocity", "initial"] {
@@ -69,7 +69,7 @@ fn a_cones_model_samples_the_whole_survey_and_a_swap_changes_nothing() {
         }
     }
 
-    let swapped = scratch.json("eval --samples ample.h5 --truth whole/0.h5 --memory-gb 0.045");
+    let swapped = scratch.json("eval --samples ample.h5 --truth whole/0.h5 --memory-gb 0.05");
     assert_eq!(swapped["fields"], scores["fields"]);
 
     scratch.refuses(
@@ -82,7 +82,7 @@ fn a_cones_model_samples_the_whole_survey_and_a_swap_changes_nothing() {
     ));
     scratch.refuses(
         "sample --obs coarse/0.h5 --model runs/flow",
-        &["its cells are 6.667 Mpc/h", "not 5.000", "--cell-size 5.0"],
+        &["its cells are 7.500 Mpc/h", "not 5.000", "--cell-size 5.0"],
     );
 }
 
@@ -91,6 +91,6 @@ fn a_grid_that_no_cone_suits_is_refused() {
     let scratch = Scratch::new();
     scratch.write("nz.txt", "zmin zmax nbar bias\n0 0.1 0.02 1.2\n");
     let narrow_to = |grid: usize| format!("survey mock {SURVEY} --narrow-to {grid} --out mocks");
-    scratch.refuses(&narrow_to(64), &["only 64³ cells"]);
+    scratch.refuses(&narrow_to(72), &["only 72³ cells"]);
     scratch.refuses(&narrow_to(16), &["18 cells deep", "raise --narrow-to"]);
 }
