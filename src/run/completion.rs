@@ -16,6 +16,8 @@ pub enum Completion {
     Unfinished {
         epochs_done: usize,
     },
+    /// A survey's flow has had its epochs, but its spread is yet to be matched to its errors.
+    Unmatched,
     /// `train.max_steps` cuts it short.
     Trial {
         steps: usize,
@@ -104,8 +106,17 @@ impl RunFolder {
             Some(last) if last.epoch < epochs => Completion::Unfinished {
                 epochs_done: last.epoch,
             },
+            Some(_) if self.lacks_matched_spread() => Completion::Unmatched,
             _ => Completion::Finished,
         }
+    }
+
+    fn lacks_matched_spread(&self) -> bool {
+        if !self.is_survey() || self.config.is_pix2pix() {
+            return false;
+        }
+        let prior = self.prior();
+        prior.is_ok_and(|prior| prior.spread.is_none() && !prior.is_from_0_6())
     }
 
     /// Tells whether the cosmology varies among too few training boxes to learn its effects.
@@ -130,6 +141,11 @@ impl RunFolder {
                 "this run is unfinished, after {epochs_done} of its {} epochs",
                 self.config.train.epochs
             )),
+            Completion::Unmatched => Some(
+                "this run is unfinished, and its error bars may be a fifth too small until the same \
+                 `train` command has matched them to the mocks"
+                    .to_owned(),
+            ),
             Completion::Trial { steps } => Some(format!(
                 "this run is a trial, which train.max_steps cuts short at step {steps}"
             )),

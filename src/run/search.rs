@@ -80,7 +80,9 @@ fn find(wishes: &[Wish]) -> Result<Found> {
             }
             match run.completion() {
                 Completion::Finished => return Ok(Found::Run(run.into())),
-                Completion::Unfinished { .. } => unfinished = unfinished.or(Some(run)),
+                Completion::Unfinished { .. } | Completion::Unmatched => {
+                    unfinished = unfinished.or(Some(run));
+                }
                 Completion::Trial { .. } => trial = trial.or(Some(folder)),
             }
         }

@@ -6,7 +6,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use mimalloc::{MiMalloc, sys};
@@ -20,6 +20,8 @@ const COUNTED_BYTES: usize = 64 << 10;
 
 /// The bytes in the counted blocks that are in use.
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
+/// Without a budget, this spares many threads from waiting on one lock.
+static HAS_BUDGET: AtomicBool = AtomicBool::new(false);
 static KEPT: Mutex<Kept> = Mutex::new(Kept {
     is_on: false,
     blocks: [null_mut(); 8],
@@ -47,6 +49,7 @@ pub fn keep_freed_memory(keeps: bool) {
 pub fn set_budget(budget: Option<Budget>) {
     let mut kept = Kept::lock();
     kept.budget = budget;
+    HAS_BUDGET.store(budget.is_some(), Ordering::Relaxed);
     kept.apply_settings();
 }
 
@@ -101,7 +104,9 @@ unsafe impl GlobalAlloc for Allocator {
 fn count_in(bytes: usize) {
     if bytes >= COUNTED_BYTES {
         IN_USE.fetch_add(bytes, Ordering::Relaxed);
-        keep_to_budget(bytes);
+        if HAS_BUDGET.load(Ordering::Relaxed) {
+            keep_to_budget(bytes);
+        }
     }
 }
 
