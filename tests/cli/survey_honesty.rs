@@ -237,7 +237,7 @@ fn weights_widen_the_error_bars_as_much_as_the_errors() {
     assert!((count("survey.h5") / count("thin/0.h5") / 8.42 - 1.0).abs() < 0.12);
     scratch.refuses(
         "survey grid galaxies.csv --like thin/0.h5 --out o.h5",
-        &["own file"],
+        &["the real survey's file"],
     );
 }
 
