@@ -1,4 +1,4 @@
-//! Opens a swap beside the results, for a survey that is too large for the memory.
+//! Opens a swap on disk, for a survey that is too large for the memory.
 
 use std::path::Path;
 
@@ -6,19 +6,16 @@ use anyhow::{Context, Result, ensure};
 
 use crate::kernels::fields::Swap;
 use crate::model::footprint::SwapPlan;
+use crate::runtime::memory::BYTES_PER_GB;
 use crate::runtime::progress::Progress;
 use crate::runtime::ranks;
 use crate::runtime::scratch_file::{ScratchFile, free_bytes};
 
-const BYTES_PER_GB: f64 = 1e9;
-
-/// Opens a swap on the disk that a `result` is to go on, if that has the room. The system's folder
-/// for temporary files may itself be in memory.
-pub(super) fn open_beside(result: &Path, plan: SwapPlan, progress: &dyn Progress) -> Result<Swap> {
-    // The result's own folder may be yet to be made.
-    let result = std::path::absolute(result)?;
-    let mut folders = result.ancestors().skip(1);
-    let folder = folders.find(|folder| folder.is_dir()).unwrap_or(&result);
+/// Opens a swap in the nearest folder to `path` that exists, if its disk has the room. The system's
+/// folder for temporary files is not used, since it may itself be in memory.
+pub(super) fn open_near(path: &Path, plan: SwapPlan, progress: &dyn Progress) -> Result<Swap> {
+    let path = std::path::absolute(path)?;
+    let folder = path.ancestors().find(|own| own.is_dir()).unwrap_or(&path);
     let name = folder.display();
     ScratchFile::new(folder, 0).with_context(|| format!("cannot write in {name}"))?;
 

@@ -11,7 +11,7 @@ use sysinfo::System;
 use super::choice::Choice;
 use super::{cgroup, ranks};
 
-const BYTES_PER_GB: f64 = 1e9;
+pub const BYTES_PER_GB: f64 = 1e9;
 
 /// The limit that the user has stated, if any.
 static STATED_BYTES: OnceLock<u64> = OnceLock::new();

@@ -27,7 +27,8 @@ pub(super) fn band_table(side: usize, values: [f64; BANDS]) -> ShellTable {
 
 /// Lists the edges as shares of the Nyquist frequency. On a small grid, some bands have no width.
 fn edges(side: usize) -> Vec<f64> {
-    /// A band that would end above this share of the next one's edge takes all of that band.
+    /// A low edge above this share of the first high edge would leave a thin band between them, so
+    /// it is moved up to the high edge.
     const NARROWEST: f64 = 0.7;
 
     let mut edges = vec![0.0];

@@ -2,7 +2,7 @@
 
 /// More mocks than this add little, however small each is.
 const MOST_MOCKS: usize = 32;
-/// Mocks that have this many cells in all are never joined by another.
+/// To bound the memory, no further mock is taken once the held ones have this many cells.
 const MOST_CELLS: usize = 1 << 26;
 
 /// A fit that holds its mocks all at once.
@@ -10,7 +10,7 @@ const MOST_CELLS: usize = 1 << 26;
 pub struct HeldMocks {
     /// This many cells, over all mocks, are enough for it.
     enough_cells: usize,
-    /// It takes this many even if fewer have enough cells, unless they are too large to hold.
+    /// The fit takes at least this many mocks, as far as [`MOST_CELLS`] allows.
     least: usize,
     bytes_per_cell: f64,
 }
@@ -22,8 +22,8 @@ impl HeldMocks {
         least: 1,
         bytes_per_cell: 190.0,
     };
-    /// The density's error is mostly in rare peaks, so its spread takes more cells to measure. One
-    /// universe may also have more or fewer of those than most.
+    /// The density's error is mostly in rare peaks, so its spread takes more cells to measure. It
+    /// takes several mocks too, since one universe may have unusually many or few peaks.
     pub const FOR_SPREAD: Self = Self {
         enough_cells: 1 << 24,
         least: 3,

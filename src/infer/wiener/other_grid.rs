@@ -48,10 +48,13 @@ impl Prior {
             spectrum.0[shell].into()
         });
 
-        if let (Some(stages), Some(own)) = (&mut prior.stages, &self.stages) {
-            let shares = own.error.shared_fractions(&self.density);
-            let shares = shares.on_other_grid(mocks_side, side);
-            stages.error = InitialError::of_fractions(&shares, &linear, &prior.density);
+        if let Some(of_mocks) = &self.stages
+            && let Some(stages) = &mut prior.stages
+        {
+            // The error must add up to the new spectra, so only its fractions carry over.
+            let fractions = of_mocks.error.shared_fractions(&self.density);
+            let fractions = fractions.on_other_grid(mocks_side, side);
+            stages.error = InitialError::of_fractions(&fractions, &linear, &prior.density);
         }
         prior.check(side)?;
         Ok(prior)

@@ -43,8 +43,8 @@ pub fn evaluate_reconstruction(
     let mut _swap = None;
     if let Some(plan) = plan_scoring(frame.grid, components.sum())? {
         // The file's own folder may be another user's, so the working folder is taken.
-        let name = Path::new(reconstruction.file_name().unwrap_or_default());
-        _swap = Some(swap::open_beside(name, plan, progress)?);
+        let folder = std::env::current_dir()?;
+        _swap = Some(swap::open_near(&folder, plan, progress)?);
         device = Device::flex();
     }
     let smoothing = smoothing_of(&file)?;

@@ -153,7 +153,7 @@ impl SampleJob<'_> {
             return Ok(None);
         };
         let result = targets.output(&targets.all()[0]).path;
-        swap::open_beside(result, plan, self.progress).map(Some)
+        swap::open_near(result, plan, self.progress).map(Some)
     }
 
     /// Reads and checks every observation. Only the first stays in memory.

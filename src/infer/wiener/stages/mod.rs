@@ -127,9 +127,10 @@ impl StageFilters {
     pub fn conclude(&self, features: Features) -> Estimate {
         let linear = self.linear.applied_to(features.linear);
         let density = self.density.applied_to(features.density).grid();
-        let mut hints = features.hints;
-        if !hints.is_empty() {
-            hints.splice(0..0, [linear.grid(), density.clone()]);
+        let mut hints = Vec::new();
+        if !features.hints.is_empty() {
+            hints = vec![linear.grid(), density.clone()];
+            hints.extend(features.hints);
         }
         Estimate {
             linear,
